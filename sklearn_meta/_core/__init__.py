@@ -1,0 +1,1 @@
+"""Layer 1: tasks, kernels and solvers on plain arrays. No estimators."""
