@@ -1,0 +1,1 @@
+"""Layer 3: scikit-learn estimators."""

@@ -1,0 +1,214 @@
+"""The learner that finds its prior by marginal likelihood."""
+
+import warnings
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_meta._chorus.learned import MAX_COLUMNS, learn_chorus
+from sklearn_meta._chorus.survey import survey_tasks
+from sklearn_meta._core import checks
+from sklearn_meta._core.kernels import Kernel, make_kernel
+from sklearn_meta._core.seen import Seen
+from sklearn_meta._core.shards import LocalShards, in_one_step
+from sklearn_meta._core.typing import Array
+from sklearn_meta._estimators.consumer import require_linear
+from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.progress import progress, with_callbacks
+
+
+class BayesianMetaRidge(Learner):
+    """Learn the mean, covariance and noise of related tasks by marginal likelihood.
+
+    A task is ``y = features(x) @ w + noise``, with ``w`` drawn from a Gaussian prior that
+    maximises the likelihood of the past tasks. By default the features include non-linear ones
+    and a pooled tree model, and several priors are combined. There is nothing to tune.
+
+    ``kernel="linear", mean="linear", shrinkage=0`` is the maximum-likelihood linear mixed model,
+    with a random intercept and random slopes of full covariance.
+
+    Parameters
+    ----------
+    kernel : "auto", str, Gaussian-process kernel or callable, default="auto"
+        The source of non-linear features: learned ones, none (``"linear"``), or 64 Nystroem
+        features of any kernel that :class:`MetaRidge` takes.
+    kernel_params : dict, default=None
+        Keyword arguments for a named or callable kernel.
+    mean : "auto", "linear" or regressor, default="auto"
+        A pooled model, cross-fitted by task, whose prediction becomes a feature: the default tree
+        model, none, or a clone of the regressor.
+    shrinkage : "auto" or float, default="auto"
+        How many tasks' worth of weight pulls the covariance towards a diagonal one. ``"auto"``
+        combines several priors.
+    target_range : (float, float), default=None
+        The range of every possible target. Predictions are clipped to it, and certificates need it.
+    preprocessor : transformer or "passthrough", default=None
+        As in :class:`MetaRidge`. More than 512 columns are then reduced to 128 principal ones.
+    task : str or int, default=None
+        The name or position of a long table's task column.
+    max_iter : int, default=None
+        The limit on the optimiser's iterations, if not its own.
+    tol : float, default=None
+        The optimiser's tolerance, if not its own.
+    n_jobs : int, default=None
+        Workers, through joblib. It changes no result.
+    random_state : int, default=None
+        Seeds the trees and the landmarks. ``None`` means 0.
+
+    Attributes
+    ----------
+    chorus_ : Chorus
+        What was learned. Its penalty is the noise variance, so it refuses ``mu`` and ``lam``.
+    noise_variance_ : float
+        In the target's units squared; the weighted mean if there are several priors.
+    log_marginal_likelihood_ : float
+        The log density of the past targets, in their units. With several priors it is that of the
+        single Gaussian from which they were split, and of at most 60,000 rows.
+    n_iter_ : int
+        The optimiser's iterations. A ``ConvergenceWarning`` says if they did not suffice.
+    n_features_in_ : int
+        The number of columns seen in ``fit``, a task column included.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn_meta import BayesianMetaRidge
+    >>> from sklearn_meta.datasets import make_linear_environment
+    >>> tasks = make_linear_environment(n_features=2, noise=0.5).sample(300)
+    >>> mixed = BayesianMetaRidge(kernel="linear", mean="linear", shrinkage=0).fit(tasks)
+    >>> mixed.covariance_.shape, round(mixed.noise_variance_**0.5, 1)
+    ((3, 3), 0.5)
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "auto",
+        kernel_params: dict[str, Any] | None = None,
+        mean: Any = "auto",
+        shrinkage: str | float = "auto",
+        target_range: tuple[float, float] | None = None,
+        preprocessor: Any = None,
+        task: str | int | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ):
+        self.kernel = kernel
+        self.kernel_params = kernel_params
+        self.mean = mean
+        self.shrinkage = shrinkage
+        self.target_range = target_range
+        self.preprocessor = preprocessor
+        self.task = task
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _checked_kernel(self) -> Kernel | None:
+        if not (isinstance(self.kernel, str) and self.kernel == "auto"):
+            return make_kernel(self.kernel, self.kernel_params)
+        if self.kernel_params:
+            raise ValueError(
+                f"kernel='auto' learns its own parameters, got kernel_params={self.kernel_params}. "
+                "Name a kernel, or leave kernel_params unset."
+            )
+        return None
+
+    def _checked_options(self) -> dict[str, Any]:
+        if self.max_iter is not None:
+            checks.check_count(self.max_iter, "max_iter")
+        if self.tol is not None:
+            checks.check_positive(self.tol, "tol")
+        return {
+            name: getattr(self, name) for name in ["mean", "shrinkage", "max_iter", "tol", "n_jobs"]
+        }
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn the chorus from past tasks, dropping any calibration.
+
+        Parameters
+        ----------
+        X : list of (X, y), or long table
+            Tasks of any sizes. A table is an array, a sparse matrix or a data frame.
+        y : array-like of shape (n_samples,), default=None
+            A long table's targets.
+        groups : array-like of shape (n_samples,), default=None
+            A long table's task ids, unless ``task`` names their column.
+
+        Returns
+        -------
+        self
+            The fitted learner.
+        """
+        kernel, options = self._checked_kernel(), self._checked_options()
+        seed, source = checks.seed_from(self.random_state), self._read_past(X, y, groups)
+        with progress(self) as track:
+            shards = LocalShards(source, self.n_jobs, track)
+            survey = survey_tasks(
+                shards,
+                preprocessor=self.preprocessor,
+                target_range=checks.check_target_range(self.target_range),
+                seed=seed,
+                raw_columns=kernel is not None and kernel.wants_raw_columns,
+            )
+            if self.shrinkage == 0 and len(survey.moments.mean) > MAX_COLUMNS:
+                raise ValueError(
+                    f"shrinkage=0 fits a full covariance over at most {MAX_COLUMNS} columns, got "
+                    f"{len(survey.moments.mean)}. Use shrinkage='auto', or fewer columns."
+                )
+            learn = partial(learn_chorus, shards, survey, kernel, seed, **options)
+            chorus, learned = in_one_step(track, "learn the prior", learn)
+            if not learned.converged:
+                warnings.warn(
+                    f"BayesianMetaRidge did not converge in {learned.n_iter} iterations. Raise "
+                    "max_iter or tol.",
+                    ConvergenceWarning,
+                    stacklevel=3,
+                )
+            self._store(chorus, Seen.of(source, survey.hashes), source.template)
+            scale = survey.scaling.y_scale
+            self.noise_variance_ = scale**2 * sum(p.weight * p.noise for p in learned.priors)
+            jacobian = learned.n_rows * np.log(scale)
+            self.log_marginal_likelihood_ = float(learned.log_likelihood - jacobian)
+            self.n_iter_ = learned.n_iter
+        return self
+
+    def _in_data_units(self) -> tuple[Array, Array]:
+        """Return the mean of a task's intercept and slopes, and a root of their covariance."""
+        check_is_fitted(self)
+        chorus, scaling = self.chorus_, self.chorus_._scaling
+        require_linear(chorus)
+        intercepts, slopes = scaling.affine(chorus._basis(scaling.probes()).T)
+        to_data = np.column_stack([intercepts - scaling.y_center, slopes])
+        parts = chorus._components
+        mean = sum(part.weights.sum() * part.mean for part in parts)
+        spread = [
+            np.sqrt(p.weights.sum()) * np.column_stack([p.factor, p.mean - mean]) for p in parts
+        ]
+        center = mean @ to_data
+        center[0] += scaling.y_center
+        return center, np.hstack(spread).T @ to_data
+
+    @property
+    def intercept_(self) -> float:
+        """The linear form's mean intercept, in the target's units."""
+        return float(self._in_data_units()[0][0])
+
+    @property
+    def coef_(self) -> Array:
+        """The linear form's mean slopes (the fixed effects), in the data's units."""
+        return self._in_data_units()[0][1:]
+
+    @property
+    def covariance_(self) -> Array:
+        """The linear form's covariance of intercept and slopes over tasks, intercept first."""
+        root = self._in_data_units()[1]
+        return root.T @ root

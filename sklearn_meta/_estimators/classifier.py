@@ -1,0 +1,122 @@
+"""The classifier for one new task."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import type_of_target
+
+from sklearn_meta._core.sources import read_y
+from sklearn_meta._core.tables import as_table, read_labels
+from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._estimators.consumer import Consumer, predict_rows, read_weights, record_columns
+
+
+class CPClassifier(ClassifierMixin, Consumer):
+    """Least-squares classification on a new task, one class against the rest.
+
+    Each class is a ridge regression on targets of -1 and 1 under the kernel of
+    :class:`CPRegressor`, and the highest score wins. The chorus's prior mean favours no class, so
+    it is left out.
+
+    Parameters
+    ----------
+    chorus : Chorus, default=None
+        A fitted learner's ``chorus_``. With ``None`` this is ``RidgeClassifier(alpha=lam * m)``.
+    mu : float in [0, 1], default=None
+        The chorus's share of the kernel. ``None`` means as the chorus was learned.
+    lam : float, default=None
+        The penalty per row. ``None`` means as the chorus was learned, or 0.01 with no chorus.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    n_features_in_ : int
+        The number of columns seen in ``fit``.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_meta import CPClassifier, MetaRidge
+    >>> from sklearn_meta.datasets import make_one_vs_rest_tasks
+    >>> X, y = load_digits(return_X_y=True)
+    >>> meta = MetaRidge(preprocessor="passthrough").fit(make_one_vs_rest_tasks(X[y < 7], y[y < 7]))
+    >>> X, y = X[y >= 7], y[y >= 7]
+    >>> CPClassifier(meta.chorus_, lam=0.001).fit(X[:15], y[:15]).score(X[15:], y[15:]) > 0.75
+    True
+    """
+
+    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+        """Adapt to one task.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Raw rows, with the past tasks' columns.
+        y : array-like of shape (n_samples,)
+            Labels of any one type.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times.
+
+        Returns
+        -------
+        self
+            The fitted classifier.
+        """
+        table = as_table(X)
+        y = read_labels(read_y(y, table.shape[0]), "class label")
+        if y.dtype.kind == "f" and not (np.isfinite(y).all() and type_of_target(y) != "continuous"):
+            raise ValueError(
+                "Unknown label type: expected classes, got continuous values or infinity in y. "
+                "Use CPRegressor for a numeric target."
+            )
+        weights = read_weights(sample_weight, len(y))
+        model, X = self._model_for(table, np.zeros(len(y)), weights)
+        classes = np.unique(y)
+        targets = np.where(y == (classes[1:] if len(classes) == 2 else classes)[:, None], 1.0, -1.0)
+        offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
+        rows, targets = model.chorus._scaling.rows(X), targets - offsets[:, None]
+        self._posterior, _ = self._adapt(model, rows, targets, weights, around_prior=False)
+        self._offsets, self.classes_ = offsets, classes
+        record_columns(self, table)
+        return self
+
+    def decision_function(self, X: Table) -> Array:
+        """Score each class.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Raw rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes) or (n_samples,)
+            With two classes there is one score, positive for ``classes_[1]``.
+        """
+        chorus = self._fitted_chorus()
+        predict = partial(predict_rows, self._posterior, around_prior=False)
+        scores = chorus._map(X, predict, type(self).__name__) + self._offsets
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Table) -> Array:
+        """Predict labels.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Raw rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The class with the highest score.
+        """
+        scores = self.decision_function(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]

@@ -1,0 +1,250 @@
+"""What every learner from past tasks has in common."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_meta._chorus.chorus import Chorus
+from sklearn_meta._chorus.episodes import predict_draws
+from sklearn_meta._chorus.intervals import calibrated
+from sklearn_meta._core import tables
+from sklearn_meta._core.checks import check_count
+from sklearn_meta._core.draws import Protocol
+from sklearn_meta._core.identity import fingerprints
+from sklearn_meta._core.saving import Versioned
+from sklearn_meta._core.seen import Seen, refuse_copies
+from sklearn_meta._core.sources import Source, is_task_list, read_tasks
+from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._estimators.classifier import CPClassifier
+from sklearn_meta._estimators.consumer import record_columns
+from sklearn_meta._estimators.progress import CallbackSupportMixin
+from sklearn_meta._estimators.regressor import CPRegressor
+
+
+def stacked(X: Any) -> Table:
+    """Return a list of tasks as one table, and anything else as it is."""
+    return tables.stack_rows([tables.as_table(rows) for rows, _ in X]) if is_task_list(X) else X
+
+
+class Learner(
+    Versioned,
+    CallbackSupportMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    BaseEstimator,
+):
+    """Learns a chorus from past tasks, and remembers which tasks those were."""
+
+    __metadata_request__fit = {"groups": True}
+    __metadata_request__score = {"groups": True}
+
+    kernel: Any
+    task: str | int | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. A kernel object is copied before its own parameters are set.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameters, nested ones such as ``kernel__length_scale`` included.
+
+        Returns
+        -------
+        self
+            The learner.
+        """
+        if any(name.startswith("kernel__") for name in params):
+            params["kernel"] = clone(params.get("kernel", self.kernel), safe=False)
+        return super().set_params(**params)
+
+    def _read_past(self, X: Any, y: Any, groups: Any) -> Source:
+        if is_task_list(X) and not isinstance(self.task, str | None):
+            raise ValueError(
+                f"task={self.task!r} numbers a column of a long table, but X is a list of tasks. "
+                "Leave task unset for a list."
+            )
+        return read_tasks(X, y, groups, self.task)
+
+    def _store(self, chorus: Chorus, seen: Seen | None, template: Table) -> None:
+        self.chorus_ = chorus
+        self._seen = seen
+        self._calibrated_on: Seen | None = None
+        self._was_selected = False
+        record_columns(self, template)
+
+    def _mark_selected(self, seen: Seen | None) -> None:
+        """Note that a search chose this learner, on these held-out tasks if any."""
+        self._was_selected = True
+        if seen is not None and self._seen is not None:
+            self._seen += seen
+
+    def _unseen(
+        self, tasks: Tasks, ids: Array | None, assume: bool = False, calibrating: bool = False
+    ) -> Tasks:
+        """Return the tasks with checked columns, or refuse if any of them was seen."""
+        check_is_fitted(self)
+        tasks = self.chorus_._scaling.columns.select(type(self).__name__, tasks)
+        if self._seen is None and not assume:
+            raise ValueError(
+                "A learner fitted on a Dask DataFrame keeps no record of its tasks, so it cannot "
+                "check that these are unseen. certify and calibrate take assume_unseen=True."
+            )
+        for record in filter(None, [self._seen, None if calibrating else self._calibrated_on]):
+            record.refuse_overlap(tasks, ids)
+        return tasks
+
+    def make_regressor(self) -> CPRegressor:
+        """Return an unfitted regressor for a new task.
+
+        Returns
+        -------
+        CPRegressor
+            It holds the present chorus, and later fits of this learner do not affect it.
+        """
+        check_is_fitted(self)
+        return CPRegressor(self.chorus_)
+
+    def make_classifier(self) -> CPClassifier:
+        """Return an unfitted classifier for a new task.
+
+        Returns
+        -------
+        CPClassifier
+            It holds the present chorus, and later fits of this learner do not affect it.
+        """
+        check_is_fitted(self)
+        return CPClassifier(self.chorus_)
+
+    def transform(self, X: Any) -> Array:
+        """Return features ``Z`` whose inner products are the kernel for new tasks.
+
+        They let ``mu`` act on any other model. They carry no prior mean. Under an exact
+        non-linear kernel the base part is a Nystroem approximation on up to 2,000 past rows.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features), or list of (X, y)
+            Raw rows, with or without the task column. A list of tasks is stacked.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_out)
+            The base kernel's features, then the chorus's.
+        """
+        check_is_fitted(self)
+        chorus = self.chorus_
+        rows = chorus._scaling.rows(chorus._select(stacked(X), type(self).__name__))
+        return chorus._all_features(rows)
+
+    @property
+    def _n_features_out(self) -> int:
+        origin = self.chorus_._scaling.probes()[:1]
+        return self.chorus_._all_features(origin).shape[1]
+
+    def chorus_features(self, X: Any) -> Array:
+        """Return features whose inner products are the learned kernel alone, without ``mu``.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features), or list of (X, y)
+            Raw rows, with or without the task column. A list of tasks is stacked.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_chorus_features)
+            The features.
+        """
+        check_is_fitted(self)
+        chorus = self.chorus_
+        return chorus._combine(stacked(X), chorus._average_factor(), type(self).__name__)
+
+    def score(
+        self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: None = None
+    ) -> float:
+        """Return minus the five-shot mean squared error on unseen tasks, on fixed draws.
+
+        Parameters
+        ----------
+        X : list of (X, y), or long table
+            Tasks that the learner has not seen.
+        y : array-like of shape (n_samples,), default=None
+            A long table's targets.
+        groups : array-like of shape (n_samples,), default=None
+            A long table's task ids, unless ``task`` names their column.
+        sample_weight : None
+            Not supported. A ``Pipeline`` passes it on even when it is ``None``.
+
+        Returns
+        -------
+        float
+            The same as :func:`sklearn_meta.metrics.make_few_shot_scorer` by default.
+        """
+        if sample_weight is not None:
+            raise ValueError("score gives every task equal weight, so sample_weight must be None.")
+        source = read_tasks(X, y, groups, self.task)
+        tasks = self._unseen(source.take(), source.ids)
+        draws = Protocol(n_shots=5, n_draws=5, seed=0).draw(tasks)
+        predictions, _ = predict_draws(self.chorus_, draws)
+        return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        n_shots: int | list[int] = 5,
+        n_draws: int = 5,
+        random_state: Any = 0,
+        assume_unseen: bool = False,
+    ) -> Self:
+        """Make intervals conformal across tasks, for regressors made from now on.
+
+        Each task has equal weight whatever its size, and one more task's weight sits at infinity.
+        The guarantee covers a new task fitted on exactly ``n_shots`` random rows, among tasks
+        with more rows than that; smaller tasks are left out here too.
+
+        Parameters
+        ----------
+        X : list of (X, y), or long table
+            Tasks that the learner was not fitted or selected on.
+        y : array-like of shape (n_samples,), default=None
+            A long table's targets.
+        groups : array-like of shape (n_samples,), default=None
+            A long table's task ids, unless ``task`` names their column.
+        n_shots : int or list of int, default=5
+            The numbers of labelled rows to calibrate for. They replace any earlier ones.
+        n_draws : int, default=5
+            Random draws of those rows from each task.
+        random_state : int, default=0
+            The seed of the draws.
+        assume_unseen : bool, default=False
+            Take the tasks as unseen where there is no record to check, as after a Dask fit.
+
+        Returns
+        -------
+        self
+            The learner, with a new ``chorus_``.
+        """
+        counts = {check_count(count, "n_shots", 0) for count in np.ravel(n_shots).tolist()}
+        if not counts:
+            raise ValueError("n_shots must be a number of rows or a list of them, got none.")
+        protocols = [Protocol.checked(count, n_draws, random_state) for count in sorted(counts)]
+        source = read_tasks(X, y, groups, self.task)
+        source.require_independent()
+        tasks = self._unseen(source.take(), source.ids, assume_unseen, calibrating=True)
+        refuse_copies(tasks)
+        self.chorus_ = calibrated(self.chorus_, tasks, protocols)
+        seen = Seen.of(source, fingerprints(tasks))
+        self._calibrated_on = seen if self._calibrated_on is None else self._calibrated_on + seen
+        return self

@@ -1,0 +1,293 @@
+"""Maurer's CP-Regression."""
+
+import warnings
+from functools import partial
+from typing import Any, Self
+
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_meta._chorus.distil import distil, make_chorus
+from sklearn_meta._chorus.prototypes import Prototypes
+from sklearn_meta._chorus.space import Settings, Space, fit_space
+from sklearn_meta._core import checks, tables
+from sklearn_meta._core.dask_shards import DaskShards
+from sklearn_meta._core.kernels import make_kernel
+from sklearn_meta._core.seen import Seen
+from sklearn_meta._core.shards import LocalShards, Shards, Tracker, untracked
+from sklearn_meta._core.sources import Source
+from sklearn_meta._core.typing import Array
+from sklearn_meta._estimators.learner import Learner, stacked
+from sklearn_meta._estimators.progress import progress, with_callbacks
+
+
+class PrototypeLearner(Learner):
+    """A learner whose chorus is made of one prototype for each past task."""
+
+    def _checked_settings(self) -> Settings:
+        checks.check_option(self.scaling, "scaling", ["auto", "fixed"])
+        fixed, n_components = self.scaling == "fixed", self.n_components
+        if isinstance(n_components, str):
+            checks.check_option(n_components, "n_components", ["auto"])
+        elif n_components is not None:
+            n_components = checks.check_count(n_components, "n_components")
+        if fixed and (isinstance(n_components, int) or self.primer is not None):
+            name = "n_components" if self.primer is None else "primer"
+            raise ValueError(
+                f"scaling='fixed' is Maurer's algorithm exactly, so it cannot be combined with "
+                f"{name}={getattr(self, name)!r}. Use scaling='auto', or leave {name} unset."
+            )
+        if self.kappa is not None and not fixed:
+            raise ValueError(
+                f"kappa={self.kappa!r} cannot be combined with scaling='auto', which sets the "
+                "chorus's size from the data. Use scaling='fixed', or leave kappa unset."
+            )
+        if self.primer is not None and not hasattr(self.primer, "predict"):
+            raise TypeError(f"primer must be None or a regressor, got {self.primer!r}.")
+        return Settings(
+            kernel=make_kernel(self.kernel, self.kernel_params),
+            fixed=fixed,
+            kappa=None if self.kappa is None else checks.check_positive(self.kappa, "kappa"),
+            primer=clone(self.primer, safe=False),
+            target_range=checks.check_target_range(self.target_range),
+            n_components=n_components,
+            preprocessor=self.preprocessor,
+            n_jobs=self.n_jobs,
+            seed=checks.seed_from(self.random_state),
+        )
+
+    def _learn(
+        self, shards: Shards, source: Source | None, settings: Settings, **chosen: float
+    ) -> None:
+        space, hashes = fit_space(shards, settings)
+        prototypes = distil(shards, space, settings, chosen["prototype_lam"])
+        seen = None if source is None else Seen.of(source, hashes)
+        self._keep(space, prototypes, seen, shards.template, settings, **chosen)
+
+    def _keep(
+        self,
+        space: Space,
+        prototypes: Prototypes,
+        seen: Seen | None,
+        template: Any,
+        settings: Settings,
+        *,
+        mu: float,
+        lam: float,
+        prototype_lam: float,
+    ) -> None:
+        self._store(make_chorus(space, prototypes, mu, lam), seen, template)
+        self._space, self._prototypes = space, prototypes
+        self._settings, self._prototype_lam = settings, prototype_lam
+
+    def prototype_outputs(self, X: Any) -> Array:
+        """Evaluate each past task's prototype: what it adds to the prior mean.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features), or list of (X, y)
+            Raw rows, with or without the task column. A list of tasks is stacked.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_tasks)
+            In the target's units. Tasks come in the order of their list, or in ascending order of
+            id, with those from later calls of ``partial_fit`` after them.
+        """
+        check_is_fitted(self)
+        weights = self._prototypes.weights
+        if weights is None:
+            raise ValueError(
+                "prototype_outputs needs each task's prototype, but a fit on a Dask DataFrame "
+                "keeps nothing per task. Use chorus_features, or fit in memory."
+            )
+        outputs = self.chorus_._combine(stacked(X), weights.T, type(self).__name__)
+        return self.chorus_._scaling.y_scale * outputs
+
+
+class MetaRidge(PrototypeLearner):
+    """Learn from past tasks the kernel under which to fit a new one (CP-Regression).
+
+    Each past task is fitted alone, giving a prototype ``h``. A new task is ridge regression under
+    ``(1 - mu) * k(x, x') + mu * c * mean(h(x) * h(x'))``, where ``scaling`` sets ``c``.
+
+    Parameters
+    ----------
+    kernel : str, Gaussian-process kernel or callable, default="linear"
+        The base kernel: ``"linear"``, ``"rbf"``, ``"laplacian"``, ``"poly"``, ``"cosine"``,
+        ``"chi2"``, an object from :mod:`sklearn.gaussian_process.kernels`, or ``k(A, B)``
+        returning a matrix. It must be positive semi-definite.
+    kernel_params : dict, default=None
+        Keyword arguments for a named or callable kernel. The defaults are scikit-learn's.
+    mu : float in [0, 1], default=0.5
+        The chorus's share of the kernel.
+    lam : float, default=0.1
+        A new task's penalty per row: scikit-learn's ``alpha`` is ``lam * n_samples``.
+    prototype_lam : float, default=0.1
+        The same for the prototypes.
+    primer : regressor, default=None
+        Fitted to each past task's residuals from the prior mean, in place of ridge.
+    scaling : {"auto", "fixed"}, default="auto"
+        ``"auto"`` works on raw data. It standardises, gives each task an intercept, learns a prior
+        mean, and brings both kernels to a mean diagonal of one. ``"fixed"`` is Maurer's algorithm
+        exactly, as stability bounds need: none of those steps, ``c = 1 / kappa**2``, and
+        ``k(x, x) <= 1`` required.
+    kappa : float, default=None
+        With ``scaling="fixed"``, the norm to which prototypes are clipped. ``None`` means
+        ``prototype_lam ** -0.5``, which no prototype exceeds on targets in [0, 1].
+    target_range : (float, float), default=None
+        The range of every possible target. Predictions are clipped to it, and certificates need
+        it. ``scaling="fixed"`` maps it onto [0, 1].
+    n_components : int, "auto" or None, default="auto"
+        The size of a Nystroem approximation; ``None`` is exact. ``"auto"`` is exact up to 2,000
+        past rows, or with ``scaling="fixed"``, and 64 otherwise. A linear kernel is approximated
+        only if this is an integer and there are more than 1,024 columns.
+    preprocessor : transformer or "passthrough", default=None
+        Fitted once on all past rows and frozen in the chorus. It replaces the default, which
+        one-hot encodes a data frame's string and categorical columns and standardises all columns
+        (except for ``"chi2"``, object and callable kernels).
+    task : str or int, default=None
+        The name or position of a long table's task column.
+    n_jobs : int, default=None
+        Workers, through joblib. It changes no result.
+    random_state : int, default=None
+        Seeds the landmarks, and an unseeded primer or preprocessor. ``None`` means 0.
+
+    Attributes
+    ----------
+    chorus_ : Chorus
+        What was learned.
+    n_features_in_ : int
+        The number of columns seen in ``fit``, a task column included.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if they had any.
+
+    References
+    ----------
+    Maurer (2005). Algorithmic stability and meta-learning. JMLR 6.
+
+    Examples
+    --------
+    >>> from sklearn_meta import MetaRidge
+    >>> from sklearn_meta.datasets import make_low_rank_environment
+    >>> *past, (X, y) = make_low_rank_environment().sample(200, n_samples=30)
+    >>> regressor = MetaRidge(mu=0.9, lam=0.01).fit(past).make_regressor()
+    >>> regressor.fit(X[:5], y[:5]).score(X[5:], y[5:]) > 0.5
+    True
+    """
+
+    __metadata_request__partial_fit = {"groups": True}
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "linear",
+        kernel_params: dict[str, Any] | None = None,
+        mu: float = 0.5,
+        lam: float = 0.1,
+        prototype_lam: float = 0.1,
+        primer: Any = None,
+        scaling: str = "auto",
+        kappa: float | None = None,
+        target_range: tuple[float, float] | None = None,
+        n_components: int | str | None = "auto",
+        preprocessor: Any = None,
+        task: str | int | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ):
+        self.kernel = kernel
+        self.kernel_params = kernel_params
+        self.mu = mu
+        self.lam = lam
+        self.prototype_lam = prototype_lam
+        self.primer = primer
+        self.scaling = scaling
+        self.kappa = kappa
+        self.target_range = target_range
+        self.n_components = n_components
+        self.preprocessor = preprocessor
+        self.task = task
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _shards(self, X: Any, y: Any, groups: Any, track: Tracker) -> tuple[Shards, Source | None]:
+        if tables.is_dask(X):
+            return DaskShards.read(X, y, groups, self.task, track), None
+        source = self._read_past(X, y, groups)
+        return LocalShards(source, self.n_jobs, track), source
+
+    def _penalties(self) -> dict[str, float]:
+        return {
+            "mu": checks.check_mu(self.mu),
+            "lam": checks.check_positive(self.lam, "lam"),
+            "prototype_lam": checks.check_positive(self.prototype_lam, "prototype_lam"),
+        }
+
+    @with_callbacks
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn the chorus from past tasks, dropping any calibration.
+
+        Parameters
+        ----------
+        X : list of (X, y), or long table
+            Tasks of any sizes. A table is an array, a sparse matrix, or a pandas, polars or Dask
+            data frame.
+        y : array-like of shape (n_samples,), default=None
+            A long table's targets. With Dask, a series or the name of a column of ``X``.
+        groups : array-like of shape (n_samples,), default=None
+            A long table's task ids, unless ``task`` names their column.
+
+        Returns
+        -------
+        self
+            The fitted learner.
+        """
+        settings, chosen = self._checked_settings(), self._penalties()
+        with progress(self) as track:
+            shards, source = self._shards(X, y, groups, track)
+            self._learn(shards, source, settings, **chosen)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Add past tasks, dropping any calibration.
+
+        The scaling, the landmarks and every argument but ``mu`` and ``lam`` stay as in the first
+        call. With ``scaling="fixed"`` the result equals one fit on all tasks. With ``"auto"`` the
+        prior mean takes all tasks into account, while earlier prototypes may stay as they were.
+
+        Parameters
+        ----------
+        X : list of (X, y), or long table
+            More tasks, each one whole.
+        y : array-like of shape (n_samples,), default=None
+            A long table's targets.
+        groups : array-like of shape (n_samples,), default=None
+            A long table's task ids, unless ``task`` names their column.
+
+        Returns
+        -------
+        self
+            The fitted learner.
+        """
+        if not hasattr(self, "chorus_"):
+            return self.fit(X, y, groups)
+        chosen = self._penalties() | {"prototype_lam": self._prototype_lam}
+        shards, source = self._shards(X, y, groups, untracked)
+        space, settings = self._space, self._settings
+        checked = shards.then(partial(space.scaling.columns.select, type(self).__name__))
+        prototypes = distil(checked, space, settings, self._prototype_lam, self._prototypes)
+        seen = None
+        if source is not None and self._seen is not None:
+            seen, repeated = self._seen + Seen.of(source), self._seen.known_ids(source.ids)
+            if len(repeated):
+                warnings.warn(
+                    f"partial_fit adds whole tasks, so ids that were already seen, such as "
+                    f"{repeated[:3].tolist()}, now count twice. Use fit to extend a past task.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+        was_selected = self._was_selected
+        self._keep(space, prototypes, seen, shards.template, settings, **chosen)
+        self._was_selected = was_selected
+        return self

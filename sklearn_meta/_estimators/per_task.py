@@ -1,0 +1,117 @@
+"""A plain regressor in the role of a learner that learns nothing."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_meta._chorus.chorus import Chorus
+from sklearn_meta._core.checks import check_target_range
+from sklearn_meta._core.saving import Versioned
+from sklearn_meta._core.seen import Seen
+from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._core.typing import Array, Table
+
+
+class ClippedRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator):
+    """A regressor whose predictions stay in the range for which it was certified."""
+
+    def __init__(self, regressor: Any, target_range: tuple[float, float]):
+        self.regressor = regressor
+        self.target_range = target_range
+
+    def fit(self, X: Table, y: Any) -> Self:
+        """Fit a clone of the regressor."""
+        self.regressor_ = clone(self.regressor).fit(X, y)
+        return self
+
+    def predict(self, X: Table) -> Array:
+        """Predict, and clip."""
+        check_is_fitted(self)
+        return np.clip(self.regressor_.predict(X), *self.target_range)
+
+
+class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
+    """Fit a plain regressor to each new task alone, ignoring the past ones.
+
+    It lets scorers, :func:`~sklearn_meta.certify` and searches treat any regressor as a learner.
+
+    Parameters
+    ----------
+    estimator : regressor or classifier
+        Cloned for each task. It gets raw rows, without the task column.
+    target_range : (float, float), default=None
+        The range of every possible target. Predictions are clipped to it, and certificates need it.
+    task : str or int, default=None
+        The name or position of a long table's task column.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_meta import PerTaskLearner
+    >>> regressor = PerTaskLearner(Ridge(), target_range=(0, 10)).make_regressor()
+    >>> regressor.fit([[0], [1], [2]], [1, 5, 9]).predict([[1], [50]])
+    array([ 5., 10.])
+    """
+
+    __metadata_request__fit = {"groups": True}
+
+    _seen: Seen | None = None
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        target_range: tuple[float, float] | None = None,
+        task: str | int | None = None,
+    ):
+        self.estimator = estimator
+        self.target_range = target_range
+        self.task = task
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+    def _mark_selected(self, seen: Seen | None) -> None:
+        self._seen = seen
+
+    def _unseen(self, tasks: Tasks, ids: Array | None, assume: bool = False) -> Tasks:
+        if self._seen is not None:
+            self._seen.refuse_overlap(tasks, ids)
+        return tasks
+
+    @property
+    def _knows_past_tasks(self) -> bool:
+        """Whether the estimator carries earlier learning, of whose tasks there is no record."""
+        parts = [self.estimator, *self.estimator.get_params().values()]
+        return any(isinstance(part, Chorus | FrozenEstimator) for part in parts)
+
+    def fit(self, X: Any = None, y: Any = None, groups: Any = None) -> Self:
+        """Do nothing: there is nothing to learn.
+
+        Parameters
+        ----------
+        X, y, groups : ignored
+            Past tasks.
+
+        Returns
+        -------
+        self
+            The learner.
+        """
+        return self
+
+    def make_regressor(self) -> Any:
+        """Return an unfitted regressor for a new task.
+
+        Returns
+        -------
+        regressor
+            A clone, which clips its predictions if there is a ``target_range``.
+        """
+        regressor, limits = clone(self.estimator), check_target_range(self.target_range)
+        return regressor if limits is None else ClippedRegressor(regressor, limits)
