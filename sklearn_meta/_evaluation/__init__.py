@@ -1,0 +1,1 @@
+"""Layer 4: scorers, certificates and searches."""

@@ -1,0 +1,89 @@
+"""What a user would do without a learner, on the same draws."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import Ridge
+
+from sklearn_meta._chorus.scaling import Scaling, Standardiser
+from sklearn_meta._chorus.survey import survey_tasks
+from sklearn_meta._core.draws import Draws
+from sklearn_meta._core.kernels import Kernel
+from sklearn_meta._core.ridge import Spectrum, matvec
+from sklearn_meta._core.shards import LocalShards
+from sklearn_meta._core.sources import Source
+from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._core.typing import Array
+
+PER_TASK, POOLED, POOLED_OFFSET = "per-task ridge", "pooled ridge", "pooled + offset"
+ALPHAS = np.logspace(-2, 4, 13)
+
+
+def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
+    """Return the predictions of ``RidgeCV(ALPHAS)`` on every episode, computed in batches."""
+    predictions, kernel = np.zeros(draws.query.shape), Kernel("linear", {})
+    if draws.query.all():
+        return predictions
+    for rows, support in draws.batches(min(tasks.X.shape[1], 1024)):
+        n_tasks, n_draws, n_shots = support.shape
+        cross = kernel.blocks(tasks.X, rows, tasks.X, support.reshape(n_tasks, -1))
+        cross = cross.reshape(n_tasks, -1, n_draws, n_shots).transpose(0, 2, 1, 3)
+        place = (support - rows[:, None, :1])[..., None]
+        # Centring on the support rows stands for an unpenalised intercept.
+        cross = cross - cross.mean(axis=-1, keepdims=True)
+        cross -= np.take_along_axis(cross, place, axis=2).mean(axis=2, keepdims=True)
+        gram, level = np.take_along_axis(cross, place, axis=2), tasks.y[support].mean(-1)[..., None]
+        # The constant is a null vector; giving it a size keeps rounding from looking indefinite.
+        spectrum = Spectrum.of(np.ones((n_shots, 1)), tasks.y[support] - level, gram)
+        residuals, slack = spectrum.residuals(ALPHAS)
+        slack -= ALPHAS / (n_shots + ALPHAS) / n_shots
+        errors = np.divide(residuals, slack, out=np.zeros_like(slack), where=slack > 1e-14) ** 2
+        # With two rows all penalties tie, and rounding must not be what picks one.
+        errors = errors.mean(axis=-2) * (1 + 1e-8 * np.arange(len(ALPHAS)))
+        alpha = ALPHAS[errors.argmin(axis=-1)][..., None]
+        dual = matvec(spectrum.vectors, spectrum.rotated / (spectrum.eigenvalues + alpha))
+        predictions[:, rows] = (level + matvec(cross, dual)).swapaxes(0, 1)
+    return predictions
+
+
+@dataclass(frozen=True, eq=False)
+class Baselines:
+    """Per-task ridge, pooled ridge, and pooled ridge with a shrunken offset for each task."""
+
+    scaling: Scaling
+    pooled: Ridge
+    between: float
+    within: float
+
+    @classmethod
+    def fit(cls, past: Source, preprocessor: Any, target_range: Any) -> "Baselines":
+        """Standardise, pool, and split the residual variance by the method of moments."""
+        shards = LocalShards(past)
+        survey = survey_tasks(shards, preprocessor=preprocessor, target_range=target_range, seed=0)
+        moments, is_sparse = survey.moments, survey.scaling.standardiser.is_sparse
+        standardiser = Standardiser(moments.mean, moments.inverse_std, is_sparse)
+        scaling = replace(survey.scaling, standardiser=standardiser)
+        tasks = scaling.prepare(past.take())
+        pooled = Ridge().fit(tasks.X, tasks.y)
+        residuals, task, sizes = tasks.y - pooled.predict(tasks.X), tasks.task_of_row, tasks.sizes
+        offsets = np.bincount(task, residuals) / sizes
+        within = np.sum((residuals - offsets[task]) ** 2) / max(len(task) - len(sizes), 1)
+        return cls(scaling, pooled, max(offsets.var() - np.mean(within / sizes), 1e-12), within)
+
+    def squared_errors(self, draws: Draws) -> dict[str, Array]:
+        """Return each baseline's squared errors, shaped like the query."""
+        tasks, support = self.scaling.prepare(draws.tasks), ~draws.query
+        pooled = self.pooled.predict(tasks.X)
+        sums = np.add.reduceat(support * (tasks.y - pooled), tasks.offsets[:-1], axis=1)
+        n_shots = support[0, : tasks.offsets[1]].sum()
+        offsets = sums * self.between / (n_shots * self.between + self.within or 1)
+        predictions = {
+            PER_TASK: per_task_ridge(tasks, draws),
+            POOLED: np.broadcast_to(pooled, support.shape),
+            POOLED_OFFSET: pooled + offsets[:, tasks.task_of_row],
+        }
+        return {
+            name: (self.scaling.restore(values) - draws.tasks.y) ** 2
+            for name, values in predictions.items()
+        }

@@ -1,0 +1,322 @@
+"""Learners side by side, on the same folds and draws."""
+
+import html
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.parallel import Parallel, delayed
+
+from sklearn_meta._core.checks import check_count, seed_from
+from sklearn_meta._core.draws import Protocol
+from sklearn_meta._core.saving import Versioned
+from sklearn_meta._core.sources import Source, read_tasks
+from sklearn_meta._core.typing import Array
+from sklearn_meta._estimators.meta_ridge_cv import split_tasks
+from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._evaluation import losses
+from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET, Baselines
+from sklearn_meta._evaluation.held_out import unseen_tasks
+from sklearn_meta._evaluation.splitting import TaskKFold
+
+_SHOTS = (0, 1, 2, 3, 5, 10, 20)
+
+
+class _Tabular(Versioned):
+    """Shows itself as a table, in a terminal or a notebook."""
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        caption, rows = self._table()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in rows
+        ]
+        return "\n".join([caption, *lines])
+
+    def _repr_html_(self) -> str:
+        caption, rows = self._table()
+        body = "".join(
+            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+            for tag, row in zip(["th"] + ["td"] * (len(rows) - 1), rows, strict=True)
+        )
+        return f"<table><caption>{html.escape(caption)}</caption>{body}</table>"
+
+
+def _counted(n_tasks: int, n_left_out: int) -> str:
+    return f"{n_tasks} held-out tasks" + f" ({n_left_out} too small, left out)" * (n_left_out > 0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(_Tabular):
+    """The errors of learners and baselines after ``n_shots`` rows. Print it for a table.
+
+    Attributes
+    ----------
+    n_shots : int
+        The rows learned from.
+    tasks : ndarray of shape (n_tasks,)
+        The ids, or list positions, of the tasks that were scored.
+    task_errors : dict of str to ndarray of shape (n_tasks,)
+        Each one's mean squared error, by learner.
+    n_left_out : int
+        Tasks too small to be scored.
+    """
+
+    n_shots: int
+    tasks: Array
+    task_errors: dict[str, Array]
+    n_left_out: int
+
+    @property
+    def mse(self) -> dict[str, float]:
+        """The mean squared error, with equal weight for every task."""
+        return {name: float(errors.mean()) for name, errors in self.task_errors.items()}
+
+    @property
+    def standard_error(self) -> dict[str, float]:
+        """The standard error of ``mse`` over tasks, taking the fitted learners as given."""
+        degrees = len(self.tasks) - 1 or np.nan
+        return {name: float(e.std() / degrees**0.5) for name, e in self.task_errors.items()}
+
+    @property
+    def share_improved(self) -> dict[str, float]:
+        """The share of tasks with a lower error than under per-task ridge."""
+        reference = self.task_errors[PER_TASK]
+        return {name: float(np.mean(e < reference)) for name, e in self.task_errors.items()}
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        errors, shares = self.standard_error, self.share_improved
+        rows = [
+            [name, f"{mse**0.5:.4g}", f"{mse:.4g}", f"{errors[name]:.2g}", f"{shares[name]:.0%}"]
+            for name, mse in self.mse.items()
+        ]
+        caption = f"{self.n_shots} labelled rows, {_counted(len(self.tasks), self.n_left_out)}"
+        return caption, [["", "RMSE", "MSE", "std. error", "tasks improved"], *rows]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FewShotCurve(_Tabular):
+    """Errors against the number of labelled rows, on the same tasks throughout.
+
+    Attributes
+    ----------
+    comparisons : tuple of Comparison
+        One for each number of rows.
+    """
+
+    comparisons: tuple[Comparison, ...]
+
+    @property
+    def n_shots(self) -> Array:
+        """The numbers of labelled rows, ascending."""
+        return np.array([point.n_shots for point in self.comparisons])
+
+    def _along(self, values: list[dict[str, float]]) -> dict[str, Array]:
+        return {name: np.array([point[name] for point in values]) for name in values[0]}
+
+    @property
+    def mse(self) -> dict[str, Array]:
+        """Each learner's mean squared error at each of ``n_shots``."""
+        return self._along([point.mse for point in self.comparisons])
+
+    @property
+    def standard_error(self) -> dict[str, Array]:
+        """Their standard errors over tasks."""
+        return self._along([point.standard_error for point in self.comparisons])
+
+    def _table(self) -> tuple[str, list[list[str]]]:
+        first = self.comparisons[0]
+        rows = [[name, *(f"{value:.4g}" for value in mse)] for name, mse in self.mse.items()]
+        caption = f"Mean squared error on {_counted(len(first.tasks), first.n_left_out)}"
+        return caption, [["labelled rows", *map(str, self.n_shots)], *rows]
+
+
+def _named(learners: Any) -> dict[str, Any]:
+    if not isinstance(learners, dict):
+        listed = list(learners) if isinstance(learners, list | tuple) else [learners]
+        names = [type(learner).__name__ for learner in listed]
+        counts = Counter(names)
+        names = [f"{name} {i}" if counts[name] > 1 else name for i, name in enumerate(names)]
+        learners = dict(zip(names, listed, strict=True))
+    taken = sorted(learners.keys() & {PER_TASK, POOLED, POOLED_OFFSET})
+    if taken:
+        raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
+    return {str(name): losses.as_learner(learner) for name, learner in learners.items()}
+
+
+def _fold_errors(
+    learners: dict[str, Any], past: Source, new: Source, protocols: list[Protocol]
+) -> list[dict[str, Array]]:
+    preprocessor = losses.first_setting("preprocessor", learners.values())
+    preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
+    baselines = Baselines.fit(
+        past, preprocessor, losses.first_setting("target_range", learners.values())
+    )
+    fitted = {
+        name: losses.unwrap(losses.fit_on(clone(each), past)) for name, each in learners.items()
+    }
+    tasks = unseen_tasks(list(fitted.values()), new, "squared")
+    results = []
+    for protocol in protocols:
+        draws = protocol.draw(tasks)
+        errors = baselines.squared_errors(draws)
+        own = {
+            # With no rows to fit, a plain regressor knows what per-task ridge knows.
+            name: errors[PER_TASK]
+            if protocol.n_shots == 0 and isinstance(learner, PerTaskLearner)
+            else losses.squared_errors(learner, draws, losses.range_of(learner))
+            for name, learner in fitted.items()
+        }
+        results.append({name: draws.task_means(e) for name, e in (own | errors).items()})
+    return results
+
+
+def few_shot_curve(
+    learners: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    n_shots: Any = None,
+    task: str | int | None = None,
+    cv: Any = 3,
+    n_draws: int = 5,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+) -> FewShotCurve:
+    """Measure the error against the number of labelled rows, beside the baselines.
+
+    Every point uses the same tasks: those with more rows than the largest count. Smaller ones are
+    still learned from.
+
+    Parameters
+    ----------
+    learners, X, y, groups, task, cv, n_draws, random_state, n_jobs : see :func:`compare`
+        As there.
+    n_shots : list of int, default=None
+        The numbers of rows. By default, those of 0, 1, 2, 3, 5, 10 and 20 that are below the median
+        size of a task. With none, per-task ridge predicts the past tasks' mean.
+
+    Returns
+    -------
+    FewShotCurve
+        The errors and their standard errors.
+
+    Examples
+    --------
+    >>> from sklearn_meta import MetaRidge
+    >>> from sklearn_meta.datasets import make_linear_environment
+    >>> from sklearn_meta.model_selection import few_shot_curve
+    >>> few_shot_curve(MetaRidge(), make_linear_environment().sample(60, n_samples=12)).n_shots
+    array([ 0,  1,  2,  3,  5, 10])
+    """
+    named, seed = _named(learners), seed_from(random_state)
+    source = read_tasks(X, y, groups, losses.first_setting("task", named.values(), task))
+    if n_shots is None:
+        n_shots = [count for count in _SHOTS if count < np.median(source.sizes)]
+    counts = sorted({check_count(count, "n_shots", 0) for count in np.ravel(n_shots).tolist()})
+    protocols = [Protocol.checked(count, n_draws, seed) for count in counts]
+    usable = source.sizes > max(counts, default=np.inf)
+    cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
+    splits = split_tasks(cv, len(source))
+    folds = [(train, test[usable[test]]) for train, test in splits if usable[test].any()]
+    if not folds:
+        raise ValueError(
+            f"n_shots={n_shots} needs held-out tasks with more rows than that, but the largest "
+            f"task has {source.sizes.max()}. Lower n_shots."
+        )
+    results = Parallel(n_jobs)(
+        delayed(_fold_errors)(named, source.subset(train), source.subset(test), protocols)
+        for train, test in folds
+    )
+    # A splitter may hold a task out more than once; it still counts as one.
+    scored, place = np.unique(np.concatenate([test for _, test in folds]), return_inverse=True)
+    n_left_out = len(np.unique(np.concatenate([test for _, test in splits]))) - len(scored)
+    comparisons = []
+    for count, by_fold in zip(counts, zip(*results, strict=True), strict=True):
+        errors = {
+            name: np.bincount(place, np.concatenate([fold[name] for fold in by_fold]))
+            / np.bincount(place)
+            for name in by_fold[0]
+        }
+        comparisons.append(Comparison(count, source.names[scored], errors, n_left_out))
+    return FewShotCurve(tuple(comparisons))
+
+
+def compare(
+    learners: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    n_shots: int = 5,
+    task: str | int | None = None,
+    cv: Any = 3,
+    n_draws: int = 5,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+) -> Comparison:
+    """Cross-validate learners over tasks, beside three baselines, on the same draws.
+
+    The baselines are ``RidgeCV`` on each task alone, ridge on all past rows pooled, and that plus
+    a shrunken offset for the task. They get standardised columns, and the first ``preprocessor``
+    and ``target_range`` that a learner has.
+
+    Parameters
+    ----------
+    learners : estimator, list of estimators, or dict of them by name
+        Learners, which are cloned and fitted on each fold, or plain regressors, which are fitted
+        to each task alone.
+    X : list of (X, y), or long table
+        The tasks.
+    y : array-like of shape (n_samples,), default=None
+        A long table's targets.
+    groups : array-like of shape (n_samples,), default=None
+        A long table's task ids, unless ``task`` names their column.
+    n_shots : int, default=5
+        The rows learned from. Tasks with no more are not scored.
+    task : str or int, default=None
+        A long table's task column, if the learners do not name it.
+    cv : int, splitter or iterable, default=3
+        Splits tasks, never rows. An integer means :class:`TaskKFold`.
+    n_draws : int, default=5
+        Random draws of the labelled rows from each task.
+    random_state : int, default=0
+        Seeds the folds and the draws.
+    n_jobs : int, default=None
+        Folds run at once, through joblib.
+
+    Returns
+    -------
+    Comparison
+        The errors, their standard errors, and the share of tasks improved.
+
+    Examples
+    --------
+    >>> from sklearn_meta import MetaRidge
+    >>> from sklearn_meta.datasets import make_linear_environment
+    >>> from sklearn_meta.model_selection import compare
+    >>> result = compare(MetaRidge(), make_linear_environment().sample(90))
+    >>> min(result.mse, key=result.mse.get)
+    'MetaRidge'
+    """
+    curve = few_shot_curve(
+        learners,
+        X,
+        y,
+        groups=groups,
+        n_shots=[check_count(n_shots, "n_shots", 0)],
+        task=task,
+        cv=cv,
+        n_draws=n_draws,
+        random_state=random_state,
+        n_jobs=n_jobs,
+    )
+    return curve.comparisons[0]

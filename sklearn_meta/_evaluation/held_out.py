@@ -1,0 +1,292 @@
+"""Certificates from tasks that the learner has not seen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta import bounds
+from sklearn_meta._core.certificate import Certificate, rounded_up, with_rmse
+from sklearn_meta._core.checks import check_option, check_probability
+from sklearn_meta._core.conformal import conformal_quantiles, tasks_needed
+from sklearn_meta._core.draws import Draws, Protocol
+from sklearn_meta._core.seen import refuse_copies
+from sklearn_meta._core.sources import Source
+from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._core.typing import Array
+from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._evaluation import losses
+
+MEAN_METHODS = ("betting", "hoeffding", "kl", "bernstein")
+
+
+def checked_protocol(
+    n_shots: Any, n_draws: Any, random_state: Any, loss: str, per_class: bool
+) -> Protocol:
+    """Check the arguments that say what is measured."""
+    check_option(loss, "loss", ["squared", "zero_one"])
+    if per_class and (loss != "zero_one" or n_shots is None):
+        raise ValueError(
+            f"per_class=True needs loss='zero_one' and a number of shots, got loss={loss!r} and "
+            f"n_shots={n_shots}."
+        )
+    return Protocol.checked(n_shots, n_draws, random_state, per_class)
+
+
+def unseen_tasks(
+    learners: list[Any], source: Source, loss: str, assume_unseen: bool = False
+) -> Tasks:
+    """Gather the tasks, refusing any that one of the learners has seen."""
+    tasks = source.take(labels=loss == "zero_one")
+    for learner in learners:
+        if isinstance(learner, Learner | PerTaskLearner):
+            tasks = learner._unseen(tasks, source.ids, assume_unseen)
+            if loss == "zero_one" and learner._seen is not None:
+                learner._seen.refuse_shared_classes(tasks)
+    return tasks
+
+
+def episode_losses(learner: Any, draws: Draws, loss: str, limits: Any) -> Array:
+    """Return the mean loss of each draw on each task."""
+    if loss == "zero_one":
+        return draws.episode_means(losses.mistakes(learner, draws))
+    return draws.episode_means(losses.squared_errors(learner, draws, limits))
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Losses on unseen tasks, shaped (draws, tasks), with what is needed to state a claim."""
+
+    losses: Array
+    loss: str
+    limits: tuple[float, float] | None
+    protocol: Protocol
+    n_left_out: int
+    is_paired: bool
+    was_checked: bool
+
+    @classmethod
+    def gather(
+        cls,
+        learner: Any,
+        source: Source,
+        protocol: Protocol,
+        loss: str,
+        baseline: Any = None,
+        assume_unseen: bool = False,
+    ) -> "Evidence":
+        """Measure a learner, or its excess over a baseline on the same draws."""
+        source.require_independent()
+        limits = losses.range_of(learner) if loss == "squared" else None
+        learners = [learner]
+        if baseline is not None:
+            learners.append(losses.as_learner(losses.unwrap(baseline)))
+        was_checked = getattr(learner, "_seen", None) is not None
+        if isinstance(learner, PerTaskLearner):
+            was_checked = not learner._knows_past_tasks
+            if not (was_checked or assume_unseen):
+                raise ValueError(
+                    f"{learner.estimator!r} carries earlier learning but no record of its tasks, "
+                    "so these may not be unseen. Pass the learner itself, or give certify "
+                    "assume_unseen=True."
+                )
+        tasks = unseen_tasks(learners, source, loss, assume_unseen)
+        refuse_copies(tasks)
+        draws = protocol.draw(tasks)
+        own, *other = (episode_losses(each, draws, loss, limits) for each in learners)
+        measured = own - other[0] if other else own
+        return cls(measured, loss, limits, protocol, draws.n_left_out, bool(other), was_checked)
+
+    @property
+    def largest(self) -> float:
+        """The largest possible loss."""
+        return 1.0 if self.loss == "zero_one" else losses.loss_range(self.limits)
+
+    def bound_mean(self, method: str, delta: float) -> Certificate:
+        """Bound the expected loss, or the expected excess, over new tasks."""
+        per_task = self.losses.mean(axis=0)
+        upper = bounds.paired_upper_bound if self.is_paired else bounds.mean_upper_bound
+        bound = upper(per_task, delta=delta, method=method, loss_range=self.largest)
+        estimate = float(per_task.mean())
+        if not self.is_paired:
+            finding = f"is at most {self._amount(bound)}"
+        elif bound < 0:
+            finding = f"is below the baseline's by at least {-rounded_up(bound):g}"
+        else:
+            finding = (
+                f"exceeds the baseline's by at most {rounded_up(bound):g}, so no gain is certified"
+            )
+        statement = f"the {self._quantity()} on new tasks, {self._training()}, {finding}."
+        observed = "observed difference" if self.is_paired else "observed error"
+        terms = {observed: estimate, "sampling slack": bound - estimate}
+        scope = "The claim is about the average over tasks, and promises nothing about any one."
+        return self._certificate(bound, estimate, terms, method, delta, statement, scope)
+
+    def bound_one_task(self, delta: float) -> Certificate:
+        """Bound the loss that will be observed on a single new task."""
+        n_draws, n_tasks = self.losses.shape
+        if n_tasks < tasks_needed(1 - delta):
+            raise ValueError(
+                f"A conformal statement at delta={delta} needs at least {tasks_needed(1 - delta)} "
+                f"tasks, got {n_tasks}. Use more tasks, or a larger delta."
+            )
+        scores, level = self.losses.ravel(), np.array(1 - delta)
+        bound = float(
+            conformal_quantiles(scores, np.full(len(scores), 1 / n_draws), n_tasks, level)
+        )
+        estimate = float(scores.mean())
+        statement = (
+            f"one new task's observed {self._quantity()} on its other rows, {self._training()}, is "
+            f"at most {self._amount(bound)}."
+        )
+        terms = {"observed error": estimate, "spread over tasks": bound - estimate}
+        scope = "The probability is over the certifying tasks, the new task and its draw together."
+        return self._certificate(bound, estimate, terms, "conformal", delta, statement, scope)
+
+    def _quantity(self) -> str:
+        return "error rate" if self.loss == "zero_one" else "mean squared error"
+
+    def _amount(self, bound: float) -> str:
+        return f"{rounded_up(bound):g}" if self.loss == "zero_one" else with_rmse(bound)
+
+    def _training(self) -> str:
+        n_shots, each = self.protocol.n_shots, " of each class" * self.protocol.per_class
+        rows = "all but one of a task's rows" if n_shots is None else f"{n_shots} random rows{each}"
+        return f"after learning from {rows}"
+
+    def _certificate(
+        self,
+        bound: float,
+        estimate: float,
+        terms: dict[str, float],
+        method: str,
+        delta: float,
+        statement: str,
+        scope: str,
+    ) -> Certificate:
+        n_tasks = self.losses.shape[1]
+        fewest = 1 if self.protocol.n_shots is None else self.protocol.n_shots
+        each = " of each class" * self.protocol.per_class
+        left_out = f"; {self.n_left_out} with no row to predict were left out" * (
+            self.n_left_out > 0
+        )
+        statement += (
+            f" Observed on {n_tasks} unseen tasks: {estimate:.4g}. It covers tasks with more than "
+            f"{fewest} rows{each}{left_out}."
+        )
+        assumptions = ["These tasks and new ones are drawn independently from one population."]
+        if self.loss == "zero_one":
+            assumptions.append(
+                "Episodes are drawn independently from a pool of classes unused in learning. The "
+                "claim is conditional on that pool, and says nothing of classes outside it."
+            )
+        if self.limits is not None:
+            assumptions.append(
+                f"Every possible target lies in {list(self.limits)}; predictions are clipped to it."
+            )
+        if not self.was_checked:
+            assumptions.append("The learner has not seen these tasks; it has no record to check.")
+        assumptions += ["Nothing else was chosen by looking at these tasks.", scope]
+        is_bounded = self.loss == "zero_one" or self.limits is not None
+        return Certificate(
+            bound=bound,
+            estimate=estimate,
+            loss=self.loss,
+            delta=delta,
+            n_tasks=n_tasks,
+            n_left_out=self.n_left_out,
+            terms=terms,
+            vacuous=is_bounded and bound >= self.largest,
+            method=method,
+            statement=statement,
+            assumptions=tuple(assumptions),
+        )
+
+
+def certify(
+    meta: Any,
+    tasks: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    n_shots: int | None = 5,
+    delta: float = 0.05,
+    method: str = "betting",
+    loss: str = "squared",
+    baseline: Any = None,
+    per_class: bool = False,
+    n_draws: int = 5,
+    random_state: Any = 0,
+    assume_unseen: bool = False,
+) -> Certificate:
+    """Bound a fitted learner's error on new tasks, from tasks that it has not seen.
+
+    Each task gives one number: its mean loss on the rows that were not learned from. The
+    certificate covers ``meta`` as it stands, not a refit.
+
+    Parameters
+    ----------
+    meta : fitted learner
+        Anything with ``make_regressor``, or a fitted search or pipeline that ends in one. The
+        squared loss needs its ``target_range``, except with ``method="conformal"``.
+    tasks : list of (X, y), or long table
+        Independent tasks that ``meta`` was not fitted, selected or calibrated on.
+    y : array-like of shape (n_samples,), default=None
+        A long table's targets.
+    groups : array-like of shape (n_samples,), default=None
+        A long table's task ids, unless the learner's ``task`` names their column.
+    n_shots : int or None, default=5
+        The labelled rows that a new task will have. Tasks with no more are left out and counted.
+        ``None`` is leave-one-out, which bounds the risk after all but one of a task's rows.
+    delta : float in (0, 1), default=0.05
+        The probability that the claim is false.
+    method : {"betting", "hoeffding", "kl", "bernstein", "conformal"}, default="betting"
+        The first four bound the mean over tasks; choose one in advance. ``"conformal"`` bounds
+        the error that will be observed on one new task.
+    loss : {"squared", "zero_one"}, default="squared"
+        ``"zero_one"`` certifies :class:`CPClassifier` on episodes, such as those from
+        :func:`sklearn_meta.datasets.make_episodes`.
+    baseline : fitted learner or plain estimator, default=None
+        Bound the excess over its loss on the same draws; a negative bound certifies a gain. A plain
+        estimator is fitted to each task alone, unless it is in a ``FrozenEstimator``, and its
+        predictions are clipped too.
+    per_class : bool, default=False
+        With ``loss="zero_one"``, draw ``n_shots`` rows of each class rather than in all.
+    n_draws : int, default=5
+        Random draws of the labelled rows from each task.
+    random_state : int, default=0
+        The seed of the draws. Do not pick among seeds.
+    assume_unseen : bool, default=False
+        Take the tasks as unseen where there is no record to check, as after a Dask fit.
+
+    Returns
+    -------
+    Certificate
+        The bound, the claim and its assumptions.
+
+    Examples
+    --------
+    >>> from sklearn_meta import MetaRidge, certify
+    >>> from sklearn_meta.datasets import make_linear_environment
+    >>> world = make_linear_environment()
+    >>> meta = MetaRidge(target_range=world.target_range).fit(world.sample(100))
+    >>> certificate = certify(meta, world.sample(500))
+    >>> certificate.estimate < certificate.bound, certificate.vacuous
+    (True, False)
+    """
+    check_option(method, "method", [*MEAN_METHODS, "conformal"])
+    delta = check_probability(delta, "delta")
+    protocol = checked_protocol(n_shots, n_draws, random_state, loss, per_class)
+    if method == "conformal" and baseline is not None:
+        raise ValueError(
+            "method='conformal' speaks of one task's error, and cannot be combined with baseline. "
+            "Use another method to bound the difference."
+        )
+    learner, source = losses.read_for(meta, tasks, y, groups)
+    if loss == "squared" and method != "conformal":
+        losses.loss_range(losses.range_of(learner))
+    evidence = Evidence.gather(learner, source, protocol, loss, baseline, assume_unseen)
+    if method == "conformal":
+        return evidence.bound_one_task(delta)
+    return evidence.bound_mean(method, delta)

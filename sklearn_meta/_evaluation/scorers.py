@@ -1,0 +1,252 @@
+"""Scorers that judge a learner on tasks."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from sklearn_meta import bounds
+from sklearn_meta._chorus.episodes import training_errors
+from sklearn_meta._core.certificate import Certificate
+from sklearn_meta._core.checks import check_count, check_option, check_probability
+from sklearn_meta._core.draws import Protocol
+from sklearn_meta._core.saving import Versioned
+from sklearn_meta._core.typing import Array
+from sklearn_meta._estimators.meta_ridge import PrototypeLearner
+from sklearn_meta._evaluation import held_out, losses
+from sklearn_meta._evaluation.stability import FORMS, certify_by_stability
+
+
+class TaskScorer(Versioned):
+    """Called as ``scorer(learner, X, y=None, *, groups=None)``; greater is better."""
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for ``groups``, without which a long table's tasks cannot be told apart."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="groups", alias=True)
+        return request
+
+
+@dataclass(frozen=True)
+class FewShotScorer(TaskScorer):
+    """Minus the mean loss on unseen tasks."""
+
+    protocol: Protocol
+    loss: str
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        """Score a fitted learner."""
+        learner, source = losses.read_for(estimator, X, y, groups)
+        draws = self.protocol.draw(held_out.unseen_tasks([learner], source, self.loss))
+        limits = losses.range_of(learner)
+        return -float(held_out.episode_losses(learner, draws, self.loss, limits).mean())
+
+    def score_losses(self, task_losses: Array, target_range: Any) -> float:
+        """Score each task's squared error, for a search that has computed them itself."""
+        return -float(task_losses.mean())
+
+
+@dataclass(frozen=True)
+class EmpiricalScorer(TaskScorer):
+    """Minus the mean training error."""
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        """Score a fitted learner."""
+        learner, source = losses.read_for(estimator, X, y, groups)
+        if not isinstance(learner, PrototypeLearner):
+            raise TypeError(
+                f"The empirical scorer needs a MetaRidge or MetaRidgeCV, got {learner!r}. Use "
+                "make_few_shot_scorer."
+            )
+        errors = training_errors(learner.chorus_, source.take())
+        return -float(learner.chorus_._scaling.y_scale**2 * errors.mean())
+
+
+@dataclass(frozen=True)
+class BoundScorer(TaskScorer):
+    """Minus a bound, at a ``delta`` that is shared among the candidates of a search."""
+
+    delta: float
+    n_candidates: int
+    held_out: ClassVar[bool]
+
+    def certify(
+        self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
+    ) -> Certificate:
+        """Return the certificate at exactly this ``delta``."""
+        raise NotImplementedError
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
+        """Score a fitted learner."""
+        delta = self.delta / self.n_candidates
+        return -self.certify(estimator, X, y, groups=groups, delta=delta).bound
+
+
+@dataclass(frozen=True)
+class HeldOutScorer(BoundScorer):
+    """The bound of :func:`sklearn_meta.certify`."""
+
+    method: str
+    protocol: Protocol
+    loss: str
+    held_out: ClassVar[bool] = True
+
+    def certify(
+        self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
+    ) -> Certificate:
+        """Return the certificate at exactly this ``delta``."""
+        learner, source = losses.read_for(estimator, X, y, groups)
+        evidence = held_out.Evidence.gather(learner, source, self.protocol, self.loss)
+        return evidence.bound_mean(self.method, delta)
+
+    def score_losses(self, task_losses: Array, target_range: Any) -> float:
+        """Score each task's squared error, for a search that has computed them itself."""
+        delta, largest = self.delta / self.n_candidates, losses.loss_range(target_range)
+        return -bounds.mean_upper_bound(
+            task_losses, delta=delta, method=self.method, loss_range=largest
+        )
+
+
+@dataclass(frozen=True)
+class StabilityScorer(BoundScorer):
+    """The bound of :func:`sklearn_meta.certify_by_stability`."""
+
+    min_task_size: int
+    form: str
+    held_out: ClassVar[bool] = False
+
+    def certify(
+        self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
+    ) -> Certificate:
+        """Return the certificate at exactly this ``delta``."""
+        size, form = self.min_task_size, self.form
+        return certify_by_stability(
+            estimator, X, y, groups=groups, delta=delta, min_task_size=size, form=form
+        )
+
+
+def make_few_shot_scorer(
+    n_shots: int | None = 5,
+    *,
+    loss: str = "squared",
+    per_class: bool = False,
+    n_draws: int = 5,
+    random_state: Any = 0,
+) -> FewShotScorer:
+    """Make a scorer of the error on unseen tasks after a few of their rows.
+
+    Every task has equal weight. Seen tasks are refused; give a search ``error_score="raise"`` so
+    that it stops then, instead of picking its first candidate.
+
+    Parameters
+    ----------
+    n_shots : int or None, default=5
+        The rows learned from. Tasks with no more are left out. ``None`` is leave-one-out.
+    loss : {"squared", "zero_one"}, default="squared"
+        The loss of the learner's regressor, or of its classifier.
+    per_class : bool, default=False
+        With ``loss="zero_one"``, draw ``n_shots`` rows of each class rather than in all.
+    n_draws : int, default=5
+        Random draws of those rows from each task.
+    random_state : int, default=0
+        The seed. Every candidate gets the same draws.
+
+    Returns
+    -------
+    callable
+        ``scorer(learner, X, y=None, *, groups=None)``, which returns minus the mean loss.
+
+    Examples
+    --------
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from sklearn_meta import MetaRidge
+    >>> from sklearn_meta.datasets import make_low_rank_environment
+    >>> from sklearn_meta.metrics import make_few_shot_scorer
+    >>> search = GridSearchCV(MetaRidge(), {"mu": [0, 0.9]}, scoring=make_few_shot_scorer())
+    >>> search.fit(make_low_rank_environment().sample(100)).best_params_
+    {'mu': 0.9}
+    """
+    protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
+    return FewShotScorer(protocol, loss)
+
+
+def make_loo_scorer() -> FewShotScorer:
+    """Make a scorer of Maurer's leave-one-out meta-estimator, on unseen tasks.
+
+    Returns
+    -------
+    callable
+        The same as ``make_few_shot_scorer(n_shots=None)``.
+    """
+    return make_few_shot_scorer(None)
+
+
+def make_empirical_scorer() -> EmpiricalScorer:
+    """Make a scorer of Maurer's empirical meta-estimator: the mean training error over tasks.
+
+    It takes seen tasks too, and unclipped predictions. It is the first term of the stability bound
+    and no estimate of the risk: alone, it always prefers the smallest ``lam``.
+
+    Returns
+    -------
+    callable
+        ``scorer(learner, X, y=None, *, groups=None)``, which returns minus that error.
+    """
+    return EmpiricalScorer()
+
+
+def make_bound_scorer(
+    *,
+    method: str = "betting",
+    n_shots: int | None = 5,
+    delta: float = 0.05,
+    n_candidates: int = 1,
+    loss: str = "squared",
+    per_class: bool = False,
+    n_draws: int = 5,
+    random_state: Any = 0,
+    min_task_size: int = 1,
+    form: str = "tight",
+) -> BoundScorer:
+    """Make a scorer of a risk bound.
+
+    A score certifies the model that was scored and no refit. For a certificate of the model that a
+    search returns, use :class:`~sklearn_meta.model_selection.SieveSearchCV`.
+
+    Parameters
+    ----------
+    method : {"betting", "hoeffding", "kl", "bernstein", "stability"}, default="betting"
+        The first four are :func:`~sklearn_meta.certify` on unseen tasks. ``"stability"`` is
+        :func:`~sklearn_meta.certify_by_stability` on the fitted ones, so a search needs
+        ``cv=[(everything, everything)]``.
+    n_shots : int or None, default=5
+        As in ``certify``. The stability bound uses all of a task's rows instead.
+    delta : float in (0, 1), default=0.05
+        The probability that any of the ``n_candidates`` bounds is false.
+    n_candidates : int, default=1
+        The number of bounds that must hold at once: settings times folds.
+    loss, per_class, n_draws, random_state : see :func:`~sklearn_meta.certify`
+        As there.
+    min_task_size, form : see :func:`~sklearn_meta.certify_by_stability`
+        As there, and only for ``method="stability"``.
+
+    Returns
+    -------
+    callable
+        ``scorer(learner, X, y=None, *, groups=None)``, which returns minus the uncapped bound.
+    """
+    check_option(method, "method", [*held_out.MEAN_METHODS, "stability"])
+    delta = check_probability(delta, "delta")
+    n_candidates = check_count(n_candidates, "n_candidates")
+    protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
+    if method == "stability":
+        check_option(form, "form", FORMS)
+        check_option(loss, "With method='stability', loss", ["squared"])
+        return StabilityScorer(
+            delta, n_candidates, check_count(min_task_size, "min_task_size"), form
+        )
+    if min_task_size != 1 or form != "tight":
+        raise ValueError(
+            f"min_task_size and form belong to method='stability', got method={method!r}."
+        )
+    return HeldOutScorer(delta, n_candidates, method, protocol, loss)

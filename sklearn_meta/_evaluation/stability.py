@@ -1,0 +1,182 @@
+"""Certificates from the very tasks that the learner was fitted on."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.preprocessing import Normalizer
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_meta import bounds
+from sklearn_meta._chorus.episodes import training_errors
+from sklearn_meta._chorus.scaling import require_in_range
+from sklearn_meta._core.certificate import Certificate, with_rmse
+from sklearn_meta._core.checks import check_count, check_option, check_probability
+from sklearn_meta._core.seen import refuse_copies
+from sklearn_meta._core.sources import read_tasks
+from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._estimators.meta_ridge import MetaRidge
+
+FORMS = ("tight", "repaired", "printed")
+_OR_HELD_OUT = "or use certify on held-out tasks, which has no such condition."
+
+
+def _require_stable(meta: Any) -> None:
+    """Refuse a learner in which one past task can change more than its own prototype."""
+    if isinstance(meta, MetaRidge):
+        check_is_fitted(meta)
+    if not isinstance(meta, MetaRidge) or meta._was_selected:
+        raise ValueError(
+            "A stability bound needs a MetaRidge with scaling='fixed' whose settings were fixed "
+            f"in advance, got a {type(meta).__name__} that chose or learned its own. Use the "
+            f"certificate_ of SieveSearchCV(bound='stability'), {_OR_HELD_OUT}"
+        )
+    if not meta._settings.fixed:
+        raise ValueError(
+            "A stability bound needs scaling='fixed', got scaling='auto', which estimates a mean "
+            f"and scales across tasks. Refit with scaling='fixed', {_OR_HELD_OUT}"
+        )
+    transformer = meta.chorus_._scaling.encoder.transformer
+    if transformer is not None and type(transformer) is not Normalizer:
+        raise ValueError(
+            f"A stability bound allows no fitted preprocessor, got {transformer!r}. Use "
+            f"Normalizer, or transform the data yourself in a way fixed in advance, {_OR_HELD_OUT}"
+        )
+    if meta._seen is None:
+        raise ValueError(
+            "A stability bound needs the fitted tasks, but a fit on a Dask DataFrame keeps no "
+            f"record of them. Fit in memory, {_OR_HELD_OUT}"
+        )
+
+
+def _require_proven(tasks: Tasks, lam: float, min_task_size: int, form: str) -> None:
+    sizes = tasks.sizes
+    if sizes.min() < min_task_size:
+        raise ValueError(
+            f"min_task_size={min_task_size} must be a lower limit on every possible task, but task "
+            f"{tasks.names[sizes.argmin()].item()!r} has {sizes.min()} rows. Declare a lower one; "
+            "1 always holds."
+        )
+    if form != "tight" and sizes.min() != sizes.max():
+        raise ValueError(
+            f"form={form!r} needs tasks of equal size, got sizes from {sizes.min()} to "
+            f"{sizes.max()}. Use form='tight'."
+        )
+    if form == "printed" and not (lam <= 1 and sizes[0] * lam >= 1.25):
+        raise ValueError(
+            f"form='printed' is proven only for lam <= 1 and m * lam >= 1.25, got lam={lam} and "
+            f"m={sizes[0]}; for large lam it is false. Use form='tight' or form='repaired'."
+        )
+
+
+def certify_by_stability(
+    meta: MetaRidge,
+    tasks: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    delta: float = 0.05,
+    min_task_size: int,
+    form: str = "tight",
+) -> Certificate:
+    """Bound a learner's error on new tasks from its own past tasks, holding none out.
+
+    The bound is for a new task with as many rows as such a task has. It is useful from about 200
+    tasks, ``m * lam >= 5`` and ``mu <= 0.5``; for few shots use :func:`certify`.
+
+    Parameters
+    ----------
+    meta : MetaRidge
+        Fitted with ``scaling="fixed"``, no preprocessor but ``Normalizer``, and settings chosen
+        before seeing the tasks. Targets lie in its ``target_range``, or in [0, 1].
+    tasks : list of (X, y), or long table
+        Exactly the tasks that ``meta`` was fitted on.
+    y : array-like of shape (n_samples,), default=None
+        A long table's targets.
+    groups : array-like of shape (n_samples,), default=None
+        A long table's task ids, unless the learner's ``task`` names their column.
+    delta : float in (0, 1), default=0.05
+        The probability that the claim is false.
+    min_task_size : int
+        A lower limit on the size of every possible task, declared in advance and not read off
+        the data. 1 always holds.
+    form : {"tight", "repaired", "printed"}, default="tight"
+        ``"printed"`` is equation 36 of Maurer (2005), allowed only where it is proven:
+        ``lam <= 1`` and ``m * lam >= 1.25``. ``"repaired"`` follows the paper's proof with correct
+        constants. Both need tasks of one size, and are far looser.
+
+    Returns
+    -------
+    Certificate
+        The bound, the claim and its assumptions.
+
+    Examples
+    --------
+    >>> from sklearn_meta import MetaRidge, certify_by_stability
+    >>> from sklearn_meta.datasets import make_linear_environment
+    >>> world = make_linear_environment()
+    >>> tasks = world.sample(500, n_samples=100)
+    >>> meta = MetaRidge(scaling="fixed", kernel="rbf", target_range=world.target_range).fit(tasks)
+    >>> certify_by_stability(meta, tasks, min_task_size=100).vacuous
+    False
+    """
+    check_option(form, "form", FORMS)
+    delta = check_probability(delta, "delta")
+    min_task_size = check_count(min_task_size, "min_task_size")
+    meta = meta.estimator if isinstance(meta, FrozenEstimator) else meta
+    _require_stable(meta)
+    source = read_tasks(tasks, y, groups, meta.task)
+    chorus = meta.chorus_
+    past = chorus._scaling.columns.select(type(meta).__name__, source.take())
+    assert meta._seen is not None and chorus.lam is not None and chorus.mu is not None
+    replace(source, shares_rows=len(meta._seen.shared_rows) > 0).require_independent()
+    if not meta._seen.are_exactly(past):
+        raise ValueError(
+            f"A stability bound needs exactly the {chorus.n_tasks} tasks that the learner was "
+            f"fitted on, got {len(past)} that differ from them. Pass those (in a search, with "
+            f"cv=[(everything, everything)]), {_OR_HELD_OUT}"
+        )
+    refuse_copies(past)
+    limits = chorus.target_range or (0.0, 1.0)
+    require_in_range(past.y, limits, past.locate)
+    _require_proven(past, chorus.lam, min_task_size, form)
+
+    errors = training_errors(chorus, past)
+    unit_terms = bounds.cp_transfer_terms(
+        errors,
+        past.sizes,
+        lam=chorus.lam,
+        mu=chorus.mu,
+        min_task_size=min_task_size,
+        delta=delta,
+        form=form,
+        clipped=chorus.target_range is not None,
+    )
+    largest = chorus._scaling.y_scale**2
+    terms = {name: largest * value for name, value in unit_terms.items()}
+    bound, estimate = sum(terms.values()), largest * float(np.mean(errors))
+    size = f"at least {min_task_size}" if form == "tight" else f"exactly {past.sizes[0]}"
+    return Certificate(
+        bound=bound,
+        estimate=estimate,
+        loss="squared",
+        delta=delta,
+        n_tasks=len(past),
+        terms=terms,
+        vacuous=bound >= largest,
+        method=f"stability ({form})",
+        statement=(
+            "the mean squared error on new tasks, after learning from as many rows as such a task "
+            f"has, is at most {with_rmse(bound)}. Training error on {len(past)} past tasks: "
+            f"{estimate:.4g}."
+        ),
+        assumptions=(
+            "Past and new tasks are drawn independently from one population, and so are each "
+            "task's rows.",
+            f"Every possible task has {size} rows, whatever their values.",
+            f"Every possible target lies in {list(limits)}, and every row has k(x, x) <= 1.",
+            "Nothing else was chosen by looking at these tasks.",
+            "The claim is about the average over tasks, and promises nothing about any one.",
+        ),
+    )

@@ -1,0 +1,29 @@
+"""Scorers for ``GridSearchCV`` and its kin. Each returns minus an error or an uncapped bound."""
+
+from sklearn_meta._evaluation.scorers import (
+    make_bound_scorer,
+    make_empirical_scorer,
+    make_few_shot_scorer,
+    make_loo_scorer,
+)
+from sklearn_meta._evaluation.single_task import (
+    CompressionScorer,
+    MarginScorer,
+    RidgeStabilityScorer,
+    SparseKernelScorer,
+    SparsityScorer,
+    VCScorer,
+)
+
+__all__ = [
+    "CompressionScorer",
+    "MarginScorer",
+    "RidgeStabilityScorer",
+    "SparseKernelScorer",
+    "SparsityScorer",
+    "VCScorer",
+    "make_bound_scorer",
+    "make_empirical_scorer",
+    "make_few_shot_scorer",
+    "make_loo_scorer",
+]
