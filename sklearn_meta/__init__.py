@@ -1,0 +1,33 @@
+"""Few-shot regression learned from past tasks, with risk certificates."""
+
+from importlib.metadata import version
+
+from sklearn_meta._chorus.chorus import Chorus
+from sklearn_meta._core.certificate import Certificate
+from sklearn_meta._estimators.bayesian import BayesianMetaRidge
+from sklearn_meta._estimators.classifier import CPClassifier
+from sklearn_meta._estimators.meta_ridge import MetaRidge
+from sklearn_meta._estimators.meta_ridge_cv import MetaRidgeCV
+from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._estimators.sparse_classifier import SparseKernelClassifier
+from sklearn_meta._estimators.task_regressor import TaskRegressor
+from sklearn_meta._evaluation.held_out import certify
+from sklearn_meta._evaluation.stability import certify_by_stability
+
+__version__ = version("sklearn-meta")
+
+__all__ = [
+    "BayesianMetaRidge",
+    "CPClassifier",
+    "CPRegressor",
+    "Certificate",
+    "Chorus",
+    "MetaRidge",
+    "MetaRidgeCV",
+    "PerTaskLearner",
+    "SparseKernelClassifier",
+    "TaskRegressor",
+    "certify",
+    "certify_by_stability",
+]

@@ -1,0 +1,53 @@
+"""What all displays share."""
+
+from typing import Any, Self
+
+from sklearn_meta._core import tables
+from sklearn_meta._core.typing import Array, Table
+
+
+class Display:
+    """Holds computed values, and draws them on request."""
+
+    def _draw(self, ax: Any) -> None:
+        raise NotImplementedError
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the picture, and set ``ax_`` and ``figure_``.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+            Where to draw; a new figure by default.
+
+        Returns
+        -------
+        self
+            The display.
+        """
+        if ax is None:
+            try:
+                import matplotlib.pyplot as plt
+            except ImportError as error:
+                raise ImportError(
+                    "Displays need matplotlib. Install sklearn_meta with its plot extra, as in "
+                    'pip install ".[plot]".'
+                ) from error
+            _, ax = plt.subplots(layout="constrained")
+        self._draw(ax)
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def literal(text: Any) -> str:
+    """Keep a user's name from being read as mathematics, or hidden from a legend."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def feature_values(X: Table, feature: str | int) -> tuple[Array, str]:
+    """Return one column of a table, and its name."""
+    X = tables.as_table(X)
+    position, names = tables.find_column(X, feature, "feature"), tables.column_names(X)
+    values = tables.read_labels(tables.get_column(X, position), "feature value")
+    return values, f"column {position}" if names is None else names[position]

@@ -1,0 +1,105 @@
+"""A certificate's terms against the number of tasks."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from sklearn_meta._core.certificate import Certificate
+from sklearn_meta._evaluation.held_out import certify
+from sklearn_meta._evaluation.losses import read_for
+from sklearn_meta._evaluation.stability import certify_by_stability
+from sklearn_meta.displays._base import Display
+
+
+class CertificateDisplay(Display):
+    """Certificates as stacks of their terms, one for each number of tasks.
+
+    It shows what more tasks buy. Each bar holds on its own; picking the lowest voids it.
+
+    Parameters
+    ----------
+    certificates : list of Certificate
+        Certificates with the same terms.
+    """
+
+    def __init__(self, certificates: Sequence[Certificate]):
+        self.certificates = certificates
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        groups: Any = None,
+        method: str = "betting",
+        shares: Sequence[float] = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1),
+        ax: Any = None,
+        **params: Any,
+    ) -> Self:
+        """Certify on growing random subsets of the tasks, and draw.
+
+        Parameters
+        ----------
+        estimator : fitted learner
+            With ``method="stability"``, a clone is fitted on each subset.
+        X : list of (X, y), or long table
+            Unseen tasks, or with ``method="stability"`` past ones.
+        y, groups : array-like of shape (n_samples,), default=None
+            A long table's targets, and its task ids unless the learner names their column.
+        method : str, default="betting"
+            ``"stability"``, or a method of :func:`~sklearn_meta.certify`.
+        shares : list of float in (0, 1], default=(1/16, 1/8, 1/4, 1/2, 1)
+            The shares of the tasks to use.
+        ax : matplotlib Axes, default=None
+            Where to draw.
+        **params : dict
+            Passed to :func:`~sklearn_meta.certify` or :func:`~sklearn_meta.certify_by_stability`.
+
+        Returns
+        -------
+        CertificateDisplay
+            The drawn display.
+        """
+        if not (len(shares) and min(shares) > 0 and max(shares) <= 1):
+            raise ValueError(f"shares must be numbers in (0, 1], got {shares!r}.")
+        learner, source = read_for(estimator, X, y, groups)
+        order, certificates = np.random.default_rng(0).permutation(len(source)), []
+        for count in sorted({max(2, round(share * len(source))) for share in shares}):
+            tasks = source.subset(np.sort(order[:count]))
+            if method == "stability":
+                certificates.append(
+                    certify_by_stability(clone(learner).fit(tasks), tasks, **params)
+                )
+            else:
+                certificates.append(certify(learner, tasks, method=method, **params))
+        return cls(certificates).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        first, places = self.certificates[0], np.arange(len(self.certificates))
+        # A paired certificate starts below zero, and its slack climbs back over the same span.
+        width = 0.7 if all(min(c.terms.values()) >= 0 for c in self.certificates) else 0.35
+        level = np.zeros(len(places))
+        for index, name in enumerate(first.terms):
+            heights = np.array([certificate.terms[name] for certificate in self.certificates])
+            shift = 0 if width == 0.7 else (index - 0.5) * width
+            ax.bar(places + shift, heights, width, bottom=level, label=name)
+            level += heights
+        ax.hlines(level, places - 0.35, places + 0.35, color="black", label="bound")
+        for place, bound in zip(places, level, strict=True):
+            ax.annotate(
+                f"{bound:.3g}",
+                (place, max(bound, 0)),
+                (0, 3),
+                textcoords="offset points",
+                ha="center",
+            )
+        ax.set_xticks(places, [str(certificate.n_tasks) for certificate in self.certificates])
+        quantity = "Mean squared error" if first.loss == "squared" else "Error rate"
+        ax.set(xlabel="Tasks", ylabel=quantity, title=f"{first.method}, delta = {first.delta:g}")
+        ax.use_sticky_edges = width == 0.7
+        ax.margins(y=0.25)
+        ax.legend(loc="upper right")
