@@ -1,0 +1,202 @@
+"""How often each certificate is false, in worlds whose risk is known exactly.
+
+    python benchmarks/failure_rates.py [--trials 2000]
+
+The test suite runs the same scenarios with fewer trials.
+"""
+
+import argparse
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.stats import multinomial
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from sklearn_meta import MetaRidge, PerTaskLearner, bounds, certify, certify_by_stability
+from sklearn_meta.metrics import make_bound_scorer, make_empirical_scorer
+from sklearn_meta.model_selection import SieveSearchCV
+
+DELTA, SHOTS = 0.1, 2
+
+
+@cache
+def all_samples(n_points, size):
+    """Every way to draw `size` rows from equally likely points, as counts, with its chance."""
+    picks = combinations_with_replacement(range(n_points), size)
+    counts = np.array([np.bincount(pick, minlength=n_points) for pick in picks])
+    return counts, multinomial.pmf(counts, size, np.full(n_points, 1 / n_points))
+
+
+@dataclass
+class World:
+    """A few kinds of task on a few points, so that a risk is a finite sum."""
+
+    points: np.ndarray
+    targets: np.ndarray  # one row for each kind
+    chances: np.ndarray
+    sizes: np.ndarray
+
+    def sample(self, n_tasks, random):
+        kinds = random.choice(len(self.chances), n_tasks, p=self.chances)
+        rows = [random.integers(len(self.points), size=self.sizes[kind]) for kind in kinds]
+        return [
+            (self.points[r], self.targets[kind, r]) for kind, r in zip(kinds, rows, strict=True)
+        ]
+
+    def risk(self, meta, shots, larger_than=0):
+        """The exact risk after shots(size) rows, among tasks of more than `larger_than` rows."""
+        gram, risks = meta.chorus_.kernel(self.points), []
+        for y, size in zip(self.targets, self.sizes, strict=True):
+            counts, chances = all_samples(len(y), max(shots(size), 1))
+            systems = counts[:, :, None] * gram + meta.lam * counts[0].sum() * np.eye(len(y))
+            predictions = np.linalg.solve(systems, (counts * y)[..., None])[..., 0] @ gram
+            risks.append(chances @ ((np.clip(predictions, 0, 1) - y) ** 2).mean(axis=1))
+        return np.average(risks, weights=self.chances * (self.sizes > larger_than))
+
+
+POINTS = np.array([[1.0, 0.0], [0.6, 0.8], [0.0, 1.0]])
+TARGETS = np.array([[0.2, 0.2, 0.1], [0.5, 0.4, 0.1], [1.0, 0.0, 1.0]])
+WORLDS = {
+    "equal sizes": World(POINTS, TARGETS, np.array([0.4, 0.3, 0.3]), np.array([15, 15, 15])),
+    "rare large losses": World(POINTS, TARGETS, np.array([0.5, 0.47, 0.03]), np.array([6, 6, 6])),
+    # The hard tasks are the small ones, so pooling rows would hide them.
+    "unequal sizes": World(POINTS, TARGETS, np.array([0.1, 0.5, 0.4]), np.array([2, 25, 4])),
+}
+ALL_OR_NOTHING = World(np.ones((1, 1)), np.array([[0.0], [1.0]]), np.full(2, 0.5), np.full(2, 10))
+
+
+def learner(**settings):
+    return MetaRidge(scaling="fixed", target_range=(0, 1), **{"lam": 0.1} | settings)
+
+
+def held_out(world, method, random):
+    meta = learner().fit(world.sample(10, random))
+    bound = certify(meta, world.sample(60, random), n_shots=SHOTS, delta=DELTA, method=method).bound
+    return bound, world.risk(meta, lambda size: SHOTS, larger_than=SHOTS)
+
+
+def leave_one_out(world, random):
+    meta = learner().fit(world.sample(10, random))
+    bound = certify(meta, world.sample(60, random), n_shots=None, delta=DELTA).bound
+    return bound, world.risk(meta, lambda size: size - 1)
+
+
+def paired(world, random):
+    past = world.sample(10, random)
+    meta, plain = learner().fit(past), learner(mu=0, lam=2).fit(past)
+    bound = certify(
+        meta, world.sample(60, random), n_shots=SHOTS, delta=DELTA, baseline=plain
+    ).bound
+    risks = [world.risk(each, lambda size: SHOTS, larger_than=SHOTS) for each in (meta, plain)]
+    return bound, risks[0] - risks[1]
+
+
+def one_task(world, random):
+    meta = learner().fit(world.sample(10, random))
+    tasks = [task for task in world.sample(60, random) if len(task[1]) > SHOTS]
+    X, y = tasks.pop()
+    bound = certify(meta, tasks, n_shots=SHOTS, delta=DELTA, method="conformal").bound
+    errors = meta.make_regressor().fit(X[:SHOTS], y[:SHOTS]).predict(X[SHOTS:]) - y[SHOTS:]
+    return bound, np.mean(errors**2) - 1e-12  # This world's errors tie, up to rounding.
+
+
+def stability(world, form, random):
+    tasks = world.sample(200, random)
+    meta = learner(mu=0.3, lam=0.5).fit(tasks)
+    smallest = int(world.sizes.min())
+    bound = certify_by_stability(meta, tasks, delta=DELTA, min_task_size=smallest, form=form).bound
+    return bound, world.risk(meta, lambda size: size)
+
+
+def sieve(world, method, random):
+    is_held_out = method != "stability"
+    sizes = {"n_shots": SHOTS} if is_held_out else {"min_task_size": int(world.sizes.min())}
+    grid = {"mu": [0, 0.5], "lam": [0.1, 0.5]}
+    search = SieveSearchCV(
+        learner(), grid, bound=make_bound_scorer(method=method, **sizes), delta=DELTA
+    )
+    search.fit(world.sample(120, random))
+    shots = (lambda size: SHOTS) if is_held_out else (lambda size: size)
+    return search.certificate_.bound, world.risk(search.best_estimator_, shots, SHOTS * is_held_out)
+
+
+def large_penalty(form, random):
+    """The bare formula, as certify_by_stability refuses the printed one here."""
+    tasks = ALL_OR_NOTHING.sample(51, random)
+    meta = learner(mu=0, lam=1000).fit(tasks)
+    errors = np.full(51, -make_empirical_scorer()(meta, tasks))
+    settings = {"lam": 1000, "mu": 0, "min_task_size": 10, "delta": DELTA, "form": form}
+    bound = bounds.cp_transfer_bound(errors, 10, **settings)
+    return bound, ALL_OR_NOTHING.risk(meta, lambda size: size)
+
+
+class Digit(RegressorMixin, BaseEstimator):
+    """Predicts one binary digit of x, which is a fair coin that knows nothing of y."""
+
+    def __init__(self, place=1):
+        self.place = place
+
+    def fit(self, X, y):
+        self.fitted_ = True
+        return self
+
+    def predict(self, X):
+        return np.floor(X[:, 0] * 2**self.place) % 2
+
+
+def search_among_coins(corrected, random):
+    tasks = [(random.random((2, 1)), np.zeros(2)) for _ in range(14)]
+    scorer = make_bound_scorer(method="kl", n_shots=1, n_draws=1, delta=DELTA)
+    places = range(1, 41)
+    if corrected:
+        search = SieveSearchCV(
+            Digit(), {"place": places}, bound=scorer, delta=DELTA, target_range=(0, 1)
+        )
+        return search.fit(tasks).certificate_.bound, 0.5
+    return -max(scorer(PerTaskLearner(Digit(p), target_range=(0, 1)), tasks) for p in places), 0.5
+
+
+def _in_every_world():
+    for name, world in WORLDS.items():
+        for method in ["betting", "hoeffding", "kl", "bernstein"]:
+            yield f"{method}, {name}", partial(held_out, world, method)
+        yield f"leave-one-out, {name}", partial(leave_one_out, world)
+        yield f"paired, {name}", partial(paired, world)
+        yield f"conformal, {name}", partial(one_task, world)
+        yield f"stability, {name}", partial(stability, world, "tight")
+        yield f"sieve by betting, {name}", partial(sieve, world, "betting")
+        yield f"sieve by stability, {name}", partial(sieve, world, "stability")
+
+
+SOUND = {
+    **dict(_in_every_world()),
+    "stability as repaired": partial(stability, WORLDS["equal sizes"], "repaired"),
+    "stability as printed, where proven": partial(stability, WORLDS["equal sizes"], "printed"),
+    "stability at lam = 1000": partial(large_penalty, "tight"),
+    "sieve among 40 coins": partial(search_among_coins, True),
+}
+UNSOUND = {
+    "stability as printed, at lam = 1000": partial(large_penalty, "printed"),
+    "uncorrected search among 40 coins": partial(search_among_coins, False),
+}
+
+
+def run(scenario, n_trials, seed=0):
+    """Return each trial's bound and the true value."""
+    random = np.random.default_rng(seed)
+    return np.array([scenario(random) for _ in range(n_trials)]).T
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=2000)
+    n_trials = parser.parse_args().trials
+    print(f"delta = {DELTA}, {n_trials} trials\n{'':42}  failed  mean bound  mean truth")
+    for name, scenario in (SOUND | UNSOUND).items():
+        bound, truth = run(scenario, n_trials)
+        print(
+            f"{name:42}  {np.mean(truth > bound):6.1%}  {bound.mean():10.3f}  {truth.mean():10.3f}",
+            flush=True,
+        )
