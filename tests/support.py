@@ -1,0 +1,110 @@
+"""Data and plain transcriptions of formulas, shared among the tests."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.base import clone
+
+from sklearn_meta import BayesianMetaRidge, MetaRidge, MetaRidgeCV
+
+IS_OLD_SKLEARN = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
+RANGE = (-30, 30)
+
+LEARNERS = {
+    "linear": MetaRidge(),
+    "rbf": MetaRidge(kernel="rbf"),
+    "nystroem": MetaRidge(kernel="rbf", n_components=15),
+    "cv": MetaRidgeCV(mus=[0.2, 0.8], lams=[0.01, 1], prototype_lams=[0.1], n_shots=3),
+    "mixed": BayesianMetaRidge(kernel="linear", mean="linear", shrinkage=0),
+    "bayesian": BayesianMetaRidge(),
+}
+each_learner = pytest.mark.parametrize("name", LEARNERS)
+
+
+def learner(name, **params):
+    return clone(LEARNERS[name]).set_params(**params)
+
+
+def make_tasks(n_tasks, sizes, n_features=2, seed=0, noise=0.3):
+    random = np.random.default_rng(seed)
+    low, high = np.broadcast_to(sizes, 2)
+    tasks = []
+    for size in random.integers(low, high + 1, n_tasks):
+        X = random.normal(size=(size, n_features))
+        slopes = np.linspace(1, -0.5, n_features) + 0.5 * random.normal(size=n_features)
+        tasks.append((X, 2 + random.normal() + X @ slopes + noise * random.normal(size=size)))
+    return tasks
+
+
+def in_unit_ball(tasks):
+    """Squash rows into the unit ball, and targets into [0, 1]."""
+    return [(np.tanh(X) / np.sqrt(X.shape[1]), 1 / (1 + np.exp(2 - y))) for X, y in tasks]
+
+
+def stack(tasks, first_id=0):
+    ids = np.repeat(first_id + np.arange(len(tasks)), [len(y) for _, y in tasks])
+    return np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks]), ids
+
+
+def frame(X):
+    return pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])])
+
+
+def long_table(tasks, first_id=0):
+    X, y, ids = stack(tasks, first_id)
+    return frame(X).assign(store=[f"s{i:05}" for i in ids]), y
+
+
+def adapt(meta, new):
+    X, y, X_query = new
+    return meta.make_regressor().fit(X, y).predict(X_query)
+
+
+def ridge_dual(gram, y, lam):
+    return np.linalg.solve(gram + lam * len(y) * np.eye(len(y)), y)
+
+
+def maurer_kernel(tasks, k, mu, prototype_lam, kappa=None):
+    """Equation 35, one prototype at a time."""
+    prototypes = []
+    for X, y in tasks:
+        alpha = ridge_dual(k(X, X), y, prototype_lam)
+        if kappa is not None:
+            alpha = alpha * min(1, kappa / np.sqrt(alpha @ k(X, X) @ alpha))
+        prototypes.append((X, alpha))
+    gain = mu / ((kappa or prototype_lam**-0.5) ** 2 * len(tasks))
+
+    def kernel(A, B):
+        chorus = sum(np.outer(k(A, X) @ alpha, k(B, X) @ alpha) for X, alpha in prototypes)
+        return (1 - mu) * k(A, B) + gain * chorus
+
+    return kernel
+
+
+def automatic_predictions(tasks, new, raw_features, mu, lam, prototype_lam):
+    """The automatic scaling, on explicit features of standardised rows."""
+    X, y, _ = stack(tasks)
+
+    def raw(rows):
+        return raw_features((rows - X.mean(axis=0)) / X.std(axis=0))
+
+    def phi(rows):
+        scaled = raw(rows) / np.sqrt((raw(X) ** 2).sum(axis=1).mean())
+        return np.column_stack([np.ones(len(rows)), scaled]) / np.sqrt(2)
+
+    def standard(targets):
+        return (targets - y.mean()) / y.std()
+
+    eye = np.eye(phi(X).shape[1])
+    parts = [(phi(rows), standard(targets)) for rows, targets in tasks]
+    solvers = [np.linalg.solve(F.T @ F + len(F) * prototype_lam * eye, F.T) for F, _ in parts]
+    pairs = list(zip(solvers, parts, strict=True))
+    w = np.linalg.solve(
+        sum(S @ F for S, (F, _) in pairs) + 0.01 * eye, sum(S @ t for S, (_, t) in pairs)
+    )
+    H = np.array([S @ (t - F @ w) for S, (F, t) in pairs])
+    W = (1 - mu) * eye + mu * H.T @ H / ((phi(X) @ H.T) ** 2).sum(axis=1).mean()
+    F, Q = phi(new[0]), phi(new[2])
+    alpha = ridge_dual(F @ W @ F.T, standard(new[1]) - F @ w, lam)
+    return y.mean() + y.std() * (Q @ w + Q @ W @ F.T @ alpha)

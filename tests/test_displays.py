@@ -1,0 +1,120 @@
+import io
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import Ridge
+from support import RANGE, each_learner, frame, in_unit_ball, learner, long_table
+
+from sklearn_meta import CPRegressor, MetaRidge, TaskRegressor, certify, displays
+from sklearn_meta.datasets import make_low_rank_environment
+from sklearn_meta.model_selection import SieveSearchCV, compare, few_shot_curve
+
+ODD = r"_<img src=x> $\oops$"
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def text_of(display):
+    file = io.StringIO()
+    with plt.rc_context({"svg.fonttype": "none"}):
+        display.figure_.savefig(file, format="svg")
+    return file.getvalue().replace("&lt;", "<").replace("&gt;", ">")
+
+
+def test_the_curve_is_drawn_beside_its_baselines(past):
+    ax = plt.subplots()[1]
+    display = displays.FewShotCurveDisplay.from_estimator({ODD: MetaRidge()}, past, ax=ax)
+    assert display.ax_ is ax and len(ax.lines) == 4 and ODD in text_of(display)
+    assert_allclose(ax.lines[0].get_ydata(), display.curve.mse[ODD])
+
+
+def test_the_sieve_marks_its_winner(past):
+    grid = [{"mu": [0.0, 0.9], "lam": [100.0, 0.1]}, {"mu": [0.5], "lam": [100.0]}]
+    sieve = SieveSearchCV(MetaRidge(target_range=RANGE), grid, bound="kl").fit(past)
+    for search in [
+        sieve,
+        learner("cv", prototype_lams=[0.1, 9], lams=np.logspace(-3, 1, 9)).fit(past),
+    ]:
+        display = displays.SieveDisplay.from_estimator(search)
+        assert display.values[display.winner] == np.nanmin(display.values) == -search.best_score_
+        assert display.ax_.patches[0].get_center().tolist() == list(display.winner[::-1])
+    with pytest.raises(ValueError, match="'gamma'"):
+        displays.SieveDisplay.from_estimator(sieve, x="gamma")
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"baseline": Ridge(9)}, {"method": "stability", "min_task_size": 6}]
+)
+def test_a_certificates_terms_stack_up_to_its_bound(past, unseen, params):
+    meta = MetaRidge(scaling="fixed", target_range=(0, 1)).fit(in_unit_ball(past))
+    display = displays.CertificateDisplay.from_estimator(
+        meta, in_unit_ball(unseen), shares=[0.5, 1], **params
+    )
+    assert [certificate.n_tasks for certificate in display.certificates] == [15, 30]
+    tops = [bar.get_y() + bar.get_height() for bar in display.ax_.containers[-1]]
+    assert_allclose(tops, [certificate.bound for certificate in display.certificates])
+    with pytest.raises(ValueError, match="shares"):
+        displays.CertificateDisplay.from_estimator(meta, unseen, shares=[2])
+
+
+def test_a_tasks_fit_is_drawn_along_one_feature(past, new):
+    def named(X):
+        return frame(X).rename(columns={"x1": ODD})
+
+    support, X = (named(new[0]), new[1]), named(new[2]).sort_values(ODD)
+    regressor = MetaRidge().fit([(named(A), y) for A, y in past]).make_regressor().fit(*support)
+    display = displays.TaskFitDisplay.from_estimator(
+        regressor, X[::-1], np.ones(7), feature=ODD, support=support
+    )
+    assert_allclose(
+        [line.get_ydata() for line in display.ax_.lines],
+        [regressor.predict(X), regressor.predict_prior(X)],
+    )
+    assert ODD in text_of(display)
+    assert displays.TaskFitDisplay.from_estimator(CPRegressor().fit(*new[:2]), new[2]).prior is None
+
+
+def test_the_chorus_shows_the_direction_in_which_tasks_differ():
+    world = make_low_rank_environment(4, rank=1, noise=0.05)
+    tasks = world.sample(100, 40)
+    meta = MetaRidge(prototype_lam=1e-4).fit(tasks)
+    display = displays.ChorusDisplay.from_estimator(meta, tasks)
+    assert display.shares[0] > 0.99
+    assert_allclose(
+        np.outer(display.directions[0], display.directions[0]), world.covariance, atol=0.05
+    )
+    assert "column 2" in text_of(displays.ChorusDisplay.from_estimator(meta, tasks, feature=2))
+
+
+def test_without_matplotlib_the_error_names_the_extra(past, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match=r"\[plot\]"):
+        displays.ChorusDisplay.from_estimator(MetaRidge().fit(past), past)
+
+
+@each_learner
+def test_users_names_stay_text_in_a_notebook(past, unseen, name):
+    def odd_table(tasks, first_id):
+        table, y = long_table(tasks, first_id)
+        return table.assign(store=ODD + table["store"]).rename(
+            columns={"store": ODD, "x0": ODD + "!"}
+        ), y
+
+    model = TaskRegressor(learner(name, task=ODD, target_range=RANGE)).fit(*odd_table(past, 0))
+    shown = [
+        model,
+        model.meta_,
+        model.meta_.make_regressor(),
+        certify(model.meta_, *odd_table(unseen, 50)),
+    ]
+    shown += [measure({ODD: MetaRidge()}, past) for measure in (compare, few_shot_curve)]
+    assert not any("<img" in each._repr_html_() for each in shown)
+    assert "&lt;img" in shown[0]._repr_html_() and "&lt;img" in shown[-1]._repr_html_()

@@ -1,0 +1,79 @@
+import gzip
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import sklearn
+import skops.io
+from numpy.testing import assert_allclose
+from saved_models import MODELS, OWN_PARTS, SAVED, SAVED_UNDER, load_skops, outputs
+
+from sklearn_meta._core import saving
+
+IN_A_NEW_PROCESS = """
+import pickle, sys
+from pathlib import Path
+import joblib, numpy as np
+from saved_models import load_skops, outputs
+
+loaders = {".joblib": joblib.load, ".skops": load_skops}
+loaders[".pickle"] = lambda path: pickle.loads(path.read_bytes())
+for path in list(Path(sys.argv[1]).iterdir()):
+    np.save(f"{path}.npy", outputs(path.stem, loaders[path.suffix](path)))
+"""
+
+
+def test_everything_round_trips_through_a_new_process(tmp_path):
+    expected = {}
+    for name, (fit, _) in MODELS.items():
+        model = fit()
+        (tmp_path / f"{name}.pickle").write_bytes(pickle.dumps(model))
+        joblib.dump(model, tmp_path / f"{name}.joblib")
+        skops.io.dump(model, tmp_path / f"{name}.skops")
+        expected[name] = outputs(name, model)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS, tmp_path], env=environment, check=True)
+    for name in MODELS:
+        for suffix in ["pickle", "joblib", "skops"]:
+            found = np.load(tmp_path / f"{name}.{suffix}.npy")
+            assert_allclose(found, expected[name], atol=1e-10, err_msg=f"{name}.{suffix}")
+
+
+def test_every_format_has_its_fixtures():
+    for version in range(1, saving.FORMAT_VERSION + 1):
+        assert list((SAVED / f"format_{version}").glob("*.pickle.gz"))
+    latest = SAVED / f"format_{saving.FORMAT_VERSION}"
+    assert {path.stem for path in latest.glob("*.npy")} == set(MODELS)
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted([*SAVED.glob("*/*.gz"), *SAVED.glob("*/*.skops")]),
+    ids=lambda p: f"{p.parent.name}/{p.name}",
+)
+def test_a_model_saved_by_an_earlier_release_opens_whole(path):
+    name = path.name.split(".")[0]
+    if name not in OWN_PARTS and sklearn.__version__ != SAVED_UNDER:
+        pytest.skip(f"it holds objects of scikit-learn {SAVED_UNDER}")
+    is_skops = path.suffix == ".skops"
+    model = load_skops(path) if is_skops else pickle.loads(gzip.decompress(path.read_bytes()))
+    assert_allclose(
+        outputs(name, model), np.load(path.with_name(f"{name}.npy")), rtol=1e-6, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
+def test_a_newer_format_is_refused_even_if_its_parts_are_unknown(monkeypatch, tmp_path, name):
+    model = MODELS[name][0]()
+    with monkeypatch.context() as later_release:
+        later_release.setattr(saving, "FORMAT_VERSION", 99)
+        renamed = pickle.dumps(model).replace(b"LinearBasis", b"FutureBasis")
+        skops.io.dump(model, tmp_path / "model.skops")
+    for load in [lambda: pickle.loads(renamed), lambda: load_skops(tmp_path / "model.skops")]:
+        with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
+            load()
