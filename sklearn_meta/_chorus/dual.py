@@ -18,7 +18,7 @@ from sklearn_meta._chorus.prototypes import (
 )
 from sklearn_meta._chorus.space import MAX_EXACT_ROWS, Settings, Space
 from sklearn_meta._core import ridge
-from sklearn_meta._core.memory import chunks, require_cells, require_gram, working_cells
+from sklearn_meta._core.memory import chunks, gram_cells, require_cells, require_gram, working_cells
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array
 
@@ -90,7 +90,7 @@ def _solve_for_mean(space: Space, tasks: Tasks, lam: float) -> tuple[Array, floa
     within = _block_diagonal(penalised, size)
     spectra = ((np.linalg.eigvalsh(gram).clip(0), lam * rows.shape[1]) for rows, gram in grams)
     n_fitted = sum(float(np.sum(values / (values + penalty))) for values, penalty in spectra)
-    if size <= 2 * MAX_EXACT_ROWS and 4 * size**2 <= working_cells():
+    if size <= 2 * MAX_EXACT_ROWS and gram_cells(size) <= working_cells():
         system = space.kernel(tasks.X, tasks.X) + within
         # LU, unlike Cholesky, survives a kernel that rounding has made indefinite.
         return linalg.lu_solve(linalg.lu_factor(system, overwrite_a=True), tasks.y), n_fitted

@@ -19,15 +19,13 @@ from sklearn_meta._chorus.posterior import (
 from sklearn_meta._core import ridge
 from sklearn_meta._core.draws import Draws
 from sklearn_meta._core.memory import BATCH_CELLS, SHARD_CELLS, chunks, working_cells
-from sklearn_meta._core.tasks import Tasks, group_equal, offsets_of, ranges
+from sklearn_meta._core.tasks import Tasks, group_equal, offsets_of, pack, ranges
 from sklearn_meta._core.typing import Array, Rows
 
 
 def _pieces(sizes: Array, chorus: Chorus) -> list[Array]:
     """Group tasks so that the basis's values at one group's rows fit in memory."""
-    order = np.argsort(sizes, kind="stable")
-    cells = offsets_of(sizes[order])[:-1] * chorus._basis.width
-    return [order[part] for part in group_equal(cells // min(SHARD_CELLS, working_cells()))]
+    return pack(sizes, chorus._basis.width, min(SHARD_CELLS, working_cells()))
 
 
 def _embedded_pieces(model: Model, draws: Draws) -> Iterator[tuple[Array, Draws, Embedded]]:
@@ -75,10 +73,11 @@ def grid_losses(chorus: Chorus, draws: Draws, mus: Array, lams: Array) -> Array:
     weights, task_of_row = draws.weights(), draws.tasks.task_of_row
     for place, piece, data in _embedded_pieces(Model.of(chorus), draws):
         y, width = piece.tasks.y, chorus._basis.width
+        batches: Iterator[tuple[Array, Array]]
         if piece.support is None:
             batches = ((rows, rows[:, None]) for _, rows in piece.tasks.batches(width))
         else:
-            batches = (batch for batch in piece.batches(width))
+            batches = piece.batches(width)
         for rows, support in batches:
             truth = draws.tasks.y[place[rows]][:, None, :, None]
             row_weights = weights[:, place[rows]].swapaxes(0, 1).reshape(len(rows), 1, -1)

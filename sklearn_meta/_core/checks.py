@@ -37,6 +37,11 @@ def check_count(value: Any, name: str, minimum: int = 1) -> int:
     return int(check_scalar(value, name, Integral, min_val=minimum))
 
 
+def check_shot_counts(n_shots: Any) -> list[int]:
+    """Return one number of labelled rows, or several, as a sorted list without repeats."""
+    return sorted({check_count(count, "n_shots", 0) for count in np.ravel(n_shots).tolist()})
+
+
 def check_option(value: Any, name: str, options: Collection[str]) -> None:
     """Refuse a value that is not one of the named options."""
     if not isinstance(value, str) or value not in options:

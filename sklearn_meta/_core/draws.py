@@ -8,7 +8,7 @@ import numpy as np
 
 from sklearn_meta._core.checks import check_count, seed_from
 from sklearn_meta._core.identity import canonical_order
-from sklearn_meta._core.tasks import Tasks, group_equal
+from sklearn_meta._core.tasks import Tasks, group_equal, ranges
 from sklearn_meta._core.typing import Array
 
 
@@ -94,10 +94,7 @@ class Protocol:
         """Draw uniformly at random, in a way that the order of rows and tasks cannot affect."""
         shots = 1 if self.n_shots is None else self.n_shots
         task = tasks.task_of_row
-        stratum = task
-        if self.per_class:
-            codes = np.unique(tasks.y, return_inverse=True)[1]
-            stratum = np.unique(task * (codes.max() + 1) + codes, return_inverse=True)[1]
+        stratum = tasks.class_of_row if self.per_class else task
         stratum_sizes = np.bincount(stratum)
         usable = np.minimum.reduceat(stratum_sizes[stratum], tasks.offsets[:-1]) > shots
         if not usable.any():
@@ -110,9 +107,7 @@ class Protocol:
         support = None
         if self.n_shots is not None:
             rows = canonical_order(tasks)[1]
-            place = np.arange(len(rows)) - np.repeat(
-                np.cumsum(stratum_sizes) - stratum_sizes, stratum_sizes
-            )
+            place = ranges(np.zeros_like(stratum_sizes), stratum_sizes)
             random = np.random.default_rng(self.seed)
             support = np.empty((self.n_draws, len(rows)), dtype=bool)
             for chosen in support:

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
+from sklearn_meta._core.memory import BATCH_CELLS, chunks
+
 # For a target of unit variance. Without it, noiseless tasks have no finite likelihood.
 NOISE_FLOOR = 1e-8
-_CHUNK_SIZE = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,5 +205,4 @@ def _times(stack: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 def _chunks(items: np.ndarray, item_size: int) -> list[np.ndarray]:
     """Split items into pieces that stay in cache."""
-    step = max(1, _CHUNK_SIZE // item_size)
-    return [items[start : start + step] for start in range(0, len(items), step)]
+    return [items[part] for part in chunks(len(items), item_size, BATCH_CELLS)]

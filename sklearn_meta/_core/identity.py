@@ -8,7 +8,7 @@ from scipy import sparse
 
 from sklearn_meta._core import tables
 from sklearn_meta._core.memory import BATCH_CELLS, chunks
-from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._core.tasks import Tasks, offsets_of
 from sklearn_meta._core.typing import Array, Rows, Table
 
 
@@ -77,7 +77,12 @@ def example_hashes(tasks: Tasks) -> Array:
 
 def fingerprints(tasks: Tasks) -> Array:
     """Return two numbers for each task: a hash of its unordered rows, and that of one of them."""
-    examples, starts = example_hashes(tasks), tasks.offsets[:-1]
+    return fingerprints_of(example_hashes(tasks), tasks.offsets)
+
+
+def fingerprints_of(examples: Array, offsets: Array) -> Array:
+    """Return :func:`fingerprints` from the rows' :func:`example_hashes`."""
+    starts = offsets[:-1]
     return np.column_stack(
         [np.add.reduceat(examples, starts), np.minimum.reduceat(examples, starts)]
     )
@@ -131,6 +136,6 @@ def canonical_order(tasks: Tasks) -> tuple[Array, Array]:
 def in_canonical_order(tasks: Tasks) -> tuple[Tasks, Array]:
     """Return the tasks and their rows in canonical order, and the order of the tasks."""
     task_order, rows = canonical_order(tasks)
-    offsets = np.concatenate([[0], np.cumsum(tasks.sizes[task_order])])
+    offsets = offsets_of(tasks.sizes[task_order])
     X = tables.take_rows(tasks.X, rows)
     return Tasks(X, tasks.y[rows], offsets, tasks.names[task_order]), task_order

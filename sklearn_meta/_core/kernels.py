@@ -16,7 +16,7 @@ from sklearn_meta._core.ridge import psd_eigh
 from sklearn_meta._core.tables import to_dense
 from sklearn_meta._core.typing import Array, Rows
 
-_PARAMETERS = {
+PARAMETERS = {
     "linear": (),
     "cosine": (),
     "rbf": ("gamma",),
@@ -169,16 +169,16 @@ def make_kernel(function: Any, params: Any) -> Kernel:
         )
     if callable(function):
         return Kernel(clone(function, safe=False), clone(params, safe=False))
-    if not isinstance(function, str) or function not in _PARAMETERS:
+    if not isinstance(function, str) or function not in PARAMETERS:
         raise ValueError(
-            f"kernel must be one of {list(_PARAMETERS)}, a Gaussian-process kernel or a callable "
+            f"kernel must be one of {list(PARAMETERS)}, a Gaussian-process kernel or a callable "
             f"k(A, B), got {function!r}. ('sigmoid' and 'additive_chi2' are not positive "
             "semi-definite; in place of 'precomputed', look up row numbers in a callable.)"
         )
-    unknown = sorted(set(params) - set(_PARAMETERS[function]))
+    unknown = sorted(set(params) - set(PARAMETERS[function]))
     if unknown:
         raise ValueError(
-            f"kernel={function!r} takes the kernel_params {list(_PARAMETERS[function])}, "
+            f"kernel={function!r} takes the kernel_params {list(PARAMETERS[function])}, "
             f"got {unknown}."
         )
     params = {name: value for name, value in params.items() if value is not None}

@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_meta._core.evidence import TaskStacks
 from sklearn_meta._core.evidence_shrunk import Blocks
+from sklearn_meta._core.tasks import offsets_of, ranges
 
 # The iterated fits see this many rows, or a quarter of them if that is more.
 _ITERATED_ROWS = 8_000
@@ -45,14 +46,12 @@ class Layout:
     def sample(self, max_rows: int) -> tuple[np.ndarray, "Layout"]:
         """Return the first rows of the first tasks, as evenly as ``max_rows`` allows."""
         ascending = np.sort(self.sizes)
-        before = np.cumsum(ascending) - ascending
+        before = offsets_of(ascending)[:-1]
         # The most rows that a task can keep if the smaller tasks are kept whole.
         caps = (max_rows - before) // np.arange(self.n_tasks, 0, -1)
         sizes = np.minimum(self.sizes, max(caps.max(), _LEAST_ROWS))
         sizes = sizes[np.cumsum(sizes) <= max_rows]
-        sample = Layout(np.append(0, np.cumsum(sizes)))
-        shifts = self.offsets[: len(sizes)] - sample.offsets[:-1]
-        return np.arange(sample.offsets[-1]) + sample.spread(shifts), sample
+        return ranges(self.offsets[: len(sizes)], sizes), Layout(offsets_of(sizes))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import betabinom
 
-from sklearn_meta._core.identity import example_hashes, fingerprints, row_hashes
+from sklearn_meta._core.identity import example_hashes, fingerprints, fingerprints_of, row_hashes
 from sklearn_meta._core.sources import Source
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array
@@ -33,23 +33,22 @@ class _Patterns:
     """Which tasks are copies of one another."""
 
     tasks: Tasks
+    examples: Array
     hashes: Array
     pattern: Array
     copies: Array
-    is_first: Array
 
     @classmethod
     def of(cls, tasks: Tasks) -> "_Patterns":
-        hashes = fingerprints(tasks)[:, 0]
+        examples = example_hashes(tasks)
+        hashes = fingerprints_of(examples, tasks.offsets)[:, 0]
         _, first, pattern, counts = np.unique(hashes, True, True, True)
-        return cls(
-            tasks, hashes, first[pattern], counts[pattern], first[pattern] == np.arange(len(hashes))
-        )
+        return cls(tasks, examples, hashes, first[pattern], counts[pattern])
 
     def own_rows(self, rows: Array) -> tuple[Array, Array]:
         """Count each task's rows that come only once, copies of tasks aside; and count all rows."""
         task = self.tasks.task_of_row
-        kept = self.is_first[task]
+        kept = self.pattern[task] == task
         _, place, counts = np.unique(rows[kept], return_inverse=True, return_counts=True)
         once = np.bincount(task[kept], counts[place] == 1, len(self.hashes))
         return once[self.pattern], counts
@@ -111,7 +110,8 @@ class Seen:
 
     def known_content(self, tasks: Tasks) -> Array:
         """Mark the tasks whose rows were seen, unless chance explains that."""
-        patterns, examples = _Patterns.of(tasks), example_hashes(tasks)
+        patterns = _Patterns.of(tasks)
+        examples = patterns.examples
         equal = np.isin(patterns.hashes, self.fingerprints[:, 0])
         own, counts = patterns.own_rows(examples)
         distinctive = own >= _DISTINCTIVE_ROWS
@@ -153,8 +153,7 @@ class Seen:
         """Raise if all rows of some class in some episode were used in learning."""
         if not len(self.shared_rows):
             return
-        codes = np.unique(tasks.y, return_inverse=True)[1]
-        groups = np.unique(tasks.task_of_row * (codes.max() + 1) + codes, return_inverse=True)[1]
+        groups = tasks.class_of_row
         n_fresh = np.bincount(groups, ~np.isin(row_hashes(tasks.X), self.shared_rows))
         if not n_fresh.all():
             row = int(np.argmin(n_fresh[groups]))

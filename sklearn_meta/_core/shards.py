@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
@@ -11,7 +12,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._core.memory import MAX_NARROW, SHARD_CELLS
 from sklearn_meta._core.sources import Source
-from sklearn_meta._core.tasks import Tasks, group_equal, offsets_of
+from sklearn_meta._core.tasks import Tasks, pack
 from sklearn_meta._core.typing import Array, Table
 
 # A step returns summaries that add up, and optionally an array with one entry for each task.
@@ -59,13 +60,11 @@ class Shards(Protocol):
 
 
 def split(source: Source) -> list[Array]:
-    """Cut tasks into shards of bounded size, keeping equal sizes together for batching."""
+    """Cut tasks into shards of bounded size."""
     X = source.template
     stays_sparse = sparse.issparse(X) and X.shape[1] > MAX_NARROW
     width = X.nnz // X.shape[0] if stays_sparse else X.shape[1]
-    order = np.argsort(source.sizes, kind="stable")
-    first_cell = offsets_of(source.sizes[order])[:-1] * (width + 1)
-    return [order[part] for part in group_equal(first_cell // SHARD_CELLS)]
+    return pack(source.sizes, width + 1, SHARD_CELLS)
 
 
 def run(stages: tuple[Stage, ...], step: Callable[[Tasks], Any], tasks: Tasks) -> Any:
@@ -88,8 +87,8 @@ class LocalShards:
 
     def then(self, stage: Stage) -> "LocalShards":
         """Return the same tasks, transformed by ``stage`` whenever they are read."""
-        result = object.__new__(LocalShards)
-        result.__dict__.update(self.__dict__, _stages=(*self._stages, stage))
+        result = copy(self)
+        result._stages = (*self._stages, stage)
         result._only = None if self._only is None else stage(self._only)
         return result
 

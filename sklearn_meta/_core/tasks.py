@@ -27,6 +27,13 @@ def group_equal(keys: Array) -> list[Array]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
 
 
+def pack(sizes: Array, width: int, cells: int) -> list[Array]:
+    """Group tasks into about ``cells`` numbers each, keeping equal sizes together for batching."""
+    order = np.argsort(sizes, kind="stable")
+    first_cell = offsets_of(sizes[order])[:-1] * width
+    return [order[part] for part in group_equal(first_cell // cells)]
+
+
 @dataclass(frozen=True, eq=False)
 class Tasks:
     """Rows stored task by task: task ``t`` is rows ``offsets[t]:offsets[t + 1]``.
@@ -55,6 +62,12 @@ class Tasks:
     def task_of_row(self) -> Array:
         """The position of each row's task."""
         return np.repeat(np.arange(len(self)), self.sizes)
+
+    @property
+    def class_of_row(self) -> Array:
+        """A number for each row, shared by those of the same task and label."""
+        codes = np.unique(self.y, return_inverse=True)[1]
+        return np.unique(self.task_of_row * (codes.max() + 1) + codes, return_inverse=True)[1]
 
     def locate(self, row: int) -> str:
         """Name a row's task for an error message."""

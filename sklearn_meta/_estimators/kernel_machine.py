@@ -15,7 +15,7 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._core.kernels import Kernel, make_kernel, probe_kernel
+from sklearn_meta._core.kernels import PARAMETERS, Kernel, make_kernel, probe_kernel
 from sklearn_meta._core.sparsify import Expansion
 from sklearn_meta._core.tables import to_dense
 from sklearn_meta._core.typing import Array, Rows, Table
@@ -24,11 +24,6 @@ _SUPPORT_VECTOR_MACHINES = (SVC, NuSVC, SVR, NuSVR)
 # How far a refit may lie from the model, in margins: fixed here, as a bound requires.
 REBUILD_TOLERANCE = 0.5
 
-_KERNEL_SETTINGS = {
-    **dict.fromkeys(["rbf", "laplacian", "chi2"], ("gamma",)),
-    **dict.fromkeys(["poly", "polynomial"], ("gamma", "degree", "coef0")),
-    **dict.fromkeys(["linear", "cosine"], ()),
-}
 _PROBED_ROWS = 200
 _SAME_ROWS = (
     "Pass the very rows it was fitted on, in the same order; in a search, use cv=[(rows, rows)] "
@@ -74,12 +69,12 @@ def _read_kernel(model: Any, rows: Rows) -> Kernel:
     """Return the kernel that a model's parameters name, if the data had no say in it."""
     if callable(model.kernel):
         return checked_kernel(model.kernel, None, rows)
-    if model.kernel not in _KERNEL_SETTINGS:
+    if model.kernel not in PARAMETERS:
         raise ValueError(
             f"The kernel must be positive semi-definite and computed from the rows; got "
             f"kernel={model.kernel!r}. Use 'linear', 'rbf', 'poly' or a callable."
         )
-    params = {name: getattr(model, name) for name in _KERNEL_SETTINGS[model.kernel]}
+    params = {name: getattr(model, name) for name in PARAMETERS[model.kernel]}
     if params.get("gamma") == "scale":
         raise ValueError(
             "The kernel must be fixed before seeing the data, but gamma='scale' depends on their "

@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -10,7 +9,7 @@ from sklearn_meta._chorus.chorus import Chorus
 from sklearn_meta._chorus.episodes import predict_draws
 from sklearn_meta._chorus.intervals import calibrated
 from sklearn_meta._core import tables
-from sklearn_meta._core.checks import check_count
+from sklearn_meta._core.checks import check_shot_counts
 from sklearn_meta._core.draws import Protocol
 from sklearn_meta._core.identity import fingerprints
 from sklearn_meta._core.saving import Versioned
@@ -236,10 +235,10 @@ class Learner(
         self
             The learner, with a new ``chorus_``.
         """
-        counts = {check_count(count, "n_shots", 0) for count in np.ravel(n_shots).tolist()}
+        counts = check_shot_counts(n_shots)
         if not counts:
             raise ValueError("n_shots must be a number of rows or a list of them, got none.")
-        protocols = [Protocol.checked(count, n_draws, random_state) for count in sorted(counts)]
+        protocols = [Protocol.checked(count, n_draws, random_state) for count in counts]
         source = read_tasks(X, y, groups, self.task)
         source.require_independent()
         tasks = self._unseen(source.take(), source.ids, assume_unseen, calibrating=True)

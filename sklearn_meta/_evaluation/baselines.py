@@ -10,6 +10,7 @@ from sklearn_meta._chorus.scaling import Scaling, Standardiser
 from sklearn_meta._chorus.survey import survey_tasks
 from sklearn_meta._core.draws import Draws
 from sklearn_meta._core.kernels import Kernel
+from sklearn_meta._core.memory import MAX_NARROW
 from sklearn_meta._core.ridge import Spectrum, matvec
 from sklearn_meta._core.shards import LocalShards
 from sklearn_meta._core.sources import Source
@@ -25,7 +26,7 @@ def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
     predictions, kernel = np.zeros(draws.query.shape), Kernel("linear", {})
     if draws.query.all():
         return predictions
-    for rows, support in draws.batches(min(tasks.X.shape[1], 1024)):
+    for rows, support in draws.batches(min(tasks.X.shape[1], MAX_NARROW)):
         n_tasks, n_draws, n_shots = support.shape
         cross = kernel.blocks(tasks.X, rows, tasks.X, support.reshape(n_tasks, -1))
         cross = cross.reshape(n_tasks, -1, n_draws, n_shots).transpose(0, 2, 1, 3)

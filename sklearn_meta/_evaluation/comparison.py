@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_meta._core.checks import check_count, seed_from
+from sklearn_meta._core.checks import check_count, check_shot_counts, seed_from
 from sklearn_meta._core.draws import Protocol
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.sources import Source, read_tasks
@@ -221,7 +221,7 @@ def few_shot_curve(
     source = read_tasks(X, y, groups, losses.first_setting("task", named.values(), task))
     if n_shots is None:
         n_shots = [count for count in _SHOTS if count < np.median(source.sizes)]
-    counts = sorted({check_count(count, "n_shots", 0) for count in np.ravel(n_shots).tolist()})
+    counts = check_shot_counts(n_shots)
     protocols = [Protocol.checked(count, n_draws, seed) for count in counts]
     usable = source.sizes > max(counts, default=np.inf)
     cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv

@@ -17,8 +17,7 @@ from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import losses
-
-MEAN_METHODS = ("betting", "hoeffding", "kl", "bernstein")
+from sklearn_meta.bounds._held_out import METHODS
 
 
 def checked_protocol(
@@ -275,7 +274,7 @@ def certify(
     >>> certificate.estimate < certificate.bound, certificate.vacuous
     (True, False)
     """
-    check_option(method, "method", [*MEAN_METHODS, "conformal"])
+    check_option(method, "method", [*METHODS, "conformal"])
     delta = check_probability(delta, "delta")
     protocol = checked_protocol(n_shots, n_draws, random_state, loss, per_class)
     if method == "conformal" and baseline is not None:

@@ -14,7 +14,9 @@ from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.meta_ridge import PrototypeLearner
 from sklearn_meta._evaluation import held_out, losses
-from sklearn_meta._evaluation.stability import FORMS, certify_by_stability
+from sklearn_meta._evaluation.stability import certify_by_stability
+from sklearn_meta.bounds._cp import FORMS
+from sklearn_meta.bounds._held_out import METHODS
 
 
 class TaskScorer(Versioned):
@@ -235,7 +237,7 @@ def make_bound_scorer(
     callable
         ``scorer(learner, X, y=None, *, groups=None)``, which returns minus the uncapped bound.
     """
-    check_option(method, "method", [*held_out.MEAN_METHODS, "stability"])
+    check_option(method, "method", [*METHODS, "stability"])
     delta = check_probability(delta, "delta")
     n_candidates = check_count(n_candidates, "n_candidates")
     protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)

@@ -17,8 +17,8 @@ from sklearn_meta._core.seen import refuse_copies
 from sklearn_meta._core.sources import read_tasks
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._estimators.meta_ridge import MetaRidge
+from sklearn_meta.bounds._cp import FORMS
 
-FORMS = ("tight", "repaired", "printed")
 _OR_HELD_OUT = "or use certify on held-out tasks, which has no such condition."
 
 

@@ -1,6 +1,8 @@
 """How many tasks, and rows per task, a wanted guarantee needs."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +20,17 @@ from sklearn_meta.bounds._numerics import least_count
 
 # Stands for a count without limit: every term that falls with it vanishes in rounding.
 _UNLIMITED = 10**100
+
+
+def _slack_test(
+    slack: float, error: float, lam: float, mu: float, delta: float, form: str, clipped: bool
+) -> Callable[[int, int], bool]:
+    """Return a test of whether so many tasks, of so many rows, bring the bound within a slack."""
+    check_option(form, "form", FORMS)
+    slack = check_positive(slack, "slack")
+    error = check_error(error, "training_error")
+    terms = partial(slack_terms, error, lam=lam, mu=mu, delta=delta, form=form, clipped=clipped)
+    return lambda n, m: sum(terms(n_tasks=n, n_samples=m).values()) < slack
 
 
 def cp_tasks_needed(
@@ -63,26 +76,10 @@ def cp_tasks_needed(
     >>> cp_tasks_needed(0.25, lam=0.1, mu=0.5, training_error=0.05, n_samples=20)
     916
     """
-    check_option(form, "form", FORMS)
-    slack = check_positive(slack, "slack")
-    error = check_error(training_error, "training_error")
+    enough = _slack_test(slack, training_error, lam, mu, delta, form, clipped)
     size = _UNLIMITED if n_samples is None else check_count(n_samples, "n_samples")
-
-    def enough(n: int) -> bool:
-        terms = slack_terms(
-            error,
-            lam=lam,
-            mu=mu,
-            n_tasks=n,
-            n_samples=size,
-            delta=delta,
-            form=form,
-            clipped=clipped,
-        )
-        return sum(terms.values()) < slack
-
     return least_count(
-        enough,
+        lambda n: enough(n, size),
         2,
         f"No number of tasks reaches slack={slack:g} at lam={lam} and n_samples={n_samples}. "
         "Raise one of the three; cp_samples_needed gives the least n_samples.",
@@ -132,26 +129,10 @@ def cp_samples_needed(
     >>> cp_samples_needed(0.25, lam=0.1, mu=0.5, training_error=0.05)
     10
     """
-    check_option(form, "form", FORMS)
-    slack = check_positive(slack, "slack")
-    error = check_error(training_error, "training_error")
+    enough = _slack_test(slack, training_error, lam, mu, delta, form, clipped)
     count = _UNLIMITED if n_tasks is None else check_count(n_tasks, "n_tasks", 2)
-
-    def enough(m: int) -> bool:
-        terms = slack_terms(
-            error,
-            lam=lam,
-            mu=mu,
-            n_tasks=count,
-            n_samples=m,
-            delta=delta,
-            form=form,
-            clipped=clipped,
-        )
-        return sum(terms.values()) < slack
-
     return least_count(
-        enough,
+        lambda m: enough(count, m),
         1 if form == "tight" else 2,
         f"No number of rows reaches slack={slack:g} at mu={mu} and n_tasks={n_tasks}. Lower mu "
         "or raise one of the others; cp_tasks_needed gives the least n_tasks.",
