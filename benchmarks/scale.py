@@ -93,7 +93,9 @@ def _fit_under_cap(name):
         meta, data = MetaRidge(kernel="rbf", n_components=None), table(1500, width=5)
     else:
         _, y, ids = table(2000, width=1)
-        X = sparse.random_array((len(y), 100_000), density=3e-4, format="csr", rng=0)
+        X = sparse.random_array(
+            (len(y), 100_000), density=3e-4, format="csr", random_state=np.random.default_rng(0)
+        )
         meta, data = MetaRidge(), (X, y, ids)
     with threadpool_limits(1), config_context(working_memory=512):
         MetaRidge(kernel="rbf").fit(*table(100))  # BLAS reserves its buffers on first use.

@@ -26,7 +26,7 @@ def test_named_kernels_are_scikit_learns(name):
 
 @pytest.mark.parametrize("name", ["linear", "cosine", "rbf", "laplacian", "poly"])
 def test_sparse_rows_are_centred_implicitly(name):
-    A = sparse.random_array((7, 9), density=0.4, format="csr", rng=0)
+    A = sparse.random_array((7, 9), density=0.4, format="csr", random_state=0)
     center = A.mean(axis=0)
     expected = pairwise_kernels(A.toarray() - center, metric=name)
     assert_allclose(Kernel(name, {}, center)(A, A), expected, atol=1e-12)

@@ -33,7 +33,10 @@ def test_without_a_chorus_it_is_ridge(shape, weighted):
 
 
 def test_without_a_chorus_wide_sparse_rows_are_ridge_too():
-    X, y = sparse.random_array((12, 3000), density=0.05, format="csr", rng=0), np.arange(12.0)
+    X, y = (
+        sparse.random_array((12, 3000), density=0.05, format="csr", random_state=0),
+        np.arange(12.0),
+    )
     ours, ridge = CPRegressor().fit(X, y), Ridge(0.12).fit(X.toarray(), y)
     assert_allclose(ours.coef_, ridge.coef_, atol=1e-9)
     assert_allclose(ours.intercept_, ridge.intercept_)

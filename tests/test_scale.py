@@ -110,7 +110,10 @@ def sparse_tasks(n_tasks, size, width, seed=0):
     """Ten busy columns that carry the signal, then many rare ones."""
     tasks = make_tasks(n_tasks, size, 10, seed)
     rare = sparse.random_array(
-        (n_tasks * size, width - 10), density=10 / width, format="csr", rng=seed
+        (n_tasks * size, width - 10),
+        density=10 / width,
+        format="csr",
+        random_state=np.random.default_rng(seed),
     )
     return [
         (sparse.hstack([sparse.csr_array(X + 1), rare[i * size : (i + 1) * size]], "csr"), y)
