@@ -164,3 +164,47 @@ def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
         rtol=0,
         atol=1e-8,
     )
+
+
+@pytest.fixture(scope="module")
+def files(table, client, tmp_path_factory):
+    """Read from CSV, each partition's index starts again at 0."""
+    folder = tmp_path_factory.mktemp("csv")
+    for index, rows in enumerate(np.array_split(np.arange(len(table)), 4)):
+        table.iloc[rows].to_csv(folder / f"{index}.csv", index=False)
+    return dd.read_csv(folder / "*.csv")
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        lambda X, y: (X.persist(), y.persist()),
+        lambda X, y: (X, y.repartition(npartitions=3)),
+        lambda X, y: (X.repartition(npartitions=7), y),
+    ],
+)
+def test_targets_pair_with_their_own_rows(table, files, apart):
+    meta = MetaRidge(task="store").fit(*apart(files.drop(columns="y"), files["y"]))
+    assert_allclose(predictions(meta, table), predictions(in_memory(table), table), atol=1e-8)
+
+
+def test_targets_in_another_order_or_number_are_refused(files):
+    X = files.drop(columns="y")
+    for y, message in [
+        (files.sort_values("x0")["y"], "same order"),
+        (files["y"][files["x0"] > 0], "inconsistent numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            MetaRidge(task="store").fit(X, y)
+
+
+def test_object_columns_are_read_as_in_memory(table, client):
+    code = (10 * table["x1"]).round().astype(int)
+    table = table.assign(whole=code, flag=code > 0, code=code.astype(str))
+    table = table.astype(dict.fromkeys(["x0", "whole", "flag", "code"], object))
+    lazy, expected = dd.from_pandas(table, 3, sort=False), in_memory(table)
+    meta = MetaRidge(task="store").fit(lazy, "y")
+    assert meta.chorus_.coef_names == expected.chorus_.coef_names
+    assert_allclose(predictions(meta, table), predictions(expected, table), atol=1e-8)
+    with pytest.warns(UserWarning, match=r"'whole'.*only numbers, but as text"):
+        MetaRidge(task="store").fit(lazy.drop(columns="x0").persist(), "y")

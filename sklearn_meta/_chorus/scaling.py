@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn_meta._chorus.columns import Columns
 from sklearn_meta._chorus.encoding import Encoder, Locate, by_row_number
 from sklearn_meta._core.frozen import Frozen
-from sklearn_meta._core.tables import to_dense
+from sklearn_meta._core.tables import to_dense, with_small_indices
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array, Rows, Table
 
@@ -26,7 +26,8 @@ class Standardiser(Frozen):
         if self.is_sparse:
             rows = sparse.csr_array(rows)
             data = rows.data * self.inverse_scale[rows.indices]
-            return sparse.csr_array((data, rows.indices.copy(), rows.indptr.copy()), rows.shape)
+            scaled = sparse.csr_array((data, rows.indices, rows.indptr), rows.shape, copy=True)
+            return with_small_indices(scaled)
         rows = to_dense(rows) - self.center
         rows *= self.inverse_scale
         return rows

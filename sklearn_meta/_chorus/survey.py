@@ -15,7 +15,7 @@ from sklearn_meta._core import tables
 from sklearn_meta._core.identity import fingerprints, in_canonical_order, lottery_keys
 from sklearn_meta._core.seeding import seeded_clone
 from sklearn_meta._core.shards import Shards
-from sklearn_meta._core.summaries import Moments, Sample
+from sklearn_meta._core.summaries import Moments, Sample, require_measurable
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array, Rows
 
@@ -83,6 +83,13 @@ def _fit_encoder(
     return Encoder(labels.categories(columns.count))
 
 
+def _encoded_label(columns: Columns, encoder: Encoder, position: int) -> str:
+    if encoder.transformer is not None:
+        return f"column {position} of the preprocessor's output"
+    names = encoder.output_names(columns.names) if columns.names else range(position + 1)
+    return f"column {names[position]!r}"
+
+
 def survey_tasks(
     shards: Shards,
     *,
@@ -100,6 +107,9 @@ def survey_tasks(
 
     if not (np.isfinite(moments.squares).all() and np.isfinite(targets.squares).all()):
         raise ValueError("The squares of X and y must be finite, but they overflow. Rescale them.")
+    if not fixed:
+        require_measurable(moments, lambda j: _encoded_label(columns, encoder, j))
+        require_measurable(targets, lambda j: "y")
     width = len(moments.mean)
     standardiser = Standardiser(np.zeros(width), np.ones(width), n_sparse > 0)
     if preprocessor is None and not fixed and not raw_columns:

@@ -5,12 +5,12 @@ from functools import reduce
 from typing import Any
 
 from sklearn_meta._core import tables
+from sklearn_meta._core.dask_tables import TARGET, read_dask_table
 from sklearn_meta._core.shards import Stage, Step, Tracker, add, in_one_step, run, split
 from sklearn_meta._core.sources import read_tasks
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Table
 
-_TARGET = "sklearn_meta target"
 _FAN_IN = 8
 
 
@@ -22,7 +22,7 @@ def _merge(*results: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
 def _reduce_partition(frame: Any, position: int, stages: tuple[Stage, ...], step: Step) -> Any:
     if len(frame) == 0:
         return None
-    source = read_tasks(frame.drop(columns=_TARGET), frame[_TARGET], task=position)
+    source = read_tasks(frame.drop(columns=TARGET), frame[TARGET], task=position)
     total = None
     for part in split(source):
         total = _merge(total, run(stages, step, source.subset(part).take())[0])
@@ -33,7 +33,7 @@ def _reduce_partition(frame: Any, position: int, stages: tuple[Stage, ...], step
 class DaskShards:
     """Partitions that each hold whole tasks. Only sums come back, and nothing per task."""
 
-    frame: Any
+    partitions: tuple[Any, ...]
     template: Table
     task_position: int
     track: Tracker
@@ -48,20 +48,24 @@ class DaskShards:
                 f"{type(X).__name__} with task={task!r}. groups= cannot be used with Dask."
             )
         if isinstance(y, str) and y in X.columns:
-            X, y = X.drop(columns=y), X[y]
-        if not tables.is_dask(y):
+            features, X = X.drop(columns=y), X.assign(**{TARGET: X[y]}).drop(columns=y)
+            y = None
+        elif tables.is_dask(y) and hasattr(y, "to_frame"):
+            features = X
+        else:
             raise ValueError(
                 f"With a Dask DataFrame, y must be a Dask Series or the name of one of the "
                 f"columns {list(X.columns)}, got {y if isinstance(y, str) else type(y)!r}."
             )
+        from dask import persist
         from dask.dataframe.utils import make_meta
 
-        template = make_meta(X)
-        position = tables.find_column(template, task, "task")
-        frame = X.assign(**{_TARGET: y})
+        position = tables.find_column(make_meta(features), task, "task")
+        frame = read_dask_table(X, y, position)
+        template = make_meta(frame).drop(columns=TARGET)
         # After a task-based shuffle, what a lost worker held is simply computed again.
         frame = frame.shuffle(on=X.columns[position], shuffle_method="tasks", ignore_index=True)
-        return cls(frame.persist(), template, position, track)
+        return cls(persist(*frame.to_delayed()), template, position, track)
 
     def then(self, stage: Stage) -> "DaskShards":
         """Return the same tasks, transformed by ``stage`` whenever they are read."""
@@ -75,7 +79,7 @@ class DaskShards:
         stages, shared_step = (delayed(part, traverse=False) for part in (self.stages, step))
         results = [
             delayed(_reduce_partition)(partition, self.task_position, stages, shared_step)
-            for partition in self.frame.to_delayed()
+            for partition in self.partitions
         ]
         while len(results) > 1:
             starts = range(0, len(results), _FAN_IN)

@@ -13,7 +13,7 @@ from sklearn_meta._core.checks import check_between, check_positive
 from sklearn_meta._core.frozen import Frozen
 from sklearn_meta._core.memory import chunks
 from sklearn_meta._core.ridge import psd_eigh
-from sklearn_meta._core.tables import to_dense
+from sklearn_meta._core.tables import to_dense, with_small_indices
 from sklearn_meta._core.typing import Array, Rows
 
 PARAMETERS = {
@@ -76,9 +76,10 @@ class Kernel(Frozen):
             )
         if self.is_custom:
             return self._scaled(self._custom(A, B))
-        # scikit-learn's compiled distances need writable rows.
+        # scikit-learn's compiled distances need writable rows, with 32-bit indices.
         function = chi2_kernel if self._is("chi2") else laplacian_kernel
-        return self._scaled(function(A.copy(), B.copy(), **self.params))
+        A, B = (with_small_indices(rows.copy()) for rows in (A, B))
+        return self._scaled(function(A, B, **self.params))
 
     def _scaled(self, matrix: Array) -> Array:
         if self.gain != 1:

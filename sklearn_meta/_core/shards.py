@@ -8,9 +8,10 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.parallel import delayed
 
 from sklearn_meta._core.memory import MAX_NARROW, SHARD_CELLS
+from sklearn_meta._core.parallel import in_rounds
 from sklearn_meta._core.sources import Source
 from sklearn_meta._core.tasks import Tasks, pack
 from sklearn_meta._core.typing import Array, Table
@@ -94,8 +95,8 @@ class LocalShards:
 
     def _map(self, step: Step) -> Iterator[Any]:
         work = delayed(partial(run, self._stages, step))
-        parallel = Parallel(self._n_jobs, return_as="generator")
-        return parallel(work(self._source.subset(part).take()) for part in self._parts)
+        calls = (work(self._source.subset(part).take()) for part in self._parts)
+        return in_rounds(calls, self._n_jobs)
 
     def reduce(self, step: Step, name: str) -> tuple[tuple[Any, ...], Array | None]:
         """Return the sum of the step's summaries, and its entries for all tasks."""

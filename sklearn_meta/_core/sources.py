@@ -23,6 +23,10 @@ class SharedRowsTask(tuple):
     """An ``(X, y)`` pair cut from a data set that other tasks were cut from too."""
 
 
+class Episode(tuple):
+    """An ``(X, y)`` pair drawn from a fixed pool of rows, independently of the others."""
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """Tasks that are not copied until :meth:`take` gathers some of them.
@@ -41,6 +45,7 @@ class Source:
     has_ids: bool = False
     task_position: int | None = None
     shares_rows: bool = False
+    from_pool: bool = False
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -94,8 +99,8 @@ def read_targets(y: Array, locate: Callable[[int], str]) -> Array:
     finite = np.isfinite(y)
     if not finite.all():
         raise ValueError(
-            f"y contains NaN or infinity in {locate(int(finite.argmin()))}. Every row needs a "
-            "finite target: fill it in or remove the row."
+            f"y contains NaN or infinity in {locate(int(finite.argmin()))}, or is masked there. "
+            "Every row needs a finite target: fill it in or remove the row."
         )
     return y
 
@@ -109,8 +114,7 @@ def read_y(y: Any, n_rows: int) -> Array:
         )
     if isinstance(y, str):
         raise ValueError(f"y must hold the targets, got the name {y!r}. Pass that column itself.")
-    if not isinstance(y, np.ndarray):
-        y = np.asarray(y) if isinstance(y, list | tuple) else tables.to_values(y)
+    y = np.asarray(y) if isinstance(y, list | tuple) else tables.to_values(y)
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported. y must be real.")
     if y.dtype.kind in "mM":
@@ -238,14 +242,15 @@ def _read_list(pairs: Sequence[Any], task: Any) -> Source:
     columns = tables.column_names(Xs[0]) or ()
     position = columns.index(task) if task in columns else None
     positions = np.arange(len(Xs))
-    shares_rows = SharedRowsTask in set(map(type, pairs))
+    kinds = set(map(type, pairs))
+    marks: dict[str, Any] = {"shares_rows": SharedRowsTask in kinds, "from_pool": Episode in kinds}
     y, starts = np.concatenate(ys), offsets_of(sizes)[:-1]
     if not tables.is_frame(Xs[0]):
-        return Source(Xs, y, None, starts, sizes, positions, shares_rows=shares_rows)
+        return Source(Xs, y, None, starts, sizes, positions, **marks)
     X = tables.stack_rows(Xs)
     names = positions if position is None else _one_id_each(X, position, starts, sizes)
     has_ids = position is not None
-    return Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, position, shares_rows)
+    return Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, position, **marks)
 
 
 def _one_id_each(X: Table, position: int, starts: Array, sizes: Array) -> Array:

@@ -1,5 +1,6 @@
 """Summaries of rows that add up, so that any split of the rows gives the same result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +11,25 @@ from sklearn_meta._core.typing import Array, Rows
 
 # A spread below this share of the mean is rounding, not signal.
 _CONSTANT = 16 * np.finfo(np.float64).eps
+# Below this spread, squares and their ratios lose their digits.
+_LEAST_SPREAD = 1e-140
+
+
+def _is_faint(squares: Array, count: int) -> Array:
+    return squares < count * _LEAST_SPREAD**2
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Each column's mean and sum of squared deviations."""
+    """Each column's mean and sum of squared deviations.
+
+    ``faint`` marks the columns that vary, but by too little for their squares to show it.
+    """
 
     count: int
     mean: Array
     squares: Array
+    faint: Array
 
     @classmethod
     def of(cls, X: Rows) -> "Moments":
@@ -31,16 +42,21 @@ class Moments:
             drift = np.bincount(X.indices, X.data - mean[X.indices], width) - n_zeros * mean
             mean += drift / count
             squares = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
-            return cls(count, mean, squares + n_zeros * mean**2)
+            deviations = np.bincount(X.indices, np.abs(X.data - mean[X.indices]), width)
+            squares += n_zeros * mean**2
+            return cls(count, mean, squares, _is_faint(squares, count) & (deviations > 0))
         shifted = X - X[0]
         mean = np.einsum("ij->j", shifted) / count
         squares = np.einsum("ij,ij->j", shifted, shifted) - count * mean**2
-        return cls(count, X[0] + mean, np.maximum(squares, 0))
+        faint = _is_faint(squares, count)
+        faint[faint] = shifted[:, faint].any(axis=0)
+        return cls(count, X[0] + mean, np.maximum(squares, 0), faint)
 
     def __add__(self, other: "Moments") -> "Moments":
         count, step = self.count + other.count, other.mean - self.mean
         squares = self.squares + other.squares + step**2 * (self.count * other.count / count)
-        return Moments(count, self.mean + step * (other.count / count), squares)
+        faint = _is_faint(squares, count) & (self.faint | other.faint | (step != 0))
+        return Moments(count, self.mean + step * (other.count / count), squares, faint)
 
     @property
     def std(self) -> Array:
@@ -53,6 +69,16 @@ class Moments:
         """What standardises each column. A constant one has no scale, and is zeroed."""
         std = self.std
         return np.divide(1, std, out=np.zeros_like(std), where=std > 0)
+
+
+def require_measurable(moments: Moments, label: Callable[[int], str]) -> None:
+    """Refuse a column that would pass for constant, because its squares underflow."""
+    if moments.faint.any():
+        raise ValueError(
+            f"Expected values that vary by at least {_LEAST_SPREAD:g}, or not at all, but those of "
+            f"{label(int(moments.faint.argmax()))} vary by less, and their squares underflow. "
+            "Rescale them."
+        )
 
 
 @dataclass(frozen=True, eq=False)

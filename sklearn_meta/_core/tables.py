@@ -12,6 +12,7 @@ from sklearn_meta._core.typing import Array, Table
 
 NUMBER, CATEGORY, OTHER = "number", "category", "other"
 _INFERRED_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_JOIN = "Join the parts of each tuple into one string, such as 'north/12'."
 
 
 def is_frame(X: Any) -> bool:
@@ -28,6 +29,24 @@ def is_dask(X: Any) -> bool:
     return hasattr(X, "__dask_graph__")
 
 
+def unmasked(values: Any) -> Any:
+    """Return a masked array with NaN or ``None`` for its masked cells; leave anything else."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    missing: Any = np.nan if values.dtype.kind in "biuf" else None
+    return np.where(values.mask, missing, values.data)
+
+
+def with_small_indices(rows: Any) -> Any:
+    """Return a CSR array with 32-bit indices if they fit, as compiled estimators need."""
+    if not sparse.issparse(rows) or max(rows.nnz, *rows.shape) >= 2**31:
+        return rows
+    indices, starts = (part.astype(np.int32) for part in (rows.indices, rows.indptr))
+    return sparse.csr_array((rows.data, indices, starts), rows.shape)
+
+
 def as_table(X: Any) -> Table:
     """Return a data frame, a CSR array or a 2-D array, without copying where possible."""
     if is_dask(X):
@@ -40,6 +59,7 @@ def as_table(X: Any) -> Table:
     if is_frame(X):
         return X
     if not sparse.issparse(X):
+        X = unmasked(X)
         table = np.asarray(X)
         # NumPy turns a list that mixes numbers and strings into all strings.
         X = np.array(X, dtype=object) if table.dtype.kind == "U" and table is not X else table
@@ -108,13 +128,20 @@ def drop_column(X: Table, position: int) -> Table:
 
 def stack_rows(parts: Sequence[Table]) -> Table:
     """Join tables of one kind and the same columns, one below the other."""
+    # Where the parts list different categories, a plain join forgets that they are categories.
     if _is_pandas(parts[0]):
         import pandas as pd
 
-        return pd.concat(parts, ignore_index=True)
+        joined = pd.concat(parts, ignore_index=True)
+        for j in {j for part in parts for j, t in enumerate(part.dtypes) if t.name == "category"}:
+            joined.isetitem(j, joined.iloc[:, j].astype("category"))
+        return joined
     if is_frame(parts[0]):
         import polars as pl
 
+        if len({tuple(part.dtypes) for part in parts}) > 1:
+            as_text = pl.selectors.by_dtype(pl.Enum, pl.Categorical).cast(pl.String)
+            parts = [part.with_columns(as_text) for part in parts]
         return pl.concat(parts, how="vertical_relaxed")
     if sparse.issparse(parts[0]):
         return sparse.csr_array(sparse.vstack(parts))
@@ -169,7 +196,13 @@ def to_values(column: Any) -> Array:
         return column.astype(object).to_numpy(dtype=object, na_value=None)
     if isinstance(column, list | tuple):
         return np.array(column, dtype=object)
-    return np.asarray(column)
+    values = np.asarray(unmasked(column))
+    if values.dtype.kind == "T":
+        missing = getattr(values.dtype, "na_object", None)
+        return np.array([None if v is missing else v for v in values.flat], object).reshape(
+            values.shape
+        )
+    return values
 
 
 def is_missing(values: Array) -> Array:
@@ -201,13 +234,15 @@ def read_labels(column: Any, name: str) -> Array:
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
-        raise ValueError(f"Expected one {name} for each row, got shape {values.shape}.")
+        raise ValueError(f"Expected one {name} for each row, got shape {values.shape}. {_JOIN}")
     types = set(map(type, values)) if values.dtype == object else set()
     if any(not issubclass(kind, Hashable) for kind in types):
         raise TypeError(
             f"Each {name} argument must be a string or a number, got the types "
             f"{sorted(kind.__name__ for kind in types)}."
         )
+    if any(issubclass(kind, tuple) for kind in types):
+        raise ValueError(f"Each {name} must be a string, a number or a date, got tuples. {_JOIN}")
     missing = is_missing(values)
     if missing.any():
         raise ValueError(
@@ -218,6 +253,16 @@ def read_labels(column: Any, name: str) -> Array:
         return values.astype(np.int64)  # The two types would otherwise meet as floats.
     if values.dtype != object:
         return values
+    labels = _in_one_type(values, types, name)
+    if labels.dtype == object or len(set(labels.tolist())) < len(set(values.tolist())):
+        raise ValueError(
+            f"Every {name} must be exact, but no NumPy type tells all of these apart, such as "
+            f"{values[0]!r}. Convert them to strings."
+        )
+    return labels
+
+
+def _in_one_type(values: Array, types: set[type], name: str) -> Array:
     if all(issubclass(kind, datetime) for kind in types):
         instants = [v.astimezone(UTC).replace(tzinfo=None) if v.tzinfo else v for v in values]
         return np.array(instants, dtype="datetime64[us]")

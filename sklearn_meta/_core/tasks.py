@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sklearn_meta._core.memory import BATCH_CELLS, chunks
 from sklearn_meta._core.tables import stack_rows, take_rows
 from sklearn_meta._core.typing import Array, Table
 
 
-def offsets_of(sizes: Array) -> Array:
+def offsets_of(sizes: ArrayLike) -> Array:
     """Return where each task starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(sizes)])
 

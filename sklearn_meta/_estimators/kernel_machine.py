@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._core.kernels import PARAMETERS, Kernel, make_kernel, probe_kernel
 from sklearn_meta._core.sparsify import Expansion
-from sklearn_meta._core.tables import to_dense
+from sklearn_meta._core.tables import to_dense, unmasked, with_small_indices
 from sklearn_meta._core.typing import Array, Rows, Table
 
 _SUPPORT_VECTOR_MACHINES = (SVC, NuSVC, SVR, NuSVR)
@@ -33,8 +33,8 @@ _SAME_ROWS = (
 
 def read_rows(X: Table) -> Rows:
     """Return the rows as float64, dense or CSR."""
-    rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
-    return sparse.csr_array(rows) if sparse.issparse(rows) else rows
+    rows = check_array(unmasked(X), accept_sparse="csr", dtype=np.float64, input_name="X")
+    return with_small_indices(sparse.csr_array(rows)) if sparse.issparse(rows) else rows
 
 
 def read_targets(y: Any, rows: Rows) -> Array:
