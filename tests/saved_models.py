@@ -1,7 +1,7 @@
 """One fitted example of everything that can be saved.
 
-When the format version rises, run this file under the scikit-learn release named below. It adds a
-folder of fixtures to tests/saved; those of earlier versions are never rewritten.
+Before a new format is released, run this file under the scikit-learn release named below, and
+raise RELEASED. It adds a folder of fixtures to tests/saved; earlier ones are never rewritten.
 """
 
 import gzip
@@ -23,6 +23,7 @@ from sklearn_meta.metrics import CompressionScorer, make_bound_scorer
 from sklearn_meta.model_selection import SieveSearchCV, TaskKFold, few_shot_curve
 
 SAVED, SAVED_UNDER = Path(__file__).with_name("saved"), "1.6.1"
+RELEASED = 1
 RANGE = (-9, 9)
 
 

@@ -56,6 +56,11 @@ def long_table(tasks, first_id=0):
     return frame(X).assign(store=[f"s{i:05}" for i in ids]), y
 
 
+def coverage(model, X, y, **groups):
+    low, high = model.predict_interval(X, **groups).T
+    return np.mean((low <= y) & (y <= high))
+
+
 def adapt(meta, new):
     X, y, X_query = new
     return meta.make_regressor().fit(X, y).predict(X_query)

@@ -3,18 +3,29 @@ import dataclasses
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    Normalizer,
+    StandardScaler,
+    minmax_scale,
+    scale,
+)
 from support import RANGE, each_learner, in_unit_ball, learner, long_table, make_tasks, stack
 
 from sklearn_meta import MetaRidge, PerTaskLearner, bounds, certify, certify_by_stability
 from sklearn_meta.datasets import load_chem97
-from sklearn_meta.metrics import make_bound_scorer, make_few_shot_scorer
+from sklearn_meta.displays import CertificateDisplay
+from sklearn_meta.metrics import VCScorer, make_bound_scorer, make_few_shot_scorer
+from sklearn_meta.model_selection import SieveSearchCV, compare
 
 
 @pytest.fixture
@@ -277,3 +288,89 @@ def test_a_frozen_baseline_stays_frozen(past, meta, unseen):
 def test_a_regressor_is_no_baseline_for_labels(meta, unseen):
     with pytest.raises(TypeError, match="needs a classifier"):
         certify(meta, [(X, y > 2) for X, y in unseen], loss="zero_one", baseline=Ridge())
+
+
+def test_a_fitted_baseline_is_never_refitted_in_silence(past, meta, unseen):
+    X, y, _ = stack(past)
+    search = GridSearchCV(Ridge(), {"alpha": [1]})
+    for model in [Ridge(), make_pipeline(StandardScaler(), Ridge()), search]:
+        with pytest.raises(ValueError, match="FrozenEstimator"):
+            certify(meta, unseen, baseline=model.fit(X, y))
+    with pytest.warns(UserWarning, match="FrozenEstimator"):
+        compare(Ridge().fit(X, y), unseen)
+
+
+def test_the_claim_names_the_baseline_and_its_training(past, meta, unseen):
+    for baseline, words in [
+        (Ridge(2), "Ridge(alpha=2), fitted to those same rows alone"),
+        (FrozenEstimator(Ridge().fit(*past[0])), "Ridge()), as it was fitted beforehand"),
+        (MetaRidge(mu=0).fit(past), "MetaRidge(mu=0), with what it learned beforehand"),
+    ]:
+        assert words in certify(meta, unseen, baseline=baseline, n_draws=1).claim
+
+
+@pytest.mark.parametrize(("bound", "shown"), [(7.98412, "7.985"), (-1.23456, "-1.234")])
+def test_every_number_that_bounds_is_rounded_to_the_safe_side(meta, unseen, bound, shown):
+    certificate = dataclasses.replace(certify(meta, unseen), bound=bound, delta=1e-15)
+    assert f"<th>bound</th><td>{shown}</td>" in certificate._repr_html_()
+    assert "at least 99.99999999%" in certificate.claim
+
+
+def by_median(A, B):
+    distances = cdist(A, B, "sqeuclidean")
+    return np.exp(-distances / (1 + np.median(distances)))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"preprocessor": FunctionTransformer(scale)}, {"kernel": by_median}]
+)
+def test_a_learner_that_mixes_rows_gets_no_guarantee(past, unseen, settings):
+    meta = MetaRidge(target_range=RANGE, **settings).fit(past)
+    for attempt in [lambda: certify(meta, unseen), lambda: meta.calibrate(unseen)]:
+        with pytest.raises(ValueError, match="company of others"):
+            attempt()
+
+
+def test_nor_does_a_pipeline_that_mixes_rows_on_sorted_data(past, unseen):
+    X, y, ids = stack(past)
+    steps = FunctionTransformer(minmax_scale), MetaRidge(target_range=RANGE)
+    pipeline = make_pipeline(*steps).fit(X, y, metaridge__groups=ids)
+    with pytest.raises(ValueError, match="company of others"):
+        certify(pipeline, *stack(unseen)[:2], groups=stack(unseen, 50)[2])
+    X = np.sort(X, axis=0)
+    classifier = make_pipeline(steps[0], LogisticRegression()).fit(X, X[:, 0] > 0)
+    with pytest.raises(ValueError, match="company of others"):
+        VCScorer()(classifier, X, X[:, 0] > 0)
+
+
+def test_the_order_of_a_table_cannot_flatter_an_estimator_that_heeds_it():
+    random = np.random.default_rng(0)
+    tasks = [(np.zeros((12, 1)), np.sort(random.random(12) ** 3)) for _ in range(150)]
+    first_row = PerTaskLearner(KNeighborsRegressor(1, algorithm="brute"), target_range=(0, 1))
+    twice_the_variance = 2 * (1 / 7 - 1 / 16)
+    assert certify(first_row, tasks, n_draws=2).estimate > 0.85 * twice_the_variance
+
+
+def test_a_bound_on_unclipped_predictions_is_vacuous_only_beyond_their_range(ball):
+    certificate = certify_by_stability(fixed().fit(ball), ball, min_task_size=15)
+    assert 1 < certificate.bound < bounds.ridge_loss_bound(0.2) and not certificate.vacuous
+
+
+def test_the_sieve_hands_out_the_clipped_regressor_that_it_certified(unseen):
+    class Foreign(BaseEstimator):
+        target_range = RANGE
+
+        def fit(self, tasks):
+            return self
+
+        def make_regressor(self):
+            return DummyRegressor(strategy="constant", constant=1000)
+
+    regressor = SieveSearchCV(Foreign(), {}, bound="kl").fit(unseen).make_regressor()
+    assert regressor.fit(*unseen[0]).predict(unseen[0][0]).max() == 30
+
+
+def test_a_display_refuses_what_the_stability_bound_does(ball):
+    sieve = SieveSearchCV(fixed(), {"mu": [0, 1]}, bound="stability").fit(ball)
+    with pytest.raises(ValueError, match="chose"):
+        CertificateDisplay.from_estimator(sieve, ball, method="stability", min_task_size=1)

@@ -60,7 +60,7 @@ def test_one_against_rest_tasks_hold_a_class_and_a_sample_of_the_others():
         make_episodes(X, y, n_classes=2)
 
 
-def test_the_error_on_new_classes_is_certified_given_their_pool(digits):
+def test_the_error_on_further_episodes_is_certified(digits):
     meta = MetaRidge(preprocessor="passthrough", lam=0.01).fit(make_one_vs_rest_tasks(*digits[0]))
     episodes, others = (
         make_episodes(*digits[1], n_episodes=60, n_classes=3, random_state=s) for s in (0, 1)
@@ -76,13 +76,30 @@ def test_the_error_on_new_classes_is_certified_given_their_pool(digits):
     )
     assert certificate.estimate == pytest.approx(risk, abs=0.04)
     assert risk < certificate.bound < 0.25
-    assert "conditional on that pool" in " ".join(str(certificate).split())
+    assert "error rate on further episodes from the same rows" in certificate.claim
+    assert "new tasks" not in certificate.claim and "unused" not in str(certificate)
+    by_hand = certify(meta, [(X, y) for X, y in episodes], **settings)
+    assert "If they are episodes from a pool" in by_hand.claim
     assert make_bound_scorer(**settings)(meta, episodes) == -certificate.bound
     assert make_few_shot_scorer(**settings)(meta, episodes) == pytest.approx(-certificate.estimate)
     assert abs(certify(meta, episodes, baseline=KNeighborsClassifier(1), **settings).estimate) < 0.1
     assert certify(meta, episodes, loss="zero_one", n_shots=3, n_draws=1).estimate > 2 * risk
     with pytest.raises(ValueError, match="classes unused in learning"):
         certify(meta, make_episodes(*digits[0], n_episodes=5), loss="zero_one")
+
+
+def test_a_pool_limits_the_claim_under_any_loss_and_method():
+    X, y = load_digits(return_X_y=True)
+    episodes, meta = make_episodes(X, y, n_episodes=30), MetaRidge(target_range=(0, 9))
+    meta.fit(make_episodes(X, y, n_episodes=10, random_state=1))
+    for method in ["betting", "conformal"]:
+        assert "from the same rows" in certify(meta, episodes, method=method).claim
+
+
+@pytest.mark.parametrize(("y", "weights"), [([0] * 5, None), ([0, 0, 0, 0, 1], [1, 1, 1, 1, 0])])
+def test_one_class_gets_a_warning_with_the_fix(past, new, y, weights):
+    with pytest.warns(UserWarning, match="only one class, 0.*Add a labelled row"):
+        MetaRidge().fit(past).make_classifier().fit(new[0], y, weights)
 
 
 def test_tasks_that_share_rows_are_never_certified(digits):

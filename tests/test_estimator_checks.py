@@ -71,6 +71,7 @@ def every_check():
 
 
 @pytest.mark.parametrize(("estimator", "check"), list(every_check()))
+@pytest.mark.filterwarnings("ignore:Expected labelled rows of at least two classes")
 def test_default_checks(estimator, check):
     check(estimator)
 

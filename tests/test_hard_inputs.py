@@ -65,6 +65,7 @@ DEGENERATE = {
 
 @each_learner
 @pytest.mark.parametrize("spoil", DEGENERATE.values(), ids=DEGENERATE)
+@pytest.mark.filterwarnings("ignore:shrinkage=0 overfits")
 def test_degenerate_columns_give_finite_predictions(past, new, name, spoil):
     regressor = learner(name).fit([(spoil(X), y) for X, y in past]).make_regressor()
     regressor.fit(spoil(new[0]), new[1])

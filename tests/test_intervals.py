@@ -69,7 +69,13 @@ def test_calibrated_intervals_on_new_schools():
     chem97, random = load_chem97(), np.random.default_rng(0)
     schools = [chem97.tasks[i] for i in random.permutation(len(chem97.tasks))]
     schools = [(X[order], y[order]) for X, y in schools for order in [random.permutation(len(y))]]
-    meta = BayesianMetaRidge(target_range=(0, 10)).fit(schools[:800]).calibrate(schools[800:1900])
+    meta = BayesianMetaRidge(target_range=(0, 10)).fit(schools[:800])
+    assert meta.chorus_.calibration_claim is None
+    n_small = sum(len(y) <= 5 for _, y in schools[800:1900])
+    with pytest.warns(UserWarning, match=f"{n_small} of these 1100 tasks.*more than 5 rows"):
+        meta.calibrate(schools[800:1900])
+    assert f"left_out=({n_small},)" in repr(meta.chorus_)
+    assert f"{1100 - n_small} calibration tasks; {n_small} with" in meta.chorus_.calibration_claim
     coverage, width = coverage_and_width(
         meta.make_regressor(), [t for t in schools[1900:] if len(t[1]) > 5]
     )
@@ -110,7 +116,7 @@ def test_what_was_not_calibrated_is_refused_unless_asked_for(
         plain.predict_interval(X_query, conformal=True)
 
 
-def test_calibration_needs_unseen_tasks_marks_them_and_ends_with_the_next_fit(past, unseen):
+def test_calibration_needs_unseen_tasks_and_ends_with_the_next_fit(past, unseen):
     meta = MetaRidge(target_range=RANGE).fit(past)
     with pytest.raises(ValueError, match="already seen"):
         meta.calibrate(past)
@@ -119,7 +125,6 @@ def test_calibration_needs_unseen_tasks_marks_them_and_ends_with_the_next_fit(pa
     before = meta.chorus_
     assert meta.calibrate(unseen).calibrate(*stack(unseen), n_shots=[0, 3]) is meta
     assert (before.calibrated_shots, meta.chorus_.calibrated_shots) == ((), (0, 3))
-    with pytest.raises(ValueError, match="already seen"):
-        certify(meta, unseen)
+    assert certify(meta, unseen) == certify(MetaRidge(target_range=RANGE).fit(past), unseen)
     assert meta.partial_fit(make_tasks(2, 5, seed=9)).chorus_.calibrated_shots == ()
     assert meta.calibrate(unseen).fit(past).chorus_.calibrated_shots == ()

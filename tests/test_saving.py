@@ -11,9 +11,14 @@ import pytest
 import sklearn
 import skops.io
 from numpy.testing import assert_allclose
-from saved_models import MODELS, OWN_PARTS, SAVED, SAVED_UNDER, load_skops, outputs
+from saved_models import MODELS, OWN_PARTS, PAST, RELEASED, SAVED, SAVED_UNDER, load_skops, outputs
+from sklearn.exceptions import InconsistentVersionWarning
 
+from sklearn_meta import BayesianMetaRidge, TaskRegressor
 from sklearn_meta._core import saving
+
+# The examples are tiny, to keep their files small.
+pytestmark = pytest.mark.filterwarnings("ignore:shrinkage=.* overfits")
 
 IN_A_NEW_PROCESS = """
 import pickle, sys
@@ -44,11 +49,29 @@ def test_everything_round_trips_through_a_new_process(tmp_path):
             assert_allclose(found, expected[name], atol=1e-10, err_msg=f"{name}.{suffix}")
 
 
-def test_every_format_has_its_fixtures():
-    for version in range(1, saving.FORMAT_VERSION + 1):
-        assert list((SAVED / f"format_{version}").glob("*.pickle.gz"))
-    latest = SAVED / f"format_{saving.FORMAT_VERSION}"
-    assert {path.stem for path in latest.glob("*.npy")} == set(MODELS)
+def test_every_released_format_has_its_fixtures():
+    assert saving.FORMAT_VERSION - RELEASED in (0, 1)
+    for version in range(1, RELEASED + 1):
+        assert {path.stem for path in (SAVED / f"format_{version}").glob("*.npy")} == set(MODELS)
+
+
+@pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
+def test_another_scikit_learn_gives_its_usual_warning(monkeypatch, name):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("sklearn.base.__version__", "1.0.0")
+        saved = pickle.dumps(model := MODELS[name][0]())
+    with pytest.warns(InconsistentVersionWarning) as caught:
+        loaded = pickle.loads(saved)
+    assert caught[-1].message.estimator_name == type(model).__name__
+    assert caught[-1].message.original_sklearn_version == "1.0.0"
+    assert vars(loaded).keys() == vars(model).keys()
+
+
+def test_a_saved_table_model_still_knows_its_past_tasks(tmp_path):
+    model = TaskRegressor(BayesianMetaRidge(task="task")).fit(*PAST)
+    skops.io.dump(model, tmp_path / "model.skops")
+    for loaded in [pickle.loads(pickle.dumps(model)), load_skops(tmp_path / "model.skops")]:
+        assert_allclose(loaded.predict_interval(PAST[0]), model.predict_interval(PAST[0]))
 
 
 @pytest.mark.parametrize(

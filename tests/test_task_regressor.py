@@ -88,11 +88,7 @@ def test_it_works_in_pipelines_cross_validation_and_searches(past):
     (table, y), (X, _, ids) = long_table(past), stack(past)
     model = TaskRegressor(MetaRidge(task="store"))
     scores = cross_val_score(model, table, y, cv=SHUFFLED, n_jobs=2)
-    assert (
-        scores.mean()
-        > 0.75
-        > cross_val_score(model, table, y, cv=TaskKFold(3, task="store")).mean()
-    )
+    assert scores.mean() > 0.75
 
     scale = make_column_transformer((StandardScaler(), ["x0", "x1"]), remainder="passthrough")
     pipeline = make_pipeline(
@@ -106,6 +102,15 @@ def test_it_works_in_pipelines_cross_validation_and_searches(past):
     assert_allclose(routed, scores)
     search = GridSearchCV(model, {"meta__lam": [100, 0.1]}, cv=SHUFFLED).fit(table, y)
     assert search.best_score_ == pytest.approx(scores.mean())
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_mean_squared_error"])
+def test_a_search_that_scores_no_known_task_says_so(past, scoring):
+    model, cv = TaskRegressor(MetaRidge(task="store")), TaskKFold(2, task="store")
+    search = GridSearchCV(model, {"meta__lam": [100, 0.1]}, cv=cv, scoring=scoring)
+    with pytest.warns(UserWarning, match="No scored row belongs to a known task"):
+        search.fit(*long_table(past))
+    assert search.predict(long_table(past, 100)[0]).shape == (160,)
 
 
 def test_a_tasks_own_prototype_does_not_flatter_its_reported_error():

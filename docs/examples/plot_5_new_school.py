@@ -16,6 +16,7 @@ chem97 = load_chem97()
 X, y = chem97.data[["school", "gcsescore"]], chem97.target
 past, calibrating, new = (X["school"] % 3 == part for part in range(3))
 meta = BayesianMetaRidge(task="school", target_range=(0, 10)).fit(X[past], y[past])
+calibrating &= X.groupby("school").transform("size") > 5
 regressor = meta.calibrate(X[calibrating], y[calibrating], n_shots=5).make_regressor()
 
 school = X[X["school"] == X.loc[new, "school"].mode()[0]]

@@ -30,7 +30,8 @@ ax.set(xlabel="Examples of each digit", ylabel="Error rate", xticks=shots)
 _ = ax.legend()
 
 # %%
-# Having looked at those episodes, we draw fresh ones for the certificate.
+# Having looked at those episodes, we draw fresh ones for the certificate. It covers further
+# episodes from these same images, and says nothing of other images of the same digits.
 
 fresh = make_episodes(X[y >= 6], y[y >= 6], n_episodes=500, n_classes=4, random_state=1)
 certify(learners[0], fresh, n_shots=5, **protocol)

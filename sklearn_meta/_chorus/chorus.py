@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._chorus.bases import ApproximatedBasis, Basis
+from sklearn_meta._chorus.past import Past
 from sklearn_meta._chorus.scaling import Scaling
 from sklearn_meta._core.conformal import Calibration
 from sklearn_meta._core.frozen import Frozen
@@ -72,6 +73,7 @@ class Chorus(Versioned):
     lam: float | None
     n_tasks: int
     _calibrations: tuple[Calibration, ...] = ()
+    _past: Past | None = None
 
     def __sklearn_clone__(self) -> "Chorus":
         return self
@@ -79,6 +81,8 @@ class Chorus(Versioned):
     def __repr__(self) -> str:
         settings = f"mu={self.mu:g}, lam={self.lam:g}" if self.mu is not None else "bayesian"
         calibrated = f", calibrated_shots={self.calibrated_shots}" if self._calibrations else ""
+        if any(left_out := tuple(each.n_left_out for each in self._calibrations)):
+            calibrated += f", left_out={left_out}"
         size = f"n_tasks={self.n_tasks}, n_features={self.n_features}"
         return f"Chorus({size}, {settings}{calibrated})"
 
@@ -113,6 +117,11 @@ class Chorus(Versioned):
         """The numbers of labelled rows for which intervals are conformal."""
         return tuple(calibration.n_shots for calibration in self._calibrations)
 
+    @property
+    def calibration_claim(self) -> str | None:
+        """What conformal intervals guarantee, and for which tasks; ``None`` if uncalibrated."""
+        return "\n".join(calibration.claim for calibration in self._calibrations) or None
+
     def prior_mean(self, X: Table) -> Array:
         """Predict for a task of which nothing is known.
 
@@ -126,13 +135,13 @@ class Chorus(Versioned):
         ndarray of shape (n_samples,)
             Predictions in the target's units.
         """
-        mean = sum(part.weights.sum() * part.mean for part in self._components)
-        return self._scaling.restore(self._combine(X, mean))
+        return self._scaling.restore(self._combine(X, self._average_mean()))
 
     def kernel(self, A: Table, B: Table | None = None) -> Array:
         """Evaluate the kernel under which a new task is fitted, in standardised units.
 
-        With several components it is their weighted sum.
+        With several components it is the covariance of their mixture, which includes the spread
+        between their means.
 
         Parameters
         ----------
@@ -151,6 +160,12 @@ class Chorus(Versioned):
         if self._basis.exact is not None and self.mu is not None:
             matrix += (1 - self.mu) * self._basis.exact(left, right)
         return matrix
+
+    def _without(self, fold: int) -> "Chorus":
+        """Return the chorus that was learned without one fold of the past tasks."""
+        assert self._past is not None
+        basis, components = self._past.without[fold]
+        return replace(self, _basis=basis, _components=components, _past=None)
 
     def _for_task_of(self, n_rows: int) -> "Chorus":
         """Return this chorus, or an approximation of it if that is both needed and allowed."""
@@ -186,10 +201,23 @@ class Chorus(Versioned):
         learned *= mu**0.5
         return np.concatenate([(1 - mu) ** 0.5 * design[:, : self._basis.n_base], learned], axis=1)
 
+    def _average_mean(self) -> Array:
+        return np.sum([part.weights.sum() * part.mean for part in self._components], axis=0)
+
+    def _joined_factors(self) -> Array:
+        """Return a root of the mixture's covariance, within components and between them."""
+        mean = self._average_mean()
+        return np.hstack(
+            [
+                part.weights.sum() ** 0.5 * np.column_stack([part.factor, part.mean - mean])
+                for part in self._components
+            ]
+        )
+
     def _average_factor(self) -> Any:
         if len(self._components) == 1:
             return self._components[0].factor
-        joined = np.hstack([part.weights.sum() ** 0.5 * part.factor for part in self._components])
+        joined = self._joined_factors()
         return psd_root(joined @ joined.T)
 
     def _combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:

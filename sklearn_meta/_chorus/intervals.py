@@ -1,22 +1,25 @@
 """Prediction intervals: from the model's own distribution, or conformal across tasks."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 from scipy import stats
 
 from sklearn_meta._chorus.chorus import Chorus
-from sklearn_meta._chorus.episodes import predict_draws
+from sklearn_meta._chorus.episodes import predict_by_task, predict_draws
 from sklearn_meta._chorus.posterior import PRIOR_ROWS
 from sklearn_meta._core.conformal import Calibration, tasks_needed
 from sklearn_meta._core.draws import Protocol
 from sklearn_meta._core.tasks import Tasks
-from sklearn_meta._core.typing import Array
+from sklearn_meta._core.typing import Array, Rows
 
 OPT_OUT = "or pass conformal=False for the model's own interval, which has no guarantee."
 
 
-def calibrated(chorus: Chorus, tasks: Tasks, protocols: list[Protocol]) -> Chorus:
+def calibrated(
+    chorus: Chorus, tasks: Tasks, protocols: list[Protocol], assumed_unseen: bool
+) -> Chorus:
     """Return the chorus with a calibration for each protocol's number of shots."""
     calibrations = []
     for protocol in protocols:
@@ -24,12 +27,55 @@ def calibrated(chorus: Chorus, tasks: Tasks, protocols: list[Protocol]) -> Choru
         draws = protocol.draw(tasks)
         mean, std = predict_draws(chorus, draws, std=True)
         scores, query = np.abs(draws.tasks.y - mean) / std, draws.query
-        calibrations.append(
-            Calibration.of(
-                protocol.n_shots, scores[query], draws.weights()[query], len(draws.tasks)
-            )
+        calibration = Calibration.of(
+            protocol.n_shots, scores[query], draws.weights()[query], len(draws.tasks)
         )
+        calibrations.append(
+            replace(calibration, n_left_out=draws.n_left_out, assumed_unseen=assumed_unseen)
+        )
+        if draws.n_left_out:
+            warnings.warn(
+                f"{draws.n_left_out} of these {len(tasks)} tasks have no row left to predict after "
+                f"{protocol.n_shots}, and were left out. The guarantee covers only tasks with more "
+                f"than {protocol.n_shots} rows. Leave the others out yourself to silence this.",
+                UserWarning,
+                stacklevel=3,
+            )
     return replace(chorus, _calibrations=tuple(calibrations))
+
+
+def spread_around(mean: Array, held_out_mean: Array, held_out_std: Array) -> Array:
+    """Return the error of ``mean`` that a chorus expects which never saw the task."""
+    return np.hypot(held_out_std, mean - held_out_mean)
+
+
+def warn_of_past_task() -> None:
+    """Say that nothing could correct the spread of a task that the chorus has seen."""
+    warnings.warn(
+        "The learner was fitted on these labelled rows, so their standard deviations and intervals "
+        "are too narrow. Fit TaskRegressor(meta) on the past tasks, which corrects for that.",
+        UserWarning,
+        stacklevel=4,
+    )
+
+
+def predict_with_past(
+    chorus: Chorus, known: Tasks, rows: Rows, task: Array
+) -> tuple[Array, Array, Array]:
+    """Do as ``predict_by_task``, with honest spreads for past tasks, whose rows are marked."""
+    past, wanted, folds = chorus._past, np.unique(task[task >= 0]), np.full(len(known) + 1, -1)
+    if past is not None and len(wanted):
+        folds[wanted] = past.folds(known.take(wanted))
+    folds = folds[task]
+    means, spreads = predict_by_task(chorus, known, rows, task, std=True)
+    if past is not None and past.without:
+        for fold in np.unique(folds[folds >= 0]):
+            some = np.flatnonzero(folds == fold)
+            held_out = predict_by_task(chorus._without(fold), known, rows[some], task[some], True)
+            spreads[some] = spread_around(means[some], *held_out)
+    elif folds.max() >= 0:
+        warn_of_past_task()
+    return means, spreads, folds >= 0
 
 
 def wants_conformal(chorus: Chorus, conformal: bool | None) -> bool:
@@ -42,8 +88,16 @@ def wants_conformal(chorus: Chorus, conformal: bool | None) -> bool:
     return bool(chorus.calibrated_shots if conformal is None else conformal)
 
 
-def multiplier(chorus: Chorus, n_rows: float, coverage: float, conformal: bool) -> float:
+def multiplier(
+    chorus: Chorus, n_rows: float, coverage: float, conformal: bool, is_past: bool = False
+) -> float:
     """Return an interval's half-width in standard deviations, after ``n_rows`` labelled rows."""
+    errors = chorus._past.errors if is_past and chorus._past else None
+    if not conformal and errors is not None:
+        measured = errors.multiplier(coverage)
+        if measured < np.inf:
+            return measured
+        return max(errors.largest, multiplier(chorus, n_rows, coverage, conformal))
     if not conformal:
         # Ridge's noise level is estimated from few rows, which Student's t allows for.
         degrees = np.inf if chorus.lam is None else PRIOR_ROWS + n_rows

@@ -1,6 +1,7 @@
 """A chorus from priors learned by marginal likelihood."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,28 @@ from scipy import sparse
 
 from sklearn_meta._chorus.bases import Basis, NystroemBasis
 from sklearn_meta._chorus.chorus import Chorus, Component
+from sklearn_meta._chorus.past import Past, PastRows
+from sklearn_meta._chorus.posterior import Model, leave_one_out_mixture, solve_components
 from sklearn_meta._chorus.space import AUTO_COMPONENTS, PROBE_ROWS
 from sklearn_meta._chorus.survey import Survey
+from sklearn_meta._core.conformal import Calibration
 from sklearn_meta._core.frozen import Frozen
 from sklearn_meta._core.identity import in_canonical_order
 from sklearn_meta._core.kernels import Kernel, probe_kernel
+from sklearn_meta._core.prior_design import Layout
 from sklearn_meta._core.prior_learning import learn_prior
 from sklearn_meta._core.priors import GaussianPrior, LearnedPrior
 from sklearn_meta._core.shards import Shards
 from sklearn_meta._core.summaries import Moments
 from sklearn_meta._core.tables import to_dense
+from sklearn_meta._core.tasks import Tasks, group_equal
 from sklearn_meta._core.typing import Array, Rows
 
 # A covariance over more columns than this is learned over their leading principal components.
 MAX_COLUMNS = 512
 N_PRINCIPAL = 128
+# This many errors fix a 90% quantile to about half a point of coverage.
+_MEASURED_ROWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +95,25 @@ class LearnedBasis(Basis):
         return self.features(self.projection(rows), extra)
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOutBasis(Basis):
+    """A learned basis, with the part of its pooled model that never saw one fold of the tasks."""
+
+    inner: LearnedBasis
+    fold: int
+
+    @property
+    def width(self) -> int:
+        """As in the inner basis."""
+        return self.inner.width
+
+    def __call__(self, rows: Rows) -> Array:
+        """Evaluate the functions."""
+        features = self.inner.features
+        features = replace(features, pooled=features.pooled.without(self.fold))
+        return replace(self.inner, features=features)(rows)
+
+
 def _components(priors: tuple[GaussianPrior, ...]) -> tuple[Component, ...]:
     """Join priors that differ only in their noise, so that they share a decomposition."""
     alike: dict[tuple[int, int], list[GaussianPrior]] = {}
@@ -103,6 +130,41 @@ def _components(priors: tuple[GaussianPrior, ...]) -> tuple[Component, ...]:
         )
         for members in alike.values()
     )
+
+
+def _first_rows(tasks: Tasks, rows: Array) -> Tasks:
+    """Return some rows, which are the first ones of the first tasks."""
+    offsets = np.unique(np.searchsorted(rows, tasks.offsets))
+    return Tasks(tasks.X[rows], tasks.y[rows], offsets, tasks.names[: len(offsets) - 1])
+
+
+def _held_out_errors(chorus: Chorus, tasks: Tasks, folds: Array) -> Calibration:
+    """Tabulate past rows' leave-one-out errors under what was learned without their tasks."""
+    tasks = _first_rows(tasks, Layout(tasks.offsets).sample(_MEASURED_ROWS)[0])
+    scores = np.empty(0)
+    for members in group_equal(folds[: len(tasks)]):
+        model, some = Model.of(chorus._without(folds[members[0]])), tasks.take(members)
+        data = model.embed(some.X)
+        for _, rows in some.batches(chorus._basis.width):
+            solved = solve_components(model, data, rows[:, None], some.y[rows][:, None])
+            scores = np.append(scores, np.abs(np.divide(*leave_one_out_mixture(model, solved))))
+    return Calibration.of(0, scores, np.ones(len(scores)), len(scores))
+
+
+def _with_past(chorus: Chorus, basis: LearnedBasis, learned: LearnedPrior, tasks: Tasks) -> Chorus:
+    """Add what the cross-fitting left: for each past task, a basis and a prior that lack it."""
+    tasks = tasks if learned.rows is None else _first_rows(tasks, learned.rows)
+    bases: list[Basis] = [basis]
+    priors = [_components(each) for each in learned.held_out] or [chorus._components]
+    folds = np.arange(len(tasks)) % len(priors)
+    if learned.pooled_folds is not None and len(tasks) > 1:
+        bases = [HeldOutBasis(basis, fold) for fold in range(learned.pooled_folds.max() + 1)]
+        folds += len(priors) * learned.pooled_folds
+    if len(bases) == len(priors) == 1:
+        return chorus
+    past = Past(PastRows.of(tasks), folds, tuple(product(bases, priors)))
+    errors = _held_out_errors(replace(chorus, _past=past), tasks, folds)
+    return replace(chorus, _past=replace(past, errors=errors))
 
 
 def learn_chorus(
@@ -129,6 +191,5 @@ def learn_chorus(
     X = projection(tasks.X)
     learned = learn_prior(X, tasks.y, tasks.offsets, nonlinear=nonlinear, seed=seed, **options)
     basis = LearnedBasis(projection, nystroem, learned.features, linear)
-    return Chorus(
-        survey.scaling, basis, _components(learned.priors), None, None, len(tasks)
-    ), learned
+    chorus = Chorus(survey.scaling, basis, _components(learned.priors), None, None, len(tasks))
+    return _with_past(chorus, basis, learned, tasks), learned

@@ -281,7 +281,14 @@ def leave_one_out(model: Model, solved: list[Solved], free_intercept: bool = Fal
         residuals, slack = solved[0].spectrum.residuals(penalty[:, None])
         slack = slack[..., 0] - free_intercept * weights / total
         return residuals[..., 0] / np.maximum(slack, _TINY) / root
-    errors, evidence = [], []
+    return leave_one_out_mixture(model, solved)[0]
+
+
+def leave_one_out_mixture(model: Model, solved: list[Solved]) -> tuple[Array, Array]:
+    """Return those residuals under a Bayesian chorus, and their standard deviations."""
+    weights = solved[0].weights
+    root, total = np.sqrt(weights), weights.sum()
+    errors, variances, evidence = [], [], []
     for part in solved:
         noise = part.component.noises
         residuals, slack = part.spectrum.residuals(noise)
@@ -290,5 +297,9 @@ def leave_one_out(model: Model, solved: list[Solved], free_intercept: bool = Fal
         everything = part.spectrum.log_evidence(noise, total)[..., None, :]
         evidence.append(everything - own - 0.5 * np.log(slack))
         errors.append(residuals / slack / root[:, None])
+        variances.append(noise / slack / weights[:, None])
     shares = model.shares(np.concatenate(evidence, axis=-1), (total - weights)[:, None])
-    return (shares * np.concatenate(errors, axis=-1)).sum(axis=-1)
+    each = np.concatenate(errors, axis=-1)
+    error = (shares * each).sum(axis=-1)
+    spread = np.concatenate(variances, axis=-1) + (each - error[..., None]) ** 2
+    return error, np.sqrt((shares * spread).sum(axis=-1))

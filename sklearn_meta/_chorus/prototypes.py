@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn_meta._chorus.bases import Basis
 from sklearn_meta._chorus.chorus import Component
 from sklearn_meta._chorus.space import Settings
+from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array
 
 # Keeps the prior mean finite in directions that no past task explores.
@@ -30,6 +31,13 @@ class Prototypes:
     n_tasks: int
     weights: Any
     memo: Any
+
+    @property
+    def tasks(self) -> Tasks | None:
+        """The past tasks in the model's units, if the prototypes are weights on their rows."""
+        if isinstance(self.memo, Prototypes):
+            return self.memo.tasks
+        return self.memo if isinstance(self.memo, Tasks) else None
 
 
 def clipping(squared_norms: Array, kappa: float) -> Array:

@@ -3,7 +3,7 @@
 import html
 import textwrap
 from dataclasses import dataclass, field
-from decimal import ROUND_CEILING, Context
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from sklearn_meta._core.saving import Versioned
 
@@ -56,7 +56,9 @@ class Certificate(Versioned):
     @property
     def claim(self) -> str:
         """The statement with its probability, as a sentence."""
-        return f"With probability at least {100 * (1 - self.delta):.10g}%, {self.statement}"
+        down = Context(prec=10, rounding=ROUND_FLOOR)
+        percent = down.subtract(100, 100 * Decimal(repr(float(self.delta))))
+        return f"With probability at least {float(percent):.10g}%, {self.statement}"
 
     def _headline(self) -> str:
         warning = " This is vacuous: the range of the loss already implies it."
@@ -72,7 +74,7 @@ class Certificate(Versioned):
     def _repr_html_(self) -> str:
         rows = "".join(
             f"<tr><th>{html.escape(name)}</th><td>{value:.4g}</td></tr>"
-            for name, value in [*self.terms.items(), ("bound", self.bound)]
+            for name, value in [*self.terms.items(), ("bound", rounded_up(self.bound))]
         )
         items = "".join(f"<li>{html.escape(line)}</li>" for line in self.assumptions)
         return (
@@ -81,9 +83,9 @@ class Certificate(Versioned):
         )
 
 
-def rounded_up(bound: float) -> float:
-    """Round to four digits on the safe side, so that the printed claim is true as well."""
-    return float(Context(prec=4, rounding=ROUND_CEILING).create_decimal(repr(float(bound))))
+def rounded_up(bound: float, digits: int = 4) -> float:
+    """Round on the safe side, so that the printed claim is true as well."""
+    return float(Context(prec=digits, rounding=ROUND_CEILING).create_decimal(repr(float(bound))))
 
 
 def with_rmse(bound: float) -> str:

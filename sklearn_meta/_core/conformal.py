@@ -39,6 +39,8 @@ class Calibration(Frozen):
     n_tasks: int
     multipliers: Array
     largest: float
+    n_left_out: int | None = None
+    assumed_unseen: bool = False
 
     @classmethod
     def of(cls, n_shots: int, scores: Array, weights: Array, n_tasks: int) -> "Calibration":
@@ -46,6 +48,20 @@ class Calibration(Frozen):
         levels = np.arange(_STEPS + 1) / _STEPS
         multipliers = conformal_quantiles(scores, weights, n_tasks, levels)
         return cls(n_shots, n_tasks, multipliers, float(scores.max()))
+
+    @property
+    def claim(self) -> str:
+        """The guarantee in words."""
+        left_out = f"; {self.n_left_out} with no row to predict were left out"
+        return (
+            f"After learning from {self.n_shots} random rows of a new task, an interval covers "
+            "another random row with at least the stated probability, over calibration tasks, new "
+            f"tasks and rows together. It covers tasks with more than {self.n_shots} rows, drawn "
+            f"independently from the population of the {self.n_tasks} calibration tasks"
+            f"{left_out if self.n_left_out else ''}."
+            + " Those were assumed unseen and distinct, not checked."
+            * self.assumed_unseen
+        )
 
     def multiplier(self, coverage: float) -> float:
         """Return the quantile, which is infinite if the tasks were too few."""

@@ -88,6 +88,11 @@ class Design:
         """Return the design with more blocks."""
         return Design((*self.parts, *parts), self.y, self.layout)
 
+    def take(self, tasks: np.ndarray) -> "Design":
+        """Return the tasks in a boolean mask."""
+        rows, layout = self.layout.spread(tasks), Layout(offsets_of(self.layout.sizes[tasks]))
+        return Design(tuple(part[rows] for part in self.parts), self.y[rows], layout)
+
     def sample(self) -> "Design":
         """Return the rows that iterated fits see."""
         rows, layout = self.layout.sample(max(_ITERATED_ROWS, len(self.y) // 4))

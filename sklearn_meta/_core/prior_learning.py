@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from sklearn_meta._core.evidence import Evidence
-from sklearn_meta._core.evidence_maximum import maximise_likelihood
+from sklearn_meta._core.evidence import Evidence, square_root
 from sklearn_meta._core.evidence_shrunk import (
     N_FOLDS,
     fit_by_validation,
     fit_diagonal,
-    fit_shrunk,
     mean_uncertainty,
 )
 from sklearn_meta._core.prior_design import Design, Layout
 from sklearn_meta._core.prior_features import Features, smooth_blocks
 from sklearn_meta._core.prior_mixture import split_prior
-from sklearn_meta._core.prior_pooled import Forest, PooledRegressor, fit_forest, fit_regressor
+from sklearn_meta._core.prior_noise import noise_is_identified
+from sklearn_meta._core.prior_pooled import PooledFit, fit_forest, fit_regressor
 from sklearn_meta._core.prior_reserves import intercept_prior, vague_prior
+from sklearn_meta._core.prior_single import learn_single
 from sklearn_meta._core.priors import GaussianPrior, LearnedPrior
 
 # Only the linear model with a given shrinkage uses more rows than this.
@@ -77,36 +77,32 @@ def learn_prior(
     """
     extra = nonlinear if isinstance(nonlinear, np.ndarray) else None
     _check_options(mean, shrinkage)
-    layout, rng = Layout(offsets), np.random.default_rng(seed)
+    layout, rng, rows = Layout(offsets), np.random.default_rng(seed), None
     if max_iter is None:
         max_iter = 5000 if shrinkage == 0 else 1000
     if nonlinear is not None or mean != "linear" or shrinkage == "auto":
         rows, layout = layout.sample(MAX_ROWS)
         X, y, extra = X[rows], y[rows], None if extra is None else extra[rows]
 
-    features, design = _learn_features(X, y, layout, isinstance(nonlinear, str), mean, n_jobs, rng)
+    smooth = isinstance(nonlinear, str)
+    features, design, pooled = _learn_features(X, y, layout, smooth, mean, n_jobs, rng)
     if extra is not None:
         design = design.with_parts(extra)
         features = replace(features, width=features.width + extra.shape[1])
 
     if isinstance(shrinkage, str):
         learned = _learn_mixture(features, design, max_iter, 1e-2 if tol is None else tol, rng)
-    elif shrinkage > 0:
-        learned = _learn_shrunk(features, design, shrinkage, max_iter, 1e-3 if tol is None else tol)
     else:
-        if nonlinear is not None and len(y) <= features.width:
-            raise ValueError(
-                f"shrinkage=0 needs more rows than the {features.width} features of this kernel, "
-                f"got {len(y)}. Use shrinkage='auto', or kernel='linear'."
-            )
-        if tol is None:
-            # With many tasks the likelihood is nearly quadratic, and a looser gradient is safe.
-            tol = 1e-2 if layout.n_tasks >= 1000 else 1e-3
-        best = maximise_likelihood(design.tasks, max_iter=max_iter, tol=tol)
-        learned = LearnedPrior(
-            features, (best.prior,), best.log_likelihood, best.n_iter, best.converged
-        )
-    return replace(learned, priors=_for_raw_columns(learned.priors, features), n_rows=len(y))
+        learned = learn_single(features, design, shrinkage, max_iter, tol)
+    return replace(
+        learned,
+        priors=_for_raw_columns(learned.priors, features),
+        held_out=tuple(_for_raw_columns(priors, features) for priors in learned.held_out),
+        n_rows=len(y),
+        rows=rows,
+        pooled_folds=None if pooled is None else pooled.folds[layout.offsets[:-1]],
+        noise_is_identified=noise_is_identified(design.parts[1], layout, nonlinear is not None),
+    )
 
 
 def _check_options(mean: Any, shrinkage: Any) -> None:
@@ -125,23 +121,23 @@ def _learn_features(
     mean: Any,
     n_jobs: int | None,
     rng: np.random.Generator,
-) -> tuple[Features, Design]:
+) -> tuple[Features, Design, PooledFit | None]:
     """Fit the pooled model and choose the smooth blocks."""
     centre, inverse_scale, X = _standardise(X)
     design = Design((np.ones((len(X), 1)), X), y, layout)
-    pooled: Forest | PooledRegressor | None = None
-    importances = np.zeros(X.shape[1])
+    pooled, model, importances = None, None, np.zeros(X.shape[1])
     # One row leaves nothing to cross-fit on.
     if mean != "linear" and len(X) > 1:
         if mean == "auto":
-            pooled, crossed, importances = fit_forest(X, y, layout, rng, n_jobs)
+            pooled = fit_forest(X, y, layout, rng, n_jobs)
         else:
-            pooled, crossed = fit_regressor(mean, X, y, layout, rng, n_jobs)
-        design = design.with_parts(crossed[:, None])
+            pooled = fit_regressor(mean, X, y, layout, rng, n_jobs)
+        model, importances = pooled.model, pooled.importances
+        design = design.with_parts(pooled.crossed[:, None])
     blocks = smooth_blocks(X, _relevance(design, importances), rng) if smooth else ()
     design = design.with_parts(*(block(X) for block in blocks))
     width = sum(part.shape[1] for part in design.parts)
-    return Features(width, centre, inverse_scale, pooled, blocks), design
+    return Features(width, centre, inverse_scale, model, blocks), design, pooled
 
 
 def _standardise(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -170,15 +166,6 @@ def _relevance(design: Design, importances: np.ndarray) -> np.ndarray:
     return (variation / variation.sum() + importances / importances.sum()) / 2
 
 
-def _learn_shrunk(
-    features: Features, design: Design, shrinkage: float, max_iter: int, tol: float
-) -> LearnedPrior:
-    fit = fit_shrunk(design.tasks, design.blocks, shrinkage, max_iter=max_iter, tol=tol)
-    at = Evidence.of(design.tasks, fit.root, fit.penalty)
-    prior = GaussianPrior(at.mean, at.factor, at.noise, 1.0, 0, 1.0)
-    return LearnedPrior(features, (prior,), at.log_likelihood, fit.n_iter, fit.converged)
-
-
 def _learn_mixture(
     features: Features, design: Design, max_iter: int, tol: float, rng: np.random.Generator
 ) -> LearnedPrior:
@@ -186,6 +173,7 @@ def _learn_mixture(
     sample = design.sample()
     single = fit_diagonal(sample.tasks, design.blocks, max_iter=max_iter, tol=tol)
     fits, reserves = [single], [vague_prior(sample)]
+    folds: list[Evidence] = []
     if sample.layout.n_tasks >= N_FOLDS:
         single, folds = fit_by_validation(sample.tasks, single, max_iter=max_iter, tol=tol)
         intercept, fit = intercept_prior(sample, folds, max_iter=max_iter, tol=tol)
@@ -201,7 +189,20 @@ def _learn_mixture(
         for prior in split_prior(design, at, mean_uncertainty(at, single.penalty), rng)
     ]
     n_iter, converged = max(fit.n_iter for fit in fits), all(fit.converged for fit in fits)
-    return LearnedPrior(features, (*mixture, *reserves), at.log_likelihood, n_iter, converged)
+    held_out = tuple(_with_noises(fold, single.penalty, mixture, rest) for fold in folds)
+    priors = (*mixture, *reserves)
+    return LearnedPrior(features, priors, at.log_likelihood, n_iter, converged, held_out)
+
+
+def _with_noises(
+    at: Evidence, penalty: np.ndarray, mixture: list[GaussianPrior], total: float
+) -> tuple[GaussianPrior, ...]:
+    """Return one fold's prior at each of the mixture's noise levels."""
+    factor = square_root(at.factor @ at.factor.T + mean_uncertainty(at, penalty))
+    return tuple(
+        GaussianPrior(at.mean, factor, each.noise, each.weight / total, 0, each.weight / total)
+        for each in mixture
+    )
 
 
 def _for_raw_columns(

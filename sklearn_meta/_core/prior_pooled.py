@@ -4,7 +4,7 @@ It is cross-fitted: a past task's feature comes from a model that never saw that
 task's will. Otherwise the prior would trust the feature too much.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,10 @@ class Forest:
             predictions[rows] += self.values[self._leaves(snap(X[rows]))].mean(axis=1, dtype=float)
         return predictions
 
+    def without(self, fold: int) -> "Forest":
+        """Return the trees that never saw the tasks of one fold."""
+        return replace(self, roots=self.roots.reshape(_N_ROUNDS, -1)[:, fold])
+
     def _leaves(self, X: np.ndarray) -> np.ndarray:
         cells, children = X.ravel(), self.children.ravel()
         leaves = np.tile(self.roots, len(X))
@@ -85,9 +89,14 @@ class Forest:
 
 @dataclass(frozen=True, eq=False)
 class PooledRegressor:
-    """The user's fitted regressor."""
+    """The user's fitted regressor, and its clones that were fitted without each fold."""
 
     regressor: Any
+    by_fold: tuple[Any, ...] = ()
+
+    def without(self, fold: int) -> "PooledRegressor":
+        """Return the clone that never saw the tasks of one fold."""
+        return PooledRegressor(self.by_fold[fold])
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         """Predict standardised rows."""
@@ -101,9 +110,31 @@ class PooledRegressor:
         return predictions.ravel()
 
 
+@dataclass(frozen=True, eq=False)
+class PooledFit:
+    """A pooled model, and what cross-fitting it gave.
+
+    Attributes
+    ----------
+    model : Forest or PooledRegressor
+        Learned from all rows.
+    crossed : ndarray of shape (n_samples,)
+        Each row's prediction from the part of the model that never saw its task.
+    folds : ndarray of shape (n_samples,)
+        Each row's fold.
+    importances : ndarray of shape (n_features,)
+        How much the model uses each column; zero if that is unknown.
+    """
+
+    model: Forest | PooledRegressor
+    crossed: np.ndarray
+    folds: np.ndarray
+    importances: np.ndarray
+
+
 def fit_forest(
     X: np.ndarray, y: np.ndarray, layout: Layout, rng: np.random.Generator, n_jobs: int | None
-) -> tuple[Forest, np.ndarray, np.ndarray]:
+) -> PooledFit:
     """Grow extremely randomised trees, each without one fold of the tasks.
 
     Parameters
@@ -121,12 +152,8 @@ def fit_forest(
 
     Returns
     -------
-    forest : Forest
-        All the trees.
-    crossed : ndarray of shape (n_samples,)
-        Each row's prediction from the trees that never saw its task.
-    importances : ndarray of shape (n_features,)
-        How much the trees use each column.
+    PooledFit
+        Its model holds all the trees.
     """
     slopes = _within_slopes(X, y, layout)
     trend, cells = X @ slopes, snap(X).astype(np.float32)
@@ -140,7 +167,7 @@ def fit_forest(
         )
         return tree.fit(cells[~held], target[~held], check_input=False)
 
-    with Parallel(n_jobs, prefer="threads") as parallel:
+    with Parallel(n_jobs, require="sharedmem") as parallel:
         for done in range(_N_ROUNDS):
             # The trees so far tell a task's own level from the effect of where its rows lie.
             target = snap(y - trend - _levels(y - trend - total / max(done, 1), layout))
@@ -149,7 +176,8 @@ def fit_forest(
                 total[held] += tree.predict(cells[held], check_input=False)
             trees += grown
     importances = np.mean([tree.feature_importances_ for tree in trees], axis=0)
-    return Forest.of(slopes, trees), trend + total / _N_ROUNDS, importances
+    crossed = trend + total / _N_ROUNDS
+    return PooledFit(Forest.of(slopes, trees), crossed, np.argmax(folds, axis=0), importances)
 
 
 def fit_regressor(
@@ -159,7 +187,7 @@ def fit_regressor(
     layout: Layout,
     rng: np.random.Generator,
     n_jobs: int | None,
-) -> tuple[PooledRegressor, np.ndarray]:
+) -> PooledFit:
     """Fit clones of a regressor to the targets less their task's level.
 
     Parameters
@@ -171,10 +199,8 @@ def fit_regressor(
 
     Returns
     -------
-    model : PooledRegressor
-        Fitted to all rows.
-    crossed : ndarray of shape (n_samples,)
-        Each row's prediction from a clone that never saw its task.
+    PooledFit
+        Its model is one more clone, fitted to all rows.
     """
     regressor = clone(regressor)
     for name, value in regressor.get_params().items():
@@ -189,7 +215,8 @@ def fit_regressor(
     crossed = np.empty(len(y))
     for model, held in zip(models, folds, strict=True):
         crossed[held] = PooledRegressor(model)(X[held])
-    return PooledRegressor(final), crossed
+    pooled = PooledRegressor(final, tuple(models))
+    return PooledFit(pooled, crossed, np.argmax(folds, axis=0), np.zeros(X.shape[1]))
 
 
 def _folds(layout: Layout, rng: np.random.Generator) -> list[np.ndarray]:

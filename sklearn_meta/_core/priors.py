@@ -52,8 +52,16 @@ class LearnedPrior:
         Most iterations that any of the fits took.
     converged : bool
         Whether every fit met its tolerance.
+    held_out : tuple of tuple of GaussianPrior
+        Priors learned without task ``t`` are at ``t % len(held_out)``. There may be none.
     n_rows : int
         How many past rows were used.
+    rows : ndarray or None
+        Their positions, in order, if they are a sample.
+    pooled_folds : ndarray or None
+        For each task used, the fold of the pooled model that held it out.
+    noise_is_identified : bool
+        Whether the rows tell the noise from the differences between tasks.
     """
 
     features: Features
@@ -61,4 +69,8 @@ class LearnedPrior:
     log_likelihood: float
     n_iter: int
     converged: bool
+    held_out: tuple[tuple[GaussianPrior, ...], ...] = ()
     n_rows: int = 0
+    rows: np.ndarray | None = None
+    pooled_folds: np.ndarray | None = None
+    noise_is_identified: bool = True

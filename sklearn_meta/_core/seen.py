@@ -1,80 +1,60 @@
 """The record of the tasks that a learner has seen, and the check that tasks are distinct."""
 
+import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.stats import betabinom
 
-from sklearn_meta._core.identity import example_hashes, fingerprints, fingerprints_of, row_hashes
+from sklearn_meta._core.chance import Patterns, Pool, Repetition
+from sklearn_meta._core.identity import fingerprints, row_hashes
+from sklearn_meta._core.ids import find_ids, id_type, near_match
 from sklearn_meta._core.sources import Source
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array
 
-# Equal tasks count as a leak once so many would occur by chance less often than this.
-_CHANCE = 1e-7
-# A task with this many rows that no other task has does not come twice by chance.
-_DISTINCTIVE_ROWS = 4
 _REMEDY = (
     "Errors on seen tasks are too low. Hold out whole tasks, for example with "
     "cv=sklearn_meta.model_selection.TaskKFold(); cv=5 on a long table splits its rows."
 )
+_OVERRIDE = "If they are equal only by chance, pass assume_unseen=True."
 
 
-def _comparable(ids: Array, others: Array) -> tuple[Array, Array]:
-    """Return two sets of ids in types that can be compared, as text if need be."""
-    kinds = {ids.dtype.kind, others.dtype.kind}
-    if len(kinds) == 1 or kinds <= set("biuf"):
-        return ids, others
-    return ids.astype(str), others.astype(str)
+def _as_text(ids: Array) -> Array:
+    is_whole = ids.dtype.kind == "f" and np.all(ids % 1 == 0)
+    return (ids.astype(np.int64) if is_whole else ids).astype(str)
 
 
-@dataclass(frozen=True, eq=False)
-class _Patterns:
-    """Which tasks are copies of one another."""
-
-    tasks: Tasks
-    examples: Array
-    hashes: Array
-    pattern: Array
-    copies: Array
-
-    @classmethod
-    def of(cls, tasks: Tasks) -> "_Patterns":
-        examples = example_hashes(tasks)
-        hashes = fingerprints_of(examples, tasks.offsets)[:, 0]
-        _, first, pattern, counts = np.unique(hashes, True, True, True)
-        return cls(tasks, examples, hashes, first[pattern], counts[pattern])
-
-    def own_rows(self, rows: Array) -> tuple[Array, Array]:
-        """Count each task's rows that come only once, copies of tasks aside; and count all rows."""
-        task = self.tasks.task_of_row
-        kept = self.pattern[task] == task
-        _, place, counts = np.unique(rows[kept], return_inverse=True, return_counts=True)
-        once = np.bincount(task[kept], counts[place] == 1, len(self.hashes))
-        return once[self.pattern], counts
+def _are_among(ids: Array, known: Array) -> Array:
+    if id_type(ids) != id_type(known):
+        ids, known = _as_text(ids), _as_text(known)
+    return find_ids(np.sort(known), ids) >= 0
 
 
-def _beyond_chance(equal: Array, seen_counts: Array) -> bool:
-    # A new task equals a seen one about as often as a seen task equals another (Good-Turing).
-    n_twins, n_single = seen_counts[seen_counts > 1].sum(), np.sum(seen_counts == 1)
-    chance = betabinom.sf(equal.sum() - 1, len(equal), n_twins / 2 + 1, n_single / 2 + 0.5)
-    return bool(chance < _CHANCE)
+def refuse_copies(tasks: Tasks, past: "Seen | None" = None, remedy: str = _OVERRIDE) -> int:
+    """Raise if tasks repeat by more than chance; ``past`` shows how often fresh ones do.
 
-
-def refuse_copies(tasks: Tasks) -> None:
-    """Raise if a task is repeated that could not be so by chance, as under a fixed design."""
-    patterns = _Patterns.of(tasks)
-    if patterns.copies.max() == 1:
-        return
-    copied = (patterns.copies > 1) & (
-        patterns.own_rows(row_hashes(tasks.X))[0] >= _DISTINCTIVE_ROWS
-    )
-    if copied.any():
+    Return how many equal another, here or in the past.
+    """
+    patterns = Patterns.of(tasks)
+    repeated, n_patterns = patterns.counts > 1, len(patterns.counts)
+    hashes = np.empty(0, np.uint64) if past is None else past.fingerprints[:, 0]
+    n_equal = int(patterns.counts[repeated | np.isin(patterns.hashes, hashes)].sum())
+    if not repeated.any():
+        return n_equal
+    repetition = Repetition() if past is None else Repetition.of(past.fingerprints)
+    pool = Pool.of(hashes, patterns)
+    if (
+        pool.are_multiples()
+        or patterns.too_rich(repeated, n_patterns * (n_patterns - 1) / 2, repetition)
+        or pool.repeats_too_much()
+    ):
+        copied = repeated[patterns.of_task]
         raise ValueError(
             f"A guarantee needs independent tasks, but {copied.sum()} of these {len(tasks)} are "
             f"copies of one another, such as task {tasks.names[copied][0].item()!r}. Pass each "
-            "task once."
+            f"task once. {remedy}"
         )
+    return n_equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,32 +86,22 @@ class Seen:
         """Return those of the ids that were seen."""
         if ids is None or not self.ids:
             return np.empty(0)
-        return ids[np.any([np.isin(*_comparable(ids, known)) for known in self.ids], axis=0)]
+        return ids[np.any([_are_among(ids, known) for known in self.ids], axis=0)]
 
     def known_content(self, tasks: Tasks) -> Array:
         """Mark the tasks whose rows were seen, unless chance explains that."""
-        patterns = _Patterns.of(tasks)
-        examples = patterns.examples
-        equal = np.isin(patterns.hashes, self.fingerprints[:, 0])
-        own, counts = patterns.own_rows(examples)
-        distinctive = own >= _DISTINCTIVE_ROWS
-        # If even such tasks repeat, there are only so many tasks, and any one may come again.
-        are_few = np.any(distinctive & (patterns.copies > 1))
-        if equal.any():
-            seen = np.unique(self.fingerprints[:, 0], return_counts=True)[1]
-            nothing_repeats = counts.max() == seen.max() == 1
-            if (
-                nothing_repeats
-                or (np.any(equal & distinctive) and not are_few)
-                or _beyond_chance(equal, seen)
-            ):
-                return equal
+        patterns = Patterns.of(tasks)
+        hashes, first = np.unique(self.fingerprints[:, 0], return_index=True)
+        recorded, equal = self.fingerprints[first, 1], np.isin(patterns.hashes, hashes)
+        if equal.any() and (
+            patterns.too_rich(equal, len(equal) * len(hashes), Repetition.of(self.fingerprints))
+            or Pool.of(self.fingerprints[:, 0], patterns).overlaps_too_much()
+        ):
+            return equal[patterns.of_task]
         # Part of a task has another hash, but often still holds the one row on record for it.
-        witnesses = self.fingerprints[:, 1]
-        n_rows, n_equal_pairs = counts.sum(), (counts @ (counts - 1)) / 2
-        expected = len(witnesses) * 2 * (n_equal_pairs + 3) / n_rows
-        if not are_few and np.isin(np.unique(examples), witnesses).sum() > 8 + 3 * expected:
-            return np.logical_or.reduceat(np.isin(examples, witnesses), tasks.offsets[:-1])
+        recorded = recorded[~np.isin(hashes, patterns.hashes)]
+        if patterns.holds_too_many_of(recorded):
+            return np.logical_or.reduceat(np.isin(patterns.examples, recorded), tasks.offsets[:-1])
         return np.zeros(len(tasks), dtype=bool)
 
     def refuse_overlap(self, tasks: Tasks, ids: Array | None) -> None:
@@ -146,8 +116,16 @@ class Seen:
             raise ValueError(
                 f"Expected unseen tasks, but the learner has already seen the rows of "
                 f"{known.sum()} of these {len(tasks)}, such as task "
-                f"{tasks.names[known][0].item()!r}. {_REMEDY}"
+                f"{tasks.names[known][0].item()!r}. {_REMEDY} {_OVERRIDE}"
             )
+        for past in self.ids:
+            if ids is not None and (pair := near_match(past, ids)):
+                warnings.warn(
+                    f"Task {pair[0]!r} is taken as unseen, but the learner has seen {pair[1]!r}. "
+                    "If they are one task, write its id in one way, and leave it out here.",
+                    UserWarning,
+                    stacklevel=2,
+                )
 
     def refuse_shared_classes(self, tasks: Tasks) -> None:
         """Raise if all rows of some class in some episode were used in learning."""

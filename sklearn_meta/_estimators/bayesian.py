@@ -18,6 +18,7 @@ from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.consumer import require_linear
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.progress import progress, with_callbacks
+from sklearn_meta._estimators.state import updating
 
 
 class BayesianMetaRidge(Learner):
@@ -42,7 +43,8 @@ class BayesianMetaRidge(Learner):
         model, none, or a clone of the regressor.
     shrinkage : "auto" or float, default="auto"
         How many tasks' worth of weight pulls the covariance towards a diagonal one. ``"auto"``
-        combines several priors.
+        combines several priors. A number that the tasks cannot bear gets a warning; with
+        non-linear features a diagonal covariance is used instead, and 0 is refused.
     target_range : (float, float), default=None
         The range of every possible target. Predictions are clipped to it, and certificates need it.
     preprocessor : transformer or "passthrough", default=None
@@ -173,29 +175,35 @@ class BayesianMetaRidge(Learner):
                     ConvergenceWarning,
                     stacklevel=3,
                 )
-            self._store(chorus, Seen.of(source, survey.hashes), source.template)
+            if not learned.noise_is_identified:
+                warnings.warn(
+                    "The noise is not identified: no task has two rows that its own coefficients "
+                    "cannot move apart, as with one row for each level of a category. "
+                    "noise_variance_ is then arbitrary, and intervals for a repeat of a labelled "
+                    "row may be too narrow. Add repeated rows to some tasks.",
+                    UserWarning,
+                    stacklevel=3,
+                )
             scale = survey.scaling.y_scale
-            self.noise_variance_ = scale**2 * sum(p.weight * p.noise for p in learned.priors)
-            jacobian = learned.n_rows * np.log(scale)
-            self.log_marginal_likelihood_ = float(learned.log_likelihood - jacobian)
-            self.n_iter_ = learned.n_iter
+            with updating(self) as draft:
+                draft._store(chorus, Seen.of(source, survey.hashes), source.template)
+                draft.noise_variance_ = scale**2 * sum(p.weight * p.noise for p in learned.priors)
+                jacobian = learned.n_rows * np.log(scale)
+                draft.log_marginal_likelihood_ = float(learned.log_likelihood - jacobian)
+                draft.n_iter_ = learned.n_iter
         return self
 
     def _in_data_units(self) -> tuple[Array, Array]:
         """Return the mean of a task's intercept and slopes, and a root of their covariance."""
         check_is_fitted(self)
-        chorus, scaling = self.chorus_, self.chorus_._scaling
+        chorus = self.chorus_
+        scaling = chorus._scaling
         require_linear(chorus)
         intercepts, slopes = scaling.affine(chorus._basis(scaling.probes()).T)
         to_data = np.column_stack([intercepts - scaling.y_center, slopes])
-        parts = chorus._components
-        mean = sum(part.weights.sum() * part.mean for part in parts)
-        spread = [
-            np.sqrt(p.weights.sum()) * np.column_stack([p.factor, p.mean - mean]) for p in parts
-        ]
-        center = mean @ to_data
+        center = chorus._average_mean() @ to_data
         center[0] += scaling.y_center
-        return center, np.hstack(spread).T @ to_data
+        return center, chorus._joined_factors().T @ to_data
 
     @property
     def intercept_(self) -> float:

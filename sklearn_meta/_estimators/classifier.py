@@ -1,5 +1,6 @@
 """The classifier for one new task."""
 
+import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +12,9 @@ from sklearn_meta._core.sources import read_y
 from sklearn_meta._core.tables import as_table, read_labels
 from sklearn_meta._core.typing import Array, Table
 from sklearn_meta._estimators.consumer import Consumer, predict_rows, read_weights, record_columns
+from sklearn_meta._estimators.state import updating
+
+ONE_CLASS = "Expected labelled rows of at least two classes"
 
 
 class CPClassifier(ClassifierMixin, Consumer):
@@ -80,9 +84,18 @@ class CPClassifier(ClassifierMixin, Consumer):
         targets = np.where(y == (classes[1:] if len(classes) == 2 else classes)[:, None], 1.0, -1.0)
         offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
         rows, targets = model.chorus._scaling.rows(X), targets - offsets[:, None]
-        self._posterior, _ = self._adapt(model, rows, targets, weights, around_prior=False)
-        self._offsets, self.classes_ = offsets, classes
-        record_columns(self, table)
+        posterior, _ = self._adapt(model, rows, targets, weights, around_prior=False)
+        if len(present := np.unique(y if weights is None else y[weights > 0])) == 1:
+            warnings.warn(
+                f"{ONE_CLASS}, got only one class, {present[0].item()!r}, so decision_function "
+                "compares it with nothing. Add a labelled row of another class; or, if past tasks "
+                "had the same two labels as 0 and 1, use make_regressor and a threshold of 0.5.",
+                UserWarning,
+                stacklevel=2,
+            )
+        with updating(self) as draft:
+            draft._posterior, draft._offsets, draft.classes_ = posterior, offsets, classes
+            record_columns(draft, table)
         return self
 
     def decision_function(self, X: Table) -> Array:
@@ -98,10 +111,10 @@ class CPClassifier(ClassifierMixin, Consumer):
         ndarray of shape (n_samples, n_classes) or (n_samples,)
             With two classes there is one score, positive for ``classes_[1]``.
         """
-        chorus = self._fitted_chorus()
-        predict = partial(predict_rows, self._posterior, around_prior=False)
-        scores = chorus._map(X, predict, type(self).__name__) + self._offsets
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        state, chorus = self._fitted()
+        predict = partial(predict_rows, state._posterior, around_prior=False)
+        scores = chorus._map(X, predict, type(self).__name__) + state._offsets
+        return scores[:, 0] if len(state.classes_) == 2 else scores
 
     def predict(self, X: Table) -> Array:
         """Predict labels.
@@ -116,7 +129,8 @@ class CPClassifier(ClassifierMixin, Consumer):
         ndarray of shape (n_samples,)
             The class with the highest score.
         """
-        scores = self.decision_function(X)
-        return self.classes_[
+        state, _ = self._fitted()
+        scores = state.decision_function(X)
+        return state.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]

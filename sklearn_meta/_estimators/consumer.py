@@ -1,7 +1,7 @@
 """What the estimators that adapt a chorus to one task have in common."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,6 +16,7 @@ from sklearn_meta._core.memory import require_gram
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.sources import require_rows
 from sklearn_meta._core.typing import Array, Rows, Table
+from sklearn_meta._estimators.state import snapshot
 
 
 def record_columns(estimator: Any, X: Table) -> None:
@@ -43,7 +44,10 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
     weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        tables.unmasked(sample_weight),
+        ensure_2d=False,
+        dtype=np.float64,
+        input_name="sample_weight",
     )
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
@@ -105,10 +109,11 @@ class Consumer(Versioned, BaseEstimator):
         solved = solve_components(model, data, support, targets[None], weights, around_prior)
         return Posterior.of(model, solved, data, support), solved
 
-    def _fitted_chorus(self) -> Chorus:
+    def _fitted(self) -> tuple[Self, Chorus]:
+        """Return a snapshot of the fitted estimator, and its chorus."""
         check_is_fitted(self)
-        posterior: Posterior = self._posterior
-        return posterior.model.chorus
+        state = snapshot(self)
+        return state, state._posterior.model.chorus
 
 
 def predict_rows(

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._chorus.chorus import Chorus
 from sklearn_meta._chorus.episodes import predict_draws
 from sklearn_meta._chorus.intervals import calibrated
+from sklearn_meta._chorus.row_wise import require_row_wise
 from sklearn_meta._core import tables
 from sklearn_meta._core.checks import check_shot_counts
 from sklearn_meta._core.draws import Protocol
@@ -19,8 +20,10 @@ from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array, Table
 from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.consumer import record_columns
+from sklearn_meta._estimators.history import History
 from sklearn_meta._estimators.progress import CallbackSupportMixin
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._estimators.state import snapshot, updating
 
 
 def stacked(X: Any) -> Table:
@@ -87,19 +90,22 @@ class Learner(
         if seen is not None and self._seen is not None:
             self._seen += seen
 
-    def _unseen(
-        self, tasks: Tasks, ids: Array | None, assume: bool = False, calibrating: bool = False
-    ) -> Tasks:
+    def _cross_fit(self, source: Source, is_seen: Array) -> None:
+        """Prepare honest spreads for those of the tasks that were fitted, if ``fit`` did not."""
+
+    def _unseen(self, tasks: Tasks, ids: Array | None, assume: bool = False) -> Tasks:
         """Return the tasks with checked columns, or refuse if any of them was seen."""
         check_is_fitted(self)
         tasks = self.chorus_._scaling.columns.select(type(self).__name__, tasks)
-        if self._seen is None and not assume:
+        if assume:
+            return tasks
+        if self._seen is None:
             raise ValueError(
                 "A learner fitted on a Dask DataFrame keeps no record of its tasks, so it cannot "
-                "check that these are unseen. certify and calibrate take assume_unseen=True."
+                "check that these are unseen. Scorers, certify and calibrate take "
+                "assume_unseen=True."
             )
-        for record in filter(None, [self._seen, None if calibrating else self._calibrated_on]):
-            record.refuse_overlap(tasks, ids)
+        self._seen.refuse_overlap(tasks, ids)
         return tasks
 
     def make_regressor(self) -> CPRegressor:
@@ -147,8 +153,8 @@ class Learner(
 
     @property
     def _n_features_out(self) -> int:
-        origin = self.chorus_._scaling.probes()[:1]
-        return self.chorus_._all_features(origin).shape[1]
+        chorus = self.chorus_
+        return chorus._all_features(chorus._scaling.probes()[:1]).shape[1]
 
     def chorus_features(self, X: Any) -> Array:
         """Return features whose inner products are the learned kernel alone, without ``mu``.
@@ -191,9 +197,10 @@ class Learner(
         if sample_weight is not None:
             raise ValueError("score gives every task equal weight, so sample_weight must be None.")
         source = read_tasks(X, y, groups, self.task)
-        tasks = self._unseen(source.take(), source.ids)
+        state = snapshot(self)
+        tasks = state._unseen(source.take(), source.ids)
         draws = Protocol(n_shots=5, n_draws=5, seed=0).draw(tasks)
-        predictions, _ = predict_draws(self.chorus_, draws)
+        predictions, _ = predict_draws(state.chorus_, draws)
         return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
 
     def calibrate(
@@ -211,7 +218,9 @@ class Learner(
 
         Each task has equal weight whatever its size, and one more task's weight sits at infinity.
         The guarantee covers a new task fitted on exactly ``n_shots`` random rows, among tasks
-        with more rows than that; smaller tasks are left out here too.
+        with more rows than that. Smaller tasks are left out here too, with a warning, and
+        ``chorus_.calibration_claim`` states the guarantee with their number. Predictions do not
+        change, so the same tasks may also be certified on.
 
         Parameters
         ----------
@@ -228,7 +237,8 @@ class Learner(
         random_state : int, default=0
             The seed of the draws.
         assume_unseen : bool, default=False
-            Take the tasks as unseen where there is no record to check, as after a Dask fit.
+            Skip the checks for seen and copied tasks, where they err or there is no record, as
+            after a Dask fit. The claim then says so.
 
         Returns
         -------
@@ -241,9 +251,13 @@ class Learner(
         protocols = [Protocol.checked(count, n_draws, random_state) for count in counts]
         source = read_tasks(X, y, groups, self.task)
         source.require_independent()
-        tasks = self._unseen(source.take(), source.ids, assume_unseen, calibrating=True)
-        refuse_copies(tasks)
-        self.chorus_ = calibrated(self.chorus_, tasks, protocols)
-        seen = Seen.of(source, fingerprints(tasks))
-        self._calibrated_on = seen if self._calibrated_on is None else self._calibrated_on + seen
+        with updating(self) as draft:
+            tasks = draft._unseen(source.take(), source.ids, assume_unseen)
+            if not assume_unseen:
+                History.of_parts(draft).refuse_overlap(tasks, source.ids)
+                refuse_copies(tasks, draft._seen)
+            require_row_wise(draft.chorus_, tasks.X)
+            draft.chorus_ = calibrated(draft.chorus_, tasks, protocols, assume_unseen)
+            seen, earlier = Seen.of(source, fingerprints(tasks)), draft._calibrated_on
+            draft._calibrated_on = seen if earlier is None else earlier + seen
         return self

@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._chorus.distil import distil, make_chorus
+from sklearn_meta._chorus.past_prototypes import cross_fitted, flatters_its_tasks, with_past_rows
 from sklearn_meta._chorus.prototypes import Prototypes
 from sklearn_meta._chorus.space import Settings, Space, fit_space
 from sklearn_meta._core import checks, tables
@@ -19,6 +20,7 @@ from sklearn_meta._core.sources import Source
 from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.learner import Learner, stacked
 from sklearn_meta._estimators.progress import progress, with_callbacks
+from sklearn_meta._estimators.state import snapshot, updating
 
 
 class PrototypeLearner(Learner):
@@ -76,9 +78,23 @@ class PrototypeLearner(Learner):
         lam: float,
         prototype_lam: float,
     ) -> None:
-        self._store(make_chorus(space, prototypes, mu, lam), seen, template)
-        self._space, self._prototypes = space, prototypes
-        self._settings, self._prototype_lam = settings, prototype_lam
+        chorus, fitted = make_chorus(space, prototypes, mu, lam), prototypes.tasks
+        if fitted is not None and flatters_its_tasks(chorus, space):
+            chorus = with_past_rows(chorus, fitted)
+        with updating(self) as draft:
+            draft._store(chorus, seen, template)
+            draft._space, draft._prototypes = space, prototypes
+            draft._settings, draft._prototype_lam = settings, prototype_lam
+
+    def _cross_fit(self, source: Source, is_seen: Array) -> None:
+        chorus, space = self.chorus_, self._space
+        if not (is_seen.any() and flatters_its_tasks(chorus, space)):
+            return
+        past = source.subset(is_seen.nonzero()[0])
+        if len(past) == chorus.n_tasks > 1:
+            self.chorus_ = cross_fitted(chorus, past, space, self._settings, self._prototype_lam)
+        elif chorus._past is None:
+            self.chorus_ = with_past_rows(chorus, space.scaling.prepare(past.take()))
 
     def prototype_outputs(self, X: Any) -> Array:
         """Evaluate each past task's prototype: what it adds to the prior mean.
@@ -95,14 +111,15 @@ class PrototypeLearner(Learner):
             id, with those from later calls of ``partial_fit`` after them.
         """
         check_is_fitted(self)
-        weights = self._prototypes.weights
+        state = snapshot(self)
+        weights = state._prototypes.weights
         if weights is None:
             raise ValueError(
                 "prototype_outputs needs each task's prototype, but a fit on a Dask DataFrame "
                 "keeps nothing per task. Use chorus_features, or fit in memory."
             )
-        outputs = self.chorus_._combine(stacked(X), weights.T, type(self).__name__)
-        return self.chorus_._scaling.y_scale * outputs
+        outputs = state.chorus_._combine(stacked(X), weights.T, type(self).__name__)
+        return state.chorus_._scaling.y_scale * outputs
 
 
 class MetaRidge(PrototypeLearner):
@@ -272,6 +289,11 @@ class MetaRidge(PrototypeLearner):
         """
         if not hasattr(self, "chorus_"):
             return self.fit(X, y, groups)
+        with updating(self) as draft:
+            draft._add(X, y, groups)
+        return self
+
+    def _add(self, X: Any, y: Any, groups: Any) -> None:
         chosen = self._penalties() | {"prototype_lam": self._prototype_lam}
         shards, source = self._shards(X, y, groups, untracked)
         space, settings = self._space, self._settings
@@ -285,9 +307,8 @@ class MetaRidge(PrototypeLearner):
                     f"partial_fit adds whole tasks, so ids that were already seen, such as "
                     f"{repeated[:3].tolist()}, now count twice. Use fit to extend a past task.",
                     UserWarning,
-                    stacklevel=2,
+                    stacklevel=3,
                 )
         was_selected = self._was_selected
         self._keep(space, prototypes, seen, shards.template, settings, **chosen)
         self._was_selected = was_selected
-        return self

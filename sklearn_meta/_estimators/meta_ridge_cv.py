@@ -10,19 +10,22 @@ from scipy.stats import rankdata
 from sklearn.base import MetaEstimatorMixin
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.parallel import delayed
 
 from sklearn_meta._chorus.distil import distil, make_chorus
 from sklearn_meta._chorus.episodes import grid_losses
+from sklearn_meta._chorus.row_wise import require_row_wise
 from sklearn_meta._chorus.space import Settings, fit_space
 from sklearn_meta._core import checks
 from sklearn_meta._core.draws import Protocol
-from sklearn_meta._core.seen import Seen
+from sklearn_meta._core.parallel import in_rounds
+from sklearn_meta._core.seen import Seen, refuse_copies
 from sklearn_meta._core.shards import LocalShards
 from sklearn_meta._core.sources import Source
 from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.meta_ridge import MetaRidge, PrototypeLearner
 from sklearn_meta._estimators.progress import progress, with_callbacks
+from sklearn_meta._estimators.state import updating
 
 _MUS = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99)
 _LAMS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
@@ -71,9 +74,15 @@ def _score_fold(
     mus, lams = np.array(grid["mu"]), np.array(grid["lam"])
     scores = np.empty((len(lams), len(mus), len(fitted)))
     if scoring is None or (hasattr(scoring, "score_losses") and scoring.loss == "squared"):
+        held = test.take()
         if hasattr(scoring, "certify"):
             test.require_independent()
-        draws = protocol.draw(test.take())
+            require_row_wise(make_chorus(space, fitted[0], 0, 1), held.X)
+            if not scoring.assume_unseen:
+                seen = Seen.of(train, hashes)
+                seen.refuse_overlap(held, None)
+                refuse_copies(held, seen)
+        draws = protocol.draw(held)
         for k, prototypes in enumerate(fitted):
             losses = grid_losses(make_chorus(space, prototypes, 0, 1), draws, mus, lams)
             if scoring is None:
@@ -133,7 +142,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
     cv : int, splitter or iterable, default=3
         Splits tasks, never rows. An integer means ``KFold`` over the tasks in the order of their
         list, or in ascending order of id; :class:`~sklearn_meta.model_selection.TaskKFold`
-        shuffles them.
+        shuffles them, which a bound scorer's scores need in order to be bounds.
     scoring : callable, default=None
         ``scoring(learner, tasks)``. ``None`` is minus the mean squared error. A scorer from
         :mod:`sklearn_meta.metrics` brings its own ``n_shots``, ``n_draws`` and seed.
@@ -263,21 +272,20 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         template = MetaRidge(**{name: getattr(self, name) for name in shared})
         score = delayed(_score_fold)
         with progress(self) as track:
-            scored = Parallel(self.n_jobs, return_as="generator")(
+            calls = (
                 score(*map(source.subset, fold), settings, grid, protocol, self.scoring, template)
                 for fold in folds
             )
-            results = _results(list(ParameterGrid(grid)), track(scored, "folds", len(folds)))
+            scored = track(in_rounds(calls, self.n_jobs), "folds", len(folds))
+            results = _results(list(ParameterGrid(grid)), scored)
             index = int(results["rank_test_score"].argmin())
             best = results["params"][index]
-            self._learn(LocalShards(source, self.n_jobs, track), source, settings, **best)
-            self._was_selected = True
-            self.cv_results_, self.n_splits_ = results, len(folds)
-            self.best_index_, self.best_params_ = index, dict(best)
-            self.best_score_ = float(results["mean_test_score"][index])
-            self.mu_, self.lam_, self.prototype_lam_ = (
-                best["mu"],
-                best["lam"],
-                best["prototype_lam"],
-            )
+            with updating(self) as draft:
+                draft._learn(LocalShards(source, self.n_jobs, track), source, settings, **best)
+                draft._was_selected = True
+                draft.cv_results_, draft.n_splits_ = results, len(folds)
+                draft.best_index_, draft.best_params_ = index, dict(best)
+                draft.best_score_ = float(results["mean_test_score"][index])
+                draft.mu_, draft.lam_ = best["mu"], best["lam"]
+                draft.prototype_lam_ = best["prototype_lam"]
         return self

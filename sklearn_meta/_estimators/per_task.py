@@ -1,16 +1,16 @@
 """A plain regressor in the role of a learner that learns nothing."""
 
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._chorus.chorus import Chorus
 from sklearn_meta._core.checks import check_target_range
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.seen import Seen
+from sklearn_meta._core.sources import Source, read_tasks
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array, Table
 
@@ -58,7 +58,9 @@ class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     __metadata_request__fit = {"groups": True}
 
+    # The tasks on which a sieve chose it; and those of fit, on which another search may have.
     _seen: Seen | None = None
+    _fitted_on: Seen | None = None
 
     def __init__(
         self,
@@ -77,32 +79,32 @@ class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
         return tags
 
     def _mark_selected(self, seen: Seen | None) -> None:
-        self._seen = seen
+        if seen is not None:
+            self._seen = seen if self._seen is None else self._seen + seen
 
     def _unseen(self, tasks: Tasks, ids: Array | None, assume: bool = False) -> Tasks:
-        if self._seen is not None:
+        if self._seen is not None and not assume:
             self._seen.refuse_overlap(tasks, ids)
         return tasks
 
-    @property
-    def _knows_past_tasks(self) -> bool:
-        """Whether the estimator carries earlier learning, of whose tasks there is no record."""
-        parts = [self.estimator, *self.estimator.get_params().values()]
-        return any(isinstance(part, Chorus | FrozenEstimator) for part in parts)
-
     def fit(self, X: Any = None, y: Any = None, groups: Any = None) -> Self:
-        """Do nothing: there is nothing to learn.
+        """Learn nothing, but note the tasks, since a search may choose this learner on them.
 
         Parameters
         ----------
-        X, y, groups : ignored
-            Past tasks.
+        X, y, groups : optional
+            Past tasks, as for :class:`MetaRidge`. Anything else is ignored.
 
         Returns
         -------
         self
             The learner.
         """
+        self._fitted_on = None
+        # A Source comes from our own searches, which keep their own record.
+        if X is not None and not isinstance(X, Source):
+            with suppress(TypeError, ValueError):
+                self._fitted_on = Seen.of(read_tasks(X, y, groups, self.task))
         return self
 
     def make_regressor(self) -> Any:

@@ -1,6 +1,7 @@
 """The regressor for one new task."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from sklearn_meta._core.checks import check_probability
 from sklearn_meta._core.memory import chunks
 from sklearn_meta._core.sources import read_targets, read_y
 from sklearn_meta._core.tables import as_table
+from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array, Rows, Table
 from sklearn_meta._estimators.consumer import (
     Consumer,
@@ -22,6 +24,7 @@ from sklearn_meta._estimators.consumer import (
     record_columns,
     require_linear,
 )
+from sklearn_meta._estimators.state import updating
 
 # In standard deviations of the past targets. One or two such labels may be mere outliers.
 _FAR = 3
@@ -77,6 +80,21 @@ class CPRegressor(RegressorMixin, Consumer):
     (15, 2)
     """
 
+    # Whether the rows are a past task's; and if so, their fit by a chorus that never saw it.
+    _is_past = False
+    _held_out: Posterior | None = None
+
+    def _recognise(
+        self, model: Model, rows: Rows, y: Array, weights: Array | None
+    ) -> tuple[bool, Posterior | None]:
+        if self.chorus is None or (past := self.chorus._past) is None:
+            return False, None
+        (fold,) = past.folds(Tasks(rows, y, np.array([0, len(y)]), np.zeros(1)))
+        if fold < 0 or not past.without:
+            return bool(fold >= 0), None
+        model = replace(model, chorus=self.chorus._without(fold)._for_task_of(len(y)))
+        return True, self._adapt(model, rows, y[None], weights, around_prior=True)[0]
+
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Adapt to one task. Nothing of an earlier ``fit`` is kept.
 
@@ -111,11 +129,13 @@ class CPRegressor(RegressorMixin, Consumer):
         if self.chorus is not None and len(y) > 2 and abs(np.median(y - held_out)) > _FAR:
             _warn_if_labels_are_ignored(posterior, rows, y)
 
-        self._posterior = posterior
-        self._n_rows = len(y) if weights is None else float(weights.sum())
-        self._is_weighted = weights is not None
-        self.loo_predictions_ = scaling.restore(held_out)
-        record_columns(self, table)
+        with updating(self) as draft:
+            draft._posterior = posterior
+            draft._is_past, draft._held_out = self._recognise(model, rows, y, weights)
+            draft._n_rows = len(y) if weights is None else float(weights.sum())
+            draft._is_weighted = weights is not None
+            draft.loo_predictions_ = scaling.restore(held_out)
+            record_columns(draft, table)
         return self
 
     def predict(self, X: Table, return_std: bool = False) -> Array | tuple[Array, Array]:
@@ -135,11 +155,20 @@ class CPRegressor(RegressorMixin, Consumer):
         std : ndarray of shape (n_samples,)
             Only with ``return_std``.
         """
-        chorus = self._fitted_chorus()
-        predict = partial(predict_rows, self._posterior, std=return_std)
-        columns = chorus._map(X, predict, type(self).__name__)
-        mean = chorus._scaling.restore(columns[:, 0])
-        return (mean, chorus._scaling.y_scale * columns[:, 1]) if return_std else mean
+        state, _ = self._fitted()
+        if not return_std:
+            return state._predict(X, state._posterior, std=False)[0]
+        if state._held_out is not None:
+            mean, _ = state._predict(X, state._posterior, std=False)
+            return mean, intervals.spread_around(mean, *state._predict(X, state._held_out))
+        if state._is_past:
+            intervals.warn_of_past_task()
+        return state._predict(X, state._posterior)
+
+    def _predict(self, X: Table, posterior: Posterior, std: bool = True) -> tuple[Array, Array]:
+        chorus = posterior.model.chorus
+        columns = chorus._map(X, partial(predict_rows, posterior, std=std), type(self).__name__)
+        return chorus._scaling.restore(columns[:, 0]), chorus._scaling.y_scale * columns[:, -1]
 
     def predict_prior(self, X: Table) -> Array:
         """Predict as for a task with no labelled rows. This needs no ``fit``.
@@ -168,7 +197,9 @@ class CPRegressor(RegressorMixin, Consumer):
 
         A conformal interval covers with probability at least ``coverage``, on average over
         calibration sets, new tasks and their rows. It holds for the ``mu``, ``lam`` and numbers
-        of labelled rows that were calibrated, without sample weights; others are refused.
+        of labelled rows that were calibrated, without sample weights; others are refused. The
+        labelled rows must be random ones of a task that the learner has not seen, which a
+        regressor cannot always tell.
 
         Parameters
         ----------
@@ -185,25 +216,34 @@ class CPRegressor(RegressorMixin, Consumer):
         ndarray of shape (n_samples, 2)
             Lower and upper ends, inside the chorus's ``target_range`` if it has one.
         """
-        chorus, coverage = self._fitted_chorus(), check_probability(coverage, "coverage")
-        conformal, model = intervals.wants_conformal(chorus, conformal), self._posterior.model
-        if conformal and (self._is_weighted or (model.mu, model.lam) != (chorus.mu, chorus.lam)):
-            got = "sample_weight" if self._is_weighted else f"mu={model.mu} and lam={model.lam}"
+        (state, chorus), coverage = self._fitted(), check_probability(coverage, "coverage")
+        conformal, model = intervals.wants_conformal(chorus, conformal), state._posterior.model
+        if conformal and (state._is_weighted or (model.mu, model.lam) != (chorus.mu, chorus.lam)):
+            got = "sample_weight" if state._is_weighted else f"mu={model.mu} and lam={model.lam}"
             raise ValueError(
                 f"Intervals are calibrated for mu={chorus.mu}, lam={chorus.lam} and unweighted "
                 f"rows, but this regressor was fitted with {got}. Use the calibrated settings, "
                 f"{intervals.OPT_OUT}"
             )
-        multiplier = intervals.multiplier(chorus, self._n_rows, coverage, conformal)
-        mean, std = self.predict(X, return_std=True)
+        if conformal and state._is_past:
+            warnings.warn(
+                "Conformal intervals hold for unseen tasks, but the learner was fitted on these "
+                f"labelled rows. Use a new task, {intervals.OPT_OUT}",
+                UserWarning,
+                stacklevel=2,
+            )
+        multiplier = intervals.multiplier(
+            chorus, state._n_rows, coverage, conformal, state._is_past
+        )
+        mean, std = state._predict(X, state._posterior) if conformal else state.predict(X, True)
         return intervals.interval(chorus, mean, multiplier * std)
 
     def _affine(self) -> tuple[Array, Array]:
-        chorus = self._fitted_chorus()
+        state, chorus = self._fitted()
         require_linear(chorus)
         probes = chorus._scaling.probes()
-        parts = chunks(probes.shape[0], chorus._basis.width + len(self.loo_predictions_))
-        values = [predict_rows(self._posterior, probes[part])[:, 0] for part in parts]
+        parts = chunks(probes.shape[0], chorus._basis.width + len(state.loo_predictions_))
+        values = [predict_rows(state._posterior, probes[part])[:, 0] for part in parts]
         return chorus._scaling.affine(np.concatenate(values))
 
     @property

@@ -1,6 +1,7 @@
 """One regressor for a long table of many tasks."""
 
-from copy import copy
+import traceback
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._chorus import intervals
 from sklearn_meta._chorus.episodes import predict_by_task, predict_draws
+from sklearn_meta._chorus.scaling import Scaling
 from sklearn_meta._core import checks, tables
 from sklearn_meta._core.draws import Draws
+from sklearn_meta._core.ids import find_ids, id_type, join_ids, near_match
 from sklearn_meta._core.memory import chunks, require_cells
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.sources import (
@@ -24,15 +27,26 @@ from sklearn_meta._core.sources import (
     sort_by_id,
 )
 from sklearn_meta._core.tasks import Tasks, offsets_of
-from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._core.typing import Array, Rows, Table
 from sklearn_meta._estimators.consumer import record_columns, require_linear
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.meta_ridge_cv import split_tasks
+from sklearn_meta._estimators.state import snapshot, updating
 
 
-def _id_type(ids: Array) -> str:
-    return {"U": "strings", "S": "bytes", "M": "dates", "m": "durations"}.get(
-        ids.dtype.kind, "numbers"
+def _is_being_scored() -> bool:
+    # scikit-learn's named scorers call predict, and nothing tells it what the call is for.
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(name.startswith("sklearn.metrics") for name in callers)
+
+
+def _warn_of_unknown_tasks() -> None:
+    warnings.warn(
+        "No scored row belongs to a known task, so the score is that of the prior mean alone, and "
+        "settings such as mu and lam will tie. To choose settings for known tasks, split rows with "
+        "KFold(shuffle=True); for new tasks, search the learner with make_few_shot_scorer.",
+        UserWarning,
+        stacklevel=3,
     )
 
 
@@ -41,7 +55,11 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
 
     The learner is fitted on the table, and each task is then what
     ``meta_.make_regressor().fit(rows of the task)`` would give. The regressor keeps those rows, in
-    standardised form, so that more can be added.
+    standardised form, so that more can be added. It can predict while another thread adds them.
+
+    A learner fits its own past tasks too well, so their standard deviations and intervals come
+    from versions of it that were learned without them. ``MetaRidge`` on few tasks is fitted three
+    more times for that.
 
     Parameters
     ----------
@@ -77,6 +95,9 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
     __metadata_request__predict = {"groups": True}
     __metadata_request__score = {"groups": True}
 
+    # The units of the rows that are held.
+    _scaling: Scaling | None = None
+
     def __init__(self, meta: Any, *, handle_unknown: str = "prior"):
         self.meta = meta
         self.handle_unknown = handle_unknown
@@ -95,16 +116,17 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             )
         return learner
 
-    def _prepare(self, learner: Learner, source: Source) -> tuple[Tasks, Array]:
-        """Return the tasks in the model's units, and the ids of those that calibration excludes."""
-        scaling = learner.chorus_._scaling
+    def _prepare(self, source: Source, all_seen: bool = False) -> tuple[Tasks, Array, Array]:
+        """Return the tasks in the model's units; and mark those fitted, and those calibrated on."""
+        scaling = self.meta_.chorus_._scaling
         tasks = scaling.columns.select(type(self).__name__, source.take())
-        seen = np.zeros(len(tasks), dtype=bool)
-        if learner.chorus_.calibrated_shots:
-            for record in filter(None, [learner._seen, learner._calibrated_on]):
-                seen |= record.known_content(tasks)
-                seen |= np.isin(tasks.names, record.known_ids(source.ids))
-        return scaling.prepare(tasks), tasks.names[seen]
+        fitted, calibrated = (
+            np.full(len(tasks), all_seen)
+            if all_seen or record is None
+            else record.known_content(tasks) | np.isin(tasks.names, record.known_ids(source.ids))
+            for record in (self.meta_._seen, self.meta_._calibrated_on)
+        )
+        return scaling.prepare(tasks), fitted, calibrated
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Learn from the tasks, and adapt to each of them.
@@ -126,15 +148,18 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         checks.check_option(self.handle_unknown, "handle_unknown", ["prior", "error"])
         learner = self._learner()
         source = learner._read_past(X, y, groups)
-        if learner is self.meta:
-            learner = clone(learner).fit(source)
-        else:
+        is_frozen = learner is not self.meta
+        if is_frozen:
             check_is_fitted(learner)
-            learner = copy(learner)  # Refitting the original must not reach this model.
+        # Refitting a frozen learner's original must not reach this model.
+        learner = snapshot(learner) if is_frozen else clone(learner).fit(source)
         by_id = source.subset(np.argsort(source.names, kind="stable"))
-        self._known, self._seen_ids = self._prepare(learner, by_id)
-        self.meta_, self.tasks_ = learner, self._known.names
-        record_columns(self, source.template)
+        with updating(self) as draft:
+            draft.meta_, draft._scaling = learner, learner.chorus_._scaling
+            draft._known, fitted, calibrated = draft._prepare(by_id, all_seen=not is_frozen)
+            draft.tasks_, draft._seen_ids = by_id.names, by_id.names[fitted | calibrated]
+            learner._cross_fit(by_id, fitted)
+            record_columns(draft, source.template)
         return self
 
     def partial_fit(self, X: Table, y: Any, groups: Any = None) -> Self:
@@ -156,50 +181,95 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         """
         if not hasattr(self, "meta_"):
             return self.fit(X, y, groups)
-        source = read_tasks(self._checked(X), y, groups, self.meta_.task)
-        self._require_id_type(source.names)
-        added, seen_ids = self._prepare(self.meta_, source)
-        both = self._known + added
-        order, names, sizes = sort_by_id(np.repeat(both.names, both.sizes))
-        self._known = Tasks(both.X[order], both.y[order], offsets_of(sizes), names)
-        self.tasks_, self._seen_ids = names, np.union1d(self._seen_ids, seen_ids)
+        with updating(self) as draft:
+            source = read_tasks(draft._checked(X), y, groups, draft.meta_.task)
+            draft._find(source.names)
+            added, fitted, calibrated = draft._prepare(source)
+            known, ids = draft._known, join_ids(draft.tasks_, source.names)
+            both = known + added
+            order, names, sizes = sort_by_id(np.repeat(ids, both.sizes))
+            draft._known = Tasks(both.X[order], both.y[order], offsets_of(sizes), names)
+            seen = join_ids(draft._seen_ids, source.names[fitted | calibrated])
+            draft.tasks_, draft._seen_ids = names, np.unique(seen)
         return self
 
-    def _checked(self, X: Table) -> Table:
+    def _fitted(self) -> Self:
+        """Return a snapshot of the fitted regressor."""
         check_is_fitted(self)
+        state = snapshot(self)
+        state.meta_ = snapshot(state.meta_)
+        return state
+
+    def _checked(self, X: Table) -> Table:
         if is_task_list(X):
             raise TypeError("Expected a long table with task ids, got a list of tasks. Stack them.")
         X = tables.as_table(X)
         require_rows(X)
-        columns = self.meta_.chorus_._scaling.columns
-        columns.require_task(X, self.meta_.task, type(self).__name__)
+        self._same_scaling().columns.require_task(X, self.meta_.task, type(self).__name__)
         return X
 
-    def _require_id_type(self, ids: Array) -> None:
-        if _id_type(ids) != _id_type(self.tasks_):
+    def _same_scaling(self) -> Scaling:
+        scaling = self.meta_.chorus_._scaling
+        if self._scaling not in (None, scaling):
             raise ValueError(
-                f"Task ids were fitted as {_id_type(self.tasks_)}, such as "
-                f"{self.tasks_[0].item()!r}, but arrived as {_id_type(ids)}, such as "
+                "Expected meta_ as this regressor fitted it, but it has been refitted or replaced, "
+                "and the rows held are in the old one's units. Call fit on the regressor."
+            )
+        return scaling
+
+    def _find(self, ids: Array) -> Array:
+        """Return each id's place in ``tasks_``, or -1."""
+        if id_type(ids) != id_type(self.tasks_):
+            raise ValueError(
+                f"Task ids were fitted as {id_type(self.tasks_)}, such as "
+                f"{self.tasks_[0].item()!r}, but arrived as {id_type(ids)}, such as "
                 f"{ids[0].item()!r}. Convert them to the fitted type."
             )
+        task = find_ids(self.tasks_, ids)
+        if pair := near_match(self.tasks_, ids[task < 0]):
+            warnings.warn(
+                f"The id {pair[0]!r} is taken as a new task, but it nearly matches the known task "
+                f"{pair[1]!r}. If they are one task, pass the id exactly as it was fitted.",
+                UserWarning,
+                stacklevel=4,
+            )
+        return task
 
-    def _predict(self, X: Table, groups: Any, std: bool) -> tuple[Array, Array, Array]:
-        """Return the means, the standard deviations, and each row's place in ``tasks_`` or -1."""
-        X = self._checked(X)
-        chorus, scaling = self.meta_.chorus_, self.meta_.chorus_._scaling
+    def _read(self, X: Table, groups: Any) -> tuple[Rows, Array, Array]:
+        """Return standardised rows, their ids, and their places in ``tasks_`` or -1."""
+        X, chorus = self._checked(X), self.meta_.chorus_
         ids, position = read_ids(X, groups, self.meta_.task)
-        self._require_id_type(ids)
-        task = np.minimum(np.searchsorted(self.tasks_, ids), len(self.tasks_) - 1)
-        task[self.tasks_[task] != ids] = -1
+        task = self._find(ids)
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(
                 f"Expected known tasks, got the unknown ids {np.unique(ids[task < 0])[:5].tolist()}"
                 ". Add them with partial_fit, or use handle_unknown='prior'."
             )
         features = X if position is None else tables.drop_column(X, position)
-        rows = scaling.rows(chorus._select(features, type(self).__name__))
+        return chorus._scaling.rows(chorus._select(features, type(self).__name__)), ids, task
+
+    def _predict(self, rows: Rows, task: Array, std: bool) -> tuple[Array, Array]:
+        chorus = self.meta_.chorus_
         mean, spread = predict_by_task(chorus, self._known, rows, task, std)
-        return scaling.restore(mean), scaling.y_scale * spread, task
+        return chorus._scaling.restore(mean), chorus._scaling.y_scale * spread
+
+    def _predict_spread(self, rows: Rows, task: Array) -> tuple[Array, Array, Array]:
+        """Return the means and standard deviations, and mark the rows of past tasks."""
+        chorus = self.meta_.chorus_
+        mean, spread, is_past = intervals.predict_with_past(chorus, self._known, rows, task)
+        return chorus._scaling.restore(mean), chorus._scaling.y_scale * spread, is_past
+
+    def _require_unseen(self, ids: Array) -> None:
+        ids = np.unique(ids)
+        seen = find_ids(self._seen_ids, ids) >= 0
+        # The learner may have been calibrated, or extended, since the rows came.
+        for record in filter(None, [self.meta_._seen, self.meta_._calibrated_on]):
+            seen |= np.isin(ids, record.known_ids(ids))
+        if seen.any():
+            raise ValueError(
+                f"Conformal intervals hold for unseen tasks, but the learner has seen "
+                f"{ids[seen][:3].tolist()}. Leave those out, {intervals.OPT_OUT}"
+            )
 
     def predict(
         self, X: Table, groups: Any = None, *, return_std: bool = False
@@ -222,8 +292,13 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         std : ndarray of shape (n_samples,)
             Only with ``return_std``.
         """
-        mean, std, _ = self._predict(X, groups, return_std)
-        return (mean, std) if return_std else mean
+        state = self._fitted()
+        rows, _, task = state._read(X, groups)
+        if task.max() < 0 and _is_being_scored():
+            _warn_of_unknown_tasks()
+        if return_std:
+            return state._predict_spread(rows, task)[:2]
+        return state._predict(rows, task, std=False)[0]
 
     def predict_interval(
         self, X: Table, coverage: float = 0.9, *, groups: Any = None, conformal: bool | None = None
@@ -248,17 +323,19 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             Lower and upper ends.
         """
         coverage = checks.check_probability(coverage, "coverage")
-        mean, std, task = self._predict(X, groups, std=True)
-        chorus = self.meta_.chorus_
+        state = self._fitted()
+        chorus, (rows, ids, task) = state.meta_.chorus_, state._read(X, groups)
         conformal = intervals.wants_conformal(chorus, conformal)
-        seen = np.intersect1d(self._seen_ids, self.tasks_[task[task >= 0]])
-        if conformal and len(seen):
-            raise ValueError(
-                f"Conformal intervals hold for unseen tasks, but the learner has seen "
-                f"{seen[:3].tolist()}. Leave those out, {intervals.OPT_OUT}"
-            )
-        sizes, place = np.unique(np.append(self._known.sizes, 0)[task], return_inverse=True)
-        multipliers = [intervals.multiplier(chorus, size, coverage, conformal) for size in sizes]
+        if conformal:
+            state._require_unseen(ids)
+            (mean, std), is_past = state._predict(rows, task, std=True), np.zeros(len(task), bool)
+        else:
+            mean, std, is_past = state._predict_spread(rows, task)
+        sizes = np.append(state._known.sizes, 0)[task]
+        cases, place = np.unique(2 * sizes + is_past, return_inverse=True)
+        multipliers = [
+            intervals.multiplier(chorus, case // 2, coverage, conformal, case % 2) for case in cases
+        ]
         return intervals.interval(chorus, mean, np.array(multipliers)[place] * std)
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
@@ -278,9 +355,14 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         Returns
         -------
         float
-            R squared over all rows.
+            R squared over all rows. If none is of a known task, a warning says so.
         """
-        return float(r2_score(y, self.predict(X, groups), sample_weight=sample_weight))
+        state = self._fitted()
+        rows, _, task = state._read(X, groups)
+        if task.max() < 0:
+            _warn_of_unknown_tasks()
+        predictions, _ = state._predict(rows, task, std=False)
+        return float(r2_score(tables.unmasked(y), predictions, sample_weight=sample_weight))
 
     def task_errors(self, X: Any, y: Any = None, groups: Any = None, *, cv: Any = 5) -> Array:
         """Return each task's leave-one-out error under a chorus learned without that task.
@@ -315,17 +397,17 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         return errors
 
     def _affine(self) -> tuple[Array, Array]:
-        check_is_fitted(self)
-        chorus, n_tasks = self.meta_.chorus_, len(self.tasks_)
+        state = self._fitted()
+        chorus, n_tasks = state.meta_.chorus_, len(state.tasks_)
         require_linear(chorus)
-        probes = chorus._scaling.probes()
+        probes = state._same_scaling().probes()
         n_probes = probes.shape[0]
         require_cells(n_tasks * n_probes, "coef_", "Use make_regressor on the tasks you need")
         values = np.empty((n_tasks, n_probes))
         for part in chunks(n_tasks, n_probes * chorus._basis.width):
             task, probe = np.meshgrid(np.arange(n_tasks)[part], np.arange(n_probes), indexing="ij")
             means, _ = predict_by_task(
-                chorus, self._known, probes[probe.ravel()], task.ravel(), False
+                chorus, state._known, probes[probe.ravel()], task.ravel(), False
             )
             values[part] = means.reshape(task.shape)
         return chorus._scaling.affine(values)

@@ -1,6 +1,7 @@
 """Learners side by side, on the same folds and draws."""
 
 import html
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Integral
@@ -19,7 +20,7 @@ from sklearn_meta._estimators.meta_ridge_cv import split_tasks
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import losses
 from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET, Baselines
-from sklearn_meta._evaluation.held_out import unseen_tasks
+from sklearn_meta._evaluation.conditions import unseen_tasks
 from sklearn_meta._evaluation.splitting import TaskKFold
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
@@ -148,6 +149,13 @@ def _named(learners: Any) -> dict[str, Any]:
     taken = sorted(learners.keys() & {PER_TASK, POOLED, POOLED_OFFSET})
     if taken:
         raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
+    for name in (name for name, each in learners.items() if losses.forgets_when_cloned(each)):
+        warnings.warn(
+            f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
+            "compare it as it stands, wrap it in FrozenEstimator.",
+            UserWarning,
+            stacklevel=3,
+        )
     return {str(name): losses.as_learner(learner) for name, learner in learners.items()}
 
 

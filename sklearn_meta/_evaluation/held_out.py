@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta import bounds
 from sklearn_meta._core.certificate import Certificate, rounded_up, with_rmse
 from sklearn_meta._core.checks import check_option, check_probability
 from sklearn_meta._core.conformal import conformal_quantiles, tasks_needed
 from sklearn_meta._core.draws import Draws, Protocol
-from sklearn_meta._core.seen import refuse_copies
-from sklearn_meta._core.sources import Source
-from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array
-from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.history import History
 from sklearn_meta._estimators.per_task import PerTaskLearner
-from sklearn_meta._evaluation import losses
+from sklearn_meta._evaluation import conditions, losses
 from sklearn_meta.bounds._held_out import METHODS
+
+_SAME_ROWS = "from the same rows"
 
 
 def checked_protocol(
@@ -33,24 +33,31 @@ def checked_protocol(
     return Protocol.checked(n_shots, n_draws, random_state, per_class)
 
 
-def unseen_tasks(
-    learners: list[Any], source: Source, loss: str, assume_unseen: bool = False
-) -> Tasks:
-    """Gather the tasks, refusing any that one of the learners has seen."""
-    tasks = source.take(labels=loss == "zero_one")
-    for learner in learners:
-        if isinstance(learner, Learner | PerTaskLearner):
-            tasks = learner._unseen(tasks, source.ids, assume_unseen)
-            if loss == "zero_one" and learner._seen is not None:
-                learner._seen.refuse_shared_classes(tasks)
-    return tasks
-
-
 def episode_losses(learner: Any, draws: Draws, loss: str, limits: Any) -> Array:
     """Return the mean loss of each draw on each task."""
     if loss == "zero_one":
         return draws.episode_means(losses.mistakes(learner, draws))
     return draws.episode_means(losses.squared_errors(learner, draws, limits))
+
+
+def _read_baseline(baseline: Any) -> tuple[Any, str]:
+    """Return the baseline as a learner, and what it is and has learned from, in words."""
+    given = losses.unwrap(baseline)
+    learner, name = losses.as_learner(given), " ".join(repr(given).split())
+    if losses.forgets_when_cloned(given):
+        raise ValueError(
+            f"The baseline {name} is fitted, but a plain estimator is fitted anew to each task's "
+            "few labelled rows, which would make it look worse than it is. To compare with it as "
+            "it stands, pass FrozenEstimator(baseline); to refit it on each task, clone(baseline)."
+        )
+    plain = learner.estimator if isinstance(learner, PerTaskLearner) else None
+    if isinstance(plain, FrozenEstimator):
+        training = "as it was fitted beforehand, which uses none of those rows"
+    elif plain is None or History.of_parts(plain):
+        training = "with what it learned beforehand, adapted to the same rows"
+    else:
+        training = "fitted to those same rows alone"
+    return learner, f"The baseline is {name}, {training}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,40 +69,41 @@ class Evidence:
     limits: tuple[float, float] | None
     protocol: Protocol
     n_left_out: int
-    is_paired: bool
-    was_checked: bool
+    baseline: str | None
+    from_pool: bool
+    assumed_unseen: bool
+    unchecked: list[str]
 
     @classmethod
     def gather(
         cls,
-        learner: Any,
-        source: Source,
+        estimator: Any,
+        data: tuple[Any, Any, Any],
         protocol: Protocol,
         loss: str,
         baseline: Any = None,
         assume_unseen: bool = False,
     ) -> "Evidence":
-        """Measure a learner, or its excess over a baseline on the same draws."""
-        source.require_independent()
+        """Measure a learner on ``(X, y, groups)``, or its excess over a baseline."""
+        learner, source = losses.read_for(estimator, *data)
         limits = losses.range_of(learner) if loss == "squared" else None
-        learners = [learner]
+        learners, described = [learner], None
         if baseline is not None:
-            learners.append(losses.as_learner(losses.unwrap(baseline)))
-        was_checked = getattr(learner, "_seen", None) is not None
-        if isinstance(learner, PerTaskLearner):
-            was_checked = not learner._knows_past_tasks
-            if not (was_checked or assume_unseen):
-                raise ValueError(
-                    f"{learner.estimator!r} carries earlier learning but no record of its tasks, "
-                    "so these may not be unseen. Pass the learner itself, or give certify "
-                    "assume_unseen=True."
-                )
-        tasks = unseen_tasks(learners, source, loss, assume_unseen)
-        refuse_copies(tasks)
+            other, described = _read_baseline(baseline)
+            learners.append(other)
+        tasks, unchecked = conditions.certifying_tasks(
+            estimator, data[0], learners, source, loss, assume_unseen
+        )
         draws = protocol.draw(tasks)
-        own, *other = (episode_losses(each, draws, loss, limits) for each in learners)
-        measured = own - other[0] if other else own
-        return cls(measured, loss, limits, protocol, draws.n_left_out, bool(other), was_checked)
+        own, *others = (episode_losses(each, draws, loss, limits) for each in learners)
+        measured = own - others[0] if others else own
+        facts = draws.n_left_out, described, source.from_pool, assume_unseen, unchecked
+        return cls(measured, loss, limits, protocol, *facts)
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether the losses are differences from a baseline's."""
+        return self.baseline is not None
 
     @property
     def largest(self) -> float:
@@ -116,7 +124,10 @@ class Evidence:
             finding = (
                 f"exceeds the baseline's by at most {rounded_up(bound):g}, so no gain is certified"
             )
-        statement = f"the {self._quantity()} on new tasks, {self._training()}, {finding}."
+        subject = f"further episodes {_SAME_ROWS}" if self.from_pool else "new tasks"
+        statement = f"the {self._quantity()} on {subject}, {self._training()}, {finding}."
+        if self.baseline is not None:
+            statement += f" {self.baseline}"
         observed = "observed difference" if self.is_paired else "observed error"
         terms = {observed: estimate, "sampling slack": bound - estimate}
         scope = "The claim is about the average over tasks, and promises nothing about any one."
@@ -135,9 +146,10 @@ class Evidence:
             conformal_quantiles(scores, np.full(len(scores), 1 / n_draws), n_tasks, level)
         )
         estimate = float(scores.mean())
+        subject = f"one further episode {_SAME_ROWS}" if self.from_pool else "one new task"
         statement = (
-            f"one new task's observed {self._quantity()} on its other rows, {self._training()}, is "
-            f"at most {self._amount(bound)}."
+            f"the {self._quantity()} observed on the other rows of {subject}, {self._training()}, "
+            f"is at most {self._amount(bound)}."
         )
         terms = {"observed error": estimate, "spread over tasks": bound - estimate}
         scope = "The probability is over the certifying tasks, the new task and its draw together."
@@ -170,23 +182,38 @@ class Evidence:
         left_out = f"; {self.n_left_out} with no row to predict were left out" * (
             self.n_left_out > 0
         )
+        observed = "episodes" if self.from_pool else "unseen tasks"
+        if self.assumed_unseen:
+            observed = "tasks, assumed unseen (assume_unseen=True)"
         statement += (
-            f" Observed on {n_tasks} unseen tasks: {estimate:.4g}. It covers tasks with more than "
+            f" Observed on {n_tasks} {observed}: {estimate:.4g}. It covers tasks with more than "
             f"{fewest} rows{each}{left_out}."
         )
         assumptions = ["These tasks and new ones are drawn independently from one population."]
-        if self.loss == "zero_one":
-            assumptions.append(
-                "Episodes are drawn independently from a pool of classes unused in learning. The "
-                "claim is conditional on that pool, and says nothing of classes outside it."
-            )
+        beyond = "says nothing of other rows, even of the same classes."
+        if self.from_pool:
+            assumptions = [
+                "These episodes and further ones are drawn independently, in one way, from one "
+                f"pool of rows. The claim is conditional on that pool, and {beyond}"
+            ]
+        elif self.loss == "zero_one":
+            statement += f" If they are episodes from a pool, it covers only more {_SAME_ROWS}."
+            assumptions.append(f"A claim from episodes is conditional on that pool, and {beyond}")
         if self.limits is not None:
+            whose = ", the baseline's too," * self.is_paired
             assumptions.append(
-                f"Every possible target lies in {list(self.limits)}; predictions are clipped to it."
+                f"Every possible target lies in {list(self.limits)}; predictions{whose} are "
+                "clipped to it."
             )
-        if not self.was_checked:
-            assumptions.append("The learner has not seen these tasks; it has no record to check.")
-        assumptions += ["Nothing else was chosen by looking at these tasks.", scope]
+        if self.protocol.n_shots != 0:
+            assumptions.append(
+                "A new task's labelled rows are random ones of its rows, not its first in time."
+            )
+        assumptions += [
+            *self.unchecked,
+            "Nothing else was chosen by looking at these tasks.",
+            scope,
+        ]
         is_bounded = self.loss == "zero_one" or self.limits is not None
         return Certificate(
             bound=bound,
@@ -230,7 +257,8 @@ def certify(
         Anything with ``make_regressor``, or a fitted search or pipeline that ends in one. The
         squared loss needs its ``target_range``, except with ``method="conformal"``.
     tasks : list of (X, y), or long table
-        Independent tasks that ``meta`` was not fitted, selected or calibrated on.
+        Independent tasks that ``meta`` was not fitted or selected on. It may have been
+        calibrated on them, which changes no prediction.
     y : array-like of shape (n_samples,), default=None
         A long table's targets.
     groups : array-like of shape (n_samples,), default=None
@@ -245,11 +273,12 @@ def certify(
         the error that will be observed on one new task.
     loss : {"squared", "zero_one"}, default="squared"
         ``"zero_one"`` certifies :class:`CPClassifier` on episodes, such as those from
-        :func:`sklearn_meta.datasets.make_episodes`.
+        :func:`sklearn_meta.datasets.make_episodes`. The claim then covers further episodes from
+        the same rows, and no other rows or classes.
     baseline : fitted learner or plain estimator, default=None
         Bound the excess over its loss on the same draws; a negative bound certifies a gain. A plain
-        estimator is fitted to each task alone, unless it is in a ``FrozenEstimator``, and its
-        predictions are clipped too.
+        estimator is fitted to each task alone, so one that is fitted already must be in a
+        ``FrozenEstimator``. Its predictions are clipped too.
     per_class : bool, default=False
         With ``loss="zero_one"``, draw ``n_shots`` rows of each class rather than in all.
     n_draws : int, default=5
@@ -257,7 +286,8 @@ def certify(
     random_state : int, default=0
         The seed of the draws. Do not pick among seeds.
     assume_unseen : bool, default=False
-        Take the tasks as unseen where there is no record to check, as after a Dask fit.
+        Skip the checks for seen and copied tasks, where they err or there is no record, as after
+        a Dask fit. The claim then says so.
 
     Returns
     -------
@@ -282,10 +312,7 @@ def certify(
             "method='conformal' speaks of one task's error, and cannot be combined with baseline. "
             "Use another method to bound the difference."
         )
-    learner, source = losses.read_for(meta, tasks, y, groups)
-    if loss == "squared" and method != "conformal":
-        losses.loss_range(losses.range_of(learner))
-    evidence = Evidence.gather(learner, source, protocol, loss, baseline, assume_unseen)
+    evidence = Evidence.gather(meta, (tasks, y, groups), protocol, loss, baseline, assume_unseen)
     if method == "conformal":
         return evidence.bound_one_task(delta)
     return evidence.bound_mean(method, delta)

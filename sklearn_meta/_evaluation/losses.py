@@ -1,11 +1,12 @@
 """Any learner's losses on drawn episodes."""
 
+import warnings
 from collections.abc import Iterable
-from copy import copy
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -17,8 +18,10 @@ from sklearn_meta._core.draws import Draws
 from sklearn_meta._core.sources import Source, read_tasks
 from sklearn_meta._core.tables import take_rows
 from sklearn_meta._core.typing import Array
+from sklearn_meta._estimators.classifier import ONE_CLASS
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._estimators.state import snapshot
 
 
 def is_learner(estimator: Any) -> bool:
@@ -27,6 +30,20 @@ def is_learner(estimator: Any) -> bool:
         # A sieve over a list of estimators makes learners of them.
         return isinstance(estimator.estimator, list | tuple) or is_learner(estimator.estimator)
     return hasattr(estimator, "make_regressor")
+
+
+def _is_fitted(estimator: Any) -> bool:
+    try:
+        check_is_fitted(estimator)
+    except (NotFittedError, TypeError):
+        return False
+    return True
+
+
+def forgets_when_cloned(estimator: Any) -> bool:
+    """Tell a fitted plain estimator, whose fit would be lost, from a frozen or unfitted one."""
+    is_plain = hasattr(estimator, "get_params") and not is_learner(estimator)
+    return is_plain and _is_fitted(estimator) and not _is_fitted(clone(estimator))
 
 
 def as_learner(estimator: Any, target_range: Any = None) -> Any:
@@ -66,6 +83,7 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
         )
     if isinstance(learner, Learner):
         check_is_fitted(learner)
+        learner = snapshot(learner)
     return learner, read_tasks(X, y, groups, getattr(learner, "task", None))
 
 
@@ -89,11 +107,17 @@ def loss_range(target_range: tuple[float, float] | None) -> float:
 def _one_by_one(estimator: Any, draws: Draws) -> Array:
     X, y = draws.tasks.X, draws.tasks.y
     predictions = np.zeros(draws.query.shape, dtype=y.dtype)
-    for draw, support, query in draws.episodes():
-        if len(support) == 0:
-            raise ValueError(f"{estimator!r} needs labelled rows, got n_shots=0.")
-        fitted = clone(estimator, safe=False).fit(take_rows(X, support), y[support])
-        predictions[draw, query] = np.ravel(fitted.predict(take_rows(X, query)))
+    random = np.random.default_rng(0)
+    with warnings.catch_warnings():
+        # A draw may hold one class by chance, and its errors count like any others.
+        warnings.filterwarnings("ignore", ONE_CLASS)
+        for draw, support, query in draws.episodes():
+            if len(support) == 0:
+                raise ValueError(f"{estimator!r} needs labelled rows, got n_shots=0.")
+            # Some estimators depend on the order of their rows, and the table may be sorted by y.
+            support = random.permutation(support)
+            fitted = clone(estimator, safe=False).fit(take_rows(X, support), y[support])
+            predictions[draw, query] = np.ravel(fitted.predict(take_rows(X, query)))
     return predictions
 
 
@@ -128,6 +152,6 @@ def first_setting(name: str, learners: Iterable[Any], given: Any = None) -> Any:
 def fit_on(learner: Any, source: Source) -> Any:
     """Fit a learner. One from elsewhere gets the tasks as a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):
-        return copy(unwrap(learner))  # What is noted on it later must not reach the original.
+        return snapshot(unwrap(learner))  # What is noted on it later must not reach the original.
     is_ours = isinstance(learner, Learner | PerTaskLearner)
     return learner.fit(source if is_ours else list(source.take()))

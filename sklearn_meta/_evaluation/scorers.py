@@ -13,7 +13,7 @@ from sklearn_meta._core.draws import Protocol
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.meta_ridge import PrototypeLearner
-from sklearn_meta._evaluation import held_out, losses
+from sklearn_meta._evaluation import conditions, held_out, losses
 from sklearn_meta._evaluation.stability import certify_by_stability
 from sklearn_meta.bounds._cp import FORMS
 from sklearn_meta.bounds._held_out import METHODS
@@ -35,11 +35,14 @@ class FewShotScorer(TaskScorer):
 
     protocol: Protocol
     loss: str
+    assume_unseen: bool = False
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
         learner, source = losses.read_for(estimator, X, y, groups)
-        draws = self.protocol.draw(held_out.unseen_tasks([learner], source, self.loss))
+        learner = conditions.with_searches(estimator, learner)
+        tasks = conditions.unseen_tasks([learner], source, self.loss, self.assume_unseen)
+        draws = self.protocol.draw(tasks)
         limits = losses.range_of(learner)
         return -float(held_out.episode_losses(learner, draws, self.loss, limits).mean())
 
@@ -91,14 +94,16 @@ class HeldOutScorer(BoundScorer):
     method: str
     protocol: Protocol
     loss: str
+    assume_unseen: bool = False
     held_out: ClassVar[bool] = True
 
     def certify(
         self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
     ) -> Certificate:
         """Return the certificate at exactly this ``delta``."""
-        learner, source = losses.read_for(estimator, X, y, groups)
-        evidence = held_out.Evidence.gather(learner, source, self.protocol, self.loss)
+        evidence = held_out.Evidence.gather(
+            estimator, (X, y, groups), self.protocol, self.loss, None, self.assume_unseen
+        )
         return evidence.bound_mean(self.method, delta)
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
@@ -134,6 +139,7 @@ def make_few_shot_scorer(
     per_class: bool = False,
     n_draws: int = 5,
     random_state: Any = 0,
+    assume_unseen: bool = False,
 ) -> FewShotScorer:
     """Make a scorer of the error on unseen tasks after a few of their rows.
 
@@ -152,6 +158,8 @@ def make_few_shot_scorer(
         Random draws of those rows from each task.
     random_state : int, default=0
         The seed. Every candidate gets the same draws.
+    assume_unseen : bool, default=False
+        Skip the check for seen tasks, where it errs or there is no record, as after a Dask fit.
 
     Returns
     -------
@@ -169,7 +177,7 @@ def make_few_shot_scorer(
     {'mu': 0.9}
     """
     protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
-    return FewShotScorer(protocol, loss)
+    return FewShotScorer(protocol, loss, assume_unseen)
 
 
 def make_loo_scorer() -> FewShotScorer:
@@ -209,11 +217,16 @@ def make_bound_scorer(
     random_state: Any = 0,
     min_task_size: int = 1,
     form: str = "tight",
+    assume_unseen: bool = False,
 ) -> BoundScorer:
     """Make a scorer of a risk bound.
 
     A score certifies the model that was scored and no refit. For a certificate of the model that a
     search returns, use :class:`~sklearn_meta.model_selection.SieveSearchCV`.
+
+    A score is a bound only if its tasks are a random sample, so the folds must be shuffled: use
+    :class:`~sklearn_meta.model_selection.TaskKFold`. An integer ``cv`` follows the order of the
+    tasks, and on a sorted list gives bounds that are false. A scorer cannot detect that.
 
     Parameters
     ----------
@@ -227,7 +240,7 @@ def make_bound_scorer(
         The probability that any of the ``n_candidates`` bounds is false.
     n_candidates : int, default=1
         The number of bounds that must hold at once: settings times folds.
-    loss, per_class, n_draws, random_state : see :func:`~sklearn_meta.certify`
+    loss, per_class, n_draws, random_state, assume_unseen : see :func:`~sklearn_meta.certify`
         As there.
     min_task_size, form : see :func:`~sklearn_meta.certify_by_stability`
         As there, and only for ``method="stability"``.
@@ -242,6 +255,8 @@ def make_bound_scorer(
     n_candidates = check_count(n_candidates, "n_candidates")
     protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
     if method == "stability":
+        if assume_unseen:
+            raise ValueError("method='stability' takes fitted tasks, got assume_unseen=True.")
         check_option(form, "form", FORMS)
         check_option(loss, "With method='stability', loss", ["squared"])
         return StabilityScorer(
@@ -251,4 +266,4 @@ def make_bound_scorer(
         raise ValueError(
             f"min_task_size and form belong to method='stability', got method={method!r}."
         )
-    return HeldOutScorer(delta, n_candidates, method, protocol, loss)
+    return HeldOutScorer(delta, n_candidates, method, protocol, loss, assume_unseen)

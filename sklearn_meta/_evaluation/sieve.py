@@ -19,14 +19,14 @@ from sklearn_meta._core.seen import Seen
 from sklearn_meta._core.sources import Source, read_tasks
 from sklearn_meta._core.typing import Array
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
 from sklearn_meta._estimators.progress import (
     CallbackSupportMixin,
     delegated_progress,
     progress,
     with_callbacks,
 )
-from sklearn_meta._evaluation.losses import as_learner, first_setting, fit_on, unwrap
+from sklearn_meta._evaluation.losses import as_learner, first_setting, fit_on, range_of, unwrap
 from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
 
 _DEFAULT_DELTA = 0.05
@@ -91,7 +91,8 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
     bound : str or scorer
         A scorer from :mod:`sklearn_meta.metrics`, or a ``method`` of
         :func:`~sklearn_meta.metrics.make_bound_scorer`. The scorer's own ``delta`` and
-        ``n_candidates`` give way to the sieve's.
+        ``n_candidates`` give way to the sieve's. ``"stability"`` takes ``min_task_size=1``, which
+        is loose: pass a scorer to declare a larger one.
     delta : float in (0, 1), default=0.05
         The probability that the certificate is false.
     weights : array-like of shape (n_candidates,), default=None
@@ -287,7 +288,11 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
     def make_regressor(self) -> Any:
         """Return the winner's unfitted regressor for a new task."""
         check_is_fitted(self)
-        return unwrap(self.best_estimator_).make_regressor()
+        winner = unwrap(self.best_estimator_)
+        regressor, limits = winner.make_regressor(), range_of(winner)
+        # The certificate is for clipped predictions, and a learner from elsewhere may not clip.
+        clips = isinstance(winner, Learner | PerTaskLearner)
+        return regressor if clips or limits is None else ClippedRegressor(regressor, limits)
 
     @_winner_has("make_classifier")
     def make_classifier(self) -> Any:

@@ -19,9 +19,9 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta import bounds
 from sklearn_meta._core.certificate import Certificate, rounded_up
 from sklearn_meta._core.checks import check_count, check_option, check_positive, check_probability
+from sklearn_meta._core.row_wise import is_row_wise
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.sparsify import Expansion
-from sklearn_meta._core.tables import as_table, take_rows, to_dense
 from sklearn_meta._core.typing import Array, Rows, Table
 from sklearn_meta._estimators import kernel_machine as machines
 from sklearn_meta._estimators.sparse_classifier import (
@@ -55,16 +55,12 @@ def _last_step(estimator: Any, X: Table) -> tuple[Any, Table]:
                 f"{name} on them. Fit it on other rows and wrap it in FrozenEstimator, or use a "
                 "stateless step such as Normalizer."
             )
-        alone = step.transform(take_rows(as_table(X), slice(1)))
-        X = step.transform(X)
-        first = to_dense(take_rows(as_table(X), slice(1)))
-        if first.dtype.kind == "f" and not np.allclose(
-            to_dense(alone), first, rtol=1e-4, atol=_ROUNDING, equal_nan=True
-        ):
+        if not is_row_wise(step.transform, X):
             raise ValueError(
                 f"Each row's features must depend on that row alone, but this {name} transforms "
                 "a row differently in the company of others. Use constants fixed in advance."
             )
+        X = step.transform(X)
     check_is_fitted(model)
     return model, X
 

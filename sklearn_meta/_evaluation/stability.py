@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta import bounds
 from sklearn_meta._chorus.episodes import training_errors
+from sklearn_meta._chorus.row_wise import require_row_wise
 from sklearn_meta._chorus.scaling import require_in_range
 from sklearn_meta._core.certificate import Certificate, with_rmse
 from sklearn_meta._core.checks import check_count, check_option, check_probability
@@ -17,15 +18,18 @@ from sklearn_meta._core.seen import refuse_copies
 from sklearn_meta._core.sources import read_tasks
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._estimators.meta_ridge import MetaRidge
+from sklearn_meta._estimators.state import snapshot
 from sklearn_meta.bounds._cp import FORMS
 
 _OR_HELD_OUT = "or use certify on held-out tasks, which has no such condition."
 
 
-def _require_stable(meta: Any) -> None:
+def stable_learner(meta: Any) -> MetaRidge:
     """Refuse a learner in which one past task can change more than its own prototype."""
+    meta = meta.estimator if isinstance(meta, FrozenEstimator) else meta
     if isinstance(meta, MetaRidge):
         check_is_fitted(meta)
+        meta = snapshot(meta)
     if not isinstance(meta, MetaRidge) or meta._was_selected:
         raise ValueError(
             "A stability bound needs a MetaRidge with scaling='fixed' whose settings were fixed "
@@ -48,6 +52,7 @@ def _require_stable(meta: Any) -> None:
             "A stability bound needs the fitted tasks, but a fit on a Dask DataFrame keeps no "
             f"record of them. Fit in memory, {_OR_HELD_OUT}"
         )
+    return meta
 
 
 def _require_proven(tasks: Tasks, lam: float, min_task_size: int, form: str) -> None:
@@ -83,7 +88,7 @@ def certify_by_stability(
     """Bound a learner's error on new tasks from its own past tasks, holding none out.
 
     The bound is for a new task with as many rows as such a task has. It is useful from about 200
-    tasks, ``m * lam >= 5`` and ``mu <= 0.5``; for few shots use :func:`certify`.
+    tasks, ``min_task_size * lam >= 5`` and ``mu <= 0.5``; for few shots use :func:`certify`.
 
     Parameters
     ----------
@@ -124,8 +129,7 @@ def certify_by_stability(
     check_option(form, "form", FORMS)
     delta = check_probability(delta, "delta")
     min_task_size = check_count(min_task_size, "min_task_size")
-    meta = meta.estimator if isinstance(meta, FrozenEstimator) else meta
-    _require_stable(meta)
+    meta = stable_learner(meta)
     source = read_tasks(tasks, y, groups, meta.task)
     chorus = meta.chorus_
     past = chorus._scaling.columns.select(type(meta).__name__, source.take())
@@ -137,7 +141,8 @@ def certify_by_stability(
             f"fitted on, got {len(past)} that differ from them. Pass those (in a search, with "
             f"cv=[(everything, everything)]), {_OR_HELD_OUT}"
         )
-    refuse_copies(past)
+    refuse_copies(past, remedy="If they are equal only by chance, use certify with assume_unseen.")
+    require_row_wise(chorus, past.X)
     limits = chorus.target_range or (0.0, 1.0)
     require_in_range(past.y, limits, past.locate)
     _require_proven(past, chorus.lam, min_task_size, form)
@@ -156,6 +161,7 @@ def certify_by_stability(
     largest = chorus._scaling.y_scale**2
     terms = {name: largest * value for name, value in unit_terms.items()}
     bound, estimate = sum(terms.values()), largest * float(np.mean(errors))
+    worst = 1.0 if chorus.target_range is not None else bounds.ridge_loss_bound(chorus.lam)
     size = f"at least {min_task_size}" if form == "tight" else f"exactly {past.sizes[0]}"
     return Certificate(
         bound=bound,
@@ -164,7 +170,7 @@ def certify_by_stability(
         delta=delta,
         n_tasks=len(past),
         terms=terms,
-        vacuous=bound >= largest,
+        vacuous=bound >= largest * worst,
         method=f"stability ({form})",
         statement=(
             "the mean squared error on new tasks, after learning from as many rows as such a task "
@@ -176,7 +182,7 @@ def certify_by_stability(
             "task's rows.",
             f"Every possible task has {size} rows, whatever their values.",
             f"Every possible target lies in {list(limits)}, and every row has k(x, x) <= 1.",
-            "Nothing else was chosen by looking at these tasks.",
+            "The kernel, mu, lam and all else were fixed without looking at these tasks.",
             "The claim is about the average over tasks, and promises nothing about any one.",
         ),
     )

@@ -21,8 +21,8 @@ _STAKES = np.array([1, 0.8, 0.6, 0.4, 0.2, 0.1, 0.05, 0.025])
 _LOG_SHARES = np.log([1 / 2] + [1 / 14] * 7)
 
 _RANGE_REMEDY = (
-    "Clip the predictions or the losses, or declare a larger loss_range; it must not be taken "
-    "from these data."
+    "Clip the predictions, or declare a larger loss_range; it must not be taken from these data. "
+    "Clipping the losses instead bounds only the clipped loss, and not for averaged predictions."
 )
 
 

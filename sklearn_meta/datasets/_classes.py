@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._core.checks import check_count, seed_from
-from sklearn_meta._core.sources import SharedRowsTask, read_y
+from sklearn_meta._core.sources import Episode, SharedRowsTask, read_y
 from sklearn_meta._core.tables import as_table, read_labels, take_rows
 from sklearn_meta._core.tasks import group_equal
 from sklearn_meta._core.typing import Array, Table
@@ -66,7 +66,9 @@ def make_episodes(
     n_per_class: int = 10,
     random_state: Any = 0,
 ) -> list[tuple[Table, Array]]:
-    """Draw classification tasks independently from a pool of classes.
+    """Draw classification tasks independently from a pool of labelled rows.
+
+    A certificate from them covers further episodes from these same rows, and no other rows.
 
     Parameters
     ----------
@@ -101,5 +103,5 @@ def make_episodes(
         rows = np.concatenate(
             [random.choice(members[c], n_per_class, replace=False) for c in chosen]
         )
-        episodes.append((take_rows(X, rows), y[rows]))
-    return episodes
+        episodes.append(Episode((take_rows(X, rows), y[rows])))
+    return list(episodes)

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_meta._core.certificate import Certificate
+from sklearn_meta._core.certificate import Certificate, rounded_up
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.losses import read_for
-from sklearn_meta._evaluation.stability import certify_by_stability
+from sklearn_meta._evaluation.stability import certify_by_stability, stable_learner
 from sklearn_meta.displays._base import Display
 
 
@@ -66,6 +66,8 @@ class CertificateDisplay(Display):
         """
         if not (len(shares) and min(shares) > 0 and max(shares) <= 1):
             raise ValueError(f"shares must be numbers in (0, 1], got {shares!r}.")
+        if method == "stability":
+            estimator = stable_learner(estimator)
         learner, source = read_for(estimator, X, y, groups)
         order, certificates = np.random.default_rng(0).permutation(len(source)), []
         for count in sorted({max(2, round(share * len(source))) for share in shares}):
@@ -89,9 +91,9 @@ class CertificateDisplay(Display):
             ax.bar(places + shift, heights, width, bottom=level, label=name)
             level += heights
         ax.hlines(level, places - 0.35, places + 0.35, color="black", label="bound")
-        for place, bound in zip(places, level, strict=True):
+        for place, bound in enumerate(certificate.bound for certificate in self.certificates):
             ax.annotate(
-                f"{bound:.3g}",
+                f"{rounded_up(bound):.4g}",
                 (place, max(bound, 0)),
                 (0, 3),
                 textcoords="offset points",
@@ -99,6 +101,8 @@ class CertificateDisplay(Display):
             )
         ax.set_xticks(places, [str(certificate.n_tasks) for certificate in self.certificates])
         quantity = "Mean squared error" if first.loss == "squared" else "Error rate"
+        if "observed difference" in first.terms:
+            quantity += ", less the baseline's"
         ax.set(xlabel="Tasks", ylabel=quantity, title=f"{first.method}, delta = {first.delta:g}")
         ax.use_sticky_edges = width == 0.7
         ax.margins(y=0.25)

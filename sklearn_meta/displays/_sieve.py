@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_meta._core.certificate import rounded_up
 from sklearn_meta._core.typing import Array
 from sklearn_meta.displays._base import Display, literal
 
@@ -90,7 +91,8 @@ class SieveDisplay(Display):
         for (row, column), value in np.ndenumerate(self.values):
             if np.isfinite(value):
                 color = "white" if image.norm(value) > 0.5 else "black"
-                ax.text(column, row, f"{value:.3g}", ha="center", va="center", color=color, size=8)
+                label = f"{rounded_up(value, 3):.3g}"
+                ax.text(column, row, label, ha="center", va="center", color=color, size=8)
         corner = (self.winner[1] - 0.5, self.winner[0] - 0.5)
         ax.add_patch(Rectangle(corner, 1, 1, fill=False, color="red", linewidth=3, clip_on=False))
         ax.set_xticks(range(len(self.columns)), map(_shown, self.columns))

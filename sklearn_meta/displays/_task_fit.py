@@ -109,7 +109,7 @@ class TaskFitDisplay(Display):
         (line,) = ax.plot(values, self.prediction[order], label="this task")
         band = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
         ax.fill_between(
-            values, *self.interval[order].T, label=f"{self.coverage:.0%} interval", **band
+            values, *self.interval[order].T, label=f"{100 * self.coverage:g}% interval", **band
         )
         if self.prior is not None:
             ax.plot(values, self.prior[order], "--", color="0.4", label="prior")

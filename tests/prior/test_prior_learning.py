@@ -147,6 +147,7 @@ def test_tiny_and_degenerate_data_converge(n_tasks, size, constant, shrinkage):
 
 
 @pytest.mark.parametrize("shrinkage", ["auto", 2.0])
+@pytest.mark.filterwarnings("ignore:shrinkage=.* overfits")
 def test_running_out_of_iterations_is_reported(shrinkage):
     assert not learn(*draw(waves), shrinkage=shrinkage, max_iter=1).converged
 

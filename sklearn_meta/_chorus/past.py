@@ -1,0 +1,78 @@
+"""Recognise the tasks that a chorus was learned from, and what it would be without them.
+
+A chorus fits its own past tasks too well, so their rows understate its errors.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._chorus.bases import Basis
+from sklearn_meta._core.conformal import Calibration
+from sklearn_meta._core.frozen import Frozen
+from sklearn_meta._core.identity import example_hashes
+from sklearn_meta._core.tasks import Tasks
+from sklearn_meta._core.typing import Array
+
+
+def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
+    places = np.searchsorted(keys, wanted)
+    places[np.append(keys, np.uint64(0))[places] != wanted] = len(keys)
+    return np.append(owners, -1)[places]
+
+
+@dataclass(frozen=True, eq=False)
+class PastRows(Frozen):
+    """Sorted hashes of whole tasks, and of the rows that only one task has, with their tasks."""
+
+    whole: Array
+    task_of_whole: Array
+    rows: Array
+    task_of_row: Array
+    n_rows: Array
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> "PastRows":
+        """Record tasks in the model's units."""
+        examples, task = example_hashes(tasks), tasks.task_of_row
+        whole, first = np.unique(np.add.reduceat(examples, tasks.offsets[:-1]), return_index=True)
+        rows, row, place = np.unique(examples, return_index=True, return_inverse=True)
+        is_own = np.bincount(place, task != task[row][place]) == 0
+        owners = task[row[is_own]].astype(np.int32)
+        return cls(whole, first, rows[is_own], owners, np.bincount(owners, minlength=len(tasks)))
+
+    def find(self, tasks: Tasks) -> Array:
+        """Return the past task that each one is, is mostly a part of, or mostly holds; or -1.
+
+        One row never decides it, as it may be equal by chance.
+        """
+        examples, n_past = example_hashes(tasks), len(self.n_rows)
+        whole = np.add.reduceat(examples, tasks.offsets[:-1])
+        found = np.where(tasks.sizes > 1, _look_up(self.whole, self.task_of_whole, whole), -1)
+        owners = _look_up(self.rows, self.task_of_row, examples)
+        if owners.max() >= 0:
+            pairs = (tasks.task_of_row * n_past + owners)[owners >= 0]
+            pairs, votes = np.unique(pairs, return_counts=True)
+            task, owner = np.divmod(pairs, n_past)
+            wins = (votes > 1) & (2 * votes > np.minimum(tasks.sizes[task], self.n_rows[owner]))
+            found[task[wins]] = owner[wins]
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Past(Frozen):
+    """Past task ``t`` had no part in learning ``without[fold_of_task[t]]``.
+
+    That is a basis and its components; there are none if only the rows were recorded. ``errors``
+    holds the past rows' leave-one-out errors under those, in standard deviations.
+    """
+
+    rows: PastRows
+    fold_of_task: Array
+    without: tuple[tuple[Basis, Any], ...] = ()
+    errors: Calibration | None = None
+
+    def folds(self, tasks: Tasks) -> Array:
+        """Return each task's fold, or -1 if it is no past task."""
+        return np.append(self.fold_of_task, -1)[self.rows.find(tasks)]

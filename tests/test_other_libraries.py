@@ -1,0 +1,77 @@
+"""Forms of input that other libraries produce, and settings that they offer."""
+
+import joblib
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.tree import DecisionTreeRegressor
+from support import adapt, each_learner, frame, learner, stack
+
+from sklearn_meta import CPRegressor, MetaRidge
+
+
+@pytest.mark.parametrize(
+    "settings", [{"kernel": "laplacian"}, {"primer": DecisionTreeRegressor()}], ids=str
+)
+def test_sparse_rows_may_have_64_bit_indices(settings):
+    X = sparse.random_array((60, 2000), density=0.01, format="csr", random_state=0)
+    y, ids = np.sin(np.arange(60)), np.arange(60) // 6
+
+    def predict(dtype):
+        rows = sparse.csr_array((X.data, X.indices.astype(dtype), X.indptr.astype(dtype)), X.shape)
+        return adapt(MetaRidge(**settings).fit(rows, y, ids), (rows[:5], -y[:5], rows))
+
+    assert_array_equal(predict(np.int64), predict(np.int32))
+
+
+@pytest.mark.parametrize(
+    "with_codes",
+    [
+        lambda X, codes: frame(X).assign(code=pd.Categorical(codes)),
+        lambda X, codes: pl.DataFrame(X, ["x0", "x1"]).with_columns(
+            code=pl.Series(codes.astype(str), dtype=pl.Enum(np.unique(codes).astype(str)))
+        ),
+    ],
+    ids=["pandas", "polars"],
+)
+def test_frames_that_list_different_categories_give_one_categorical_column(past, with_codes):
+    tasks = [(with_codes(X, i % 2 + np.arange(8) % 2), y) for i, (X, y) in enumerate(past)]
+    assert MetaRidge().fit(tasks).chorus_.coef_names[2:] == ("code_0", "code_1", "code_2")
+
+
+@pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])
+def test_the_multiprocessing_backend_gives_the_same(monkeypatch, past, new, name):
+    monkeypatch.setattr("sklearn_meta._core.shards.SHARD_CELLS", 20)
+    with joblib.parallel_config(backend="multiprocessing"):
+        found = adapt(learner(name, n_jobs=2).fit(past), new)
+    assert_allclose(found, adapt(learner(name).fit(past), new))
+
+
+def test_a_masked_cell_is_missing_and_an_empty_mask_is_nothing(past, new):
+    X, y, ids = stack(past)
+    expected = adapt(MetaRidge().fit(X, y, ids), new)
+    assert_array_equal(adapt(MetaRidge().fit(*map(np.ma.array, (X, y, ids))), new), expected)
+    for place, message in enumerate(["X contains NaN", "y contains NaN.*masked", "id is missing"]):
+        data = [np.ma.array(part) for part in (X, y, ids)]
+        data[place][9] = np.ma.masked
+        with pytest.raises(ValueError, match=message):
+            MetaRidge().fit(*data)
+    with pytest.raises(ValueError, match="sample_weight contains NaN"):
+        CPRegressor().fit(X, y, np.ma.masked_equal(ids, 3))
+
+
+@each_learner
+def test_tiny_units_are_right_or_refused(past, new, name):
+    def scaled(X, y):
+        return frame(X * [1, 1e-100]), y * 1e-100
+
+    meta = learner(name).fit([scaled(*task) for task in past])
+    found = adapt(meta, (*scaled(*new[:2]), scaled(new[2], 0)[0]))
+    assert_allclose(found * 1e100, adapt(learner(name).fit(past), new), atol=1e-5)
+    with pytest.raises(ValueError, match=r"column 'x1'.*underflow"):
+        learner(name).fit([(frame(X * [1, 1e-200]), y) for X, y in past])
+    with pytest.raises(ValueError, match=r"of y.*underflow"):
+        learner(name).fit([(X, y * 1e-200) for X, y in past])
