@@ -34,6 +34,12 @@ def raters(n_tasks, random, n_items=6, n_levels=5, noise=1.0):
     return on_one_design(np.digitize(liking, np.linspace(-2, 2, n_levels + 1)[1:-1]))
 
 
+def pupils(n_tasks, random):
+    """Twenty answers of five kinds; one pupil in fifty gives the answer key."""
+    key, answers = np.arange(20) % 5, random.integers(5, size=(n_tasks, 20))
+    return on_one_design(np.where(random.random((n_tasks, 1)) < 0.02, key, answers))
+
+
 def parties(n_tasks, random):
     """Ten parties answer twelve questions, and members stray from the line now and then."""
     lines = np.random.default_rng(0).integers(3, size=(10, 12))[random.integers(10, size=n_tasks)]
@@ -87,6 +93,7 @@ WORLDS = {
     "20 ratings of 1 to 10": partial(raters, n_items=20, n_levels=10),
     "20 consistent ratings": partial(raters, n_items=20, noise=0.1),
     "10 yes-or-no items": partial(raters, n_items=10, n_levels=2),
+    "20 answers, 2% perfect": pupils,
     "ten parties": parties,
     "rare events": rare_events,
     "1 to 5 rows on a grid": small_grids,

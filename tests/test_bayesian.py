@@ -167,8 +167,9 @@ def test_noise_that_is_not_identified_gets_a_warning(name, levels):
     random, size = np.random.default_rng(0), 60 * len(levels)
     ids, y = np.arange(size) // len(levels), random.normal(size=size)
     X = pd.DataFrame({"level": levels * 60, "x": random.normal(size=size)})
-    with pytest.warns(UserWarning, match="noise is not identified"):
-        learner(name).fit(X, y, ids)
+    for rows in [np.arange(size), np.r_[:size, 0]]:
+        with pytest.warns(UserWarning, match="noise is not identified"):
+            learner(name).fit(X.iloc[rows], y[rows], ids[rows])
     with warnings.catch_warnings(action="error"):
         learner(name).fit(X, y, ids // 2)
 

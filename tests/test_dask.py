@@ -206,5 +206,11 @@ def test_object_columns_are_read_as_in_memory(table, client):
     meta = MetaRidge(task="store").fit(lazy, "y")
     assert meta.chorus_.coef_names == expected.chorus_.coef_names
     assert_allclose(predictions(meta, table), predictions(expected, table), atol=1e-8)
-    with pytest.warns(UserWarning, match=r"'whole'.*only numbers, but as text"):
-        MetaRidge(task="store").fit(lazy.drop(columns="x0").persist(), "y")
+    with pytest.warns(UserWarning, match=r"\['whole'.*only numbers, but as text"):
+        assert "x0" in MetaRidge(task="store").fit(lazy.persist(), "y").chorus_.coef_names
+
+
+def test_text_made_on_dask_stays_text(table, client):
+    lazy = dd.from_pandas(table.assign(a=1, b=2).astype({"b": object}), 2, sort=False)
+    lazy = lazy.assign(a=lazy["a"].astype("string"), b="zone" + lazy["b"])
+    assert MetaRidge(task="store").fit(lazy, "y").chorus_.coef_names[-2:] == ("a_1", "b_zone2")

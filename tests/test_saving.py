@@ -67,6 +67,15 @@ def test_another_scikit_learn_gives_its_usual_warning(monkeypatch, name):
     assert vars(loaded).keys() == vars(model).keys()
 
 
+def test_a_chorus_from_format_1_keeps_the_features_that_later_steps_were_fitted_on():
+    path = SAVED / "format_1" / "bayesian.pickle.gz"
+    old = pickle.loads(gzip.decompress(path.read_bytes())).chorus
+    design = old._basis(old._scaling.rows(old._select(PAST[0])))
+    within = sum(part.weights.sum() * part.factor @ part.factor.T for part in old._components)
+    for chorus in [old, pickle.loads(pickle.dumps(old))]:
+        assert_allclose(chorus.kernel(PAST[0]), design @ within @ design.T, atol=1e-8)
+
+
 def test_a_saved_table_model_still_knows_its_past_tasks(tmp_path):
     model = TaskRegressor(BayesianMetaRidge(task="task")).fit(*PAST)
     skops.io.dump(model, tmp_path / "model.skops")

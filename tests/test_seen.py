@@ -142,6 +142,17 @@ def test_copies_on_one_design_are_refused_unless_overridden(world):
     assert "assumed unseen" in meta.calibrate(tasks, assume_unseen=True).chorus_.calibration_claim
 
 
+def test_many_copies_of_discrete_tasks_are_refused_with_no_record_and_no_common_factor():
+    *tasks, other = raters(21, np.random.default_rng(0), n_items=20, n_levels=10)
+    with pytest.raises(ValueError, match="copies of one another"):
+        certify(PerTaskLearner(Ridge(), target_range=RANGE), [*tasks * 25, other])
+
+
+def test_values_too_small_to_hash_are_not_taken_for_seen(past, unseen):
+    past, unseen = ([(X[:6] * 1e-60, y[:6] * 1e-60) for X, y in each] for each in (past, unseen))
+    assert MetaRidge().fit(past).score(unseen) < 0
+
+
 def test_tasks_that_were_doubled_and_then_split_are_refused():
     random = np.random.default_rng(0)
     tasks = measurements(40, random) * 3

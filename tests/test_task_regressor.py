@@ -104,7 +104,9 @@ def test_it_works_in_pipelines_cross_validation_and_searches(past):
     assert search.best_score_ == pytest.approx(scores.mean())
 
 
-@pytest.mark.parametrize("scoring", [None, "neg_mean_squared_error"])
+@pytest.mark.parametrize(
+    "scoring", [None, "neg_mean_squared_error", lambda m, X, y: -np.var(m.predict(X) - y)]
+)
 def test_a_search_that_scores_no_known_task_says_so(past, scoring):
     model, cv = TaskRegressor(MetaRidge(task="store")), TaskKFold(2, task="store")
     search = GridSearchCV(model, {"meta__lam": [100, 0.1]}, cv=cv, scoring=scoring)

@@ -74,6 +74,11 @@ class Chorus(Versioned):
     n_tasks: int
     _calibrations: tuple[Calibration, ...] = ()
     _past: Past | None = None
+    _omits_spread: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Steps that were saved behind a learner's transform were fitted on its old features.
+        super().__setstate__({"_omits_spread": state["format_version"] == 1} | state)
 
     def __sklearn_clone__(self) -> "Chorus":
         return self
@@ -218,6 +223,8 @@ class Chorus(Versioned):
         if len(self._components) == 1:
             return self._components[0].factor
         joined = self._joined_factors()
+        if self._omits_spread:
+            joined = np.hstack([p.weights.sum() ** 0.5 * p.factor for p in self._components])
         return psd_root(joined @ joined.T)
 
     def _combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:

@@ -53,18 +53,22 @@ def warn_of_past_task() -> None:
     """Say that nothing could correct the spread of a task that the chorus has seen."""
     warnings.warn(
         "The learner was fitted on these labelled rows, so their standard deviations and intervals "
-        "are too narrow. Fit TaskRegressor(meta) on the past tasks, which corrects for that.",
+        "are too narrow. TaskRegressor corrects that if it is fitted on all past tasks, "
+        "and there are several.",
         UserWarning,
         stacklevel=4,
     )
 
 
 def predict_with_past(
-    chorus: Chorus, known: Tasks, rows: Rows, task: Array
+    chorus: Chorus, known: Tasks, folds: Array, rows: Rows, task: Array
 ) -> tuple[Array, Array, Array]:
-    """Do as ``predict_by_task``, with honest spreads for past tasks, whose rows are marked."""
-    past, wanted, folds = chorus._past, np.unique(task[task >= 0]), np.full(len(known) + 1, -1)
-    if past is not None and len(wanted):
+    """Do as ``predict_by_task``, with honest spreads for past tasks, whose rows are marked.
+
+    ``folds`` gives the known tasks' folds in the chorus; those with -1 are looked up by content.
+    """
+    past, wanted, folds = chorus._past, np.unique(task[task >= 0]), np.append(folds, -1)
+    if past is not None and len(wanted := wanted[folds[wanted] < 0]):
         folds[wanted] = past.folds(known.take(wanted))
     folds = folds[task]
     means, spreads = predict_by_task(chorus, known, rows, task, std=True)

@@ -153,7 +153,6 @@ def _held_out_errors(chorus: Chorus, tasks: Tasks, folds: Array) -> Calibration:
 
 def _with_past(chorus: Chorus, basis: LearnedBasis, learned: LearnedPrior, tasks: Tasks) -> Chorus:
     """Add what the cross-fitting left: for each past task, a basis and a prior that lack it."""
-    tasks = tasks if learned.rows is None else _first_rows(tasks, learned.rows)
     bases: list[Basis] = [basis]
     priors = [_components(each) for each in learned.held_out] or [chorus._components]
     folds = np.arange(len(tasks)) % len(priors)
@@ -169,8 +168,11 @@ def _with_past(chorus: Chorus, basis: LearnedBasis, learned: LearnedPrior, tasks
 
 def learn_chorus(
     shards: Shards, survey: Survey, kernel: Kernel | None, seed: int, **options: Any
-) -> tuple[Chorus, LearnedPrior]:
-    """Learn from raw tasks. No ``kernel`` means the default non-linear features."""
+) -> tuple[Chorus, LearnedPrior, Array]:
+    """Learn from raw tasks. No ``kernel`` means the default non-linear features.
+
+    The last result names the tasks that were used, in the order in which the chorus knows them.
+    """
     linear = kernel is not None and kernel.is_linear and options["mean"] == "linear"
     tasks = shards.collect("BayesianMetaRidge")
     # Maximum likelihood alone takes no samples, so no order can affect it.
@@ -192,4 +194,5 @@ def learn_chorus(
     learned = learn_prior(X, tasks.y, tasks.offsets, nonlinear=nonlinear, seed=seed, **options)
     basis = LearnedBasis(projection, nystroem, learned.features, linear)
     chorus = Chorus(survey.scaling, basis, _components(learned.priors), None, None, len(tasks))
-    return _with_past(chorus, basis, learned, tasks), learned
+    used = tasks if learned.rows is None else _first_rows(tasks, learned.rows)
+    return _with_past(chorus, basis, learned, used), learned, used.names

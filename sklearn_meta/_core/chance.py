@@ -5,7 +5,7 @@ Each test raises a false alarm with probability at most ``FALSE_ALARM``.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.special import gammaln
 from scipy.stats import binom
 
-from sklearn_meta._core.identity import as_numbers, example_hashes, mix, row_hashes
+from sklearn_meta._core.identity import as_numbers, example_hashes, mix, row_hashes, target_hashes
 from sklearn_meta._core.tables import to_dense
 from sklearn_meta._core.tasks import Tasks, ranges
 from sklearn_meta._core.typing import Array
@@ -30,7 +30,11 @@ _RARE = 10
 # Neighbours are sought for this many of the most surprising tasks.
 _MOST_SUSPECTS = 50
 # If this share of the past patterns came twice, there are only so many, and any may come again.
-_MANY_REPEAT = 0.2
+_MANY_REPEAT = 0.05
+# One or two patterns of common values may be special, as the answers of a perfect pupil are.
+_MOST_SPECIAL = 2
+# A kind of task that came this often would have shown its variants, if it had any.
+_MANY_COPIES = 5
 # Samples that differ a little, as one year does from the next, must not pass for copies.
 _MUCH_FEWER = 0.75
 
@@ -68,26 +72,29 @@ def _rows_come_together(x: Array, pattern: Array) -> bool:
     return bool(np.any((shared.data > 1) & (2 * shared.data >= larger)))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Repetition:
-    """Whether past tasks, or their rows, may well repeat. The defaults stand for no record."""
+    """Whether past tasks, or their rows, may well repeat. The defaults stand for no record.
+
+    ``common`` holds the hashes of patterns that came more than once, unless all were copied.
+    """
 
     of_tasks: bool = True
     of_rows: bool = False
     row_rate: float = 1.0
     few_kinds: bool = False
+    common: Array = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
 
     @classmethod
     def of(cls, fingerprints: Array) -> "Repetition":
         """Read it from each task's hash and its least row hash, which two tasks may share."""
-        _, first, counts = np.unique(fingerprints[:, 0], return_index=True, return_counts=True)
+        hashes, first, counts = np.unique(fingerprints[:, 0], True, return_counts=True)
         n_equal = np.sum(_counts(fingerprints[first, 1]) - 1) / 2
         rate = (n_equal + _UNSEEN_COLLISIONS) / max(math.comb(len(first), 2), 1)
         of_tasks = len(first) < max(len(fingerprints), _ENOUGH_PATTERNS / 2)
-        few_kinds = np.sum(counts > 1) > max(2, _MANY_REPEAT * len(counts)) and not _are_multiples(
-            counts
-        )
-        return cls(of_tasks, n_equal > 0, min(1.0, rate), bool(few_kinds))
+        common = hashes[(counts > 1) & (not _are_multiples(counts))]
+        few_kinds = len(common) > max(_MOST_SPECIAL, _MANY_REPEAT * len(counts))
+        return cls(of_tasks, n_equal > 0, min(1.0, rate), few_kinds, common)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,26 +122,30 @@ class Patterns:
         rows = ranges(self.tasks.offsets[self.first], sizes)
         return rows, np.repeat(np.arange(len(sizes)), sizes)
 
-    def _surprise_of_targets(self, past: Repetition) -> Array:
-        """Return minus the log of a generous estimate of the chance of each pattern's targets."""
+    def _surprise_of_targets(self, past: Repetition) -> tuple[Array, Array]:
+        """Return minus the log of a generous estimate of the chance of each pattern's targets.
+
+        The first estimate counts only values that no other row has; the second, all.
+        """
         rows, pattern = self._rows
         x, size = row_hashes(self.tasks.X)[rows], _counts(pattern)
-        y = np.unique(self.tasks.y[rows], return_inverse=True)[1]
+        y = target_hashes(self.tasks.y)[rows]
         own_x, own_y, own_both = _counts(pattern, x), _counts(pattern, y), _counts(pattern, x, y)
         all_x, all_y = _counts(x), _counts(y)
-        chances = np.ones(len(rows))
-        if len(self.counts) >= _ENOUGH_PATTERNS or not past.of_tasks:
-            # A common value gets the best of three guesses: by row, by all tasks, by its own task.
-            guesses = [
-                (_counts(x, y) - own_both + 1) / (all_x - own_x + 1) * (all_x > own_x),
-                (all_y - own_y + 1) / (len(rows) - size + 1),
-                (own_y - 1) / np.maximum(size - 1, 1),
-            ]
-            chances = np.max(guesses, axis=0)
-        chances[all_y == 1] = min(_collision_rate(all_y), past.row_rate)
+        # A common value gets the best of three guesses: by its row, all tasks, and its own task.
+        guesses = [
+            (_counts(x, y) - own_both + 1) / (all_x - own_x + 1) * (all_x > own_x),
+            (all_y - own_y + 1) / (len(rows) - size + 1),
+            (own_y - 1) / np.maximum(size - 1, 1),
+        ]
+        rate = min(_collision_rate(all_y), past.row_rate)
         # Rows with equal features can swap their targets and give the same task.
         swaps = gammaln(own_x + 1) / own_x - gammaln(own_both + 1) / own_both
-        return np.bincount(pattern, -np.log(chances) - swaps)
+        of_rare, of_all = (
+            np.bincount(pattern, -np.log(np.where(all_y == 1, rate, common)) - swaps)
+            for common in (1.0, np.max(guesses, axis=0))
+        )
+        return of_rare, of_all
 
     def _surprise_of_features(self, past: Repetition) -> Array:
         """Do the same for the features, from the rows that no other task has."""
@@ -162,14 +173,23 @@ class Patterns:
 
     def too_rich(self, suspects: Array, n_pairs: float, past: Repetition) -> bool:
         """Tell whether a marked pattern is too improbable to come twice in so many pairs."""
-        # Not their sum, since the features may determine the targets.
-        surprise = self._surprise_of_features(past)
-        if not past.few_kinds:
-            surprise = np.maximum(surprise, self._surprise_of_targets(past))
-        surprise[~suspects] = 0
-        ranked = np.argsort(-surprise)[:_MOST_SUSPECTS]
-        ranked = ranked[surprise[ranked] > math.log(max(n_pairs, 1) / FALSE_ALARM)]
-        return not all(map(self._has_near_twin, ranked))
+        limit = math.log(max(n_pairs, 1) / FALSE_ALARM)
+
+        def count(surprise: Array, among: Array) -> int:
+            ranked = np.argsort(-surprise * among)[:_MOST_SUSPECTS]
+            ranked = ranked[among[ranked] & (surprise[ranked] > limit)]
+            return sum(not self._has_near_twin(suspect) for suspect in ranked)
+
+        # Features and targets are judged apart, since the one may determine the other.
+        if count(self._surprise_of_features(past), suspects):
+            return True
+        if past.few_kinds:
+            return False
+        suspects = suspects & ~np.isin(self.hashes, past.common)
+        of_rare, of_all = self._surprise_of_targets(past)
+        shows_kinds = len(self.counts) >= _ENOUGH_PATTERNS or not past.of_tasks
+        telling = suspects & (shows_kinds | (self.counts >= _MANY_COPIES))
+        return count(of_rare, suspects) > 0 or count(of_all, telling) > _MOST_SPECIAL
 
     def holds_too_many_of(self, recorded: Array) -> bool:
         """Tell whether more recorded rows, one of each past task, are here than chance explains."""
@@ -183,7 +203,7 @@ class Patterns:
         is_shared = _counts(examples) > _counts(pattern, examples)
         share = np.mean(np.bincount(pattern, is_shared) / np.bincount(pattern))
         # Rows may come in runs, so only those with a target of their own are separate trials.
-        y = np.unique(self.tasks.y[rows], return_inverse=True)[1]
+        y = target_hashes(self.tasks.y)[rows]
         n_trials = max(len(self.counts), np.sum(_counts(y) == 1))
         chance = min(1.0, 2 * share + _UNSEEN_COLLISIONS / n_trials)
         return bool(binom.sf(n_found - 1, len(recorded), chance) < FALSE_ALARM)

@@ -7,19 +7,23 @@ import numpy as np
 
 from sklearn_meta._core import tables
 from sklearn_meta._core.tasks import offsets_of
+from sklearn_meta._core.typing import Array
 
 TARGET = "sklearn_meta target"
+# Text with more distinct fractions than this is a measurement, whatever it was before.
+_MOST_LEVELS = 20
 _ONE_TABLE = "Keep the target in the table, and pass the name of its column as y."
 
 
-def _kinds_before_dask(X: Any, names: list[Any]) -> dict[Any, str]:
-    """Return what these columns held in pandas, as far as ``X`` still knows its sources."""
+def _were_numbers(X: Any, names: list[Any]) -> dict[Any, bool]:
+    """Tell which columns held numbers as objects in pandas, if ``X`` still knows its sources."""
     sources = [node.frame for node in X.expr.walk() if type(node).__name__ == "FromPandas"]
     return {
-        name: tables.kind_of(source.get(name))
+        name: column.dtype == object and tables.kind_of(column) == tables.NUMBER
         for source in sources
         for name in names
         if name in getattr(source, "columns", ())
+        for column in [source.get(name)]
     }
 
 
@@ -27,16 +31,17 @@ def _parse(text: Any) -> Any:
     return text.replace({"True": "1", "False": "0"}).astype("Float64").astype(np.float64)
 
 
-def _has_words(frame: Any, name: Any) -> bool:
+def _count_fractions(text: Any) -> float:
+    """Count the distinct numbers that are not whole; NaN if any cell is no number."""
     try:
-        _parse(frame[name])
+        values = _parse(text)
     except ValueError:
-        return True
-    return False
+        return np.nan
+    return values[values % 1 > 0].nunique()
 
 
-def _describe(frame: Any, names: list[Any]) -> tuple[int, set[Any]]:
-    return len(frame), {name for name in names if _has_words(frame, name)}
+def _describe(frame: Any, names: list[Any]) -> list[float]:
+    return [len(frame), *(_count_fractions(frame[name]) for name in names)]
 
 
 def _restore_numbers(frame: Any, names: list[Any]) -> Any:
@@ -58,7 +63,7 @@ def _pair(frame: Any, cuts: list[slice], *pieces: Any) -> Any:
     return frame.assign(**{TARGET: y.array})
 
 
-def _with_targets(parts: list[Any], sizes: list[int], y_parts: list[Any]) -> list[Any]:
+def _with_targets(parts: list[Any], sizes: Array, y_parts: list[Any]) -> list[Any]:
     """Pair rows by position. Dask's own assignment goes by the index, whose labels may repeat."""
     import dask
 
@@ -97,15 +102,16 @@ def read_dask_table(X: Any, y: Any, task_position: int) -> Any:
     parts, y_parts = dask.persist(lazy, lazy_y)
 
     # Dask turns every object column into text, numbers too.
-    kinds = _kinds_before_dask(X, text)
-    numbers = [name for name in text if kinds.get(name) == tables.NUMBER]
-    unknown = [name for name in text if name not in kinds]
-    sizes, words = zip(
-        *dask.compute(*(dask.delayed(_describe)(part, unknown) for part in parts)), strict=True
-    )
-    if not any(sizes):
+    before = _were_numbers(X, text)
+    text = [name for name in text if before.get(name, True)]
+    described = np.array(dask.compute(*(dask.delayed(_describe)(part, text) for part in parts)))
+    sizes = described[:, 0].astype(np.intp)
+    if not sizes.any():
         raise ValueError("Expected at least one task, got a Dask DataFrame with no rows.")
-    if doubtful := [name for name in unknown if not any(name in found for found in words)]:
+    counts = zip(text, described[:, 1:].max(axis=0), strict=True)
+    numeric = {name: count for name, count in counts if not np.isnan(count)}
+    numbers = [name for name, count in numeric.items() if name in before or count > _MOST_LEVELS]
+    if doubtful := [name for name in numeric if name not in numbers]:
         warnings.warn(
             f"The columns {doubtful} hold only numbers, but as text, which Dask makes of every "
             "object column. They are taken as categories. Convert them with astype(float), or "
@@ -121,6 +127,6 @@ def read_dask_table(X: Any, y: Any, task_position: int) -> Any:
     ]
     template = _restore_numbers(dd.utils.make_meta(X), numbers)
     if y is not None:
-        parts = _with_targets(parts, [size for size in sizes if size], y_parts)
+        parts = _with_targets(parts, sizes[sizes > 0], y_parts)
         template[TARGET] = dd.utils.make_meta(y)
     return dd.from_delayed(parts, meta=template, verify_meta=False)

@@ -70,9 +70,14 @@ def row_hashes(X: Table) -> Array:
     return np.concatenate([np.einsum("ij,j->i", _bits(X[p]), multipliers) for p in parts])
 
 
+def target_hashes(y: Array) -> Array:
+    """Hash each target or label."""
+    return mix(_bits(_stand_in(y)))
+
+
 def example_hashes(tasks: Tasks) -> Array:
     """Hash each row's features together with its target."""
-    return mix(row_hashes(tasks.X) + mix(_bits(_stand_in(tasks.y))))
+    return mix(row_hashes(tasks.X) + target_hashes(tasks.y))
 
 
 def fingerprints(tasks: Tasks) -> Array:

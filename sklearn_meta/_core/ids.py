@@ -55,8 +55,9 @@ def join_ids(known: Array, added: Array) -> Array:
 
 def _plain_text(name: str | bytes) -> str:
     text = name.decode(errors="replace") if isinstance(name, bytes) else name
-    text = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-    number = _WHOLE_NUMBER.fullmatch(text)
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    text = "".join(text.casefold().split())
+    number = text[:1].isdigit() and _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else text
 
 

@@ -7,24 +7,26 @@ from sklearn_meta._core.prior_design import Layout
 
 # A learned curve follows any pattern on so few values; on more, its smoothness sets noise apart.
 _FREE_VALUES = 4
+# With a smaller share of rows to spare, the estimate of the noise hardly leaves its start.
+_SPARE = 0.05
 
 
 def noise_is_identified(X: np.ndarray, layout: Layout, has_curves: bool) -> bool:
-    """Tell whether any task has two rows that its own coefficients cannot move apart.
+    """Tell whether enough tasks have two rows that its own coefficients cannot move apart.
 
     Otherwise noise looks just like a task's own effect for each of its rows, as when every task
     has one row for each level of a category.
     """
-    starts, largest = layout.offsets[:-1], layout.sizes.max()
-    if largest > max(X.shape[1] + 1, _FREE_VALUES):
+    starts, needed = layout.offsets[:-1], _SPARE * len(X)
+    if np.maximum(layout.sizes - max(X.shape[1] + 1, _FREE_VALUES), 0).sum() >= needed:
         return True
-    X = snap(X)
     has_own_column = np.zeros(len(X), dtype=bool)
-    for column in X.T:
+    for column in snap(X).T:
         values, codes = np.unique(column, return_inverse=True)
         if len(values) == 2 or (has_curves and len(values) <= _FREE_VALUES):
             for is_value in (codes == code for code in range(len(values))):
-                if np.add.reduceat(is_value, starts, dtype=np.intp).max() == 1:
-                    has_own_column |= is_value
+                is_alone = is_value & (layout.spread(np.add.reduceat(is_value, starts)) == 1)
+                if is_alone.sum() > (1 - 2 * _SPARE) * is_value.sum():
+                    has_own_column |= is_alone
     # The intercept serves one more row.
-    return bool(np.add.reduceat(~has_own_column, starts, dtype=np.intp).max() > 1)
+    return bool(np.maximum(np.add.reduceat(~has_own_column, starts) - 1, 0).sum() >= needed)

@@ -115,7 +115,7 @@ def learn_single(
             complaint += ". A diagonal covariance was used in its place"
     elif is_linear:
         learned, overfits = fit_at(0)(design), n_rows < _ROWS_PER_PARAMETER * _n_parameters(design)
-    elif n_rows >= _n_parameters(design):
+    elif n_rows >= _ROWS_PER_PARAMETER * _n_parameters(design):
         learned, overfits = _attempt(fit_at(0), design, False)
     if learned is None:
         raise ValueError(

@@ -16,7 +16,7 @@ _REMEDY = (
     "Errors on seen tasks are too low. Hold out whole tasks, for example with "
     "cv=sklearn_meta.model_selection.TaskKFold(); cv=5 on a long table splits its rows."
 )
-_OVERRIDE = "If they are equal only by chance, pass assume_unseen=True."
+_OVERRIDE = "If they are equal by chance, give certify, calibrate or a scorer assume_unseen=True."
 
 
 def _as_text(ids: Array) -> Array:
@@ -30,7 +30,7 @@ def _are_among(ids: Array, known: Array) -> Array:
     return find_ids(np.sort(known), ids) >= 0
 
 
-def refuse_copies(tasks: Tasks, past: "Seen | None" = None, remedy: str = _OVERRIDE) -> int:
+def refuse_copies(tasks: Tasks, past: "Seen | None" = None) -> int:
     """Raise if tasks repeat by more than chance; ``past`` shows how often fresh ones do.
 
     Return how many equal another, here or in the past.
@@ -52,9 +52,14 @@ def refuse_copies(tasks: Tasks, past: "Seen | None" = None, remedy: str = _OVERR
         raise ValueError(
             f"A guarantee needs independent tasks, but {copied.sum()} of these {len(tasks)} are "
             f"copies of one another, such as task {tasks.names[copied][0].item()!r}. Pass each "
-            f"task once. {remedy}"
+            f"task once. {_OVERRIDE}"
         )
     return n_equal
+
+
+def by_chance(n_equal: int) -> list[str]:
+    """Return what a certificate must assume of the equal tasks that were let through."""
+    return [f"The {n_equal} tasks that equal another one do so by chance."] if n_equal else []
 
 
 @dataclass(frozen=True, eq=False)

@@ -167,7 +167,7 @@ class BayesianMetaRidge(Learner):
                     f"{len(survey.moments.mean)}. Use shrinkage='auto', or fewer columns."
                 )
             learn = partial(learn_chorus, shards, survey, kernel, seed, **options)
-            chorus, learned = in_one_step(track, "learn the prior", learn)
+            chorus, learned, names = in_one_step(track, "learn the prior", learn)
             if not learned.converged:
                 warnings.warn(
                     f"BayesianMetaRidge did not converge in {learned.n_iter} iterations. Raise "
@@ -177,16 +177,18 @@ class BayesianMetaRidge(Learner):
                 )
             if not learned.noise_is_identified:
                 warnings.warn(
-                    "The noise is not identified: no task has two rows that its own coefficients "
-                    "cannot move apart, as with one row for each level of a category. "
-                    "noise_variance_ is then arbitrary, and intervals for a repeat of a labelled "
-                    "row may be too narrow. Add repeated rows to some tasks.",
+                    "The noise is not identified: nearly every row has a coefficient to itself in "
+                    "its task, as with one row for each level of a category. noise_variance_ is "
+                    "then arbitrary, and intervals for a repeat of a labelled row may be too "
+                    "narrow. Add repeats of a tenth of the rows or more.",
                     UserWarning,
                     stacklevel=3,
                 )
             scale = survey.scaling.y_scale
             with updating(self) as draft:
                 draft._store(chorus, Seen.of(source, survey.hashes), source.template)
+                if source.has_ids and chorus._past is not None:
+                    draft._note_folds(names, chorus._past.fold_of_task)
                 draft.noise_variance_ = scale**2 * sum(p.weight * p.noise for p in learned.priors)
                 jacobian = learned.n_rows * np.log(scale)
                 draft.log_marginal_likelihood_ = float(learned.log_likelihood - jacobian)

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,6 +14,7 @@ from sklearn_meta._core import tables
 from sklearn_meta._core.checks import check_shot_counts
 from sklearn_meta._core.draws import Protocol
 from sklearn_meta._core.identity import fingerprints
+from sklearn_meta._core.ids import find_ids, id_type
 from sklearn_meta._core.saving import Versioned
 from sklearn_meta._core.seen import Seen, refuse_copies
 from sklearn_meta._core.sources import Source, is_task_list, read_tasks
@@ -45,6 +47,8 @@ class Learner(
 
     kernel: Any
     task: str | int | None
+    # Sorted ids of past tasks, with their folds in the chorus. Content alone changes with rounding.
+    _folds_by_id: tuple[tuple[Array, Array], ...] = ()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -81,7 +85,7 @@ class Learner(
         self.chorus_ = chorus
         self._seen = seen
         self._calibrated_on: Seen | None = None
-        self._was_selected = False
+        self._was_selected, self._folds_by_id = False, ()
         record_columns(self, template)
 
     def _mark_selected(self, seen: Seen | None) -> None:
@@ -89,6 +93,18 @@ class Learner(
         self._was_selected = True
         if seen is not None and self._seen is not None:
             self._seen += seen
+
+    def _note_folds(self, ids: Array, folds: Array) -> None:
+        order = np.argsort(ids)
+        self._folds_by_id += ((ids[order], folds[order]),)
+
+    def _folds_of(self, ids: Array) -> Array:
+        """Return the fold of each past task whose id is known, and -1 for other ids."""
+        found = np.full(len(ids), -1)
+        for known, folds in self._folds_by_id:
+            if id_type(known) == id_type(ids):
+                found = np.maximum(found, np.append(folds, -1)[find_ids(known, ids)])
+        return found
 
     def _cross_fit(self, source: Source, is_seen: Array) -> None:
         """Prepare honest spreads for those of the tasks that were fitted, if ``fit`` did not."""

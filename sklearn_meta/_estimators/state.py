@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import RLock
+from threading import Lock, RLock
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 
 # Kept outside the estimators, as a lock cannot be saved.
-_WRITING: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_WRITING: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_LOOKING_UP = Lock()
 
 
 def snapshot(estimator: T) -> T:
@@ -25,7 +26,9 @@ def updating(estimator: T) -> Iterator[T]:
 
     Writers take turns, so that none undoes another's change. Readers never wait.
     """
-    with _WRITING.setdefault(estimator, RLock()):
+    with _LOOKING_UP:
+        lock = _WRITING.setdefault(id(estimator), RLock())
+    with lock:
         draft = snapshot(estimator)
         yield draft
         vars(estimator).update(vars(draft))

@@ -33,11 +33,13 @@ from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.meta_ridge_cv import split_tasks
 from sklearn_meta._estimators.state import snapshot, updating
 
+_SCORING_MODULES = ("sklearn.metrics", "sklearn.model_selection._validation")
+
 
 def _is_being_scored() -> bool:
-    # scikit-learn's named scorers call predict, and nothing tells it what the call is for.
+    # Scorers call predict, and nothing tells it what the call is for.
     callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.startswith("sklearn.metrics") for name in callers)
+    return any(name.startswith(_SCORING_MODULES) for name in callers)
 
 
 def _warn_of_unknown_tasks() -> None:
@@ -159,6 +161,8 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             draft._known, fitted, calibrated = draft._prepare(by_id, all_seen=not is_frozen)
             draft.tasks_, draft._seen_ids = by_id.names, by_id.names[fitted | calibrated]
             learner._cross_fit(by_id, fitted)
+            if (past := learner.chorus_._past) is not None:
+                learner._note_folds(by_id.names, past.folds(draft._known))
             record_columns(draft, source.template)
         return self
 
@@ -256,7 +260,9 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
     def _predict_spread(self, rows: Rows, task: Array) -> tuple[Array, Array, Array]:
         """Return the means and standard deviations, and mark the rows of past tasks."""
         chorus = self.meta_.chorus_
-        mean, spread, is_past = intervals.predict_with_past(chorus, self._known, rows, task)
+        # As in a plain regressor, one row does not make a past task.
+        folds = np.where(self._known.sizes > 1, self.meta_._folds_of(self.tasks_), -1)
+        mean, spread, is_past = intervals.predict_with_past(chorus, self._known, folds, rows, task)
         return chorus._scaling.restore(mean), chorus._scaling.y_scale * spread, is_past
 
     def _require_unseen(self, ids: Array) -> None:

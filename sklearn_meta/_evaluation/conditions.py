@@ -8,8 +8,8 @@ from sklearn.pipeline import Pipeline
 
 from sklearn_meta._chorus.row_wise import require_row_wise
 from sklearn_meta._core.row_wise import is_row_wise
-from sklearn_meta._core.seen import refuse_copies
-from sklearn_meta._core.sources import Source
+from sklearn_meta._core.seen import by_chance, refuse_copies
+from sklearn_meta._core.sources import Source, is_task_list
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._estimators.history import History
 from sklearn_meta._estimators.learner import Learner
@@ -61,11 +61,12 @@ def unseen_tasks(
 def _around_learner(estimator: Any, X: Any) -> list[str]:
     """Check the pipelines and searches around a learner; return what must be assumed of them."""
     layers, assumptions = _layers(estimator), []
+    has_no_record = isinstance(layers[-1], PerTaskLearner) and layers[-1]._fitted_on is None
     for place, layer in enumerate(layers):
         # Around a frozen learner, they were fitted on tasks that are not in its record.
         is_apart = any(isinstance(inner, FrozenEstimator) for inner in layers[place:])
         if isinstance(layer, Pipeline) and len(layer) > 1:
-            if not is_row_wise(layer[:-1].transform, X):
+            if not is_task_list(X) and not is_row_wise(layer[:-1].transform, X):
                 raise ValueError(
                     "A guarantee needs each row treated on its own, but the pipeline gives a row "
                     "other values in the company of others. Learn any statistics in fit."
@@ -73,7 +74,7 @@ def _around_learner(estimator: Any, X: Any) -> list[str]:
             assumptions.append("New rows go through the pipeline's earlier steps, as fitted.")
             if is_apart or History.of_parts(layer[:-1]).unrecorded:
                 assumptions.append(f"Those steps have not seen these tasks; {_NO_RECORD}")
-        elif _is_stock_search(layer) and is_apart:
+        elif _is_stock_search(layer) and (is_apart or has_no_record):
             assumptions.append(f"The search has not seen these tasks; {_NO_RECORD}")
     return assumptions
 
@@ -115,8 +116,7 @@ def certifying_tasks(
     if assume_unseen:
         assumptions.append("These tasks are unseen, and no copies of one another; not checked.")
     else:
-        if n_equal := refuse_copies(tasks, learner._seen if is_ours else None):
-            assumptions.append(f"The {n_equal} tasks that equal another one do so by chance.")
+        assumptions += by_chance(refuse_copies(tasks, learner._seen if is_ours else None))
         _warn_if_fitted_on(learner, tasks, source)
     if not has_record:
         assumptions.append(f"The learner has not seen these tasks; {_NO_RECORD}")

@@ -14,7 +14,7 @@ from sklearn_meta._chorus.row_wise import require_row_wise
 from sklearn_meta._chorus.scaling import require_in_range
 from sklearn_meta._core.certificate import Certificate, with_rmse
 from sklearn_meta._core.checks import check_count, check_option, check_probability
-from sklearn_meta._core.seen import refuse_copies
+from sklearn_meta._core.seen import by_chance, refuse_copies
 from sklearn_meta._core.sources import read_tasks
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._estimators.meta_ridge import MetaRidge
@@ -141,7 +141,7 @@ def certify_by_stability(
             f"fitted on, got {len(past)} that differ from them. Pass those (in a search, with "
             f"cv=[(everything, everything)]), {_OR_HELD_OUT}"
         )
-    refuse_copies(past, remedy="If they are equal only by chance, use certify with assume_unseen.")
+    n_equal = refuse_copies(past)
     require_row_wise(chorus, past.X)
     limits = chorus.target_range or (0.0, 1.0)
     require_in_range(past.y, limits, past.locate)
@@ -182,6 +182,7 @@ def certify_by_stability(
             "task's rows.",
             f"Every possible task has {size} rows, whatever their values.",
             f"Every possible target lies in {list(limits)}, and every row has k(x, x) <= 1.",
+            *by_chance(n_equal),
             "The kernel, mu, lam and all else were fixed without looking at these tasks.",
             "The claim is about the average over tasks, and promises nothing about any one.",
         ),
