@@ -183,10 +183,20 @@ UNSOUND = {
 }
 
 
+def trial(scenario, random):
+    """Draw again after a false alarm: these worlds' tasks are often equal by chance."""
+    try:
+        return scenario(random)
+    except ValueError as error:
+        if "assume_unseen=True" not in str(error):
+            raise
+        return scenario(random)
+
+
 def run(scenario, n_trials, seed=0):
     """Return each trial's bound and the true value."""
     random = np.random.default_rng(seed)
-    return np.array([scenario(random) for _ in range(n_trials)]).T
+    return np.array([trial(scenario, random) for _ in range(n_trials)]).T
 
 
 if __name__ == "__main__":

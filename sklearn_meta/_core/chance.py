@@ -14,6 +14,7 @@ from scipy.special import gammaln
 from scipy.stats import binom
 
 from sklearn_meta._core.identity import as_numbers, example_hashes, mix, row_hashes, target_hashes
+from sklearn_meta._core.ids import find_ids
 from sklearn_meta._core.tables import to_dense
 from sklearn_meta._core.tasks import Tasks, ranges
 from sklearn_meta._core.typing import Array
@@ -194,7 +195,7 @@ class Patterns:
     def holds_too_many_of(self, recorded: Array) -> bool:
         """Tell whether more recorded rows, one of each past task, are here than chance explains."""
         recorded = np.unique(recorded)
-        n_found = np.isin(recorded, self.examples).sum()
+        n_found = len(np.unique(self.examples[find_ids(recorded, self.examples) >= 0]))
         if n_found == 0:
             return False
         # A past task's row should be here about as often as one of these is in another of these.
