@@ -345,9 +345,9 @@ def test_nor_does_a_pipeline_that_mixes_rows_on_sorted_data(past, unseen):
 
 def test_the_order_of_a_table_cannot_flatter_an_estimator_that_heeds_it():
     random = np.random.default_rng(0)
-    tasks = [(np.zeros((12, 1)), np.sort(random.random(12) ** 3)) for _ in range(150)]
+    tasks = [(np.zeros((12, 1)), y[np.argsort(abs(y - 0.5))]) for y in random.random((150, 12))]
     first_row = PerTaskLearner(KNeighborsRegressor(1, algorithm="brute"), target_range=(0, 1))
-    twice_the_variance = 2 * (1 / 7 - 1 / 16)
+    twice_the_variance = 2 / 12
     assert certify(first_row, tasks, n_draws=2).estimate > 0.85 * twice_the_variance
 
 

@@ -2,6 +2,7 @@ import os
 import signal
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import joblib
 import numpy as np
@@ -183,8 +184,11 @@ def files(table, client, tmp_path_factory):
         lambda X, y: (X.repartition(npartitions=7), y),
     ],
 )
-def test_targets_pair_with_their_own_rows(table, files, apart):
-    meta = MetaRidge(task="store").fit(*apart(files.drop(columns="y"), files["y"]))
+@pytest.mark.parametrize("scheduler", ["distributed", "threads"])
+def test_targets_pair_with_their_own_rows(table, files, apart, scheduler):
+    shuffle = {"dataframe.shuffle.method": "disk"} if scheduler == "threads" else {}
+    with dask.config.set({"scheduler": scheduler, **shuffle}):
+        meta = MetaRidge(task="store").fit(*apart(files.drop(columns="y"), files["y"]))
     assert_allclose(predictions(meta, table), predictions(in_memory(table), table), atol=1e-8)
 
 
