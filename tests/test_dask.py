@@ -184,6 +184,7 @@ def files(table, client, tmp_path_factory):
         lambda X, y: (X.repartition(npartitions=7), y),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 @pytest.mark.parametrize("scheduler", ["distributed", "threads"])
 def test_targets_pair_with_their_own_rows(table, files, apart, scheduler):
     shuffle = {"dataframe.shuffle.method": "disk"} if scheduler == "threads" else {}
