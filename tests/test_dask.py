@@ -31,6 +31,8 @@ def client():
         "threads_per_worker": 1,
         "host": "127.0.0.1",
         "dashboard_address": None,
+        # The scheduler serves HTTP even with no dashboard, and two test runs may overlap.
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with LocalCluster(**settings) as cluster, Client(cluster) as client:
         yield client
