@@ -222,9 +222,10 @@ class Chorus(Versioned):
     def _average_factor(self) -> Any:
         if len(self._components) == 1:
             return self._components[0].factor
-        joined = self._joined_factors()
         if self._omits_spread:
             joined = np.hstack([p.weights.sum() ** 0.5 * p.factor for p in self._components])
+        else:
+            joined = self._joined_factors()
         return psd_root(joined @ joined.T)
 
     def _combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:

@@ -96,16 +96,15 @@ def multiplier(
     chorus: Chorus, n_rows: float, coverage: float, conformal: bool, is_past: bool = False
 ) -> float:
     """Return an interval's half-width in standard deviations, after ``n_rows`` labelled rows."""
-    errors = chorus._past.errors if is_past and chorus._past else None
-    if not conformal and errors is not None:
-        measured = errors.multiplier(coverage)
-        if measured < np.inf:
-            return measured
-        return max(errors.largest, multiplier(chorus, n_rows, coverage, conformal))
     if not conformal:
         # Ridge's noise level is estimated from few rows, which Student's t allows for.
         degrees = np.inf if chorus.lam is None else PRIOR_ROWS + n_rows
-        return float(stats.t.ppf((1 + coverage) / 2, degrees))
+        own = float(stats.t.ppf((1 + coverage) / 2, degrees))
+        errors = chorus._past.errors if is_past and chorus._past else None
+        if errors is None:
+            return own
+        measured = errors.multiplier(coverage)
+        return measured if measured < np.inf else max(errors.largest, own)
     if n_rows not in chorus.calibrated_shots:
         raise ValueError(
             f"Intervals are calibrated for n_shots in {list(chorus.calibrated_shots)}, but the "

@@ -11,15 +11,14 @@ import numpy as np
 from sklearn_meta._chorus.bases import Basis
 from sklearn_meta._core.conformal import Calibration
 from sklearn_meta._core.frozen import Frozen
-from sklearn_meta._core.identity import example_hashes
+from sklearn_meta._core.identity import example_hashes, fingerprints_of
+from sklearn_meta._core.ids import find_ids
 from sklearn_meta._core.tasks import Tasks
 from sklearn_meta._core.typing import Array
 
 
 def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
-    places = np.searchsorted(keys, wanted)
-    places[np.append(keys, np.uint64(0))[places] != wanted] = len(keys)
-    return np.append(owners, -1)[places]
+    return np.append(owners, -1)[find_ids(keys, wanted)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ class PastRows(Frozen):
     def of(cls, tasks: Tasks) -> "PastRows":
         """Record tasks in the model's units."""
         examples, task = example_hashes(tasks), tasks.task_of_row
-        whole, first = np.unique(np.add.reduceat(examples, tasks.offsets[:-1]), return_index=True)
+        whole, first = np.unique(fingerprints_of(examples, tasks.offsets)[:, 0], return_index=True)
         rows, row, place = np.unique(examples, return_index=True, return_inverse=True)
         is_own = np.bincount(place, task != task[row][place]) == 0
         owners = task[row[is_own]].astype(np.int32)
@@ -48,7 +47,7 @@ class PastRows(Frozen):
         One row never decides it, as it may be equal by chance.
         """
         examples, n_past = example_hashes(tasks), len(self.n_rows)
-        whole = np.add.reduceat(examples, tasks.offsets[:-1])
+        whole = fingerprints_of(examples, tasks.offsets)[:, 0]
         found = np.where(tasks.sizes > 1, _look_up(self.whole, self.task_of_whole, whole), -1)
         owners = _look_up(self.rows, self.task_of_row, examples)
         if owners.max() >= 0:

@@ -26,7 +26,7 @@ class Standardiser(Frozen):
         if self.is_sparse:
             rows = sparse.csr_array(rows)
             data = rows.data * self.inverse_scale[rows.indices]
-            scaled = sparse.csr_array((data, rows.indices, rows.indptr), rows.shape, copy=True)
+            scaled = sparse.csr_array((data, rows.indices.copy(), rows.indptr.copy()), rows.shape)
             return with_small_indices(scaled)
         rows = to_dense(rows) - self.center
         rows *= self.inverse_scale

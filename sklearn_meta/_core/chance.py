@@ -13,7 +13,14 @@ from scipy import sparse
 from scipy.special import gammaln
 from scipy.stats import binom
 
-from sklearn_meta._core.identity import as_numbers, example_hashes, mix, row_hashes, target_hashes
+from sklearn_meta._core.identity import (
+    as_numbers,
+    example_hashes,
+    fingerprints_of,
+    mix,
+    row_hashes,
+    target_hashes,
+)
 from sklearn_meta._core.ids import find_ids
 from sklearn_meta._core.tables import to_dense
 from sklearn_meta._core.tasks import Tasks, ranges
@@ -113,7 +120,7 @@ class Patterns:
     def of(cls, tasks: Tasks) -> "Patterns":
         """Find the patterns, the first task of each, and how many tasks each has."""
         examples = example_hashes(tasks)
-        by_task = np.add.reduceat(examples, tasks.offsets[:-1])
+        by_task = fingerprints_of(examples, tasks.offsets)[:, 0]
         return cls(tasks, examples, *np.unique(by_task, True, True, True))
 
     @cached_property

@@ -12,7 +12,7 @@ _SPARE = 0.05
 
 
 def noise_is_identified(X: np.ndarray, layout: Layout, has_curves: bool) -> bool:
-    """Tell whether enough tasks have two rows that its own coefficients cannot move apart.
+    """Tell whether enough tasks have two rows that their own coefficients cannot move apart.
 
     Otherwise noise looks just like a task's own effect for each of its rows, as when every task
     has one row for each level of a category.
