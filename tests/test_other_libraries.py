@@ -4,11 +4,12 @@ import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
-from support import adapt, each_learner, frame, learner, stack
+from support import adapt, each_learner, frame, learner, long_table, stack
 
 from sklearn_meta import CPRegressor, MetaRidge
 
@@ -40,6 +41,38 @@ def test_sparse_rows_may_have_64_bit_indices(settings):
 def test_frames_that_list_different_categories_give_one_categorical_column(past, with_codes):
     tasks = [(with_codes(X, i % 2 + np.arange(8) % 2), y) for i, (X, y) in enumerate(past)]
     assert MetaRidge().fit(tasks).chorus_.coef_names[2:] == ("code_0", "code_1", "code_2")
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas], ids=["polars", "arrow"])
+def test_any_frame_gives_the_result_and_the_record_of_a_pandas_one(past, convert):
+    X, y = long_table(past)
+    X = X.assign(kind=np.tile(["p", "q"], 80), flag=X["x0"] > 0, n=np.arange(160) % 7)
+    meta, other = (MetaRidge(task="store").fit(table, y) for table in [X, convert(X)])
+    assert_allclose(other.transform(convert(X)), meta.transform(X))
+    with pytest.raises(ValueError, match="already seen the rows"):
+        meta.score(convert(X.assign(store="new " + X["store"])), y)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_tasks_may_differ_in_the_numeric_type_of_a_column(past, new, library):
+    past = [(X.round() if i % 2 else X, y) for i, (X, y) in enumerate(past)]
+    tasks = [
+        (library({"a": X[:, 0].astype(int if i % 2 else float), "b": X[:, 1]}), y)
+        for i, (X, y) in enumerate(past)
+    ]
+    assert_allclose(MetaRidge().fit(tasks).transform(tasks), MetaRidge().fit(past).transform(past))
+
+
+def test_labels_that_are_no_names_may_repeat(past, new):
+    tasks = [(pd.DataFrame(X, columns=[0, 0]), y) for X, y in past]
+    assert_allclose(adapt(MetaRidge().fit(tasks), new), adapt(MetaRidge().fit(past), new))
+
+
+def test_a_number_far_down_a_column_of_text_is_noticed(past):
+    X, y = long_table(past)
+    mixed = pd.Series(["p"] * 159 + [1.5], dtype=object)
+    with pytest.raises(ValueError, match="must be numeric in column 'kind'"):
+        MetaRidge(task="store").fit(X.assign(kind=mixed), y)
 
 
 @pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])

@@ -22,9 +22,6 @@ class Columns:
     def of(cls, X: Table, task_position: int | None = None) -> "Columns":
         """Describe a table that may include a task column."""
         names = tables.column_names(X)
-        if names is not None and len(set(names)) < len(names):
-            repeated = sorted({name for name in names if names.count(name) > 1})
-            raise ValueError(f"Expected unique column names, got {repeated} twice. Rename them.")
         if task_position is None:
             return cls(X.shape[1], names)
         if X.shape[1] == 1:

@@ -30,7 +30,7 @@ class Labels:
     @classmethod
     def of(cls, X: Table) -> "Labels":
         """Collect the labels of a data frame."""
-        columns = {j: tables.get_column(X, j) for j in range(X.shape[1])}
+        columns = {j: tables.get_column(X, j) for j in tables.untyped_columns(X)}
         text = [j for j, column in columns.items() if tables.kind_of(column) == tables.CATEGORY]
         return cls({j: frozenset(tables.factorize(columns[j])[1]) for j in text})
 
@@ -69,10 +69,13 @@ class Encoder:
                 f"{type(X).__name__}. Pass a data frame with the same columns."
             )
         # Each input column fills at most one output cell in a row.
-        values, places, width = np.empty(X.shape), np.empty(X.shape, dtype=np.intp), 0
+        values, others = tables.typed_numbers(X)
+        values, places, width = values.copy(), np.empty(X.shape, dtype=np.intp), 0
         for j, labels in enumerate(self.categories):
             if labels is None:
-                values[:, j], places[:, j] = _numeric_column(X, j, "X"), width
+                places[:, j] = width
+                if j in others:
+                    values[:, j] = _numeric_column(X, j, "X")
             else:
                 codes, found = tables.factorize(tables.get_column(X, j))
                 place_of = {label: place for place, label in enumerate(labels)}
@@ -100,10 +103,11 @@ def _numbers(X: Table, locate: Locate, what: str) -> Rows:
     if sparse.issparse(X):
         rows = X.astype(np.float64)
         rows.sum_duplicates()
-    elif tables.has_only_numbers(X):
-        rows = np.ascontiguousarray(tables.to_floats(X))
     else:
-        rows = np.column_stack([_numeric_column(X, j, what) for j in range(X.shape[1])])
+        rows, others = tables.typed_numbers(X)
+        for j in others:
+            rows[:, j] = _numeric_column(X, j, what)
+        rows = np.ascontiguousarray(rows)
     _require_finite(rows, X, locate, what)
     return rows
 
@@ -113,9 +117,10 @@ def _numeric_column(X: Table, position: int, what: str) -> Array:
     if tables.kind_of(column) == tables.NUMBER if tables.is_frame(X) else X.dtype.kind not in "mM":
         with suppress(ValueError):
             return tables.to_floats(column)
+    values = tables.to_values(column)
     raise ValueError(
-        f"{what} must be numeric in {tables.column_label(X, position)}, got {column.dtype} values "
-        f"such as {tables.to_values(column)[:1].tolist()}. Convert or drop the column, or encode "
+        f"{what} must be numeric in {tables.column_label(X, position)}, got {values.dtype} values "
+        f"such as {values[:1].tolist()}. Convert or drop the column, or encode "
         "it in a preprocessor. (The default one, under scaling='auto', encodes the columns that "
         "held strings or categories in the past tasks' data frames.)"
     )

@@ -77,7 +77,7 @@ def _fit_encoder(
     features = tables.take_rows(shards.template, slice(0))
     if shards.task_position is not None:
         features = tables.drop_column(features, shards.task_position)
-    if tables.has_only_numbers(features):
+    if not tables.untyped_columns(features):
         return Encoder()
     (labels,), _ = shards.reduce(_labels, "find categories")
     return Encoder(labels.categories(columns.count))

@@ -55,9 +55,10 @@ def as_numbers(X: Table) -> Rows:
         X = X.astype(np.float64)
         X.sum_duplicates()
         return X
-    if tables.has_only_numbers(X):
-        return tables.to_floats(X)
-    return np.column_stack([_stand_in(tables.get_column(X, j)) for j in range(X.shape[1])])
+    values, others = tables.typed_numbers(X)
+    for j in others:
+        values[:, j] = _stand_in(tables.get_column(X, j))
+    return values
 
 
 def row_hashes(X: Table) -> Array:

@@ -279,4 +279,4 @@ def _require_same_columns(Xs: list[Table]) -> None:
 
 
 def _columns(X: Table) -> Any:
-    return list(X.columns) if tables.is_frame(X) else X.shape[1]
+    return tables.column_labels(X) if tables.is_frame(X) else X.shape[1]

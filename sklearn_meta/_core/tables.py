@@ -1,27 +1,33 @@
-"""One way to read arrays, sparse matrices, and pandas and polars data frames."""
+"""One way to read arrays, sparse matrices and data frames.
+
+Frames stay in their own library, as a user's preprocessor expects, and are read through narwhals.
+"""
 
 from collections.abc import Hashable, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
 from sklearn_meta._core.typing import Array, Table
 
 NUMBER, CATEGORY, OTHER = "number", "category", "other"
-_INFERRED_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_CATEGORICAL = (nw.Categorical, nw.Enum)
 _JOIN = "Join the parts of each tuple into one string, such as 'north/12'."
 
 
 def is_frame(X: Any) -> bool:
-    """Tell a pandas or polars data frame from an array."""
+    """Tell a data frame from an array."""
     return hasattr(X, "columns")
 
 
-def _is_pandas(X: Any) -> bool:
-    return hasattr(X, "iloc")
+def _read(data: Any) -> Any:
+    """Wrap a data frame or a series in narwhals; leave anything else."""
+    return nw.from_native(data, allow_series=True, pass_through=True)
 
 
 def is_dask(X: Any) -> bool:
@@ -57,7 +63,7 @@ def as_table(X: Any) -> Table:
     if hasattr(X, "collect") and not hasattr(X, "shape"):
         raise TypeError(f"Expected data in memory, got a {type(X).__name__}. Call .collect().")
     if is_frame(X):
-        return X
+        return _with_unique_labels(X)
     if not sparse.issparse(X):
         X = unmasked(X)
         table = np.asarray(X)
@@ -73,17 +79,32 @@ def as_table(X: Any) -> Table:
     return sparse.csr_array(X) if sparse.issparse(X) else X
 
 
+def _with_unique_labels(X: Table) -> Table:
+    labels = column_labels(X)
+    if len(set(labels)) == len(labels):
+        return X
+    if column_names(X) is None:  # Such labels are never used, and only pandas has them.
+        return X.set_axis(range(len(labels)), axis=1)
+    repeated = sorted({name for name in labels if labels.count(name) > 1})
+    raise ValueError(f"Expected unique column names, got {repeated} twice. Rename them.")
+
+
+def column_labels(X: Table) -> list[Any]:
+    """Return a data frame's labels, of whatever type, or else the columns' positions."""
+    if not is_frame(X):
+        return list(range(X.shape[1]))
+    return X.column_names if nw.dependencies.is_pyarrow_table(X) else list(X.columns)
+
+
 def column_names(X: Table) -> tuple[str, ...] | None:
     """Return the column names, if the table has them and all are strings."""
-    if not is_frame(X):
-        return None
-    names = tuple(X.columns)
-    return names if all(isinstance(name, str) for name in names) else None
+    names = tuple(column_labels(X)) if is_frame(X) else None
+    return names if names is None or all(isinstance(name, str) for name in names) else None
 
 
 def column_label(X: Table, position: int) -> str:
     """Name a column for an error message."""
-    return f"column {X.columns[position]!r}" if is_frame(X) else f"column {position}"
+    return f"column {column_labels(X)[position]!r}"
 
 
 def find_column(X: Table, key: Any, argument: str) -> int:
@@ -91,7 +112,7 @@ def find_column(X: Table, key: Any, argument: str) -> int:
     width, names = X.shape[1], column_names(X)
     if isinstance(key, Integral) and -width <= int(key) < width:
         position = int(key) % width
-        if is_frame(X) and key in list(X.columns) and X.columns[position] != key:
+        if is_frame(X) and key in (labels := column_labels(X)) and labels[position] != key:
             raise ValueError(
                 f"{argument}={key!r} is a position, but another column of X has that label. Give "
                 "the columns string names, and pass a name."
@@ -110,42 +131,55 @@ def take_rows(X: Table, rows: Array | slice) -> Table:
     if isinstance(X, np.ndarray) and X.flags.c_contiguous and not isinstance(rows, slice):
         # Three times as fast as indexing, but it would copy all of an array in another layout.
         return X.take(rows, axis=0)
-    return X.iloc[rows] if _is_pandas(X) else X[rows]
+    return _read(X)[rows].to_native() if is_frame(X) else X[rows]
 
 
 def get_column(X: Table, position: int) -> Any:
     """Return one column by position, as a series or a 1-D array."""
     if sparse.issparse(X):
         return X[:, [position]].toarray().ravel()
-    return X.iloc[:, position] if _is_pandas(X) else X[:, position]
+    return _read(X)[:, position].to_native() if is_frame(X) else X[:, position]
 
 
 def drop_column(X: Table, position: int) -> Table:
     """Return the table without one column."""
     keep = [j for j in range(X.shape[1]) if j != position]
-    return X.iloc[:, keep] if _is_pandas(X) else X[:, keep]
+    return _read(X)[:, keep].to_native() if is_frame(X) else X[:, keep]
 
 
 def stack_rows(parts: Sequence[Table]) -> Table:
     """Join tables of one kind and the same columns, one below the other."""
-    # Where the parts list different categories, a plain join forgets that they are categories.
-    if _is_pandas(parts[0]):
-        import pandas as pd
-
-        joined = pd.concat(parts, ignore_index=True)
-        for j in {j for part in parts for j, t in enumerate(part.dtypes) if t.name == "category"}:
-            joined.isetitem(j, joined.iloc[:, j].astype("category"))
-        return joined
     if is_frame(parts[0]):
-        import polars as pl
-
-        if len({tuple(part.dtypes) for part in parts}) > 1:
-            as_text = pl.selectors.by_dtype(pl.Enum, pl.Categorical).cast(pl.String)
-            parts = [part.with_columns(as_text) for part in parts]
-        return pl.concat(parts, how="vertical_relaxed")
+        return _stack_frames([_read(part) for part in parts]).to_native()
     if sparse.issparse(parts[0]):
         return sparse.csr_array(sparse.vstack(parts))
     return np.concatenate(parts)
+
+
+def _stack_frames(frames: list[Any]) -> Any:
+    # Reading a schema costs more than joining a small frame, so like frames are read once.
+    distinct = {tuple(getattr(f.to_native(), "dtypes", [i])): f for i, f in enumerate(frames)}
+    types = [
+        set(each) for each in zip(*(f.schema.dtypes() for f in distinct.values()), strict=True)
+    ]
+    # pandas finds a common type for a column by itself; other libraries demand one.
+    casts = [nw.nth(j).cast(_common(t)) for j, t in enumerate(types) if len(t) > 1]
+    if casts and not frames[0].implementation.is_pandas_like():
+        frames = [frame.with_columns(casts) for frame in frames]
+    # Where the parts list different categories, a plain join forgets that they are categories.
+    categorical = [j for j, t in enumerate(types) if any(isinstance(d, _CATEGORICAL) for d in t)]
+    joined = nw.maybe_reset_index(nw.concat(frames))
+    lost = [joined[:, j] for j in categorical if joined[:, j].dtype not in _CATEGORICAL]
+    return joined.with_columns(each.cast(nw.Categorical) for each in lost) if lost else joined
+
+
+def _common(types: set[Any]) -> Any:
+    types = {dtype for dtype in types if dtype not in (nw.Unknown, nw.Boolean)} or {nw.Int64()}
+    if all(dtype.is_integer() for dtype in types):
+        return nw.UInt64 if nw.UInt64() in types else nw.Int64
+    if all(dtype.is_numeric() for dtype in types):
+        return nw.Float64
+    return min(types, key=str) if all(dtype.is_temporal() for dtype in types) else nw.String
 
 
 def to_dense(X: Any) -> Array:
@@ -153,47 +187,68 @@ def to_dense(X: Any) -> Array:
     return X.toarray() if sparse.issparse(X) else np.asarray(X)
 
 
-def has_only_numbers(X: Table) -> bool:
-    """Tell from the types alone that no column holds categories or anything else."""
-    if _is_pandas(X):
-        return all(dtype.kind in "biuf" for dtype in X.dtypes)
+def _is_number(dtype: Any) -> bool:
+    return dtype.is_numeric() or dtype == nw.Boolean
+
+
+def _is_numpy_backed(X: Table) -> bool:
+    """Tell that a table holds only NumPy's own numbers, which need no look at each column."""
+    types = set(getattr(X, "dtypes", [None])) if is_frame(X) else {X.dtype}
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types)
+
+
+def untyped_columns(X: Table) -> list[int]:
+    """Return the positions of the columns whose types do not say that they hold numbers."""
     if is_frame(X):
-        return all(dtype.is_integer() or dtype.is_float() for dtype in X.dtypes)
-    return sparse.issparse(X) or X.dtype.kind in "biuf"
+        return [j for j, dtype in enumerate(_read(X).schema.dtypes()) if not _is_number(dtype)]
+    return [] if _is_numpy_backed(X) else list(range(X.shape[1]))
 
 
 def kind_of(column: Any) -> str:
     """Classify a data frame's column as ``NUMBER``, ``CATEGORY`` or ``OTHER``."""
-    if _is_pandas(column):
-        from pandas.api.types import infer_dtype
-
-        inferred = infer_dtype(column, skipna=True)
-        if column.dtype.kind in "biuf" or inferred in _INFERRED_NUMBERS:
+    series = _read(column)
+    dtype = series.dtype
+    # narwhals judges a column of objects by its first cells alone.
+    if dtype in (nw.Object, nw.Unknown) or getattr(column, "dtype", None) is np.dtype(object):
+        types = set(map(type, series.drop_nulls().to_list()))
+        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
             return NUMBER
-        is_arrow_text = str(column.dtype).startswith(("dictionary", "string", "large_string"))
-        return CATEGORY if inferred in ("string", "categorical") or is_arrow_text else OTHER
-    import polars as pl
-
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return NUMBER
-    return CATEGORY if column.dtype in (pl.String, pl.Categorical, pl.Enum) else OTHER
+        return CATEGORY if all(issubclass(kind, str) for kind in types) else OTHER
+    return (
+        NUMBER if _is_number(dtype) else CATEGORY if dtype in (nw.String, *_CATEGORICAL) else OTHER
+    )
 
 
-def to_floats(values: Any) -> Array:
-    """Return a numeric column or table as float64, with NaN for what is missing."""
-    if _is_pandas(values):
-        return values.to_numpy(dtype=np.float64, na_value=np.nan)
-    if hasattr(values, "cast"):
-        import polars as pl
+def to_floats(column: Any) -> Array:
+    """Return a numeric column as float64, with NaN for what is missing."""
+    return to_values(column).astype(np.float64, copy=False)
 
-        return values.cast(pl.Float64).to_numpy()
-    return np.asarray(values, dtype=np.float64)
+
+def typed_numbers(X: Table) -> tuple[Array, list[int]]:
+    """Return a dense table as float64, and its :func:`untyped_columns`, which are left unfilled.
+
+    If there are none, the result may be a view of ``X``.
+    """
+    if _is_numpy_backed(X):
+        return np.asarray(X, dtype=np.float64), []
+    values, others = np.empty(X.shape), untyped_columns(X)
+    if typed := sorted(set(range(X.shape[1])) - set(others)):
+        block = _read(X)[:, typed].to_native() if others else X
+        if not _is_numpy_backed(block):
+            # Only whole columns say reliably which of their objects stand for a missing cell.
+            array = _read(block).to_numpy()
+            block = to_values(block) if array.dtype == object else array
+        values[:, typed] = np.asarray(block, dtype=np.float64)
+    return values, others
 
 
 def to_values(column: Any) -> Array:
     """Return any column as an array, with ``None`` or NaN for what is missing."""
-    if _is_pandas(column) and np.any(column.isna()):
-        return column.astype(object).to_numpy(dtype=object, na_value=None)
+    data = _read(column)
+    if isinstance(data, nw.DataFrame):
+        return np.column_stack([to_values(each.to_native()) for each in data.iter_columns()])
+    if isinstance(data, nw.Series) and data.null_count():
+        return np.where(data.is_null().to_numpy(), None, np.fromiter(data.to_list(), object))
     if isinstance(column, list | tuple):
         return np.array(column, dtype=object)
     values = np.asarray(unmasked(column))
@@ -213,11 +268,12 @@ def is_missing(values: Array) -> Array:
 
 def factorize(column: Any) -> tuple[Array, list[str]]:
     """Return a code for each row, -1 if missing, and the label of each code."""
-    if _is_pandas(column):
+    if hasattr(column, "factorize"):  # Many times faster, and narwhals has no such method.
         codes, values = column.factorize()
     else:
         seen: dict[Any, int] = {None: -1}
-        codes = np.array([seen.setdefault(value, len(seen) - 1) for value in column], dtype=int)
+        cells = column if isinstance(column, list) else _read(column).to_list()
+        codes = np.array([seen.setdefault(value, len(seen) - 1) for value in cells], dtype=int)
         values = list(seen)[1:]
     return codes, [_label(value) for value in values]
 
