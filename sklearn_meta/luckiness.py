@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from sklearn_meta._core.checks import check_between, check_count, check_positive
+from sklearn_meta._core.checks import check_count, check_number, check_positive
 from sklearn_meta._core.sparsify import Expansion, farthest_first
 from sklearn_meta._core.typing import Array, Rows, Table
 from sklearn_meta._estimators.kernel_machine import (
@@ -70,7 +70,7 @@ def _expansion(machine: Any, X: Table, rows: Rows) -> Expansion:
             f"{weights.shape}. Give a weight of 0 to rows that have none."
         )
     if machine.intercept is not None:
-        check_between(machine.intercept, "intercept", -np.inf, np.inf, "both")
+        check_number(machine.intercept, "intercept", -np.inf)
     support = np.flatnonzero(weights)
     kernel = checked_kernel(machine.kernel, machine.kernel_params, rows)
     return Expansion(kernel, rows[support], weights[support], machine.intercept)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 
-from sklearn_meta._core.checks import check_between, check_positive
+from sklearn_meta._core.checks import check_number, check_positive
 from sklearn_meta._core.frozen import Frozen
 from sklearn_meta._core.memory import chunks
 from sklearn_meta._core.ridge import psd_eigh
@@ -185,7 +185,7 @@ def make_kernel(function: Any, params: Any) -> Kernel:
     params = {name: value for name, value in params.items() if value is not None}
     check_positive(params.get("gamma", 1), "kernel_params['gamma']")
     degree = check_positive(params.get("degree", 1), "kernel_params['degree']")
-    coef0 = check_between(params.get("coef0", 0), "kernel_params['coef0']", -np.inf, np.inf, "both")
+    coef0 = check_number(params.get("coef0", 0), "kernel_params['coef0']", -np.inf)
     if coef0 < 0 or not degree.is_integer():
         raise ValueError(
             "A polynomial kernel is positive semi-definite only with a whole degree and "

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_meta._core.certificate import Certificate, rounded_up
 from sklearn_meta._core.checks import (
-    check_between,
     check_count,
+    check_number,
     check_option,
     check_probability,
     seed_from,
@@ -181,9 +181,9 @@ class SparseKernelClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, Bas
         self : object
             The fitted estimator.
         """
-        extra_error = check_between(self.extra_error, "extra_error", 0, 1, "both")
+        extra_error = check_number(self.extra_error, "extra_error", 0, 1)
         n_draws = check_count(self.n_draws, "n_draws", 0)
-        delta = check_probability(self.delta, "delta")
+        delta = check_probability(self.delta)
         check_option(self.form, "form", FORMS)
         rng = np.random.default_rng(seed_from(self.random_state))
         dense = SVC(gamma="auto") if self.estimator is None else self.estimator

@@ -305,7 +305,7 @@ def certify(
     (True, False)
     """
     check_option(method, "method", [*METHODS, "conformal"])
-    delta = check_probability(delta, "delta")
+    delta = check_probability(delta)
     protocol = checked_protocol(n_shots, n_draws, random_state, loss, per_class)
     if method == "conformal" and baseline is not None:
         raise ValueError(

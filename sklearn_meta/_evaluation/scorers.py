@@ -251,7 +251,7 @@ def make_bound_scorer(
         ``scorer(learner, X, y=None, *, groups=None)``, which returns minus the uncapped bound.
     """
     check_option(method, "method", [*METHODS, "stability"])
-    delta = check_probability(delta, "delta")
+    delta = check_probability(delta)
     n_candidates = check_count(n_candidates, "n_candidates")
     protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
     if method == "stability":

@@ -246,7 +246,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         self
             The fitted search.
         """
-        delta, seed = check_probability(self.delta, "delta"), seed_from(self.random_state)
+        delta, seed = check_probability(self.delta), seed_from(self.random_state)
         bound, (candidates, described) = self._checked_bound(), self._candidates(seed)
         weights = self._checked_weights(len(candidates))
         building: tuple[Any, ...] = (X, y)

@@ -75,7 +75,7 @@ class _TrainingSetScorer(Versioned, ABC):
     n_candidates: int = 1
 
     def __post_init__(self) -> None:
-        check_probability(self.delta, "delta")
+        check_probability(self.delta)
         check_count(self.n_candidates, "n_candidates")
 
     def __call__(self, estimator: Any, X: Table, y: Any) -> float:
@@ -102,7 +102,7 @@ class _TrainingSetScorer(Versioned, ABC):
         Certificate
             The bound and its claim.
         """
-        return self._certify(*_last_step(estimator, X), y, check_probability(delta, "delta"))
+        return self._certify(*_last_step(estimator, X), y, check_probability(delta))
 
     @abstractmethod
     def _certify(self, model: Any, X: Table, y: Any, delta: float) -> Certificate: ...

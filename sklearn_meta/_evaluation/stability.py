@@ -127,7 +127,7 @@ def certify_by_stability(
     False
     """
     check_option(form, "form", FORMS)
-    delta = check_probability(delta, "delta")
+    delta = check_probability(delta)
     min_task_size = check_count(min_task_size, "min_task_size")
     meta = stable_learner(meta)
     source = read_tasks(tasks, y, groups, meta.task)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from sklearn_meta.bounds._checks import (
+from sklearn_meta._core.checks import (
     check_count,
-    check_delta,
     check_error,
     check_number,
     check_positive,
+    check_probability,
 )
 from sklearn_meta.bounds._numerics import least_count, least_value, upper_root
 
@@ -93,7 +93,7 @@ def covering_bound(
     """
     error = check_error(error, "error")
     n_samples = check_count(n_samples, "n_samples")
-    log_delta = math.log(check_delta(delta))
+    log_delta = math.log(check_probability(delta))
 
     def excess(slack: float) -> float:
         return log_delta - _log_failure(slack, log_covering, n_samples)
@@ -201,7 +201,7 @@ def covering_sizes_needed(
         )
 
     return (
-        needed(meta_log_covering, 128, slack / 16, check_delta(delta)),
+        needed(meta_log_covering, 128, slack / 16, check_probability(delta)),
         needed(log_covering, 512, slack / 32, slack),
     )
 
@@ -246,7 +246,7 @@ def baxter_sizes_needed(
     without which the bound does not hold.
     """
     slack = check_number(slack, "slack", 0.0, 1.0, strict=True)
-    confidence = math.log(8 / check_delta(delta))
+    confidence = math.log(8 / check_probability(delta))
     meta_size = check_number(meta_log_capacity(slack / 32), "meta_log_capacity")
     n_tasks = math.ceil(256 / slack**2 * (confidence + meta_size))
     size = _log_size(log_capacity, slack / 32, n_tasks)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta.bounds._checks import (
+from sklearn_meta._core.checks import (
     check_count,
-    check_delta,
     check_number,
     check_option,
     check_positive,
+    check_probability,
     check_sizes,
     check_values,
 )
@@ -76,7 +76,7 @@ def slack_terms(
     beta = cp_meta_stability(
         lam, mu=mu, n_tasks=n_tasks, form="tight" if form == "tight" else "printed"
     )
-    radius = hoeffding_radius(n_tasks, check_delta(delta))
+    radius = hoeffding_radius(n_tasks, check_probability(delta))
     if form == "tight":
         factor = ridge_risk_factor(lam, n_samples=n_samples)
         within = risk_excess(float(lam), float(n_samples)) * training_error

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 
-from sklearn_meta.bounds._checks import (
+from sklearn_meta._core.checks import (
     check_count,
-    check_delta,
     check_error,
     check_number,
     check_option,
     check_positive,
+    check_probability,
 )
 from sklearn_meta.bounds._numerics import hoeffding_radius, least_value
 
@@ -54,7 +54,7 @@ def finite_class_bound(
     loss_range = check_positive(loss_range, "loss_range")
     return check_error(error, "error", loss_range) + loss_range * hoeffding_radius(
         check_count(n_samples, "n_samples"),
-        check_delta(delta),
+        check_probability(delta),
         check_count(n_candidates, "n_candidates"),
     )
 
@@ -127,7 +127,7 @@ def selection_advantage(
     Maurer (2005), equation 23, whose two events have ``delta / 2`` each.
     """
     n_tasks = check_count(n_tasks, "n_tasks")
-    half = check_delta(delta) / 2
+    half = check_probability(delta) / 2
     return (
         check_error(observed_gap, "observed_gap")
         - hoeffding_radius(n_tasks, half)
@@ -187,7 +187,7 @@ def stability_bound(
     n_samples = check_count(n_samples, "n_samples")
     bias = 2 * beta if form == "training" else beta
     replacement = beta if form == "replace_one" else 2 * beta
-    radius = hoeffding_radius(n_samples, check_delta(delta))
+    radius = hoeffding_radius(n_samples, check_probability(delta))
     error = check_error(error, "error", loss_range)
     return error + bias + (2 * n_samples * replacement + loss_range) * radius
 

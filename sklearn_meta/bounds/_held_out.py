@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta.bounds._checks import (
+from sklearn_meta._core.checks import (
     check_count,
-    check_delta,
     check_option,
     check_positive,
+    check_probability,
     check_values,
 )
 from sklearn_meta.bounds._numerics import hoeffding_radius, invert_mean_test, kl_inverse
@@ -64,7 +64,7 @@ def unit_upper_bound(
 def _sample_upper_bound(values: NDArray[np.float64], delta: float, method: str) -> float:
     check_option(method, "method", METHODS)
     distinct, counts = np.unique(values, return_counts=True)
-    return unit_upper_bound(distinct, counts.astype(np.float64), check_delta(delta), method)
+    return unit_upper_bound(distinct, counts.astype(np.float64), check_probability(delta), method)
 
 
 def mean_upper_bound(
@@ -205,7 +205,7 @@ def fold_average_bound(
     if len(fold_losses) == 0:
         raise ValueError("fold_losses must hold the losses of at least one fold; got none.")
     check_option(method, "method", METHODS)
-    share = check_delta(delta) / check_count(n_candidates, "n_candidates")
+    share = check_probability(delta) / check_count(n_candidates, "n_candidates")
     if method != "hoeffding":
         share /= len(fold_losses)
     bounds = [

@@ -4,12 +4,12 @@ import math
 
 from scipy.special import betaln
 
-from sklearn_meta.bounds._checks import (
+from sklearn_meta._core.checks import (
     check_count,
-    check_delta,
     check_error,
     check_number,
     check_option,
+    check_probability,
 )
 from sklearn_meta.bounds._numerics import kl_inverse
 
@@ -64,7 +64,7 @@ def luckiness_bound(
     if weight == 0:
         raise ValueError("weight must lie in (0, 1]; got 0.")
     bits = max(1, math.ceil(check_number(log2_omega, "log2_omega")))
-    return 2 / n_samples * (bits + math.log2(4 / weight) - math.log2(check_delta(delta)))
+    return 2 / n_samples * (bits + math.log2(4 / weight) - math.log2(check_probability(delta)))
 
 
 def algorithmic_luckiness_bound(
@@ -118,7 +118,7 @@ def algorithmic_luckiness_bound(
     n_samples = check_count(n_samples, "n_samples")
     tau = check_number(tau, "tau")
     bits = math.ceil(check_number(log2_omega, "log2_omega"))
-    budget = (bits + math.log2(4 * n_samples) - math.log2(check_delta(delta))) / n_samples
+    budget = (bits + math.log2(4 * n_samples) - math.log2(check_probability(delta))) / n_samples
     if form == "realizable":
         for name, value in [("training error", training_error), ("tau", tau)]:
             if value > 0:
@@ -258,7 +258,7 @@ def compression_bound(
     """
     outside_error = check_error(outside_error, "outside_error")
     n_support = _check_subset(n_support, "n_support", n_samples, 0)
-    confidence = math.log(n_samples) - math.log(check_delta(delta))
+    confidence = math.log(n_samples) - math.log(check_probability(delta))
     n_outside = int(n_samples) - n_support
     if n_outside == 0:
         return 1.0

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_meta.bounds._checks import (
+from sklearn_meta._core.checks import (
     check_count,
-    check_delta,
     check_error,
     check_number,
     check_option,
     check_positive,
+    check_probability,
 )
 from sklearn_meta.bounds._cp import FORMS, slack_terms
 from sklearn_meta.bounds._held_out import METHODS, unit_upper_bound
@@ -144,7 +144,7 @@ def _tasks_needed(
 ) -> int:
     """Count the values in ``[low, high]``, with this mean and spread, that certify the target."""
     check_option(method, "method", METHODS)
-    delta = check_delta(delta)
+    delta = check_probability(delta)
     widest = math.sqrt((mean - low) * (high - mean))
     if check_number(std, "std") > widest * (1 + 1e-9):
         raise ValueError(

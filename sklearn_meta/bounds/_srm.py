@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta.bounds._checks import check_count, check_delta, check_number, check_values
+from sklearn_meta._core.checks import check_count, check_number, check_probability, check_values
 from sklearn_meta.bounds._numerics import hoeffding_radius
 
 
@@ -73,7 +73,7 @@ def srm_select(
     >>> srm_select(classes)
     (1, 0.1969...)
     """
-    delta = check_delta(delta)
+    delta = check_probability(delta)
     if len(bounds) == 0:
         raise ValueError("bounds must hold at least one candidate; got none.")
     shares = srm_weights(len(bounds)) if weights is None else check_values(weights, "weights")
@@ -117,7 +117,7 @@ def margin_bound(margins: ArrayLike, *, delta: float = 0.05) -> float:
     the scales. It stands in for the margin bound in Williamson (2002), which leaves its
     constant open.
     """
-    delta = check_delta(delta)
+    delta = check_probability(delta)
     values = check_values(
         margins, "margins", -1.0, 1.0, remedy="Divide each by ||w|| and by the norm of its row."
     )

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._core.checks import check_between, check_count, seed_from
+from sklearn_meta._core.checks import check_count, check_number, seed_from
 from sklearn_meta._core.draws import Protocol
 from sklearn_meta._core.tasks import Tasks, offsets_of
 from sklearn_meta._core.typing import Array
@@ -46,7 +46,7 @@ class Environment:
         self._n_features, self._frequencies = n_features, frequencies
         self._factor, self._random = factor, random
         self.mean, self.covariance = mean, factor @ factor.T
-        self.noise_variance = check_between(noise, "noise", 0, np.inf, "left") ** 2
+        self.noise_variance = check_number(noise, "noise") ** 2
         # Every row's features have squared norm n_terms, and the task's own part of w is bounded.
         spread = np.linalg.norm(factor, 2) * np.sqrt(factor.shape[1])
         reach = float(np.sqrt(len(mean)) * (np.linalg.norm(mean) + spread) + np.sqrt(3) * noise)

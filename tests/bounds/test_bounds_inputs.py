@@ -107,6 +107,11 @@ def test_text_is_not_a_number():
         call("mean_upper_bound", delta="0.05")
 
 
+def test_a_truth_value_is_a_doubtful_number():
+    with pytest.warns(UserWarning, match="n_samples must be a number; True is taken as 1"):
+        call("finite_class_bound", n_samples=True)
+
+
 def test_rounding_is_forgiven_and_the_input_is_left_alone():
     losses = np.array([-1e-17, 0.1, np.float32(0.3), 0.1 + 0.2])
     before = losses.copy()
