@@ -10,8 +10,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from sklearn_meta._core.seen import Seen, refuse_copies
-from sklearn_meta._core.sources import read_tasks
+from sklearn_meta._data.sources import read_tasks
+from sklearn_meta._episodes.seen import Seen, refuse_copies
 from sklearn_meta.datasets import load_chem97
 
 SIZES = [(5, 5), (200, 5), (20, 20), (200, 200)]

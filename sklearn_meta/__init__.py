@@ -2,18 +2,19 @@
 
 from importlib.metadata import version
 
-from sklearn_meta._chorus.chorus import Chorus
-from sklearn_meta._core.certificate import Certificate
 from sklearn_meta._estimators.bayesian import BayesianMetaRidge
 from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.meta_ridge import MetaRidge
 from sklearn_meta._estimators.meta_ridge_cv import MetaRidgeCV
-from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
 from sklearn_meta._estimators.regressor import CPRegressor
-from sklearn_meta._estimators.sparse_classifier import SparseKernelClassifier
 from sklearn_meta._estimators.task_regressor import TaskRegressor
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability
+from sklearn_meta._model.chorus import Chorus
+from sklearn_meta._persistence.saving import publish
+from sklearn_meta._single_task.classifier import SparseKernelClassifier
+from sklearn_meta.bounds._certificate import Certificate
 
 __version__ = version("sklearn-meta")
 
@@ -23,6 +24,7 @@ __all__ = [
     "CPRegressor",
     "Certificate",
     "Chorus",
+    "ClippedRegressor",
     "MetaRidge",
     "MetaRidgeCV",
     "PerTaskLearner",
@@ -31,3 +33,6 @@ __all__ = [
     "certify",
     "certify_by_stability",
 ]
+
+
+publish(__name__, "bounds", "datasets", "displays", "luckiness", "metrics", "model_selection")

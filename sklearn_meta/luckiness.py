@@ -14,10 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from sklearn_meta._core.checks import check_count, check_number, check_positive
-from sklearn_meta._core.sparsify import Expansion, farthest_first
-from sklearn_meta._core.typing import Array, Rows, Table
-from sklearn_meta._estimators.kernel_machine import (
+from sklearn_meta._single_task.machines import (
     REBUILD_TOLERANCE,
     checked_kernel,
     compress,
@@ -26,6 +23,9 @@ from sklearn_meta._estimators.kernel_machine import (
     read_rows,
     read_signs,
 )
+from sklearn_meta._single_task.sparsify import Expansion, farthest_first
+from sklearn_meta._utils.checks import check_count, check_number, check_positive
+from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta.bounds import printed_margin_terms
 
 __all__ = [

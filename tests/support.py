@@ -37,6 +37,18 @@ def make_tasks(n_tasks, sizes, n_features=2, seed=0, noise=0.3):
     return tasks
 
 
+def draw(function, n_tasks=30, size=8, d=2, noise=0.1, seed=0):
+    """Return a long table of tasks with targets ``function(X, random)``; ids differ by seed."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_tasks, size, d))
+    y = np.concatenate([function(rows, random) + noise * random.normal(size=size) for rows in X])
+    return X.reshape(-1, d), y, 1000 * seed + np.arange(n_tasks).repeat(size)
+
+
+def waves(X, random):
+    return random.normal() * np.sin(2 * X[:, 0]) + 0.5 * random.normal()
+
+
 def in_unit_ball(tasks):
     """Squash rows into the unit ball, and targets into [0, 1]."""
     return [(np.tanh(X) / np.sqrt(X.shape[1]), 1 / (1 + np.exp(2 - y))) for X, y in tasks]

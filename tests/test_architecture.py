@@ -11,16 +11,28 @@ import sklearn_meta
 
 PACKAGE = Path(sklearn_meta.__file__).parent
 LAYERS = [
-    ["_core", "bounds"],
-    ["_chorus"],
-    ["_estimators"],
-    ["_evaluation", "luckiness", "metrics", "model_selection"],
-    ["__init__", "datasets", "displays"],
+    ["_utils"],
+    ["_linalg"],
+    ["_persistence"],
+    ["bounds", "_data"],
+    ["_features"],
+    ["_model"],
+    ["_learning"],
+    ["_episodes"],
+    ["_estimators", "_single_task"],
+    ["_evaluation"],
+    ["datasets", "displays", "luckiness", "metrics", "model_selection"],
+    ["__init__"],
     ["__main__"],
 ]
 LAYER_OF = {name: index for index, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 PUBLIC = ["", ".bounds", ".datasets", ".displays", ".luckiness", ".metrics", ".model_selection"]
+# Users receive these and never build them.
+RESULTS = ["Certificate", "Chorus", "ClippedRegressor", "Comparison", "Environment", "FewShotCurve"]
+# These are named only so that they can be saved; they are to be called, or unpacked as pairs.
+OPAQUE = ["EmpiricalScorer", "FewShotScorer", "HeldOutScorer", "StabilityScorer"]
+OPAQUE += ["Episode", "SharedRowsTask"]
 PINNED = Path(__file__).with_name("public_api.txt")
 
 
@@ -33,14 +45,57 @@ def imports(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
+def package_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def private_attributes_declared(source):
+    """Yield the names in class bodies, and those set on ``self``."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield from [node.attr] if ast.unparse(node.value) == "self" else []
+        for member in node.body if isinstance(node, ast.ClassDef) else []:
+            targets = getattr(member, "targets", [getattr(member, "target", member)])
+            yield from (getattr(each, "name", getattr(each, "id", "")) for each in targets)
+
+
+def private_attributes_used(source):
+    """Yield those reached on anything but ``self``, also by a name in a string."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+            yield from filter(is_private, [node.attr])
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("attr"):
+            yield from filter(is_private, [str(getattr(node.args[1], "value", ""))])
+
+
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: str(path.relative_to(PACKAGE)))
 def test_imports_point_one_way_and_at_nothing_private(path):
-    layer = LAYER_OF[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+    own = package_of(path)
     for root, *parts in imports(path):
-        if root == "sklearn_meta":
-            assert LAYER_OF.get(parts[0], LAYER_OF["__init__"]) <= layer, parts
-        else:
+        if root != "sklearn_meta":
             assert not any(part.startswith("_") for part in parts), [root, *parts]
+        elif parts[0] != own:
+            assert LAYER_OF.get(parts[0], LAYER_OF["__init__"]) < LAYER_OF[own], parts
+            assert not is_private(parts[-1]), parts
+
+
+@pytest.mark.parametrize("package", LAYER_OF)
+def test_no_package_reads_anothers_private_attributes(package):
+    sources = [path.read_text() for path in SOURCES if package_of(path) == package]
+    declared = {name for source in sources for name in private_attributes_declared(source)}
+    used = {name for source in sources for name in private_attributes_used(source)}
+    # scikit-learn documents this one as the way to report progress.
+    assert sources and used - declared <= {"_init_callback_context"}
+
+
+def test_the_check_sees_reads_writes_and_names_in_strings():
+    source = "a.b._read; a._written = 1; getattr(a, '_named', None); self._own = a.__dict__"
+    assert set(private_attributes_used(source)) == {"_read", "_written", "_named"}
+    assert set(private_attributes_declared(source)) == {"_own"}
 
 
 def without_annotations(function):
@@ -73,16 +128,8 @@ def public_api():
         for name in module.__all__:
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             assert inspect.getdoc(thing), path
-            # Users receive these and never build them.
-            is_result = name in [
-                "Certificate",
-                "Chorus",
-                "Comparison",
-                "Environment",
-                "FewShotCurve",
-            ]
-            yield path if is_result else f"{path}{without_annotations(thing)}"
-            if inspect.isclass(thing):
+            yield path if name in RESULTS + OPAQUE else f"{path}{without_annotations(thing)}"
+            if inspect.isclass(thing) and name not in OPAQUE:
                 yield from (f"{path}.{member}" for member in own_members(thing))
 
 

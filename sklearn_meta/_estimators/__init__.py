@@ -1,1 +1,1 @@
-"""Layer 3: scikit-learn estimators."""
+"""scikit-learn estimators: they check arguments, call the packages below and store results."""

@@ -4,21 +4,19 @@ import warnings
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._chorus.learned import MAX_COLUMNS, learn_chorus
-from sklearn_meta._chorus.survey import survey_tasks
-from sklearn_meta._core import checks
-from sklearn_meta._core.kernels import Kernel, make_kernel
-from sklearn_meta._core.seen import Seen
-from sklearn_meta._core.shards import LocalShards, in_one_step
-from sklearn_meta._core.typing import Array
-from sklearn_meta._estimators.consumer import require_linear
+from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.shards import LocalShards
+from sklearn_meta._episodes.record import Record
+from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.progress import progress, with_callbacks
-from sklearn_meta._estimators.state import updating
+from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
+from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._utils import checks
+from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
+from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.typing import Array
 
 
 class BayesianMetaRidge(Learner):
@@ -113,25 +111,6 @@ class BayesianMetaRidge(Learner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _checked_kernel(self) -> Kernel | None:
-        if not (isinstance(self.kernel, str) and self.kernel == "auto"):
-            return make_kernel(self.kernel, self.kernel_params)
-        if self.kernel_params:
-            raise ValueError(
-                f"kernel='auto' learns its own parameters, got kernel_params={self.kernel_params}. "
-                "Name a kernel, or leave kernel_params unset."
-            )
-        return None
-
-    def _checked_options(self) -> dict[str, Any]:
-        if self.max_iter is not None:
-            checks.check_count(self.max_iter, "max_iter")
-        if self.tol is not None:
-            checks.check_positive(self.tol, "tol")
-        return {
-            name: getattr(self, name) for name in ["mean", "shrinkage", "max_iter", "tol", "n_jobs"]
-        }
-
     @with_callbacks
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Learn the chorus from past tasks, dropping any calibration.
@@ -150,32 +129,26 @@ class BayesianMetaRidge(Learner):
         self
             The fitted learner.
         """
-        kernel, options = self._checked_kernel(), self._checked_options()
-        seed, source = checks.seed_from(self.random_state), self._read_past(X, y, groups)
+        options, source = Options.checked(dict(vars(self))), self._read_past(X, y, groups)
         with progress(self) as track:
             shards = LocalShards(source, self.n_jobs, track)
-            survey = survey_tasks(
+            measured = measure_tasks(
                 shards,
                 preprocessor=self.preprocessor,
                 target_range=checks.check_target_range(self.target_range),
-                seed=seed,
-                raw_columns=kernel is not None and kernel.wants_raw_columns,
+                seed=options.seed,
+                raw_columns=options.kernel is not None and options.kernel.wants_raw_columns,
             )
-            if self.shrinkage == 0 and len(survey.moments.mean) > MAX_COLUMNS:
-                raise ValueError(
-                    f"shrinkage=0 fits a full covariance over at most {MAX_COLUMNS} columns, got "
-                    f"{len(survey.moments.mean)}. Use shrinkage='auto', or fewer columns."
-                )
-            learn = partial(learn_chorus, shards, survey, kernel, seed, **options)
-            chorus, learned, names = in_one_step(track, "learn the prior", learn)
-            if not learned.converged:
+            learn = partial(fit_by_evidence, shards, measured, options)
+            fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
+            if not fit.search.converged:
                 warnings.warn(
-                    f"BayesianMetaRidge did not converge in {learned.n_iter} iterations. Raise "
+                    f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "
                     "max_iter or tol.",
                     ConvergenceWarning,
                     stacklevel=3,
                 )
-            if not learned.noise_is_identified:
+            if not fit.noise_is_identified:
                 warnings.warn(
                     "The noise is not identified: nearly every row has a coefficient to itself in "
                     "its task, as with one row for each level of a category. noise_variance_ is "
@@ -184,41 +157,31 @@ class BayesianMetaRidge(Learner):
                     UserWarning,
                     stacklevel=3,
                 )
-            scale = survey.scaling.y_scale
+            model, record = fit.model, Record(Seen.of(source, measured.hashes))
+            if source.has_ids and model.past is not None:
+                record = record.with_folds(fit.names, model.past.fold_of_task)
+            noise = model.prior.by_member("weights") @ model.prior.by_member("noises")
             with updating(self) as draft:
-                draft._store(chorus, Seen.of(source, survey.hashes), source.template)
-                if source.has_ids and chorus._past is not None:
-                    draft._note_folds(names, chorus._past.fold_of_task)
-                draft.noise_variance_ = scale**2 * sum(p.weight * p.noise for p in learned.priors)
-                jacobian = learned.n_rows * np.log(scale)
-                draft.log_marginal_likelihood_ = float(learned.log_likelihood - jacobian)
-                draft.n_iter_ = learned.n_iter
+                draft._store(model, record, source.template)
+                draft.noise_variance_ = float(model.scaling.y_scale**2 * noise)
+                draft.log_marginal_likelihood_, draft.n_iter_ = (
+                    fit.log_likelihood,
+                    fit.search.n_iter,
+                )
         return self
-
-    def _in_data_units(self) -> tuple[Array, Array]:
-        """Return the mean of a task's intercept and slopes, and a root of their covariance."""
-        check_is_fitted(self)
-        chorus = self.chorus_
-        scaling = chorus._scaling
-        require_linear(chorus)
-        intercepts, slopes = scaling.affine(chorus._basis(scaling.probes()).T)
-        to_data = np.column_stack([intercepts - scaling.y_center, slopes])
-        center = chorus._average_mean() @ to_data
-        center[0] += scaling.y_center
-        return center, chorus._joined_factors().T @ to_data
 
     @property
     def intercept_(self) -> float:
         """The linear form's mean intercept, in the target's units."""
-        return float(self._in_data_units()[0][0])
+        return float(self._fitted_model().coefficients()[0][0])
 
     @property
     def coef_(self) -> Array:
         """The linear form's mean slopes (the fixed effects), in the data's units."""
-        return self._in_data_units()[0][1:]
+        return self._fitted_model().coefficients()[0][1:]
 
     @property
     def covariance_(self) -> Array:
         """The linear form's covariance of intercept and slopes over tasks, intercept first."""
-        root = self._in_data_units()[1]
+        root = self._fitted_model().coefficients()[1]
         return root.T @ root

@@ -1,23 +1,24 @@
 """The classifier for one new task."""
 
 import warnings
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import type_of_target
 
-from sklearn_meta._core.sources import read_y
-from sklearn_meta._core.tables import as_table, read_labels
-from sklearn_meta._core.typing import Array, Table
-from sklearn_meta._estimators.consumer import Consumer, predict_rows, read_weights, record_columns
-from sklearn_meta._estimators.state import updating
+from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.sources import read_weights, read_y
+from sklearn_meta._data.tables import as_table, read_labels
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.losses import ONE_CLASS
+from sklearn_meta._estimators.one_task import OneTaskEstimator
+from sklearn_meta._model.adapted import adapt
+from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.typing import Array, Table
 
-ONE_CLASS = "Expected labelled rows of at least two classes"
 
-
-class CPClassifier(ClassifierMixin, Consumer):
+class CPClassifier(ClassifierMixin, OneTaskEstimator):
     """Least-squares classification on a new task, one class against the rest.
 
     Each class is a ridge regression on targets of -1 and 1 under the kernel of
@@ -54,6 +55,8 @@ class CPClassifier(ClassifierMixin, Consumer):
     True
     """
 
+    _offsets: Array
+
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Adapt to one task.
 
@@ -79,12 +82,12 @@ class CPClassifier(ClassifierMixin, Consumer):
                 "Use CPRegressor for a numeric target."
             )
         weights = read_weights(sample_weight, len(y))
-        model, X = self._model_for(table, np.zeros(len(y)), weights)
+        chorus, rows = self._chorus_for(table, np.zeros(len(y)), weights)
         classes = np.unique(y)
         targets = np.where(y == (classes[1:] if len(classes) == 2 else classes)[:, None], 1.0, -1.0)
         offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
-        rows, targets = model.chorus._scaling.rows(X), targets - offsets[:, None]
-        posterior, _ = self._adapt(model, rows, targets, weights, around_prior=False)
+        task = Tasks.single(rows, targets.T - offsets, weights)
+        adapted, _ = adapt(chorus, self.mu, self.lam, task, keeps_mean=False)
         if len(present := np.unique(y if weights is None else y[weights > 0])) == 1:
             warnings.warn(
                 f"{ONE_CLASS}, got only one class, {present[0].item()!r}, so decision_function "
@@ -94,7 +97,7 @@ class CPClassifier(ClassifierMixin, Consumer):
                 stacklevel=2,
             )
         with updating(self) as draft:
-            draft._posterior, draft._offsets, draft.classes_ = posterior, offsets, classes
+            draft._adapted, draft._offsets, draft.classes_ = adapted, offsets, classes
             record_columns(draft, table)
         return self
 
@@ -111,9 +114,8 @@ class CPClassifier(ClassifierMixin, Consumer):
         ndarray of shape (n_samples, n_classes) or (n_samples,)
             With two classes there is one score, positive for ``classes_[1]``.
         """
-        state, chorus = self._fitted()
-        predict = partial(predict_rows, state._posterior, around_prior=False)
-        scores = chorus._map(X, predict, type(self).__name__) + state._offsets
+        state = self._fitted()
+        scores = state._adapted.scores(X, type(self).__name__) + state._offsets
         return scores[:, 0] if len(state.classes_) == 2 else scores
 
     def predict(self, X: Table) -> Array:
@@ -129,7 +131,7 @@ class CPClassifier(ClassifierMixin, Consumer):
         ndarray of shape (n_samples,)
             The class with the highest score.
         """
-        state, _ = self._fitted()
+        state = self._fitted()
         scores = state.decision_function(X)
         return state.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)

@@ -2,39 +2,32 @@
 
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._chorus.chorus import Chorus
-from sklearn_meta._chorus.episodes import predict_draws
-from sklearn_meta._chorus.intervals import calibrated
-from sklearn_meta._chorus.row_wise import require_row_wise
-from sklearn_meta._core import tables
-from sklearn_meta._core.checks import check_shot_counts
-from sklearn_meta._core.draws import Protocol
-from sklearn_meta._core.identity import fingerprints
-from sklearn_meta._core.ids import find_ids, id_type
-from sklearn_meta._core.saving import Versioned
-from sklearn_meta._core.seen import Seen, refuse_copies
-from sklearn_meta._core.sources import Source, is_task_list, read_tasks
-from sklearn_meta._core.tasks import Tasks
-from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.hashes import fingerprints
+from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked
+from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
+from sklearn_meta._episodes.conformal import calibrated
+from sklearn_meta._episodes.predictions import predict_draws
+from sklearn_meta._episodes.record import Record, Recording
+from sklearn_meta._episodes.samplers import RandomRows, make_sampler
+from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.classifier import CPClassifier
-from sklearn_meta._estimators.consumer import record_columns
-from sklearn_meta._estimators.history import History
-from sklearn_meta._estimators.progress import CallbackSupportMixin
 from sklearn_meta._estimators.regressor import CPRegressor
-from sklearn_meta._estimators.state import snapshot, updating
-
-
-def stacked(X: Any) -> Table:
-    """Return a list of tasks as one table, and anything else as it is."""
-    return tables.stack_rows([tables.as_table(rows) for rows, _ in X]) if is_task_list(X) else X
+from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._model.model import Model
+from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils.checks import check_shot_counts
+from sklearn_meta._utils.progress import CallbackSupportMixin
+from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.typing import Array, Table
 
 
 class Learner(
     Versioned,
+    Recording,
     CallbackSupportMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
@@ -47,8 +40,6 @@ class Learner(
 
     kernel: Any
     task: str | int | None
-    # Sorted ids of past tasks, with their folds in the chorus. Content alone changes with rounding.
-    _folds_by_id: tuple[tuple[Array, Array], ...] = ()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -81,48 +72,16 @@ class Learner(
             )
         return read_tasks(X, y, groups, self.task)
 
-    def _store(self, chorus: Chorus, seen: Seen | None, template: Table) -> None:
-        self.chorus_ = chorus
-        self._seen = seen
-        self._calibrated_on: Seen | None = None
-        self._was_selected, self._folds_by_id = False, ()
+    def _store(self, model: Model, record: Record, template: Table) -> None:
+        self.chorus_, self._record = Chorus(model), record
         record_columns(self, template)
 
-    def _mark_selected(self, seen: Seen | None) -> None:
-        """Note that a search chose this learner, on these held-out tasks if any."""
-        self._was_selected = True
-        if seen is not None and self._seen is not None:
-            self._seen += seen
-
-    def _note_folds(self, ids: Array, folds: Array) -> None:
-        order = np.argsort(ids)
-        self._folds_by_id += ((ids[order], folds[order]),)
-
-    def _folds_of(self, ids: Array) -> Array:
-        """Return the fold of each past task whose id is known, and -1 for other ids."""
-        found = np.full(len(ids), -1)
-        for known, folds in self._folds_by_id:
-            if id_type(known) == id_type(ids):
-                found = np.maximum(found, np.append(folds, -1)[find_ids(known, ids)])
-        return found
-
-    def _cross_fit(self, source: Source, is_seen: Array) -> None:
-        """Prepare honest spreads for those of the tasks that were fitted, if ``fit`` did not."""
-
-    def _unseen(self, tasks: Tasks, ids: Array | None, assume: bool = False) -> Tasks:
-        """Return the tasks with checked columns, or refuse if any of them was seen."""
+    def _fitted_model(self) -> Model:
         check_is_fitted(self)
-        tasks = self.chorus_._scaling.columns.select(type(self).__name__, tasks)
-        if assume:
-            return tasks
-        if self._seen is None:
-            raise ValueError(
-                "A learner fitted on a Dask DataFrame keeps no record of its tasks, so it cannot "
-                "check that these are unseen. Scorers, certify and calibrate take "
-                "assume_unseen=True."
-            )
-        self._seen.refuse_overlap(tasks, ids)
-        return tasks
+        return model_of(self.chorus_)
+
+    def _cross_fit(self, past: Source) -> None:
+        """Prepare honest spreads for these past tasks, if ``fit`` did not."""
 
     def make_regressor(self) -> CPRegressor:
         """Return an unfitted regressor for a new task.
@@ -162,15 +121,13 @@ class Learner(
         ndarray of shape (n_samples, n_features_out)
             The base kernel's features, then the chorus's.
         """
-        check_is_fitted(self)
-        chorus = self.chorus_
-        rows = chorus._scaling.rows(chorus._select(stacked(X), type(self).__name__))
-        return chorus._all_features(rows)
+        model = self._fitted_model()
+        return model.features(model.rows(stacked(X), type(self).__name__))
 
     @property
     def _n_features_out(self) -> int:
-        chorus = self.chorus_
-        return chorus._all_features(chorus._scaling.probes()[:1]).shape[1]
+        model = model_of(self.chorus_)
+        return model.features(model.scaling.probes()[:1]).shape[1]
 
     def chorus_features(self, X: Any) -> Array:
         """Return features whose inner products are the learned kernel alone, without ``mu``.
@@ -185,9 +142,8 @@ class Learner(
         ndarray of shape (n_samples, n_chorus_features)
             The features.
         """
-        check_is_fitted(self)
-        chorus = self.chorus_
-        return chorus._combine(stacked(X), chorus._average_factor(), type(self).__name__)
+        model = self._fitted_model()
+        return model.combine(stacked(X), model.prior.kernel_root(), type(self).__name__)
 
     def score(
         self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: None = None
@@ -212,11 +168,10 @@ class Learner(
         """
         if sample_weight is not None:
             raise ValueError("score gives every task equal weight, so sample_weight must be None.")
-        source = read_tasks(X, y, groups, self.task)
-        state = snapshot(self)
-        tasks = state._unseen(source.take(), source.ids)
-        draws = Protocol(n_shots=5, n_draws=5, seed=0).draw(tasks)
-        predictions, _ = predict_draws(state.chorus_, draws)
+        source, state = read_tasks(X, y, groups, self.task), snapshot(self)
+        model = state._fitted_model()
+        draws = RandomRows(n_shots=5, n_draws=5, seed=0).draw(unseen_tasks([state], source))
+        predictions, _ = predict_draws(model, draws)
         return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
 
     def calibrate(
@@ -264,16 +219,11 @@ class Learner(
         counts = check_shot_counts(n_shots)
         if not counts:
             raise ValueError("n_shots must be a number of rows or a list of them, got none.")
-        protocols = [Protocol.checked(count, n_draws, random_state) for count in counts]
+        samplers = [make_sampler(count, n_draws, random_state) for count in counts]
         source = read_tasks(X, y, groups, self.task)
-        source.require_independent()
         with updating(self) as draft:
-            tasks = draft._unseen(source.take(), source.ids, assume_unseen)
-            if not assume_unseen:
-                History.of_parts(draft).refuse_overlap(tasks, source.ids)
-                refuse_copies(tasks, draft._seen)
-            require_row_wise(draft.chorus_, tasks.X)
-            draft.chorus_ = calibrated(draft.chorus_, tasks, protocols, assume_unseen)
-            seen, earlier = Seen.of(source, fingerprints(tasks)), draft._calibrated_on
-            draft._calibrated_on = seen if earlier is None else earlier + seen
+            model = draft._fitted_model()
+            tasks, _ = guaranteeing_tasks([draft], source, assume_unseen=assume_unseen)
+            draft.chorus_ = Chorus(calibrated(model, tasks, samplers, assume_unseen))
+            draft._record = draft._record.with_calibration(Seen.of(source, fingerprints(tasks)))
         return self

@@ -5,26 +5,28 @@ from functools import partial
 from typing import Any, Self
 
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._chorus.distil import distil, make_chorus
-from sklearn_meta._chorus.past_prototypes import cross_fitted, flatters_its_tasks, with_past_rows
-from sklearn_meta._chorus.prototypes import Prototypes
-from sklearn_meta._chorus.space import Settings, Space, fit_space
-from sklearn_meta._core import checks, tables
-from sklearn_meta._core.dask_shards import DaskShards
-from sklearn_meta._core.kernels import make_kernel
-from sklearn_meta._core.seen import Seen
-from sklearn_meta._core.shards import LocalShards, Shards, Tracker, untracked
-from sklearn_meta._core.sources import Source
-from sklearn_meta._core.typing import Array
-from sklearn_meta._estimators.learner import Learner, stacked
-from sklearn_meta._estimators.progress import progress, with_callbacks
-from sklearn_meta._estimators.state import snapshot, updating
+from sklearn_meta._data import tables
+from sklearn_meta._data.dask_shards import DaskShards
+from sklearn_meta._data.shards import LocalShards, Shards
+from sklearn_meta._data.sources import Source, stacked
+from sklearn_meta._episodes.record import Record
+from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._features.kernels import make_kernel
+from sklearn_meta._learning.prototypes.fit import PrototypeFit
+from sklearn_meta._learning.prototypes.setup import Settings, fit_setup
+from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._utils import checks
+from sklearn_meta._utils.progress import Tracker, progress, untracked, with_callbacks
+from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.typing import Array, Table
 
 
 class PrototypeLearner(Learner):
     """A learner whose chorus is made of one prototype for each past task."""
+
+    _fit: PrototypeFit
 
     def _checked_settings(self) -> Settings:
         checks.check_option(self.scaling, "scaling", ["auto", "fixed"])
@@ -59,42 +61,27 @@ class PrototypeLearner(Learner):
         )
 
     def _learn(
-        self, shards: Shards, source: Source | None, settings: Settings, **chosen: float
-    ) -> None:
-        space, hashes = fit_space(shards, settings)
-        prototypes = distil(shards, space, settings, chosen["prototype_lam"])
-        seen = None if source is None else Seen.of(source, hashes)
-        self._keep(space, prototypes, seen, shards.template, settings, **chosen)
-
-    def _keep(
         self,
-        space: Space,
-        prototypes: Prototypes,
-        seen: Seen | None,
-        template: Any,
+        shards: Shards,
+        source: Source | None,
         settings: Settings,
-        *,
         mu: float,
         lam: float,
         prototype_lam: float,
     ) -> None:
-        chorus, fitted = make_chorus(space, prototypes, mu, lam), prototypes.tasks
-        if fitted is not None and flatters_its_tasks(chorus, space):
-            chorus = with_past_rows(chorus, fitted)
-        with updating(self) as draft:
-            draft._store(chorus, seen, template)
-            draft._space, draft._prototypes = space, prototypes
-            draft._settings, draft._prototype_lam = settings, prototype_lam
+        setup, hashes = fit_setup(shards, settings)
+        record = Record(is_lost=True) if source is None else Record(Seen.of(source, hashes))
+        self._keep(PrototypeFit.of(shards, setup, prototype_lam), record, shards.template, mu, lam)
 
-    def _cross_fit(self, source: Source, is_seen: Array) -> None:
-        chorus, space = self.chorus_, self._space
-        if not (is_seen.any() and flatters_its_tasks(chorus, space)):
-            return
-        past = source.subset(is_seen.nonzero()[0])
-        if len(past) == chorus.n_tasks > 1:
-            self.chorus_ = cross_fitted(chorus, past, space, self._settings, self._prototype_lam)
-        elif chorus._past is None:
-            self.chorus_ = with_past_rows(chorus, space.scaling.prepare(past.take()))
+    def _keep(
+        self, fit: PrototypeFit, record: Record, template: Table, mu: float, lam: float
+    ) -> None:
+        with updating(self) as draft:
+            draft._store(fit.model(mu, lam), record, template)
+            draft._fit = fit
+
+    def _cross_fit(self, past: Source) -> None:
+        self.chorus_: Chorus = Chorus(self._fit.with_past(model_of(self.chorus_), past))
 
     def prototype_outputs(self, X: Any) -> Array:
         """Evaluate each past task's prototype: what it adds to the prior mean.
@@ -110,16 +97,19 @@ class PrototypeLearner(Learner):
             In the target's units. Tasks come in the order of their list, or in ascending order of
             id, with those from later calls of ``partial_fit`` after them.
         """
-        check_is_fitted(self)
         state = snapshot(self)
-        weights = state._prototypes.weights
+        model, weights = state._fitted_model(), state._fit.prototypes.weights
         if weights is None:
             raise ValueError(
                 "prototype_outputs needs each task's prototype, but a fit on a Dask DataFrame "
                 "keeps nothing per task. Use chorus_features, or fit in memory."
             )
-        outputs = state.chorus_._combine(stacked(X), weights.T, type(self).__name__)
-        return state.chorus_._scaling.y_scale * outputs
+        return model.scaling.y_scale * model.combine(stacked(X), weights.T, type(self).__name__)
+
+
+def fitted_settings(learner: PrototypeLearner) -> Settings:
+    """Return the arguments that a learner was fitted with, whatever has been set since."""
+    return learner._fit.setup.settings
 
 
 class MetaRidge(PrototypeLearner):
@@ -248,8 +238,8 @@ class MetaRidge(PrototypeLearner):
         Parameters
         ----------
         X : list of (X, y), or long table
-            Tasks of any sizes. A table is an array, a sparse matrix, or a pandas, polars or Dask
-            data frame.
+            Tasks of any sizes. A table is an array, a sparse matrix, or a data frame, which may be
+            Dask's.
         y : array-like of shape (n_samples,), default=None
             A long table's targets. With Dask, a series or the name of a column of ``X``.
         groups : array-like of shape (n_samples,), default=None
@@ -294,21 +284,18 @@ class MetaRidge(PrototypeLearner):
         return self
 
     def _add(self, X: Any, y: Any, groups: Any) -> None:
-        chosen = self._penalties() | {"prototype_lam": self._prototype_lam}
+        chosen, fit, record = self._penalties(), self._fit, self._record
         shards, source = self._shards(X, y, groups, untracked)
-        space, settings = self._space, self._settings
-        checked = shards.then(partial(space.scaling.columns.select, type(self).__name__))
-        prototypes = distil(checked, space, settings, self._prototype_lam, self._prototypes)
-        seen = None
-        if source is not None and self._seen is not None:
-            seen, repeated = self._seen + Seen.of(source), self._seen.known_ids(source.ids)
-            if len(repeated):
+        checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
+        fit, seen = PrototypeFit.of(checked, fit.setup, fit.lam, fit.prototypes), None
+        if source is not None and record.seen is not None:
+            seen = record.seen + Seen.of(source)
+            if len(repeated := record.seen.known_ids(source.ids)):
                 warnings.warn(
                     f"partial_fit adds whole tasks, so ids that were already seen, such as "
                     f"{repeated[:3].tolist()}, now count twice. Use fit to extend a past task.",
                     UserWarning,
                     stacklevel=3,
                 )
-        was_selected = self._was_selected
-        self._keep(space, prototypes, seen, shards.template, settings, **chosen)
-        self._was_selected = was_selected
+        record = Record(seen, is_lost=seen is None, was_selected=record.was_selected)
+        self._keep(fit, record, shards.template, chosen["mu"], chosen["lam"])

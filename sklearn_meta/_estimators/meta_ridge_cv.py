@@ -1,52 +1,30 @@
 """CP-Regression that chooses its own settings on held-out tasks."""
 
-import time
-from collections.abc import Iterable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.base import MetaEstimatorMixin
-from sklearn.model_selection import ParameterGrid, check_cv
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.model_selection import ParameterGrid
 from sklearn.utils.parallel import delayed
 
-from sklearn_meta._chorus.distil import distil, make_chorus
-from sklearn_meta._chorus.episodes import grid_losses
-from sklearn_meta._chorus.row_wise import require_row_wise
-from sklearn_meta._chorus.space import Settings, fit_space
-from sklearn_meta._core import checks
-from sklearn_meta._core.draws import Protocol
-from sklearn_meta._core.parallel import in_rounds
-from sklearn_meta._core.seen import Seen, refuse_copies
-from sklearn_meta._core.shards import LocalShards
-from sklearn_meta._core.sources import Source
-from sklearn_meta._core.typing import Array
+from sklearn_meta._data.shards import LocalShards
+from sklearn_meta._episodes.record import Record, mark_selected
+from sklearn_meta._episodes.samplers import Sampler, make_sampler
+from sklearn_meta._episodes.search import LossScorer, score_fold, search_results
+from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.meta_ridge import MetaRidge, PrototypeLearner
-from sklearn_meta._estimators.progress import progress, with_callbacks
-from sklearn_meta._estimators.state import updating
+from sklearn_meta._learning.prototypes.fit import PrototypeFit
+from sklearn_meta._utils import checks
+from sklearn_meta._utils.parallel import in_rounds
+from sklearn_meta._utils.progress import progress, with_callbacks
+from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.typing import Table
 
 _MUS = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99)
 _LAMS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _PROTOTYPE_LAMS = (0.01, 0.1, 1.0)
-
-
-def split_tasks(cv: Any, n_tasks: int) -> list[tuple[Array, Array]]:
-    """Apply a splitter to the tasks themselves, as ``GridSearchCV`` does to a list of them."""
-    splitter, positions = check_cv(cv), np.arange(n_tasks)
-    wants_groups = get_routing_for_object(splitter).consumes("split", ["groups"])
-    try:
-        folds = list(splitter.split(positions[:, None], None, positions if wants_groups else None))
-    except ValueError as error:
-        raise ValueError(f"cv={cv!r} cannot split {n_tasks} task(s): {error}") from None
-    for train, test in folds:
-        if not np.isin(np.r_[train, test], positions).all() or np.isin(test, train).any():
-            raise ValueError(
-                f"cv must give disjoint positions of tasks, from 0 to {n_tasks - 1}, but a split "
-                "overlaps or goes beyond that. Split tasks, not rows."
-            )
-    return [(np.asarray(train), np.asarray(test)) for train, test in folds]
 
 
 def _grid(values: Any, name: str, check: Any) -> list[float]:
@@ -55,70 +33,12 @@ def _grid(values: Any, name: str, check: Any) -> list[float]:
     return [check(value) for value in values]
 
 
-def _score_fold(
-    train: Source,
-    test: Source,
-    settings: Settings,
-    grid: dict[str, list[float]],
-    protocol: Protocol,
-    scoring: Any,
-    template: MetaRidge,
-) -> tuple[Array, float, float]:
-    """Return scores in the order of ``ParameterGrid``, and the times to fit and to score."""
-    start = time.perf_counter()
-    shards = LocalShards(train)
-    space, hashes = fit_space(shards, settings)
-    fitted = [distil(shards, space, settings, lam) for lam in grid["prototype_lam"]]
-    fit_time = time.perf_counter() - start
-
-    mus, lams = np.array(grid["mu"]), np.array(grid["lam"])
-    scores = np.empty((len(lams), len(mus), len(fitted)))
-    if scoring is None or (hasattr(scoring, "score_losses") and scoring.loss == "squared"):
-        held = test.take()
-        if hasattr(scoring, "certify"):
-            test.require_independent()
-            require_row_wise(make_chorus(space, fitted[0], 0, 1), held.X)
-            if not scoring.assume_unseen:
-                seen = Seen.of(train, hashes)
-                seen.refuse_overlap(held, None)
-                refuse_copies(held, seen)
-        draws = protocol.draw(held)
-        for k, prototypes in enumerate(fitted):
-            losses = grid_losses(make_chorus(space, prototypes, 0, 1), draws, mus, lams)
-            if scoring is None:
-                scores[..., k] = -losses.mean(axis=-1).T
-            else:
-                of_losses = partial(scoring.score_losses, target_range=settings.target_range)
-                scores[..., k] = np.apply_along_axis(of_losses, -1, losses).T
-    else:
-        seen, tasks = Seen.of(train, hashes), list(test.take())
-        for i, j, k in np.ndindex(scores.shape):
-            chosen = {"lam": lams[i], "mu": mus[j], "prototype_lam": grid["prototype_lam"][k]}
-            learner = MetaRidge(**template.get_params(deep=False) | chosen)
-            learner._keep(space, fitted[k], seen, train.template, settings, **chosen)
-            scores[i, j, k] = scoring(learner, tasks)
-    return scores.ravel(), fit_time, time.perf_counter() - start - fit_time
-
-
-def _results(candidates: list[dict[str, float]], folds: Iterable[Any]) -> dict[str, Any]:
-    scores, fit_times, score_times = map(np.array, zip(*folds, strict=True))
-    if not np.isfinite(scores).all():
-        raise ValueError(
-            f"Every score must be finite, but {np.sum(~np.isfinite(scores))} of {scores.size} are "
-            "NaN or infinite. Check the scorer."
-        )
-    results: dict[str, Any] = {}
-    for name, times in [("fit", fit_times), ("score", score_times)]:
-        each = times / len(candidates)
-        results[f"mean_{name}_time"] = np.full(len(candidates), each.mean())
-        results[f"std_{name}_time"] = np.full(len(candidates), each.std())
-    for name in candidates[0]:
-        results[f"param_{name}"] = np.ma.array([params[name] for params in candidates], mask=False)
-    results["params"] = candidates
-    results |= {f"split{i}_test_score": fold for i, fold in enumerate(scores)}
-    results["mean_test_score"], results["std_test_score"] = scores.mean(axis=0), scores.std(axis=0)
-    results["rank_test_score"] = rankdata(-scores.mean(axis=0), method="min").astype(np.int32)
-    return results
+def _candidate(
+    params: dict[str, Any], fit: PrototypeFit, seen: Seen, template: Table, mu: float, lam: float
+) -> MetaRidge:
+    learner = MetaRidge(**params, mu=mu, lam=lam, prototype_lam=fit.lam)
+    learner._keep(fit, Record(seen), template, mu, lam)
+    return learner
 
 
 class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
@@ -223,17 +143,18 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _protocol(self, seed: int) -> Protocol:
+    def _checked_scoring(self, seed: int) -> tuple[Any, Sampler]:
         if not (self.scoring is None or callable(self.scoring)):
             raise TypeError(
                 "scoring must be None or a callable scoring(learner, tasks), such as those in "
                 f"sklearn_meta.metrics, got {self.scoring!r}."
             )
-        protocol = Protocol.checked(self.n_shots, self.n_draws, seed)
-        protocol = getattr(self.scoring, "protocol", protocol)
-        if protocol.n_shots == 0:
+        default = LossScorer(sampler=make_sampler(self.n_shots, self.n_draws, seed))
+        scoring = default if self.scoring is None else self.scoring
+        sampler = (scoring if isinstance(scoring, LossScorer) else default).sampler
+        if sampler.n_shots == 0:
             raise ValueError("n_shots must be at least 1 to choose mu and lam, got 0.")
-        return protocol
+        return scoring, sampler
 
     @with_callbacks
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
@@ -254,7 +175,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             The fitted learner.
         """
         settings = self._checked_settings()
-        protocol = self._protocol(settings.seed)
+        scoring, sampler = self._checked_scoring(settings.seed)
         grid = {
             name: _grid(getattr(self, f"{name}s"), f"{name}s", check)
             for name, check in [
@@ -266,23 +187,23 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         source = self._read_past(X, y, groups)
         folds = split_tasks(self.cv, len(source))
         # A fold with no row to predict is skipped. If all are so, drawing from one says why.
-        usable = source.sizes > (protocol.n_shots or 1)
+        usable = source.sizes > sampler.too_few
         folds = [(train, test) for train, test in folds if usable[test].any()] or folds
         shared = MetaRidge().get_params().keys() - grid.keys()
-        template = MetaRidge(**{name: getattr(self, name) for name in shared})
-        score = delayed(_score_fold)
+        candidate = partial(_candidate, {name: getattr(self, name) for name in shared})
+        score = delayed(score_fold)
         with progress(self) as track:
             calls = (
-                score(*map(source.subset, fold), settings, grid, protocol, self.scoring, template)
+                score(*map(source.subset, fold), settings, grid, scoring, candidate)
                 for fold in folds
             )
             scored = track(in_rounds(calls, self.n_jobs), "folds", len(folds))
-            results = _results(list(ParameterGrid(grid)), scored)
+            results = search_results(list(ParameterGrid(grid)), scored)
             index = int(results["rank_test_score"].argmin())
             best = results["params"][index]
             with updating(self) as draft:
                 draft._learn(LocalShards(source, self.n_jobs, track), source, settings, **best)
-                draft._was_selected = True
+                mark_selected(draft, None)
                 draft.cv_results_, draft.n_splits_ = results, len(folds)
                 draft.best_index_, draft.best_params_ = index, dict(best)
                 draft.best_score_ = float(results["mean_test_score"][index])

@@ -1,22 +1,26 @@
 """A plain regressor in the role of a learner that learns nothing."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._core.checks import check_target_range
-from sklearn_meta._core.saving import Versioned
-from sklearn_meta._core.seen import Seen
-from sklearn_meta._core.sources import Source, read_tasks
-from sklearn_meta._core.tasks import Tasks
-from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._data.sources import Source, read_tasks
+from sklearn_meta._episodes.record import Recording
+from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils.checks import check_target_range
+from sklearn_meta._utils.typing import Array, Table
 
 
 class ClippedRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator):
-    """A regressor whose predictions stay in the range for which it was certified."""
+    """A regressor whose predictions stay in the range for which it was certified.
+
+    Get one from the ``make_regressor`` of a :class:`PerTaskLearner` or of a sieve.
+    """
 
     def __init__(self, regressor: Any, target_range: tuple[float, float]):
         self.regressor = regressor
@@ -33,7 +37,7 @@ class ClippedRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstima
         return np.clip(self.regressor_.predict(X), *self.target_range)
 
 
-class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
+class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
     """Fit a plain regressor to each new task alone, ignoring the past ones.
 
     It lets scorers, :func:`~sklearn_meta.certify` and searches treat any regressor as a learner.
@@ -58,10 +62,6 @@ class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     __metadata_request__fit = {"groups": True}
 
-    # The tasks on which a sieve chose it; and those of fit, on which another search may have.
-    _seen: Seen | None = None
-    _fitted_on: Seen | None = None
-
     def __init__(
         self,
         estimator: Any,
@@ -78,15 +78,6 @@ class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
         tags.requires_fit = False
         return tags
 
-    def _mark_selected(self, seen: Seen | None) -> None:
-        if seen is not None:
-            self._seen = seen if self._seen is None else self._seen + seen
-
-    def _unseen(self, tasks: Tasks, ids: Array | None, assume: bool = False) -> Tasks:
-        if self._seen is not None and not assume:
-            self._seen.refuse_overlap(tasks, ids)
-        return tasks
-
     def fit(self, X: Any = None, y: Any = None, groups: Any = None) -> Self:
         """Learn nothing, but note the tasks, since a search may choose this learner on them.
 
@@ -100,11 +91,12 @@ class PerTaskLearner(Versioned, MetaEstimatorMixin, BaseEstimator):
         self
             The learner.
         """
-        self._fitted_on = None
+        ignored = None
         # A Source comes from our own searches, which keep their own record.
         if X is not None and not isinstance(X, Source):
             with suppress(TypeError, ValueError):
-                self._fitted_on = Seen.of(read_tasks(X, y, groups, self.task))
+                ignored = Seen.of(read_tasks(X, y, groups, self.task))
+        self._record = replace(self._record, ignored=ignored)
         return self
 
     def make_regressor(self) -> Any:

@@ -10,28 +10,24 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._chorus import intervals
-from sklearn_meta._chorus.episodes import predict_by_task, predict_draws
-from sklearn_meta._chorus.scaling import Scaling
-from sklearn_meta._core import checks, tables
-from sklearn_meta._core.draws import Draws
-from sklearn_meta._core.ids import find_ids, id_type, join_ids, near_match
-from sklearn_meta._core.memory import chunks, require_cells
-from sklearn_meta._core.saving import Versioned
-from sklearn_meta._core.sources import (
-    Source,
-    is_task_list,
-    read_ids,
-    read_tasks,
-    require_rows,
-    sort_by_id,
-)
-from sklearn_meta._core.tasks import Tasks, offsets_of
-from sklearn_meta._core.typing import Array, Rows, Table
-from sklearn_meta._estimators.consumer import record_columns, require_linear
+from sklearn_meta._data import tables
+from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.ids import find_ids
+from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.predictions import predict_draws
+from sklearn_meta._episodes.record import record_of
+from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.meta_ridge_cv import split_tasks
-from sklearn_meta._estimators.state import snapshot, updating
+from sklearn_meta._model import intervals
+from sklearn_meta._model.chorus import model_of
+from sklearn_meta._model.known_tasks import KnownTasks
+from sklearn_meta._model.model import Model
+from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils import checks
+from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.typing import Array, Rows, Table
 
 _SCORING_MODULES = ("sklearn.metrics", "sklearn.model_selection._validation")
 
@@ -97,8 +93,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
     __metadata_request__predict = {"groups": True}
     __metadata_request__score = {"groups": True}
 
-    # The units of the rows that are held.
-    _scaling: Scaling | None = None
+    _known: KnownTasks
 
     def __init__(self, meta: Any, *, handle_unknown: str = "prior"):
         self.meta = meta
@@ -120,13 +115,13 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
 
     def _prepare(self, source: Source, all_seen: bool = False) -> tuple[Tasks, Array, Array]:
         """Return the tasks in the model's units; and mark those fitted, and those calibrated on."""
-        scaling = self.meta_.chorus_._scaling
+        scaling, record = model_of(self.meta_.chorus_).scaling, record_of(self.meta_)
         tasks = scaling.columns.select(type(self).__name__, source.take())
         fitted, calibrated = (
             np.full(len(tasks), all_seen)
-            if all_seen or record is None
-            else record.known_content(tasks) | np.isin(tasks.names, record.known_ids(source.ids))
-            for record in (self.meta_._seen, self.meta_._calibrated_on)
+            if all_seen or seen is None
+            else seen.known_content(tasks) | np.isin(tasks.names, seen.known_ids(source.ids))
+            for seen in (record.seen, record.calibrated_on)
         )
         return scaling.prepare(tasks), fitted, calibrated
 
@@ -157,12 +152,13 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         learner = snapshot(learner) if is_frozen else clone(learner).fit(source)
         by_id = source.subset(np.argsort(source.names, kind="stable"))
         with updating(self) as draft:
-            draft.meta_, draft._scaling = learner, learner.chorus_._scaling
-            draft._known, fitted, calibrated = draft._prepare(by_id, all_seen=not is_frozen)
-            draft.tasks_, draft._seen_ids = by_id.names, by_id.names[fitted | calibrated]
-            learner._cross_fit(by_id, fitted)
-            if (past := learner.chorus_._past) is not None:
-                learner._note_folds(by_id.names, past.folds(draft._known))
+            draft.meta_, draft.tasks_ = learner, by_id.names
+            tasks, fitted, calibrated = draft._prepare(by_id, all_seen=not is_frozen)
+            learner._cross_fit(by_id.subset(np.flatnonzero(fitted)))
+            if (past := learner._fitted_model().past) is not None:
+                learner._record = learner._record.with_folds(by_id.names, past.folds(tasks))
+            seen_ids = by_id.names[fitted | calibrated]
+            draft._known = KnownTasks(tasks, seen_ids, learner._fitted_model().scaling)
             record_columns(draft, source.template)
         return self
 
@@ -187,14 +183,10 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             return self.fit(X, y, groups)
         with updating(self) as draft:
             source = read_tasks(draft._checked(X), y, groups, draft.meta_.task)
-            draft._find(source.names)
+            draft._known.find(source.names)
             added, fitted, calibrated = draft._prepare(source)
-            known, ids = draft._known, join_ids(draft.tasks_, source.names)
-            both = known + added
-            order, names, sizes = sort_by_id(np.repeat(ids, both.sizes))
-            draft._known = Tasks(both.X[order], both.y[order], offsets_of(sizes), names)
-            seen = join_ids(draft._seen_ids, source.names[fitted | calibrated])
-            draft.tasks_, draft._seen_ids = names, np.unique(seen)
+            draft._known = draft._known.extended(added, source.names[fitted | calibrated])
+            draft.tasks_ = draft._known.tasks.names
         return self
 
     def _fitted(self) -> Self:
@@ -209,68 +201,48 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             raise TypeError("Expected a long table with task ids, got a list of tasks. Stack them.")
         X = tables.as_table(X)
         require_rows(X)
-        self._same_scaling().columns.require_task(X, self.meta_.task, type(self).__name__)
+        self._model().scaling.columns.require_task(X, self.meta_.task, type(self).__name__)
         return X
 
-    def _same_scaling(self) -> Scaling:
-        scaling = self.meta_.chorus_._scaling
-        if self._scaling not in (None, scaling):
+    def _model(self) -> Model:
+        model = model_of(self.meta_.chorus_)
+        if self._known.scaling not in (None, model.scaling):
             raise ValueError(
                 "Expected meta_ as this regressor fitted it, but it has been refitted or replaced, "
                 "and the rows held are in the old one's units. Call fit on the regressor."
             )
-        return scaling
-
-    def _find(self, ids: Array) -> Array:
-        """Return each id's place in ``tasks_``, or -1."""
-        if id_type(ids) != id_type(self.tasks_):
-            raise ValueError(
-                f"Task ids were fitted as {id_type(self.tasks_)}, such as "
-                f"{self.tasks_[0].item()!r}, but arrived as {id_type(ids)}, such as "
-                f"{ids[0].item()!r}. Convert them to the fitted type."
-            )
-        task = find_ids(self.tasks_, ids)
-        if pair := near_match(self.tasks_, ids[task < 0]):
-            warnings.warn(
-                f"The id {pair[0]!r} is taken as a new task, but it nearly matches the known task "
-                f"{pair[1]!r}. If they are one task, pass the id exactly as it was fitted.",
-                UserWarning,
-                stacklevel=4,
-            )
-        return task
+        return model
 
     def _read(self, X: Table, groups: Any) -> tuple[Rows, Array, Array]:
         """Return standardised rows, their ids, and their places in ``tasks_`` or -1."""
-        X, chorus = self._checked(X), self.meta_.chorus_
+        X = self._checked(X)
         ids, position = read_ids(X, groups, self.meta_.task)
-        task = self._find(ids)
+        task = self._known.find(ids)
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(
                 f"Expected known tasks, got the unknown ids {np.unique(ids[task < 0])[:5].tolist()}"
                 ". Add them with partial_fit, or use handle_unknown='prior'."
             )
         features = X if position is None else tables.drop_column(X, position)
-        return chorus._scaling.rows(chorus._select(features, type(self).__name__)), ids, task
+        return self._model().rows(features, type(self).__name__), ids, task
 
     def _predict(self, rows: Rows, task: Array, std: bool) -> tuple[Array, Array]:
-        chorus = self.meta_.chorus_
-        mean, spread = predict_by_task(chorus, self._known, rows, task, std)
-        return chorus._scaling.restore(mean), chorus._scaling.y_scale * spread
+        model = self._model()
+        mean, spread = self._known.predict(model.prior, rows, task, std)
+        return model.scaling.restore(mean), model.scaling.y_scale * spread
 
     def _predict_spread(self, rows: Rows, task: Array) -> tuple[Array, Array, Array]:
         """Return the means and standard deviations, and mark the rows of past tasks."""
-        chorus = self.meta_.chorus_
-        # As in a plain regressor, one row does not make a past task.
-        folds = np.where(self._known.sizes > 1, self.meta_._folds_of(self.tasks_), -1)
-        mean, spread, is_past = intervals.predict_with_past(chorus, self._known, folds, rows, task)
-        return chorus._scaling.restore(mean), chorus._scaling.y_scale * spread, is_past
+        model, folds = self._model(), record_of(self.meta_).folds_of(self.tasks_)
+        (mean, spread), is_past = self._known.predict_spread(model, folds, rows, task)
+        return model.scaling.restore(mean), model.scaling.y_scale * spread, is_past
 
     def _require_unseen(self, ids: Array) -> None:
-        ids = np.unique(ids)
-        seen = find_ids(self._seen_ids, ids) >= 0
+        ids, record = np.unique(ids), record_of(self.meta_)
+        seen = find_ids(self._known.seen_ids, ids) >= 0
         # The learner may have been calibrated, or extended, since the rows came.
-        for record in filter(None, [self.meta_._seen, self.meta_._calibrated_on]):
-            seen |= np.isin(ids, record.known_ids(ids))
+        for each in filter(None, [record.seen, record.calibrated_on]):
+            seen |= np.isin(ids, each.known_ids(ids))
         if seen.any():
             raise ValueError(
                 f"Conformal intervals hold for unseen tasks, but the learner has seen "
@@ -330,19 +302,19 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         """
         coverage = checks.check_probability(coverage, "coverage")
         state = self._fitted()
-        chorus, (rows, ids, task) = state.meta_.chorus_, state._read(X, groups)
-        conformal = intervals.wants_conformal(chorus, conformal)
+        model, (rows, ids, task) = state._model(), state._read(X, groups)
+        conformal = intervals.wants_conformal(model, conformal)
         if conformal:
             state._require_unseen(ids)
             (mean, std), is_past = state._predict(rows, task, std=True), np.zeros(len(task), bool)
         else:
             mean, std, is_past = state._predict_spread(rows, task)
-        sizes = np.append(state._known.sizes, 0)[task]
+        sizes = np.append(state._known.tasks.sizes, 0)[task]
         cases, place = np.unique(2 * sizes + is_past, return_inverse=True)
         multipliers = [
-            intervals.multiplier(chorus, case // 2, coverage, conformal, case % 2) for case in cases
+            intervals.multiplier(model, case // 2, coverage, conformal, case % 2) for case in cases
         ]
-        return intervals.interval(chorus, mean, np.array(multipliers)[place] * std)
+        return intervals.interval(model, mean, np.array(multipliers)[place] * std)
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """Return the coefficient of determination of the predictions.
@@ -397,26 +369,14 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         source = learner._read_past(X, y, groups)
         errors = np.full(len(source), np.nan)
         for train, test in split_tasks(cv, len(source)):
-            chorus = clone(learner).fit(source.subset(train)).chorus_
+            model = model_of(clone(learner).fit(source.subset(train)).chorus_)
             draws = Draws.of_all_rows(source.subset(test).take())
-            errors[test] = draws.task_means((predict_draws(chorus, draws)[0] - draws.tasks.y) ** 2)
+            errors[test] = draws.task_means((predict_draws(model, draws)[0] - draws.tasks.y) ** 2)
         return errors
 
     def _affine(self) -> tuple[Array, Array]:
         state = self._fitted()
-        chorus, n_tasks = state.meta_.chorus_, len(state.tasks_)
-        require_linear(chorus)
-        probes = state._same_scaling().probes()
-        n_probes = probes.shape[0]
-        require_cells(n_tasks * n_probes, "coef_", "Use make_regressor on the tasks you need")
-        values = np.empty((n_tasks, n_probes))
-        for part in chunks(n_tasks, n_probes * chorus._basis.width):
-            task, probe = np.meshgrid(np.arange(n_tasks)[part], np.arange(n_probes), indexing="ij")
-            means, _ = predict_by_task(
-                chorus, state._known, probes[probe.ravel()], task.ravel(), False
-            )
-            values[part] = means.reshape(task.shape)
-        return chorus._scaling.affine(values)
+        return state._known.coefficients(state._model())
 
     @property
     def coef_(self) -> Array:

@@ -1,1 +1,1 @@
-"""Layer 4: scorers, certificates and searches."""
+"""Certificates, scorers, the sieve and comparisons."""

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from sklearn_meta._chorus.scaling import Scaling, Standardiser
-from sklearn_meta._chorus.survey import survey_tasks
-from sklearn_meta._core.draws import Draws
-from sklearn_meta._core.kernels import Kernel
-from sklearn_meta._core.memory import MAX_NARROW
-from sklearn_meta._core.ridge import Spectrum, matvec
-from sklearn_meta._core.shards import LocalShards
-from sklearn_meta._core.sources import Source
-from sklearn_meta._core.tasks import Tasks
-from sklearn_meta._core.typing import Array
+from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.scaling import Scaling, Standardiser
+from sklearn_meta._data.shards import LocalShards
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._linalg.ridge import Spectrum, matvec
+from sklearn_meta._utils.memory import MAX_NARROW
+from sklearn_meta._utils.typing import Array
 
 PER_TASK, POOLED, POOLED_OFFSET = "per-task ridge", "pooled ridge", "pooled + offset"
 ALPHAS = np.logspace(-2, 4, 13)
@@ -37,9 +37,14 @@ def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
         gram, level = np.take_along_axis(cross, place, axis=2), tasks.y[support].mean(-1)[..., None]
         # The constant is a null vector; giving it a size keeps rounding from looking indefinite.
         spectrum = Spectrum.of(np.ones((n_shots, 1)), tasks.y[support] - level, gram)
-        residuals, slack = spectrum.residuals(ALPHAS)
-        slack -= ALPHAS / (n_shots + ALPHAS) / n_shots
-        errors = np.divide(residuals, slack, out=np.zeros_like(slack), where=slack > 1e-14) ** 2
+        residuals, complements = spectrum.residuals(ALPHAS)
+        complements -= ALPHAS / (n_shots + ALPHAS) / n_shots
+        errors = (
+            np.divide(
+                residuals, complements, out=np.zeros_like(complements), where=complements > 1e-14
+            )
+            ** 2
+        )
         # With two rows all penalties tie, and rounding must not be what picks one.
         errors = errors.mean(axis=-2) * (1 + 1e-8 * np.arange(len(ALPHAS)))
         alpha = ALPHAS[errors.argmin(axis=-1)][..., None]
@@ -61,15 +66,16 @@ class Baselines:
     def fit(cls, past: Source, preprocessor: Any, target_range: Any) -> "Baselines":
         """Standardise, pool, and split the residual variance by the method of moments."""
         shards = LocalShards(past)
-        survey = survey_tasks(shards, preprocessor=preprocessor, target_range=target_range, seed=0)
-        moments, is_sparse = survey.moments, survey.scaling.standardiser.is_sparse
-        standardiser = Standardiser(moments.mean, moments.inverse_std, is_sparse)
-        scaling = replace(survey.scaling, standardiser=standardiser)
+        measured = measure_tasks(
+            shards, preprocessor=preprocessor, target_range=target_range, seed=0
+        )
+        standardiser = Standardiser.of(measured.moments, measured.scaling.standardiser.is_sparse)
+        scaling = replace(measured.scaling, standardiser=standardiser)
         tasks = scaling.prepare(past.take())
         pooled = Ridge().fit(tasks.X, tasks.y)
-        residuals, task, sizes = tasks.y - pooled.predict(tasks.X), tasks.task_of_row, tasks.sizes
-        offsets = np.bincount(task, residuals) / sizes
-        within = np.sum((residuals - offsets[task]) ** 2) / max(len(task) - len(sizes), 1)
+        residuals, sizes = tasks.y - pooled.predict(tasks.X), tasks.sizes
+        offsets = tasks.means(residuals)
+        within = np.sum(tasks.within(residuals) ** 2) / max(len(residuals) - len(sizes), 1)
         return cls(scaling, pooled, max(offsets.var() - np.mean(within / sizes), 1e-12), within)
 
     def squared_errors(self, draws: Draws) -> dict[str, Array]:

@@ -11,17 +11,23 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_meta._core.checks import check_count, check_shot_counts, seed_from
-from sklearn_meta._core.draws import Protocol
-from sklearn_meta._core.saving import Versioned
-from sklearn_meta._core.sources import Source, read_tasks
-from sklearn_meta._core.typing import Array
-from sklearn_meta._estimators.meta_ridge_cv import split_tasks
+from sklearn_meta._data.sources import Source, read_tasks
+from sklearn_meta._episodes.conditions import scoring_tasks
+from sklearn_meta._episodes.losses import range_of, squared_errors
+from sklearn_meta._episodes.samplers import Sampler, make_sampler
+from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
 from sklearn_meta._estimators.per_task import PerTaskLearner
-from sklearn_meta._evaluation import losses
 from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET, Baselines
-from sklearn_meta._evaluation.conditions import unseen_tasks
-from sklearn_meta._evaluation.splitting import TaskKFold
+from sklearn_meta._evaluation.wrappers import (
+    as_learner,
+    first_setting,
+    fit_on,
+    forgets_when_cloned,
+    unwrap,
+)
+from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils.checks import check_count, check_shot_counts, seed_from
+from sklearn_meta._utils.typing import Array
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
 
@@ -149,37 +155,33 @@ def _named(learners: Any) -> dict[str, Any]:
     taken = sorted(learners.keys() & {PER_TASK, POOLED, POOLED_OFFSET})
     if taken:
         raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
-    for name in (name for name, each in learners.items() if losses.forgets_when_cloned(each)):
+    for name in (name for name, each in learners.items() if forgets_when_cloned(each)):
         warnings.warn(
             f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
             "compare it as it stands, wrap it in FrozenEstimator.",
             UserWarning,
             stacklevel=3,
         )
-    return {str(name): losses.as_learner(learner) for name, learner in learners.items()}
+    return {str(name): as_learner(learner) for name, learner in learners.items()}
 
 
 def _fold_errors(
-    learners: dict[str, Any], past: Source, new: Source, protocols: list[Protocol]
+    learners: dict[str, Any], past: Source, new: Source, samplers: list[Sampler]
 ) -> list[dict[str, Array]]:
-    preprocessor = losses.first_setting("preprocessor", learners.values())
+    preprocessor = first_setting("preprocessor", learners.values())
     preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
-    baselines = Baselines.fit(
-        past, preprocessor, losses.first_setting("target_range", learners.values())
-    )
-    fitted = {
-        name: losses.unwrap(losses.fit_on(clone(each), past)) for name, each in learners.items()
-    }
-    tasks = unseen_tasks(list(fitted.values()), new, "squared")
+    baselines = Baselines.fit(past, preprocessor, first_setting("target_range", learners.values()))
+    fitted = {name: unwrap(fit_on(clone(each), past)) for name, each in learners.items()}
+    tasks = scoring_tasks(list(fitted.values()), new)
     results = []
-    for protocol in protocols:
-        draws = protocol.draw(tasks)
+    for sampler in samplers:
+        draws = sampler.draw(tasks)
         errors = baselines.squared_errors(draws)
         own = {
             # With no rows to fit, a plain regressor knows what per-task ridge knows.
             name: errors[PER_TASK]
-            if protocol.n_shots == 0 and isinstance(learner, PerTaskLearner)
-            else losses.squared_errors(learner, draws, losses.range_of(learner))
+            if sampler.n_shots == 0 and isinstance(learner, PerTaskLearner)
+            else squared_errors(learner, draws, range_of(learner))
             for name, learner in fitted.items()
         }
         results.append({name: draws.task_means(e) for name, e in (own | errors).items()})
@@ -226,11 +228,11 @@ def few_shot_curve(
     array([ 0,  1,  2,  3,  5, 10])
     """
     named, seed = _named(learners), seed_from(random_state)
-    source = read_tasks(X, y, groups, losses.first_setting("task", named.values(), task))
+    source = read_tasks(X, y, groups, first_setting("task", named.values(), task))
     if n_shots is None:
         n_shots = [count for count in _SHOTS if count < np.median(source.sizes)]
     counts = check_shot_counts(n_shots)
-    protocols = [Protocol.checked(count, n_draws, seed) for count in counts]
+    samplers = [make_sampler(count, n_draws, seed) for count in counts]
     usable = source.sizes > max(counts, default=np.inf)
     cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
     splits = split_tasks(cv, len(source))
@@ -241,7 +243,7 @@ def few_shot_curve(
             f"task has {source.sizes.max()}. Lower n_shots."
         )
     results = Parallel(n_jobs)(
-        delayed(_fold_errors)(named, source.subset(train), source.subset(test), protocols)
+        delayed(_fold_errors)(named, source.subset(train), source.subset(test), samplers)
         for train, test in folds
     )
     # A splitter may hold a task out more than once; it still counts as one.

@@ -7,22 +7,30 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta import bounds
-from sklearn_meta._core.certificate import Certificate, rounded_up, with_rmse
-from sklearn_meta._core.checks import check_option, check_probability
-from sklearn_meta._core.conformal import conformal_quantiles, tasks_needed
-from sklearn_meta._core.draws import Draws, Protocol
-from sklearn_meta._core.typing import Array
-from sklearn_meta._estimators.history import History
+from sklearn_meta._episodes.history import History
+from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
+from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._estimators.per_task import PerTaskLearner
-from sklearn_meta._evaluation import conditions, losses
+from sklearn_meta._evaluation.assumptions import certifying_tasks
+from sklearn_meta._evaluation.wrappers import (
+    as_learner,
+    forgets_when_cloned,
+    read_for,
+    unwrap,
+    with_searches,
+)
+from sklearn_meta._model.calibration import conformal_quantiles, tasks_needed
+from sklearn_meta._utils.checks import check_option, check_probability
+from sklearn_meta._utils.typing import Array
+from sklearn_meta.bounds._certificate import Certificate, rounded_up, with_rmse
 from sklearn_meta.bounds._held_out import METHODS
 
 _SAME_ROWS = "from the same rows"
 
 
-def checked_protocol(
+def checked_sampler(
     n_shots: Any, n_draws: Any, random_state: Any, loss: str, per_class: bool
-) -> Protocol:
+) -> Sampler:
     """Check the arguments that say what is measured."""
     check_option(loss, "loss", ["squared", "zero_one"])
     if per_class and (loss != "zero_one" or n_shots is None):
@@ -30,21 +38,14 @@ def checked_protocol(
             f"per_class=True needs loss='zero_one' and a number of shots, got loss={loss!r} and "
             f"n_shots={n_shots}."
         )
-    return Protocol.checked(n_shots, n_draws, random_state, per_class)
-
-
-def episode_losses(learner: Any, draws: Draws, loss: str, limits: Any) -> Array:
-    """Return the mean loss of each draw on each task."""
-    if loss == "zero_one":
-        return draws.episode_means(losses.mistakes(learner, draws))
-    return draws.episode_means(losses.squared_errors(learner, draws, limits))
+    return make_sampler(n_shots, n_draws, random_state, per_class)
 
 
 def _read_baseline(baseline: Any) -> tuple[Any, str]:
     """Return the baseline as a learner, and what it is and has learned from, in words."""
-    given = losses.unwrap(baseline)
-    learner, name = losses.as_learner(given), " ".join(repr(given).split())
-    if losses.forgets_when_cloned(given):
+    given = unwrap(baseline)
+    learner, name = as_learner(given), " ".join(repr(given).split())
+    if forgets_when_cloned(given):
         raise ValueError(
             f"The baseline {name} is fitted, but a plain estimator is fitted anew to each task's "
             "few labelled rows, which would make it look worse than it is. To compare with it as "
@@ -57,17 +58,17 @@ def _read_baseline(baseline: Any) -> tuple[Any, str]:
         training = "with what it learned beforehand, adapted to the same rows"
     else:
         training = "fitted to those same rows alone"
-    return learner, f"The baseline is {name}, {training}."
+    return with_searches(baseline, learner), f"The baseline is {name}, {training}."
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class HeldOutLosses:
     """Losses on unseen tasks, shaped (draws, tasks), with what is needed to state a claim."""
 
     losses: Array
     loss: str
     limits: tuple[float, float] | None
-    protocol: Protocol
+    sampler: Sampler
     n_left_out: int
     baseline: str | None
     from_pool: bool
@@ -79,26 +80,29 @@ class Evidence:
         cls,
         estimator: Any,
         data: tuple[Any, Any, Any],
-        protocol: Protocol,
+        sampler: Sampler,
         loss: str,
         baseline: Any = None,
         assume_unseen: bool = False,
-    ) -> "Evidence":
+        needs_range: bool = True,
+    ) -> "HeldOutLosses":
         """Measure a learner on ``(X, y, groups)``, or its excess over a baseline."""
-        learner, source = losses.read_for(estimator, *data)
-        limits = losses.range_of(learner) if loss == "squared" else None
+        learner, source = read_for(estimator, *data)
+        limits = range_of(learner) if loss == "squared" else None
+        if needs_range and loss == "squared":
+            loss_range(limits)  # Refuse before any work is done.
         learners, described = [learner], None
         if baseline is not None:
             other, described = _read_baseline(baseline)
             learners.append(other)
-        tasks, unchecked = conditions.certifying_tasks(
+        tasks, unchecked = certifying_tasks(
             estimator, data[0], learners, source, loss, assume_unseen
         )
-        draws = protocol.draw(tasks)
+        draws = sampler.draw(tasks)
         own, *others = (episode_losses(each, draws, loss, limits) for each in learners)
         measured = own - others[0] if others else own
         facts = draws.n_left_out, described, source.from_pool, assume_unseen, unchecked
-        return cls(measured, loss, limits, protocol, *facts)
+        return cls(measured, loss, limits, sampler, *facts)
 
     @property
     def is_paired(self) -> bool:
@@ -108,7 +112,7 @@ class Evidence:
     @property
     def largest(self) -> float:
         """The largest possible loss."""
-        return 1.0 if self.loss == "zero_one" else losses.loss_range(self.limits)
+        return 1.0 if self.loss == "zero_one" else loss_range(self.limits)
 
     def bound_mean(self, method: str, delta: float) -> Certificate:
         """Bound the expected loss, or the expected excess, over new tasks."""
@@ -162,9 +166,7 @@ class Evidence:
         return f"{rounded_up(bound):g}" if self.loss == "zero_one" else with_rmse(bound)
 
     def _training(self) -> str:
-        n_shots, each = self.protocol.n_shots, " of each class" * self.protocol.per_class
-        rows = "all but one of a task's rows" if n_shots is None else f"{n_shots} random rows{each}"
-        return f"after learning from {rows}"
+        return f"after learning from {self.sampler.training}"
 
     def _certificate(
         self,
@@ -177,8 +179,6 @@ class Evidence:
         scope: str,
     ) -> Certificate:
         n_tasks = self.losses.shape[1]
-        fewest = 1 if self.protocol.n_shots is None else self.protocol.n_shots
-        each = " of each class" * self.protocol.per_class
         left_out = f"; {self.n_left_out} with no row to predict were left out" * (
             self.n_left_out > 0
         )
@@ -186,8 +186,8 @@ class Evidence:
         if self.assumed_unseen:
             observed = "tasks, assumed unseen (assume_unseen=True)"
         statement += (
-            f" Observed on {n_tasks} {observed}: {estimate:.4g}. It covers tasks with more than "
-            f"{fewest} rows{each}{left_out}."
+            f" Observed on {n_tasks} {observed}: {estimate:.4g}. It covers "
+            f"{self.sampler.covered}{left_out}."
         )
         assumptions = ["These tasks and new ones are drawn independently from one population."]
         beyond = "says nothing of other rows, even of the same classes."
@@ -205,11 +205,8 @@ class Evidence:
                 f"Every possible target lies in {list(self.limits)}; predictions{whose} are "
                 "clipped to it."
             )
-        if self.protocol.n_shots != 0:
-            assumptions.append(
-                "A new task's labelled rows are random ones of its rows, not its first in time."
-            )
         assumptions += [
+            *self.sampler.assumptions,
             *self.unchecked,
             "Nothing else was chosen by looking at these tasks.",
             scope,
@@ -306,13 +303,12 @@ def certify(
     """
     check_option(method, "method", [*METHODS, "conformal"])
     delta = check_probability(delta)
-    protocol = checked_protocol(n_shots, n_draws, random_state, loss, per_class)
+    sampler = checked_sampler(n_shots, n_draws, random_state, loss, per_class)
     if method == "conformal" and baseline is not None:
         raise ValueError(
             "method='conformal' speaks of one task's error, and cannot be combined with baseline. "
             "Use another method to bound the difference."
         )
-    evidence = Evidence.gather(meta, (tasks, y, groups), protocol, loss, baseline, assume_unseen)
-    if method == "conformal":
-        return evidence.bound_one_task(delta)
-    return evidence.bound_mean(method, delta)
+    is_mean, data = method != "conformal", (tasks, y, groups)
+    measured = HeldOutLosses.gather(meta, data, sampler, loss, baseline, assume_unseen, is_mean)
+    return measured.bound_mean(method, delta) if is_mean else measured.bound_one_task(delta)

@@ -6,15 +6,21 @@ from typing import Any, ClassVar
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_meta import bounds
-from sklearn_meta._chorus.episodes import training_errors
-from sklearn_meta._core.certificate import Certificate
-from sklearn_meta._core.checks import check_count, check_option, check_probability
-from sklearn_meta._core.draws import Protocol
-from sklearn_meta._core.saving import Versioned
-from sklearn_meta._core.typing import Array
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.conditions import guaranteeing_tasks, scoring_tasks
+from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
+from sklearn_meta._episodes.predictions import training_errors
+from sklearn_meta._episodes.search import LossScorer
 from sklearn_meta._estimators.meta_ridge import PrototypeLearner
-from sklearn_meta._evaluation import conditions, held_out, losses
+from sklearn_meta._evaluation.held_out import HeldOutLosses, checked_sampler
 from sklearn_meta._evaluation.stability import certify_by_stability
+from sklearn_meta._evaluation.wrappers import read_for, with_searches
+from sklearn_meta._model.chorus import model_of
+from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils.checks import check_count, check_option, check_probability
+from sklearn_meta._utils.typing import Array
+from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._cp import FORMS
 from sklearn_meta.bounds._held_out import METHODS
 
@@ -30,41 +36,33 @@ class TaskScorer(Versioned):
 
 
 @dataclass(frozen=True)
-class FewShotScorer(TaskScorer):
-    """Minus the mean loss on unseen tasks."""
-
-    protocol: Protocol
-    loss: str
-    assume_unseen: bool = False
+class FewShotScorer(TaskScorer, LossScorer):
+    """Minus the mean loss on unseen tasks, from :func:`make_few_shot_scorer`."""
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
-        learner, source = losses.read_for(estimator, X, y, groups)
-        learner = conditions.with_searches(estimator, learner)
-        tasks = conditions.unseen_tasks([learner], source, self.loss, self.assume_unseen)
-        draws = self.protocol.draw(tasks)
-        limits = losses.range_of(learner)
-        return -float(held_out.episode_losses(learner, draws, self.loss, limits).mean())
-
-    def score_losses(self, task_losses: Array, target_range: Any) -> float:
-        """Score each task's squared error, for a search that has computed them itself."""
-        return -float(task_losses.mean())
+        learner, source = read_for(estimator, X, y, groups)
+        learner = with_searches(estimator, learner)
+        tasks = scoring_tasks([learner], source, self.loss == "zero_one", self.assume_unseen)
+        draws = self.sampler.draw(tasks)
+        limits = range_of(learner)
+        return -float(episode_losses(learner, draws, self.loss, limits).mean())
 
 
 @dataclass(frozen=True)
 class EmpiricalScorer(TaskScorer):
-    """Minus the mean training error."""
+    """Minus the mean training error, from :func:`make_empirical_scorer`."""
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
-        learner, source = losses.read_for(estimator, X, y, groups)
+        learner, source = read_for(estimator, X, y, groups)
         if not isinstance(learner, PrototypeLearner):
             raise TypeError(
                 f"The empirical scorer needs a MetaRidge or MetaRidgeCV, got {learner!r}. Use "
                 "make_few_shot_scorer."
             )
-        errors = training_errors(learner.chorus_, source.take())
-        return -float(learner.chorus_._scaling.y_scale**2 * errors.mean())
+        model = model_of(learner.chorus_)
+        return -float(model.scaling.y_scale**2 * training_errors(model, source.take()).mean())
 
 
 @dataclass(frozen=True)
@@ -88,27 +86,28 @@ class BoundScorer(TaskScorer):
 
 
 @dataclass(frozen=True)
-class HeldOutScorer(BoundScorer):
-    """The bound of :func:`sklearn_meta.certify`."""
+class HeldOutScorer(BoundScorer, LossScorer):
+    """The bound of :func:`sklearn_meta.certify`, from :func:`make_bound_scorer`."""
 
     method: str
-    protocol: Protocol
-    loss: str
-    assume_unseen: bool = False
     held_out: ClassVar[bool] = True
 
     def certify(
         self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
     ) -> Certificate:
         """Return the certificate at exactly this ``delta``."""
-        evidence = held_out.Evidence.gather(
-            estimator, (X, y, groups), self.protocol, self.loss, None, self.assume_unseen
+        measured = HeldOutLosses.gather(
+            estimator, (X, y, groups), self.sampler, self.loss, None, self.assume_unseen
         )
-        return evidence.bound_mean(self.method, delta)
+        return measured.bound_mean(self.method, delta)
+
+    def checked_tasks(self, learner: Any, source: Source) -> Tasks:
+        """Gather the tasks, if they can bear a guarantee."""
+        return guaranteeing_tasks([learner], source, assume_unseen=self.assume_unseen)[0]
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
-        """Score each task's squared error, for a search that has computed them itself."""
-        delta, largest = self.delta / self.n_candidates, losses.loss_range(target_range)
+        """Return minus the bound on the mean of the tasks' squared errors."""
+        delta, largest = self.delta / self.n_candidates, loss_range(target_range)
         return -bounds.mean_upper_bound(
             task_losses, delta=delta, method=self.method, loss_range=largest
         )
@@ -116,7 +115,7 @@ class HeldOutScorer(BoundScorer):
 
 @dataclass(frozen=True)
 class StabilityScorer(BoundScorer):
-    """The bound of :func:`sklearn_meta.certify_by_stability`."""
+    """The bound of :func:`sklearn_meta.certify_by_stability`, from :func:`make_bound_scorer`."""
 
     min_task_size: int
     form: str
@@ -176,8 +175,8 @@ def make_few_shot_scorer(
     >>> search.fit(make_low_rank_environment().sample(100)).best_params_
     {'mu': 0.9}
     """
-    protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
-    return FewShotScorer(protocol, loss, assume_unseen)
+    sampler = checked_sampler(n_shots, n_draws, random_state, loss, per_class)
+    return FewShotScorer(sampler=sampler, loss=loss, assume_unseen=assume_unseen)
 
 
 def make_loo_scorer() -> FewShotScorer:
@@ -253,7 +252,7 @@ def make_bound_scorer(
     check_option(method, "method", [*METHODS, "stability"])
     delta = check_probability(delta)
     n_candidates = check_count(n_candidates, "n_candidates")
-    protocol = held_out.checked_protocol(n_shots, n_draws, random_state, loss, per_class)
+    sampler = checked_sampler(n_shots, n_draws, random_state, loss, per_class)
     if method == "stability":
         if assume_unseen:
             raise ValueError("method='stability' takes fitted tasks, got assume_unseen=True.")
@@ -266,4 +265,6 @@ def make_bound_scorer(
         raise ValueError(
             f"min_task_size and form belong to method='stability', got method={method!r}."
         )
-    return HeldOutScorer(delta, n_candidates, method, protocol, loss, assume_unseen)
+    return HeldOutScorer(
+        delta, n_candidates, method, sampler=sampler, loss=loss, assume_unseen=assume_unseen
+    )

@@ -11,23 +11,25 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._core.certificate import Certificate
-from sklearn_meta._core.checks import check_probability, seed_from
-from sklearn_meta._core.saving import Versioned
-from sklearn_meta._core.seeding import seeded_clone
-from sklearn_meta._core.seen import Seen
-from sklearn_meta._core.sources import Source, read_tasks
-from sklearn_meta._core.typing import Array
+from sklearn_meta._data.sources import Source, read_tasks
+from sklearn_meta._episodes.losses import range_of
+from sklearn_meta._episodes.record import mark_selected
+from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
-from sklearn_meta._estimators.progress import (
+from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
+from sklearn_meta._evaluation.wrappers import as_learner, first_setting, fit_on, unwrap
+from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils.checks import check_probability, seed_from
+from sklearn_meta._utils.progress import (
     CallbackSupportMixin,
     delegated_progress,
     progress,
     with_callbacks,
 )
-from sklearn_meta._evaluation.losses import as_learner, first_setting, fit_on, range_of, unwrap
-from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
+from sklearn_meta._utils.seeding import seeded_clone
+from sklearn_meta._utils.typing import Array
+from sklearn_meta.bounds._certificate import Certificate
 
 _DEFAULT_DELTA = 0.05
 
@@ -276,7 +278,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
 
         winner, index = search.best_estimator_, int(search.best_index_)
         if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner):
-            learner._mark_selected(Seen.of(certifying[0]) if bound.held_out else None)
+            mark_selected(learner, Seen.of(certifying[0]) if bound.held_out else None)
             learner.task = task
         self.best_estimator_, self.best_index_ = winner.model_, index
         self.certificate_ = _after_search(winner.certificate_, delta, len(candidates))

@@ -9,16 +9,18 @@ from sklearn.preprocessing import Normalizer
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta import bounds
-from sklearn_meta._chorus.episodes import training_errors
-from sklearn_meta._chorus.row_wise import require_row_wise
-from sklearn_meta._chorus.scaling import require_in_range
-from sklearn_meta._core.certificate import Certificate, with_rmse
-from sklearn_meta._core.checks import check_count, check_option, check_probability
-from sklearn_meta._core.seen import by_chance, refuse_copies
-from sklearn_meta._core.sources import read_tasks
-from sklearn_meta._core.tasks import Tasks
-from sklearn_meta._estimators.meta_ridge import MetaRidge
-from sklearn_meta._estimators.state import snapshot
+from sklearn_meta._data.scaling import require_in_range
+from sklearn_meta._data.sources import read_tasks
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.conditions import require_row_wise
+from sklearn_meta._episodes.predictions import training_errors
+from sklearn_meta._episodes.record import record_of
+from sklearn_meta._episodes.seen import by_chance, refuse_copies
+from sklearn_meta._estimators.meta_ridge import MetaRidge, fitted_settings
+from sklearn_meta._model.chorus import model_of
+from sklearn_meta._utils.checks import check_count, check_option, check_probability
+from sklearn_meta._utils.state import snapshot
+from sklearn_meta.bounds._certificate import Certificate, with_rmse
 from sklearn_meta.bounds._cp import FORMS
 
 _OR_HELD_OUT = "or use certify on held-out tasks, which has no such condition."
@@ -30,24 +32,24 @@ def stable_learner(meta: Any) -> MetaRidge:
     if isinstance(meta, MetaRidge):
         check_is_fitted(meta)
         meta = snapshot(meta)
-    if not isinstance(meta, MetaRidge) or meta._was_selected:
+    if not isinstance(meta, MetaRidge) or record_of(meta).was_selected:
         raise ValueError(
             "A stability bound needs a MetaRidge with scaling='fixed' whose settings were fixed "
             f"in advance, got a {type(meta).__name__} that chose or learned its own. Use the "
             f"certificate_ of SieveSearchCV(bound='stability'), {_OR_HELD_OUT}"
         )
-    if not meta._settings.fixed:
+    if not fitted_settings(meta).fixed:
         raise ValueError(
             "A stability bound needs scaling='fixed', got scaling='auto', which estimates a mean "
             f"and scales across tasks. Refit with scaling='fixed', {_OR_HELD_OUT}"
         )
-    transformer = meta.chorus_._scaling.encoder.transformer
+    transformer = model_of(meta.chorus_).scaling.encoder.transformer
     if transformer is not None and type(transformer) is not Normalizer:
         raise ValueError(
             f"A stability bound allows no fitted preprocessor, got {transformer!r}. Use "
             f"Normalizer, or transform the data yourself in a way fixed in advance, {_OR_HELD_OUT}"
         )
-    if meta._seen is None:
+    if record_of(meta).is_lost:
         raise ValueError(
             "A stability bound needs the fitted tasks, but a fit on a Dask DataFrame keeps no "
             f"record of them. Fit in memory, {_OR_HELD_OUT}"
@@ -131,23 +133,23 @@ def certify_by_stability(
     min_task_size = check_count(min_task_size, "min_task_size")
     meta = stable_learner(meta)
     source = read_tasks(tasks, y, groups, meta.task)
-    chorus = meta.chorus_
-    past = chorus._scaling.columns.select(type(meta).__name__, source.take())
-    assert meta._seen is not None and chorus.lam is not None and chorus.mu is not None
-    replace(source, shares_rows=len(meta._seen.shared_rows) > 0).require_independent()
-    if not meta._seen.are_exactly(past):
+    chorus, model, seen = meta.chorus_, model_of(meta.chorus_), record_of(meta).seen
+    past = model.scaling.columns.select(type(meta).__name__, source.take())
+    assert seen is not None and chorus.lam is not None and chorus.mu is not None
+    replace(source, shares_rows=len(seen.shared_rows) > 0).require_independent()
+    if not seen.are_exactly(past):
         raise ValueError(
             f"A stability bound needs exactly the {chorus.n_tasks} tasks that the learner was "
             f"fitted on, got {len(past)} that differ from them. Pass those (in a search, with "
             f"cv=[(everything, everything)]), {_OR_HELD_OUT}"
         )
     n_equal = refuse_copies(past)
-    require_row_wise(chorus, past.X)
+    require_row_wise(model, past.X)
     limits = chorus.target_range or (0.0, 1.0)
     require_in_range(past.y, limits, past.locate)
     _require_proven(past, chorus.lam, min_task_size, form)
 
-    errors = training_errors(chorus, past)
+    errors = training_errors(model, past)
     unit_terms = bounds.cp_transfer_terms(
         errors,
         past.sizes,
@@ -158,7 +160,7 @@ def certify_by_stability(
         form=form,
         clipped=chorus.target_range is not None,
     )
-    largest = chorus._scaling.y_scale**2
+    largest = model.scaling.y_scale**2
     terms = {name: largest * value for name, value in unit_terms.items()}
     bound, estimate = sum(terms.values()), largest * float(np.mean(errors))
     worst = 1.0 if chorus.target_range is not None else bounds.ridge_loss_bound(chorus.lam)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta._core.checks import (
+from sklearn_meta._utils.checks import (
     check_count,
     check_number,
     check_option,

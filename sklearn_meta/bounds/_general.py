@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from sklearn_meta._core.checks import (
+from sklearn_meta._utils.checks import (
     check_count,
     check_error,
     check_number,

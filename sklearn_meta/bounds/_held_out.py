@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta._core.checks import (
+from sklearn_meta._utils.checks import (
     check_count,
     check_option,
     check_positive,

@@ -4,7 +4,7 @@ import math
 
 from scipy.special import betaln
 
-from sklearn_meta._core.checks import (
+from sklearn_meta._utils.checks import (
     check_count,
     check_error,
     check_number,

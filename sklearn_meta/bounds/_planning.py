@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_meta._core.checks import (
+from sklearn_meta._utils.checks import (
     check_count,
     check_error,
     check_number,

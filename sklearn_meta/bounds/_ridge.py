@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from sklearn_meta._core.checks import check_count, check_error, check_option, check_positive
+from sklearn_meta._utils.checks import check_count, check_error, check_option, check_positive
 from sklearn_meta.bounds._general import stability_bound
 
 _Size = TypeVar("_Size", float, NDArray[np.float64])

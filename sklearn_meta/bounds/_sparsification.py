@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta._core.checks import check_positive, check_values
+from sklearn_meta._utils.checks import check_positive, check_values
 
 
 def _squared_ratios(radii: ArrayLike, weight_sum: float, margin: float) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta._core.checks import check_count, check_number, check_probability, check_values
+from sklearn_meta._utils.checks import check_count, check_number, check_probability, check_values
 from sklearn_meta.bounds._numerics import hoeffding_radius
 
 

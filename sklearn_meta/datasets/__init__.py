@@ -1,5 +1,6 @@
 """Task environments whose risk is known, real schools, and tasks cut from labelled data."""
 
+from sklearn_meta._data.sources import Episode, SharedRowsTask
 from sklearn_meta.datasets._chem97 import load_chem97
 from sklearn_meta.datasets._classes import make_episodes, make_one_vs_rest_tasks
 from sklearn_meta.datasets._environments import (
@@ -11,6 +12,8 @@ from sklearn_meta.datasets._environments import (
 
 __all__ = [
     "Environment",
+    "Episode",
+    "SharedRowsTask",
     "load_chem97",
     "make_episodes",
     "make_linear_environment",

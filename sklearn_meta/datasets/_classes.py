@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._core.checks import check_count, seed_from
-from sklearn_meta._core.sources import Episode, SharedRowsTask, read_y
-from sklearn_meta._core.tables import as_table, read_labels, take_rows
-from sklearn_meta._core.tasks import group_equal
-from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._data.sources import Episode, SharedRowsTask, read_y
+from sklearn_meta._data.tables import as_table, read_labels, take_rows
+from sklearn_meta._data.tasks import group_equal
+from sklearn_meta._utils.checks import check_count, seed_from
+from sklearn_meta._utils.typing import Array, Table
 
 
 def _by_class(X: Any, y: Any, n_classes: int) -> tuple[Table, Array, list[Array]]:

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._core.checks import check_count, check_number, seed_from
-from sklearn_meta._core.draws import Protocol
-from sklearn_meta._core.tasks import Tasks, offsets_of
-from sklearn_meta._core.typing import Array
-from sklearn_meta._evaluation import losses
+from sklearn_meta._data.tasks import Tasks, offsets_of
+from sklearn_meta._episodes.losses import range_of, squared_errors
+from sklearn_meta._episodes.samplers import make_sampler
+from sklearn_meta._evaluation.wrappers import as_learner, unwrap
+from sklearn_meta._utils.checks import check_count, check_number, seed_from
+from sklearn_meta._utils.typing import Array
 
 
 def _on_sphere(random: np.random.Generator, count: int, width: int) -> Array:
@@ -140,9 +141,9 @@ class Environment:
         """
         size = check_count(n_shots, "n_shots", 0) + 10
         tasks, _ = self._draw(np.full(check_count(n_tasks, "n_tasks"), size), _generator(0, 2))
-        draws = Protocol(n_shots, n_draws=1, seed=0).draw(tasks)
-        learner = losses.as_learner(losses.unwrap(learner))
-        errors = losses.squared_errors(learner, draws, losses.range_of(learner))
+        draws = make_sampler(n_shots, n_draws=1, random_state=0).draw(tasks)
+        learner = as_learner(unwrap(learner))
+        errors = squared_errors(learner, draws, range_of(learner))
         return float(draws.task_means(errors).mean())
 
     def oracle_risk(self, n_shots: int = 5) -> float:

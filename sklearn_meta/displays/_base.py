@@ -2,8 +2,8 @@
 
 from typing import Any, Self
 
-from sklearn_meta._core import tables
-from sklearn_meta._core.typing import Array, Table
+from sklearn_meta._data import tables
+from sklearn_meta._utils.typing import Array, Table
 
 
 class Display:

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from sklearn_meta._core.certificate import Certificate, rounded_up
 from sklearn_meta._evaluation.held_out import certify
-from sklearn_meta._evaluation.losses import read_for
 from sklearn_meta._evaluation.stability import certify_by_stability, stable_learner
+from sklearn_meta._evaluation.wrappers import read_for
+from sklearn_meta.bounds._certificate import Certificate, rounded_up
 from sklearn_meta.displays._base import Display
 
 

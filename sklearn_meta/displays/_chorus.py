@@ -4,13 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_meta._core.checks import check_count
-from sklearn_meta._core.memory import require_cells
-from sklearn_meta._core.summaries import Moments
-from sklearn_meta._core.tables import to_dense
-from sklearn_meta._core.typing import Array
-from sklearn_meta._estimators.learner import stacked
-from sklearn_meta._evaluation.losses import unwrap
+from sklearn_meta._data.scaling import Standardiser
+from sklearn_meta._data.sources import stacked
+from sklearn_meta._data.summaries import Moments
+from sklearn_meta._evaluation.wrappers import unwrap
+from sklearn_meta._model.chorus import model_of
+from sklearn_meta._utils.checks import check_count
+from sklearn_meta._utils.memory import require_cells
+from sklearn_meta._utils.typing import Array
 from sklearn_meta.displays._base import Display, feature_values, literal
 
 _MAX_BARS = 12
@@ -79,10 +80,9 @@ class ChorusDisplay(Display):
             return cls(values.T, shares, positions, feature_name=name).plot(ax)
 
         chorus = learner.chorus_
-        rows = chorus._scaling.rows(chorus._select(X))
+        rows = model_of(chorus).rows(X)
         require_cells(4 * np.prod(rows.shape), "Finding loadings", "Pass fewer rows, or a feature")
-        rows = to_dense(rows)
-        rows = (rows - rows.mean(axis=0)) * Moments.of(rows).inverse_std
+        rows = Standardiser.of(Moments.of(rows))(rows)
         loadings = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), rows]), values)[0]
         return cls(loadings.T, shares, ["intercept", *chorus.coef_names]).plot(ax)
 

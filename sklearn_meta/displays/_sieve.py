@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._core.certificate import rounded_up
-from sklearn_meta._core.typing import Array
+from sklearn_meta._utils.typing import Array
+from sklearn_meta.bounds._certificate import rounded_up
 from sklearn_meta.displays._base import Display, literal
 
 

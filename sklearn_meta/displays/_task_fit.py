@@ -4,8 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_meta._core.typing import Array, Table
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.displays._base import Display, feature_values, literal
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR, LinearSVC, NuSVC
 
 from sklearn_meta import bounds
-from sklearn_meta._estimators.kernel_machine import compress
+from sklearn_meta._single_task.machines import compress
 from sklearn_meta.luckiness import (
     DualWeights,
     compression_set,

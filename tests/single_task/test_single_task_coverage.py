@@ -7,8 +7,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.svm import SVC
 
-from sklearn_meta._estimators.sparse_classifier import SparseKernelClassifier
-from sklearn_meta._evaluation.single_task import (
+from sklearn_meta._single_task.classifier import SparseKernelClassifier
+from sklearn_meta._single_task.scorers import (
     CompressionScorer,
     MarginScorer,
     RidgeStabilityScorer,

@@ -24,8 +24,8 @@ from sklearn.svm import SVC, SVR, LinearSVC, NuSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_meta import bounds
-from sklearn_meta._estimators.sparse_classifier import SparseKernelClassifier
-from sklearn_meta._evaluation.single_task import (
+from sklearn_meta._single_task.classifier import SparseKernelClassifier
+from sklearn_meta._single_task.scorers import (
     CompressionScorer,
     MarginScorer,
     RidgeStabilityScorer,

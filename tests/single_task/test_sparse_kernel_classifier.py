@@ -19,9 +19,9 @@ from sklearn.utils.estimator_checks import (
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta import bounds
-from sklearn_meta._core.kernels import make_kernel
-from sklearn_meta._core.sparsify import Expansion, _orders, _shortest_projection
-from sklearn_meta._estimators.sparse_classifier import SparseKernelClassifier
+from sklearn_meta._features.kernels import make_kernel
+from sklearn_meta._single_task.classifier import SparseKernelClassifier
+from sklearn_meta._single_task.sparsify import Expansion, _orders, _shortest_projection
 from sklearn_meta.luckiness import covering_radii
 
 

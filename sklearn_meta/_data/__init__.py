@@ -1,0 +1,1 @@
+"""Users' tables and tasks, and the way from their units to the model's."""

@@ -1,0 +1,95 @@
+"""Recognise rows and tasks by their content, whatever order they come in."""
+
+import zlib
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._utils.memory import BATCH_CELLS, chunks
+from sklearn_meta._utils.typing import Array, Rows, Table
+
+
+def mix(values: Array) -> Array:
+    """Scramble 64-bit integers with the SplitMix64 finaliser.
+
+    Saved learners hold hashes, so no function that feeds one may change its result.
+    """
+    z = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@lru_cache(maxsize=8)
+def odd_multipliers(width: int, seed: int = 0) -> Array:
+    """Return a fixed pseudo-random odd number for each column."""
+    return mix(np.arange(width, dtype=np.uint64) + mix(np.array([seed]))) | np.uint64(1)
+
+
+def _bits(values: Array) -> Array:
+    # In single precision, so that a float32 copy is the same row. Adding zero removes the sign of
+    # -0.0, and zero has no bits set, so sparse and dense rows agree.
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32)
+    single += 0
+    return single.view(np.uint32).astype(np.uint64)
+
+
+def _stand_in(column: Table) -> Array:
+    if isinstance(column, np.ndarray):
+        try:
+            return column.astype(np.float64)
+        except (TypeError, ValueError):
+            column = [str(value) for value in column]
+    elif tables.kind_of(column) == tables.NUMBER:
+        return tables.to_floats(column)
+    codes, labels = tables.factorize(column)
+    return np.array([*(zlib.crc32(label.encode()) for label in labels), np.nan])[codes]
+
+
+def as_numbers(X: Table) -> Rows:
+    """Return any table as numbers that identify its cells: text becomes a checksum."""
+    if sparse.issparse(X):
+        X = X.astype(np.float64)
+        X.sum_duplicates()
+        return X
+    values, others = tables.typed_numbers(X)
+    for j in others:
+        values[:, j] = _stand_in(tables.get_column(X, j))
+    return values
+
+
+def row_hashes(X: Table) -> Array:
+    """Hash each row's features."""
+    X = as_numbers(X)
+    multipliers = odd_multipliers(X.shape[1])
+    if sparse.issparse(X):
+        return sparse.csr_array((_bits(X.data), X.indices, X.indptr), X.shape) @ multipliers
+    parts = chunks(len(X), X.shape[1], BATCH_CELLS)
+    return np.concatenate([np.einsum("ij,j->i", _bits(X[p]), multipliers) for p in parts])
+
+
+def target_hashes(y: Array) -> Array:
+    """Hash each target or label."""
+    return mix(_bits(_stand_in(y)))
+
+
+def example_hashes(tasks: Tasks) -> Array:
+    """Hash each row's features together with its target."""
+    return mix(row_hashes(tasks.X) + target_hashes(tasks.y))
+
+
+def fingerprints(tasks: Tasks) -> Array:
+    """Return two numbers for each task: a hash of its unordered rows, and that of one of them."""
+    return fingerprints_of(example_hashes(tasks), tasks.offsets)
+
+
+def fingerprints_of(examples: Array, offsets: Array) -> Array:
+    """Return :func:`fingerprints` from the rows' :func:`example_hashes`."""
+    starts = offsets[:-1]
+    return np.column_stack(
+        [np.add.reduceat(examples, starts), np.minimum.reduceat(examples, starts)]
+    )

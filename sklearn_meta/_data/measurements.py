@@ -1,0 +1,124 @@
+"""The first look at the past tasks: validate, fingerprint and measure them."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.frozen import FrozenEstimator
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.columns import Columns
+from sklearn_meta._data.encoding import Encoder, Labels
+from sklearn_meta._data.hashes import fingerprints
+from sklearn_meta._data.ordering import in_canonical_order, sampling_keys
+from sklearn_meta._data.scaling import Scaling, Standardiser, require_in_range
+from sklearn_meta._data.shards import Shards
+from sklearn_meta._data.summaries import Moments, Sample, require_measurable
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._utils.seeding import seeded_clone
+from sklearn_meta._utils.typing import Array, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """The fitted scaling, and what was measured on the encoded rows on the way to it."""
+
+    scaling: Scaling
+    moments: Moments
+    hashes: Array | None
+
+    @property
+    def mean_squared_norm(self) -> float:
+        """The mean diagonal of the linear kernel on the standardised rows."""
+        moments, standardiser = self.moments, self.scaling.standardiser
+        squares = moments.std**2 + (moments.mean - standardiser.center) ** 2
+        return float(squares @ standardiser.inverse_scale**2)
+
+    def sample(self, shards: Shards, size: int, seed: int) -> Rows:
+        """Pick distinct standardised rows, whatever the order and the split of the tasks."""
+        step = partial(_sample, self.scaling.encoder, self.moments, size, seed)
+        (sample,), _ = shards.reduce(step, "sample rows")
+        return self.scaling.standardiser(sample.rows)
+
+
+def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tasks) -> Any:
+    rows = encoder(tasks.X, tasks.locate)
+    keys = sampling_keys(rows, moments.mean, moments.inverse_std, seed)
+    return (Sample.of(size, keys, rows),), None
+
+
+def _labels(tasks: Tasks) -> Any:
+    return (Labels.of(tasks.X),), None
+
+
+def _measure(encoder: Encoder, target_range: Any, tasks: Tasks) -> Any:
+    require_in_range(tasks.y, target_range, tasks.locate)
+    rows = encoder(tasks.X, tasks.locate)
+    with np.errstate(over="ignore", invalid="ignore"):
+        summaries = Moments.of(rows), Moments.of(tasks.y[:, None]), int(sparse.issparse(rows))
+    return summaries, fingerprints(tasks)
+
+
+def _fit_encoder(
+    shards: Shards, columns: Columns, preprocessor: Any, fixed: bool, seed: int
+) -> Encoder:
+    if isinstance(preprocessor, FrozenEstimator):
+        return Encoder(transformer=preprocessor)
+    if hasattr(preprocessor, "transform"):
+        tasks, _ = in_canonical_order(shards.collect("An unfitted preprocessor"))
+        return Encoder(transformer=seeded_clone(preprocessor, seed).fit(tasks.X, tasks.y))
+    if preprocessor is not None and preprocessor != "passthrough":
+        raise ValueError(
+            f"preprocessor must be None, 'passthrough' or a transformer, got {preprocessor!r}."
+        )
+    if preprocessor is not None or fixed or not tables.is_frame(shards.template):
+        return Encoder()
+    features = tables.take_rows(shards.template, slice(0))
+    if shards.task_position is not None:
+        features = tables.drop_column(features, shards.task_position)
+    if not tables.untyped_columns(features):
+        return Encoder()
+    (labels,), _ = shards.reduce(_labels, "find categories")
+    return Encoder(labels.categories(columns.count))
+
+
+def _encoded_label(columns: Columns, encoder: Encoder, position: int) -> str:
+    if encoder.transformer is not None:
+        return f"column {position} of the preprocessor's output"
+    names = encoder.output_names(columns.names) if columns.names else range(position + 1)
+    return f"column {names[position]!r}"
+
+
+def measure_tasks(
+    shards: Shards,
+    *,
+    preprocessor: Any,
+    target_range: tuple[float, float] | None,
+    seed: int,
+    fixed: bool = False,
+    raw_columns: bool = False,
+) -> Measurements:
+    """Fit the scaling. ``fixed`` estimates nothing; ``raw_columns`` leaves X's units alone."""
+    columns = Columns.of(shards.template, shards.task_position)
+    encoder = _fit_encoder(shards, columns, preprocessor, fixed, seed)
+    step = partial(_measure, encoder, target_range)
+    (moments, targets, n_sparse), hashes = shards.reduce(step, "measure rows")
+
+    if not (np.isfinite(moments.squares).all() and np.isfinite(targets.squares).all()):
+        raise ValueError("The squares of X and y must be finite, but they overflow. Rescale them.")
+    if not fixed:
+        require_measurable(moments, lambda j: _encoded_label(columns, encoder, j))
+        require_measurable(targets, lambda j: "y")
+    width = len(moments.mean)
+    standardiser = Standardiser(np.zeros(width), np.ones(width), n_sparse > 0)
+    if preprocessor is None and not fixed and not raw_columns:
+        standardiser = Standardiser.of(moments, n_sparse > 0)
+    if fixed:
+        low, high = target_range or (0.0, 1.0)
+        center, scale = low, high - low
+    else:
+        center, scale = float(targets.mean[0]), float(targets.std[0]) or 1.0
+    scaling = Scaling(columns, encoder, standardiser, center, scale, target_range)
+    return Measurements(scaling, moments, hashes)

@@ -1,0 +1,102 @@
+"""The frozen path from the data's units to the model's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data.columns import Columns
+from sklearn_meta._data.encoding import Encoder, Locate, by_row_number
+from sklearn_meta._data.summaries import Moments
+from sklearn_meta._data.tables import to_dense, with_small_indices
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._persistence.parts import Frozen, Part
+from sklearn_meta._utils.typing import Array, Rows, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Standardiser(Frozen, tag="standardiser"):
+    """``(x - center) * inverse_scale``. Sparse rows are only scaled; their users centre them."""
+
+    center: Array
+    inverse_scale: Array
+    is_sparse: bool
+
+    @classmethod
+    def of(cls, moments: Moments, is_sparse: bool = False) -> "Standardiser":
+        """Bring measured columns to mean 0 and variance 1, and constant ones to 0."""
+        return cls(moments.mean, moments.inverse_std, is_sparse)
+
+    def __call__(self, rows: Rows) -> Rows:
+        """Return new rows, sparse if and only if the past rows stayed sparse."""
+        if self.is_sparse:
+            rows = sparse.csr_array(rows)
+            data = rows.data * self.inverse_scale[rows.indices]
+            scaled = sparse.csr_array((data, rows.indices.copy(), rows.indptr.copy()), rows.shape)
+            return with_small_indices(scaled)
+        rows = to_dense(rows) - self.center
+        rows *= self.inverse_scale
+        return rows
+
+    @property
+    def pending_center(self) -> Array | None:
+        """What is still to be subtracted from the rows that this returns."""
+        return self.center * self.inverse_scale if self.is_sparse else None
+
+
+def require_in_range(y: Array, limits: tuple[float, float] | None, locate: Locate) -> None:
+    """Refuse targets outside their declared range."""
+    if limits is None:
+        return
+    outside = (y < limits[0]) | (y > limits[1])
+    if outside.any():
+        row = int(outside.argmax())
+        raise ValueError(
+            f"y must lie in target_range={limits}, got {y[row]} in {locate(row)}. Declare the "
+            "range that holds every possible target."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Part, tag="scaling"):
+    """Everything that is done to rows and targets before a kernel sees them."""
+
+    columns: Columns
+    encoder: Encoder
+    standardiser: Standardiser
+    y_center: float
+    y_scale: float
+    target_range: tuple[float, float] | None
+
+    def rows(self, X: Table, locate: Locate = by_row_number) -> Rows:
+        """Encode and standardise features whose columns have been checked."""
+        return self.standardiser(self.encoder(X, locate))
+
+    def targets(self, y: Array, locate: Locate = by_row_number) -> Array:
+        """Check and standardise targets."""
+        require_in_range(y, self.target_range, locate)
+        return (y - self.y_center) / self.y_scale
+
+    def prepare(self, tasks: Tasks) -> Tasks:
+        """Return tasks, whose columns have been checked, in the model's units."""
+        return tasks.with_data(
+            self.rows(tasks.X, tasks.locate), self.targets(tasks.y, tasks.locate)
+        )
+
+    def restore(self, predictions: Array) -> Array:
+        """Return predictions in the target's units, inside its range."""
+        restored = self.y_center + self.y_scale * predictions
+        return restored if self.target_range is None else np.clip(restored, *self.target_range)
+
+    def probes(self) -> Rows:
+        """Return the origin and each unit vector, whose images determine an affine function."""
+        width = len(self.standardiser.center)
+        probes = sparse.eye_array(width + 1, width, k=-1, format="csr")
+        return probes if self.standardiser.is_sparse else probes.toarray()
+
+    def affine(self, at_probes: Array) -> tuple[Array, Array]:
+        """Return intercepts and slopes, per encoded column, from values at :meth:`probes`."""
+        origin, standardiser = at_probes[..., 0], self.standardiser
+        slopes = (at_probes[..., 1:] - origin[..., None]) * standardiser.inverse_scale
+        intercept = origin if standardiser.is_sparse else origin - slopes @ standardiser.center
+        return self.y_center + self.y_scale * intercept, self.y_scale * slopes

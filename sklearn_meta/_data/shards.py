@@ -1,0 +1,109 @@
+"""Map and reduce over tasks, a bounded number of rows at a time."""
+
+import operator
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.parallel import delayed
+
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks, pack_tasks
+from sklearn_meta._utils.memory import MAX_NARROW, SHARD_CELLS
+from sklearn_meta._utils.parallel import in_rounds
+from sklearn_meta._utils.progress import Tracker, in_one_step, untracked
+from sklearn_meta._utils.typing import Array, Table
+
+# A step returns summaries that add up, and optionally an array with one entry for each task.
+Step: TypeAlias = Callable[[Tasks], tuple[tuple[Any, ...], Array | None]]
+Stage: TypeAlias = Callable[[Tasks], Tasks]
+
+
+def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add two tuples of summaries, entry by entry."""
+    return tuple(map(operator.add, left, right))
+
+
+class Shards(Protocol):
+    """Tasks, here or on a cluster, that can be reduced piece by piece."""
+
+    @property
+    def template(self) -> Table:
+        """A table with the tasks' columns, the task column included."""
+
+    @property
+    def task_position(self) -> int | None:
+        """The position of the task column."""
+
+    def then(self, stage: Stage) -> "Shards":
+        """Return the same tasks, transformed by ``stage`` whenever they are read."""
+
+    def reduce(self, step: Step, name: str) -> tuple[tuple[Any, ...], Array | None]:
+        """Return the sum of the step's summaries, and its entries for all tasks if kept."""
+
+    def collect(self, why: str) -> Tasks:
+        """Return all tasks at once; ``why`` names the option that needs them."""
+
+
+def split(source: Source) -> list[Array]:
+    """Cut tasks into shards of bounded size."""
+    X = source.template
+    stays_sparse = sparse.issparse(X) and X.shape[1] > MAX_NARROW
+    width = X.nnz // X.shape[0] if stays_sparse else X.shape[1]
+    return pack_tasks(source.sizes, width + 1, SHARD_CELLS)
+
+
+def run(stages: tuple[Stage, ...], step: Callable[[Tasks], Any], tasks: Tasks) -> Any:
+    """Pass tasks through the stages, then the step."""
+    for stage in stages:
+        tasks = stage(tasks)
+    return step(tasks)
+
+
+class LocalShards:
+    """Tasks in this process. The shards do not depend on ``n_jobs``, so no result does."""
+
+    def __init__(self, source: Source, n_jobs: int | None = None, track: Tracker = untracked):
+        self.template, self.task_position = source.template, source.task_position
+        self._source, self._n_jobs, self._track = source, n_jobs, track
+        self._parts = split(source)
+        self._stages: tuple[Stage, ...] = ()
+        # A single shard is gathered and transformed only once.
+        self._only = source.take() if len(self._parts) == 1 else None
+
+    def then(self, stage: Stage) -> "LocalShards":
+        """Return the same tasks, transformed by ``stage`` whenever they are read."""
+        result = copy(self)
+        result._stages = (*self._stages, stage)
+        result._only = None if self._only is None else stage(self._only)
+        return result
+
+    def _map(self, step: Step) -> Iterator[Any]:
+        work = delayed(partial(run, self._stages, step))
+        calls = (work(self._source.subset(part).take()) for part in self._parts)
+        return in_rounds(calls, self._n_jobs)
+
+    def reduce(self, step: Step, name: str) -> tuple[tuple[Any, ...], Array | None]:
+        """Return the sum of the step's summaries, and its entries for all tasks."""
+        if self._only is not None:
+            return in_one_step(self._track, name, partial(step, self._only))
+        total: tuple[Any, ...] | None = None
+        per_task = None
+        results = self._track(self._map(step), name, len(self._parts))
+        for part, (sums, entries) in zip(self._parts, results, strict=True):
+            total = sums if total is None else add(total, sums)
+            if entries is not None:
+                if per_task is None:
+                    per_task = np.empty((len(self._source), *entries.shape[1:]), entries.dtype)
+                per_task[part] = entries
+        assert total is not None
+        return total, per_task
+
+    def collect(self, why: str) -> Tasks:
+        """Return all tasks at once, in their own order."""
+        if self._only is not None:
+            return self._only
+        return run(self._stages, lambda tasks: tasks, self._source.take())

@@ -1,0 +1,310 @@
+"""The user's tasks in the form they came in, from which some can be gathered at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+from sklearn.utils.validation import column_or_1d
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
+from sklearn_meta._utils.typing import Array, Table
+
+_NO_IDS = (
+    "Expected a task id for every row of the long table, got none. Name the id column with "
+    "task=... (on TaskKFold too), or pass groups=.... In a search a task column always works; "
+    "groups needs sklearn.set_config(enable_metadata_routing=True), and even then no scorer of "
+    "scikit-learn's own passes it to predict."
+)
+
+
+class SharedRowsTask(tuple):
+    """An ``(X, y)`` pair from :func:`make_one_vs_rest_tasks`, whose rows other tasks share."""
+
+
+class Episode(tuple):
+    """An ``(X, y)`` pair that :func:`make_episodes` drew from a fixed pool of rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Tasks that are not copied until :meth:`take` gathers some of them.
+
+    Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
+    ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
+    the list ``X``.
+    """
+
+    X: Any
+    y: Array
+    order: Array | None
+    starts: Array
+    sizes: Array
+    names: Array
+    has_ids: bool = False
+    task_position: int | None = None
+    shares_rows: bool = False
+    from_pool: bool = False
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def ids(self) -> Array | None:
+        """The tasks' ids. A position in a list is not an id."""
+        return self.names if self.has_ids else None
+
+    @property
+    def template(self) -> Table:
+        """A table with the tasks' columns, the task column included."""
+        return self.X[0] if self.order is None else self.X
+
+    def require_independent(self) -> None:
+        """Refuse tasks that were cut from one data set."""
+        if self.shares_rows:
+            raise ValueError(
+                "A guarantee needs independent tasks, but these share rows: they come from "
+                "make_one_vs_rest_tasks. Use make_episodes on classes unused in learning, with "
+                "loss='zero_one'."
+            )
+
+    def subset(self, tasks: Array) -> "Source":
+        """Return some of the tasks, by position, without copying their rows."""
+        starts, sizes, names = self.starts[tasks], self.sizes[tasks], self.names[tasks]
+        return replace(self, starts=starts, sizes=sizes, names=names)
+
+    def take(self, labels: bool = False) -> Tasks:
+        """Gather the tasks, less the task column. Targets are floats unless ``labels``."""
+        rows = ranges(self.starts, self.sizes)
+        if self.order is None:
+            X = tables.stack_rows([self.X[i] for i in self.names.tolist()])
+        else:
+            rows = self.order[rows]
+            X = tables.take_rows(self.X, rows)
+        y = self.y[rows]
+        if self.task_position is not None:
+            X = tables.drop_column(X, self.task_position)
+        tasks = Tasks(X, y, offsets_of(self.sizes), self.names)
+        y = tables.read_labels(y, "class label") if labels else read_targets(y, tasks.locate)
+        return tasks.with_data(X, y)
+
+
+def read_targets(y: Array, locate: Callable[[int], str]) -> Array:
+    """Return finite float64 targets; ``locate`` names the place of a bad row."""
+    try:
+        y = y.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must be numeric, but {error}. Convert it to numbers.") from None
+    finite = np.isfinite(y)
+    if not finite.all():
+        raise ValueError(
+            f"y contains NaN or infinity in {locate(int(finite.argmin()))}, or is masked there. "
+            "Every row needs a finite target: fill it in or remove the row."
+        )
+    return y
+
+
+def read_y(y: Any, n_rows: int) -> Array:
+    """Return the targets or labels as a flat array with one entry for each row."""
+    if y is None:
+        raise ValueError(
+            "This estimator requires y to be passed, but the target y is None. Only a learner "
+            "can do without, when X is a list of (X, y) pairs."
+        )
+    if isinstance(y, str):
+        raise ValueError(f"y must hold the targets, got the name {y!r}. Pass that column itself.")
+    y = np.asarray(y) if isinstance(y, list | tuple) else tables.to_values(y)
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported. y must be real.")
+    if y.dtype.kind in "mM":
+        raise ValueError(f"y must be numeric, got {y.dtype}. Convert it, for example to days.")
+    if y.ndim != 1:
+        y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
+        )
+    return y
+
+
+def require_rows(X: Table) -> None:
+    """Refuse a table with nothing to learn from."""
+    for count, what in zip(X.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise ValueError(
+                f"Found 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+
+
+def read_ids(X: Table, groups: Any, task: Any) -> tuple[Array, int | None]:
+    """Return each row's task id, and the position of the column it came from, if any."""
+    if task is None and groups is None:
+        raise ValueError(_NO_IDS)
+    if np.isscalar(groups):
+        raise TypeError(f"groups must hold one task id for each row, got {groups!r}.")
+    position = None if task is None else tables.find_column(X, task, "task")
+    column = groups if position is None else tables.get_column(X, position)
+    ids = tables.read_labels(column, "task id")
+    if len(ids) != X.shape[0]:
+        raise ValueError(f"Expected {X.shape[0]} task ids, one for each row, got {len(ids)}.")
+    if ids.dtype.kind == "f" and len(ids):
+        largest = max(ids.max(), -ids.min())
+        if not largest < 2.0 ** (np.finfo(ids.dtype).nmant + 1):
+            raise ValueError(
+                f"Task ids must be exact, but {ids.dtype} merges ids as large as {largest:.0f} "
+                "(or inf). Pass integers or strings, in a data frame or as groups=."
+            )
+    return ids, position
+
+
+def _stable_order(ids: Array) -> Array:
+    size = len(ids)
+    if not (ids.dtype.kind in "iu" and size and 0 <= ids.min() <= ids.max() < 2**63 // size):
+        return np.argsort(ids, kind="stable")
+    # Sorting id and position as one number stays in cache; an indirect sort does not.
+    keys = ids.astype(np.int64) * size
+    keys += np.arange(size)
+    keys.sort()
+    return np.remainder(keys, size, out=keys)
+
+
+def sort_by_id(ids: Array) -> tuple[Array, Array, Array]:
+    """Return the row order that sorts by id, the distinct ids, and the rows each one has."""
+    order = _stable_order(ids)
+    ordered = ids[order]
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]])[: len(ids)])
+    return order, ordered[starts], np.diff(starts, append=len(ids))
+
+
+def is_task_list(X: Any) -> bool:
+    """Tell a list of ``(X, y)`` pairs from a table written as a list of rows."""
+    if not isinstance(X, list | tuple):
+        return False
+    first = X[0] if len(X) else ((), ())
+    return isinstance(first, list | tuple) and len(first) > 0 and not _is_cell(first[0])
+
+
+def _is_cell(value: Any) -> bool:
+    return value is None or np.isscalar(value)
+
+
+def read_tasks(X: Any, y: Any = None, groups: Any = None, task: Any = None) -> Source:
+    """Read a list of ``(X, y)`` pairs, or a long table with a task column or ``groups``.
+
+    A long table's tasks come in ascending order of id. Beside a task column or a list, ``groups``
+    is taken to be meant for a splitter.
+    """
+    if isinstance(X, Source):
+        return X
+    if is_task_list(X):
+        if y is not None or (groups is not None and len(groups) != len(X)):
+            raise ValueError(
+                "A list of (X, y) pairs carries its own targets and tasks, but y or groups was "
+                "passed too. Leave them out, or pass one long table."
+            )
+        return _read_list(X, task)
+    if y is None and not (hasattr(X, "shape") or isinstance(X, list | tuple)):
+        raise TypeError(
+            "Expected a list of (X, y) pairs or a long table, got "
+            f"{type(X).__name__} and the target y is None. Wrap the pairs in list(...)."
+        )
+    X = tables.as_table(X)
+    require_rows(X)
+    y = read_y(y, X.shape[0])
+    ids, position = read_ids(X, groups, task)
+    order, names, sizes = sort_by_id(ids)
+    return Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, position)
+
+
+def _read_list(pairs: Sequence[Any], task: Any) -> Source:
+    if len(pairs) == 0:
+        raise ValueError("Expected at least one task, got an empty list.")
+    Xs, ys = [], []
+    for index, pair in enumerate(pairs):
+        try:
+            X, y = pair
+            # Checking each task in full would cost more than solving it.
+            if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64):
+                X = tables.as_table(X)
+            if not (type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype == np.float64):
+                y = read_y(y, X.shape[0])
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"task {index} is not a valid (X, y) pair: {error}") from None
+        Xs.append(X)
+        ys.append(y)
+    sizes = np.fromiter(map(len, ys), dtype=np.intp, count=len(ys))
+    if not sizes.all():
+        raise ValueError(f"task {sizes.argmin()} has no rows. Remove it from the list.")
+    _require_same_columns(Xs)
+    require_rows(Xs[0])
+    # Tables cut from a long one may still hold its task column.
+    columns = tables.column_names(Xs[0]) or ()
+    position = columns.index(task) if task in columns else None
+    positions = np.arange(len(Xs))
+    kinds = set(map(type, pairs))
+    marks: dict[str, Any] = {"shares_rows": SharedRowsTask in kinds, "from_pool": Episode in kinds}
+    y, starts = np.concatenate(ys), offsets_of(sizes)[:-1]
+    if not tables.is_frame(Xs[0]):
+        return Source(Xs, y, None, starts, sizes, positions, **marks)
+    X = tables.stack_rows(Xs)
+    names = positions if position is None else _one_id_each(X, position, starts, sizes)
+    has_ids = position is not None
+    return Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, position, **marks)
+
+
+def _one_id_each(X: Table, position: int, starts: Array, sizes: Array) -> Array:
+    ids, _ = read_ids(X, None, position)
+    n_distinct = len(np.unique(ids))
+    if np.any(ids != np.repeat(ids[starts], sizes)) or n_distinct != len(starts):
+        raise ValueError(
+            f"Each table in a list must be one whole task, but {len(starts)} tables mix or repeat "
+            f"the {n_distinct} ids in {tables.column_label(X, position)}. Pass one long table."
+        )
+    return ids[starts]
+
+
+def _require_same_columns(Xs: list[Table]) -> None:
+    def layout(X: Table) -> tuple[type, Any]:
+        return type(X), X.shape[1] if type(X) is np.ndarray else _columns(X)
+
+    expected = layout(Xs[0])
+    for index, found in enumerate(map(layout, Xs)):
+        if found != expected:
+            raise ValueError(
+                f"All tasks need the same features in the same order, but task 0 has "
+                f"{expected[1]} ({expected[0].__name__}) and task {index} has {found[1]} "
+                f"({found[0].__name__})."
+            )
+
+
+def _columns(X: Table) -> Any:
+    return tables.column_labels(X) if tables.is_frame(X) else X.shape[1]
+
+
+def stacked(X: Any) -> Table:
+    """Return a list of tasks as one table, and anything else as it is."""
+    return tables.stack_rows([tables.as_table(rows) for rows, _ in X]) if is_task_list(X) else X
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Return one non-negative weight for each row, or ``None``."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        tables.unmasked(sample_weight),
+        ensure_2d=False,
+        dtype=np.float64,
+        input_name="sample_weight",
+    )
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError(
+            "sample_weight must be non-negative with at least one non-zero weight, got values "
+            f"from {weights.min()} to {weights.max()}."
+        )
+    return weights

@@ -1,0 +1,102 @@
+"""Summaries of rows that add up, so that any split of the rows gives the same result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data.tables import stack_rows
+from sklearn_meta._utils.typing import Array, Rows
+
+# A spread below this share of the mean is rounding, not signal.
+_CONSTANT = 16 * np.finfo(np.float64).eps
+# Below this spread, squares and their ratios lose their digits.
+_LEAST_SPREAD = 1e-140
+
+
+def _is_faint(squares: Array, count: int) -> Array:
+    return squares < count * _LEAST_SPREAD**2
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Each column's mean and sum of squared deviations.
+
+    ``faint`` marks the columns that vary, but by too little for their squares to show it.
+    """
+
+    count: int
+    mean: Array
+    squares: Array
+    faint: Array
+
+    @classmethod
+    def of(cls, X: Rows) -> "Moments":
+        """Summarise rows, centring first so that a large offset costs no digits."""
+        count, width = X.shape
+        if sparse.issparse(X):
+            mean = np.bincount(X.indices, X.data, width) / count
+            # A second pass removes the rounding of the first, so a constant column is exact.
+            n_zeros = count - np.bincount(X.indices, minlength=width)
+            drift = np.bincount(X.indices, X.data - mean[X.indices], width) - n_zeros * mean
+            mean += drift / count
+            squares = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
+            deviations = np.bincount(X.indices, np.abs(X.data - mean[X.indices]), width)
+            squares += n_zeros * mean**2
+            return cls(count, mean, squares, _is_faint(squares, count) & (deviations > 0))
+        shifted = X - X[0]
+        mean = np.einsum("ij->j", shifted) / count
+        squares = np.einsum("ij,ij->j", shifted, shifted) - count * mean**2
+        faint = _is_faint(squares, count)
+        faint[faint] = shifted[:, faint].any(axis=0)
+        return cls(count, X[0] + mean, np.maximum(squares, 0), faint)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        count, step = self.count + other.count, other.mean - self.mean
+        squares = self.squares + other.squares + step**2 * (self.count * other.count / count)
+        faint = _is_faint(squares, count) & (self.faint | other.faint | (step != 0))
+        return Moments(count, self.mean + step * (other.count / count), squares, faint)
+
+    @property
+    def std(self) -> Array:
+        """Each column's standard deviation, exactly zero for a constant one."""
+        std = np.sqrt(self.squares / self.count)
+        return np.where(std > _CONSTANT * np.abs(self.mean), std, 0.0)
+
+    @property
+    def inverse_std(self) -> Array:
+        """What standardises each column. A constant one has no scale, and is zeroed."""
+        std = self.std
+        return np.divide(1, std, out=np.zeros_like(std), where=std > 0)
+
+
+def require_measurable(moments: Moments, label: Callable[[int], str]) -> None:
+    """Refuse a column that would pass for constant, because its squares underflow."""
+    if moments.faint.any():
+        raise ValueError(
+            f"Expected values that vary by at least {_LEAST_SPREAD:g}, or not at all, but those of "
+            f"{label(int(moments.faint.argmax()))} vary by less, and their squares underflow. "
+            "Rescale them."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The ``size`` distinct rows with the lowest keys."""
+
+    size: int
+    keys: Array
+    rows: Rows
+
+    @classmethod
+    def of(cls, size: int, keys: Array, rows: Rows) -> "Sample":
+        """Keep the lowest keys; equal keys mean equal rows."""
+        lowest = np.unique(keys)[:size]
+        candidates = np.flatnonzero(keys <= lowest[-1])
+        first = np.unique(keys[candidates], return_index=True)[1]
+        return cls(size, lowest, rows[candidates[first]])
+
+    def __add__(self, other: "Sample") -> "Sample":
+        keys = np.concatenate([self.keys, other.keys])
+        return Sample.of(self.size, keys, stack_rows([self.rows, other.rows]))

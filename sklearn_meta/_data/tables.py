@@ -1,0 +1,337 @@
+"""One way to read arrays, sparse matrices and data frames.
+
+Frames stay in their own library, as a user's preprocessor expects, and are read through narwhals.
+"""
+
+from collections.abc import Hashable, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._utils.typing import Array, Table
+
+NUMBER, CATEGORY, OTHER = "number", "category", "other"
+_CATEGORICAL = (nw.Categorical, nw.Enum)
+_JOIN = "Join the parts of each tuple into one string, such as 'north/12'."
+
+
+def is_frame(X: Any) -> bool:
+    """Tell a data frame from an array."""
+    return hasattr(X, "columns")
+
+
+def _read(data: Any) -> Any:
+    """Wrap a data frame or a series in narwhals; leave anything else."""
+    return nw.from_native(data, allow_series=True, pass_through=True)
+
+
+def is_dask(X: Any) -> bool:
+    """Tell whether the data are a lazy Dask collection."""
+    return hasattr(X, "__dask_graph__")
+
+
+def unmasked(values: Any) -> Any:
+    """Return a masked array with NaN or ``None`` for its masked cells; leave anything else."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    missing: Any = np.nan if values.dtype.kind in "biuf" else None
+    return np.where(values.mask, missing, values.data)
+
+
+def with_small_indices(rows: Any) -> Any:
+    """Return a CSR array with 32-bit indices if they fit, as compiled estimators need."""
+    if not sparse.issparse(rows) or max(rows.nnz, *rows.shape) >= 2**31:
+        return rows
+    indices, starts = (part.astype(np.int32) for part in (rows.indices, rows.indptr))
+    return sparse.csr_array((rows.data, indices, starts), rows.shape)
+
+
+def as_table(X: Any) -> Table:
+    """Return a data frame, a CSR array or a 2-D array, without copying where possible."""
+    if is_dask(X):
+        raise TypeError(
+            "Expected data in memory, got a Dask collection: only MetaRidge.fit takes one. "
+            "Call .compute() on the rows you need."
+        )
+    if hasattr(X, "collect") and not hasattr(X, "shape"):
+        raise TypeError(f"Expected data in memory, got a {type(X).__name__}. Call .collect().")
+    if is_frame(X):
+        return _with_unique_labels(X)
+    if not sparse.issparse(X):
+        X = unmasked(X)
+        table = np.asarray(X)
+        # NumPy turns a list that mixes numbers and strings into all strings.
+        X = np.array(X, dtype=object) if table.dtype.kind == "U" and table is not X else table
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D array of rows, got shape {X.shape}. Reshape your data with "
+            "X.reshape(-1, 1) for one feature or X.reshape(1, -1) for one row."
+        )
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass real and imaginary parts as columns.")
+    return sparse.csr_array(X) if sparse.issparse(X) else X
+
+
+def _with_unique_labels(X: Table) -> Table:
+    labels = column_labels(X)
+    if len(set(labels)) == len(labels):
+        return X
+    if column_names(X) is None:  # Such labels are never used, and only pandas has them.
+        return X.set_axis(range(len(labels)), axis=1)
+    repeated = sorted({name for name in labels if labels.count(name) > 1})
+    raise ValueError(f"Expected unique column names, got {repeated} twice. Rename them.")
+
+
+def column_labels(X: Table) -> list[Any]:
+    """Return a data frame's labels, of whatever type, or else the columns' positions."""
+    if not is_frame(X):
+        return list(range(X.shape[1]))
+    return X.column_names if nw.dependencies.is_pyarrow_table(X) else list(X.columns)
+
+
+def column_names(X: Table) -> tuple[str, ...] | None:
+    """Return the column names, if the table has them and all are strings."""
+    names = tuple(column_labels(X)) if is_frame(X) else None
+    return names if names is None or all(isinstance(name, str) for name in names) else None
+
+
+def column_label(X: Table, position: int) -> str:
+    """Name a column for an error message."""
+    return f"column {column_labels(X)[position]!r}"
+
+
+def find_column(X: Table, key: Any, argument: str) -> int:
+    """Return the position of the column that the user's ``argument`` names or numbers."""
+    width, names = X.shape[1], column_names(X)
+    if isinstance(key, Integral) and -width <= int(key) < width:
+        position = int(key) % width
+        if is_frame(X) and key in (labels := column_labels(X)) and labels[position] != key:
+            raise ValueError(
+                f"{argument}={key!r} is a position, but another column of X has that label. Give "
+                "the columns string names, and pass a name."
+            )
+        return position
+    if isinstance(key, str) and names is not None and names.count(key) == 1:
+        return names.index(key)
+    have = f"{width} unnamed columns" if names is None else f"the columns {list(names)}"
+    raise ValueError(
+        f"{argument}={key!r} must be the name or position of one column of X, but X has {have}."
+    )
+
+
+def take_rows(X: Table, rows: Array | slice) -> Table:
+    """Return rows by position; ``rows`` is never a mask."""
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous and not isinstance(rows, slice):
+        # Three times as fast as indexing, but it would copy all of an array in another layout.
+        return X.take(rows, axis=0)
+    if not is_frame(X):
+        return X[rows]
+    # narwhals takes a slice between NumPy integers for one between column names.
+    return _read(X)[slice(*rows.indices(len(X))) if isinstance(rows, slice) else rows].to_native()
+
+
+def get_column(X: Table, position: int) -> Any:
+    """Return one column by position, as a series or a 1-D array."""
+    if sparse.issparse(X):
+        return X[:, [position]].toarray().ravel()
+    return _read(X)[:, position].to_native() if is_frame(X) else X[:, position]
+
+
+def drop_column(X: Table, position: int) -> Table:
+    """Return the table without one column."""
+    keep = [j for j in range(X.shape[1]) if j != position]
+    return _read(X)[:, keep].to_native() if is_frame(X) else X[:, keep]
+
+
+def stack_rows(parts: Sequence[Table]) -> Table:
+    """Join tables of one kind and the same columns, one below the other."""
+    if is_frame(parts[0]):
+        return _stack_frames([_read(part) for part in parts]).to_native()
+    if sparse.issparse(parts[0]):
+        return sparse.csr_array(sparse.vstack(parts))
+    return np.concatenate(parts)
+
+
+def _stack_frames(frames: list[Any]) -> Any:
+    # Reading a schema costs more than joining a small frame, so like frames are read once.
+    distinct = {tuple(getattr(f.to_native(), "dtypes", [i])): f for i, f in enumerate(frames)}
+    types = [
+        set(each) for each in zip(*(f.schema.dtypes() for f in distinct.values()), strict=True)
+    ]
+    # pandas finds a common type for a column by itself; other libraries demand one.
+    casts = [nw.nth(j).cast(_common(t)) for j, t in enumerate(types) if len(t) > 1]
+    if casts and not frames[0].implementation.is_pandas_like():
+        frames = [frame.with_columns(casts) for frame in frames]
+    # Where the parts list different categories, a plain join forgets that they are categories.
+    categorical = [j for j, t in enumerate(types) if any(isinstance(d, _CATEGORICAL) for d in t)]
+    joined = nw.maybe_reset_index(nw.concat(frames))
+    lost = [joined[:, j] for j in categorical if joined[:, j].dtype not in _CATEGORICAL]
+    return joined.with_columns(each.cast(nw.Categorical) for each in lost) if lost else joined
+
+
+def _common(types: set[Any]) -> Any:
+    types = {dtype for dtype in types if dtype not in (nw.Unknown, nw.Boolean)} or {nw.Int64()}
+    if all(dtype.is_integer() for dtype in types):
+        return nw.UInt64 if nw.UInt64() in types else nw.Int64
+    if all(dtype.is_numeric() for dtype in types):
+        return nw.Float64
+    return min(types, key=str) if all(dtype.is_temporal() for dtype in types) else nw.String
+
+
+def to_dense(X: Any) -> Array:
+    """Return an array from an array or a sparse matrix."""
+    return X.toarray() if sparse.issparse(X) else np.asarray(X)
+
+
+def _is_number(dtype: Any) -> bool:
+    return dtype.is_numeric() or dtype == nw.Boolean
+
+
+def _is_numpy_backed(X: Table) -> bool:
+    """Tell that a table holds only NumPy's own numbers, which need no look at each column."""
+    types = set(getattr(X, "dtypes", [None])) if is_frame(X) else {X.dtype}
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types)
+
+
+def untyped_columns(X: Table) -> list[int]:
+    """Return the positions of the columns whose types do not say that they hold numbers."""
+    if is_frame(X):
+        return [j for j, dtype in enumerate(_read(X).schema.dtypes()) if not _is_number(dtype)]
+    return [] if _is_numpy_backed(X) else list(range(X.shape[1]))
+
+
+def kind_of(column: Any) -> str:
+    """Classify a data frame's column as ``NUMBER``, ``CATEGORY`` or ``OTHER``."""
+    series = _read(column)
+    dtype = series.dtype
+    # narwhals judges a column of objects by its first cells alone.
+    if dtype in (nw.Object, nw.Unknown) or getattr(column, "dtype", None) is np.dtype(object):
+        types = set(map(type, series.drop_nulls().to_list()))
+        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
+            return NUMBER
+        return CATEGORY if all(issubclass(kind, str) for kind in types) else OTHER
+    return (
+        NUMBER if _is_number(dtype) else CATEGORY if dtype in (nw.String, *_CATEGORICAL) else OTHER
+    )
+
+
+def to_floats(column: Any) -> Array:
+    """Return a numeric column as float64, with NaN for what is missing."""
+    return to_values(column).astype(np.float64, copy=False)
+
+
+def typed_numbers(X: Table) -> tuple[Array, list[int]]:
+    """Return a dense table as float64, and its :func:`untyped_columns`, which are left unfilled.
+
+    If there are none, the result may be a view of ``X``.
+    """
+    if _is_numpy_backed(X):
+        return np.asarray(X, dtype=np.float64), []
+    values, others = np.empty(X.shape), untyped_columns(X)
+    if typed := sorted(set(range(X.shape[1])) - set(others)):
+        block = _read(X)[:, typed].to_native() if others else X
+        if not _is_numpy_backed(block):
+            # Only whole columns say reliably which of their objects stand for a missing cell.
+            array = _read(block).to_numpy()
+            block = to_values(block) if array.dtype == object else array
+        values[:, typed] = np.asarray(block, dtype=np.float64)
+    return values, others
+
+
+def to_values(column: Any) -> Array:
+    """Return any column as an array, with ``None`` or NaN for what is missing."""
+    data = _read(column)
+    if isinstance(data, nw.DataFrame):
+        return np.column_stack([to_values(each.to_native()) for each in data.iter_columns()])
+    if isinstance(data, nw.Series) and data.null_count():
+        values = np.fromiter(data.to_list(), object)
+        values[data.is_null().to_numpy()] = None
+        return values
+    if isinstance(column, list | tuple):
+        return np.array(column, dtype=object)
+    values = np.asarray(unmasked(column))
+    if values.dtype.kind == "T":
+        missing = getattr(values.dtype, "na_object", None)
+        return np.array([None if v is missing else v for v in values.flat], object).reshape(
+            values.shape
+        )
+    return values
+
+
+def is_missing(values: Array) -> Array:
+    """Mark ``None``, NaN and NaT."""
+    missing = values != values
+    return missing | np.equal(values, np.array(None)) if values.dtype == object else missing
+
+
+def factorize(column: Any) -> tuple[Array, list[str]]:
+    """Return a code for each row, -1 if missing, and the label of each code."""
+    if hasattr(column, "factorize"):  # Many times faster, and narwhals has no such method.
+        codes, values = column.factorize()
+    else:
+        seen: dict[Any, int] = {None: -1}
+        cells = column if isinstance(column, list) else _read(column).to_list()
+        codes = np.array([seen.setdefault(value, len(seen) - 1) for value in cells], dtype=int)
+        values = list(seen)[1:]
+    return codes, [_label(value) for value in values]
+
+
+def _label(value: Any) -> str:
+    # Categories 1 and 1.0 are the same; a missing value elsewhere turns one into the other.
+    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value)) if is_whole else str(value)
+
+
+def read_labels(column: Any, name: str) -> Array:
+    """Return ids or class labels as a flat array of numbers, strings or dates."""
+    values = to_values(column)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(f"Expected one {name} for each row, got shape {values.shape}. {_JOIN}")
+    types = set(map(type, values)) if values.dtype == object else set()
+    if any(not issubclass(kind, Hashable) for kind in types):
+        raise TypeError(
+            f"Each {name} argument must be a string or a number, got the types "
+            f"{sorted(kind.__name__ for kind in types)}."
+        )
+    if any(issubclass(kind, tuple) for kind in types):
+        raise ValueError(f"Each {name} must be a string, a number or a date, got tuples. {_JOIN}")
+    missing = is_missing(values)
+    if missing.any():
+        raise ValueError(
+            f"The {name} is missing in {missing.sum()} rows, first in row {missing.argmax()}. "
+            "Replace the None or NaN, or remove those rows."
+        )
+    if values.dtype == np.uint64 and values.max(initial=0) < 2**63:
+        return values.astype(np.int64)  # The two types would otherwise meet as floats.
+    if values.dtype != object:
+        return values
+    labels = _in_one_type(values, types, name)
+    if labels.dtype == object or len(set(labels.tolist())) < len(set(values.tolist())):
+        raise ValueError(
+            f"Every {name} must be exact, but no NumPy type tells all of these apart, such as "
+            f"{values[0]!r}. Convert them to strings."
+        )
+    return labels
+
+
+def _in_one_type(values: Array, types: set[type], name: str) -> Array:
+    if all(issubclass(kind, datetime) for kind in types):
+        instants = [v.astimezone(UTC).replace(tzinfo=None) if v.tzinfo else v for v in values]
+        return np.array(instants, dtype="datetime64[us]")
+    if all(issubclass(kind, Real | np.bool_) for kind in types):
+        return np.array(values.tolist())
+    if len(types) > 1 and not all(issubclass(kind, str) for kind in types):
+        raise ValueError(
+            f"Every {name} must be of one type, got {sorted(kind.__name__ for kind in types)}. "
+            "Convert them all to strings or all to integers."
+        )
+    return values.astype(str)

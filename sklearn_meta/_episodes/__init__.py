@@ -1,0 +1,1 @@
+"""Adapting to some rows of held-out tasks, and judging the predictions of the others."""

@@ -1,0 +1,83 @@
+"""What must hold of the tasks on which a learner is scored, calibrated or certified."""
+
+from typing import Any
+
+from sklearn_meta._data.row_wise import agree, is_row_wise, parts_of, probed_rows
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.history import History
+from sklearn_meta._episodes.record import learned_model, record_of
+from sklearn_meta._episodes.seen import refuse_copies
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._model.model import Model
+from sklearn_meta._utils.typing import Rows, Table
+
+
+def _is_pairwise(kernel: Kernel, rows: Rows) -> bool:
+    gram = kernel(rows, rows)
+    return all(agree(kernel(rows[part], rows), gram[part]) for part in parts_of(len(gram)))
+
+
+def require_row_wise(model: Model, X: Table) -> None:
+    """Refuse a preprocessor or a kernel whose result for a row depends on the other rows."""
+    # A guarantee is measured on many tasks at once, and used on one: the two must agree.
+    scaling, basis, X = model.scaling, model.prior.basis, probed_rows(X)
+    transformer, kernel, rows = scaling.encoder.transformer, basis.exact, scaling.rows(X)
+    if transformer is not None and not is_row_wise(transformer.transform, X):
+        culprit = "preprocessor"
+    elif (kernel and kernel.is_custom and not _is_pairwise(kernel, rows)) or not is_row_wise(
+        basis, rows
+    ):
+        culprit = "kernel or pooled model"
+    else:
+        return
+    raise ValueError(
+        f"A guarantee needs each row treated on its own, but the learner's {culprit} gives a row "
+        "other values in the company of others. Learn any statistics in fit, or fix them in "
+        "advance."
+    )
+
+
+def unseen_tasks(
+    learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
+) -> Tasks:
+    """Gather the tasks, refusing any that one of the learners has seen."""
+    tasks = source.take(labels)
+    for learner in learners:
+        model, record = learned_model(learner), record_of(learner)
+        if model is not None:
+            tasks = model.scaling.columns.select(type(learner).__name__, tasks)
+        if assume_unseen:
+            continue
+        if model is not None and record.is_lost:
+            raise ValueError(
+                "A learner fitted on a Dask DataFrame keeps no record of its tasks, so it cannot "
+                "check that these are unseen. Scorers, certify and calibrate take "
+                "assume_unseen=True."
+            )
+        if record.seen is not None:
+            record.seen.refuse_overlap(tasks, source.ids)
+            if labels:
+                record.seen.refuse_shared_classes(tasks)
+    return tasks
+
+
+def scoring_tasks(
+    learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
+) -> Tasks:
+    """Do the same, and refuse those that a frozen part of a learner has seen."""
+    tasks = unseen_tasks(learners, source, labels, assume_unseen)
+    if not assume_unseen:
+        History.of_parts(*learners).refuse_overlap(tasks, source.ids)
+    return tasks
+
+
+def guaranteeing_tasks(
+    learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
+) -> tuple[Tasks, int]:
+    """Do the same, and check all else that a guarantee needs; count the tasks equal by chance."""
+    source.require_independent()
+    tasks = scoring_tasks(learners, source, labels, assume_unseen)
+    for model in filter(None, map(learned_model, learners)):
+        require_row_wise(model, tasks.X)
+    return tasks, 0 if assume_unseen else refuse_copies(tasks, record_of(learners[0]).seen)

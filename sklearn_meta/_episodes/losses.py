@@ -1,0 +1,80 @@
+"""Any learner's losses on drawn episodes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from sklearn_meta._data.scaling import require_in_range
+from sklearn_meta._data.tables import take_rows
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.predictions import predict_draws
+from sklearn_meta._episodes.record import learned_model
+from sklearn_meta._utils.checks import check_target_range
+from sklearn_meta._utils.typing import Array
+
+ONE_CLASS = "Expected labelled rows of at least two classes"
+
+
+def range_of(learner: Any) -> tuple[float, float] | None:
+    """Return the range to which a fitted learner's predictions are clipped."""
+    if model := learned_model(learner):
+        return model.scaling.target_range
+    return check_target_range(getattr(learner, "target_range", None))
+
+
+def loss_range(target_range: tuple[float, float] | None) -> float:
+    """Return the largest possible squared error."""
+    if target_range is None:
+        raise ValueError(
+            "A bound on the squared error needs the range of the target, but target_range is None. "
+            "Give the learner target_range=(low, high), known in advance and not read off the data."
+        )
+    return (target_range[1] - target_range[0]) ** 2
+
+
+def _one_by_one(estimator: Any, draws: Draws) -> Array:
+    X, y = draws.tasks.X, draws.tasks.y
+    predictions = np.zeros(draws.query.shape, dtype=y.dtype)
+    random = np.random.default_rng(0)
+    with warnings.catch_warnings():
+        # A draw may hold one class by chance, and its errors count like any others.
+        warnings.filterwarnings("ignore", ONE_CLASS)
+        for draw, support, query in draws.episodes():
+            if len(support) == 0:
+                raise ValueError(f"{estimator!r} needs labelled rows, got n_shots=0.")
+            # Some estimators depend on the order of their rows, and the table may be sorted by y.
+            support = random.permutation(support)
+            fitted = clone(estimator, safe=False).fit(take_rows(X, support), y[support])
+            predictions[draw, query] = np.ravel(fitted.predict(take_rows(X, query)))
+    return predictions
+
+
+def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
+    """Return the squared errors of predictions clipped to ``limits``, shaped like the query."""
+    require_in_range(draws.tasks.y, limits, draws.tasks.locate)
+    if model := learned_model(learner):
+        predictions, _ = predict_draws(model, draws)
+    else:
+        predictions = _one_by_one(learner.make_regressor(), draws)
+    if not np.isfinite(predictions).all():
+        raise ValueError(f"Predictions must be finite, but {learner!r} gave NaN or infinity.")
+    clipped = predictions if limits is None else np.clip(predictions, *limits)
+    return (clipped - draws.tasks.y) ** 2
+
+
+def mistakes(learner: Any, draws: Draws) -> Array:
+    """Return 1 where a label is predicted wrongly and 0 elsewhere, shaped like the query."""
+    make = getattr(learner, "make_classifier", learner.make_regressor)
+    classifier = make()
+    if not is_classifier(classifier):
+        raise TypeError(f"loss='zero_one' needs a classifier, got {classifier!r}.")
+    return (_one_by_one(classifier, draws) != draws.tasks.y).astype(float)
+
+
+def episode_losses(learner: Any, draws: Draws, loss: str, limits: Any) -> Array:
+    """Return the mean loss of each draw on each task."""
+    if loss == "zero_one":
+        return draws.episode_means(mistakes(learner, draws))
+    return draws.episode_means(squared_errors(learner, draws, limits))

@@ -1,0 +1,75 @@
+"""Adapt a model to many episodes at once, and predict their other rows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks, ranges
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._model.known_tasks import memory_pieces
+from sklearn_meta._model.model import Model
+from sklearn_meta._model.posterior import Batch
+from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.priors import Prior, PrototypePrior
+from sklearn_meta._utils.typing import Array
+
+
+def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Array, Batch | None]]:
+    """Yield like tasks: their rows' positions (tasks, rows), support, targets and rows to predict.
+
+    The last is ``None`` under leave-one-out.
+    """
+    tasks, prior = model.scaling.columns.select("Chorus", draws.tasks), model.prior
+    for piece in memory_pieces(tasks.sizes, prior):
+        place = ranges(tasks.offsets[piece], tasks.sizes[piece])
+        chosen = None if draws.support is None else draws.support[:, place]
+        prepared = model.scaling.prepare(tasks.take(piece))
+        batch = prior.embed(prepared.X)
+        for rows, support in Draws(prepared, chosen, 0).batches(prior.basis.width):
+            query = None if chosen is None else batch.at(rows[:, None])
+            yield place[rows], batch.at(support), prepared.y[support], query
+
+
+def _predict(prior: Prior, support: Batch, y: Array, query: Batch | None) -> Predictive:
+    posterior = prior.condition(support, y)
+    return posterior.leave_one_out() if query is None else posterior.predict(query)
+
+
+def predict_draws(model: Model, draws: Draws, std: bool = False) -> tuple[Array, Array]:
+    """Return predictions in the target's units, shaped like ``draws.query``.
+
+    The second array holds their standard deviations, if asked for.
+    """
+    means, spreads = np.empty(draws.query.shape), np.zeros(draws.query.shape)
+    for rows, support, y, query in _batches(model, draws):
+        predictive = _predict(model.prior, support, y, query)
+        means[:, rows] = predictive.mean().swapaxes(0, 1)
+        if std:
+            spreads[:, rows] = predictive.spread().swapaxes(0, 1)
+    return model.scaling.restore(means), model.scaling.y_scale * spreads
+
+
+def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array) -> Array:
+    """Return each task's mean squared error for every ``mu`` and ``lam``."""
+    assert isinstance(model.prior, PrototypePrior)
+    priors = [replace(model.prior, mu=mu, lam=lams) for mu in mus]
+    losses = np.empty((len(mus), len(lams), len(draws.tasks)))
+    weights, task_of_row = draws.weights(), draws.tasks.task_of_row
+    for rows, support, y, query in _batches(model, draws):
+        truth = draws.tasks.y[rows][:, None, :, None]
+        row_weights = weights[:, rows].swapaxes(0, 1).reshape(len(rows), 1, -1)
+        for prior, by_lam in zip(priors, losses, strict=True):
+            errors = (model.scaling.restore(_predict(prior, support, y, query).means) - truth) ** 2
+            totals = row_weights @ errors.reshape(len(rows), -1, len(lams))
+            by_lam[:, task_of_row[rows[:, 0]]] = totals[:, 0].T
+    return losses
+
+
+def training_errors(model: Model, tasks: Tasks) -> Array:
+    """Return each task's unclipped training error under Maurer's prior, in the model's units."""
+    errors = np.empty(len(tasks.y))
+    for rows, support, y, _ in _batches(model, Draws.of_all_rows(tasks)):
+        ((residuals, _),) = model.prior.condition(support, y).residuals(rows.shape[1])
+        errors[rows] = residuals[:, 0, :, 0] ** 2
+    return tasks.means(errors)

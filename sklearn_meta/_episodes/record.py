@@ -1,0 +1,87 @@
+"""What a learner remembers of the tasks that it has met."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.ids import find_ids, id_type
+from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._model.chorus import model_of
+from sklearn_meta._model.model import Model
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Record(Frozen, tag="record"):
+    """The tasks that a learner has met, by the part that they played.
+
+    Attributes
+    ----------
+    seen : Seen or None
+        Those that it learned from, or that a sieve chose it on.
+    is_lost : bool
+        Whether there are some of those that could not be recorded, as after a Dask fit.
+    calibrated_on : Seen or None
+        Those that its intervals were calibrated on.
+    ignored : Seen or None
+        Those that it was given and learned nothing from, though a search may have chosen it there.
+    was_selected : bool
+        Whether its settings were chosen by looking at tasks.
+    folds_by_id : tuple
+        Sorted ids of past tasks, with their folds in the model. Content changes with rounding.
+    """
+
+    seen: Seen | None = None
+    is_lost: bool = False
+    calibrated_on: Seen | None = None
+    ignored: Seen | None = None
+    was_selected: bool = False
+    folds_by_id: tuple[tuple[Array, Array], ...] = ()
+
+    def with_seen(self, more: Seen | None) -> "Record":
+        """Add seen tasks."""
+        if more is None or self.is_lost:
+            return self
+        return replace(self, seen=more if self.seen is None else self.seen + more)
+
+    def with_calibration(self, more: Seen) -> "Record":
+        """Add calibration tasks."""
+        earlier = self.calibrated_on
+        return replace(self, calibrated_on=more if earlier is None else earlier + more)
+
+    def with_folds(self, ids: Array, folds: Array) -> "Record":
+        """Add the folds of past tasks."""
+        order = np.argsort(ids)
+        return replace(self, folds_by_id=(*self.folds_by_id, (ids[order], folds[order])))
+
+    def folds_of(self, ids: Array) -> Array:
+        """Return the fold of each past task whose id is known, and -1 for other ids."""
+        found = np.full(len(ids), -1)
+        for known, folds in self.folds_by_id:
+            if id_type(known) == id_type(ids):
+                found = np.maximum(found, np.append(folds, -1)[find_ids(known, ids)])
+        return found
+
+
+class Recording:
+    """A learner of this package."""
+
+    _record = Record()
+
+
+def record_of(estimator: Any) -> Record:
+    """Return a learner's record. That of a learner from elsewhere counts as lost."""
+    return estimator._record if isinstance(estimator, Recording) else Record(is_lost=True)
+
+
+def mark_selected(learner: Recording, seen: Seen | None) -> None:
+    """Note that a search chose a learner, on these held-out tasks if any."""
+    learner._record = replace(learner._record.with_seen(seen), was_selected=True)
+
+
+def learned_model(learner: Any) -> Model | None:
+    """Return the model of a learner of this package, if it has one."""
+    has_chorus = isinstance(learner, Recording) and hasattr(learner, "chorus_")
+    return model_of(learner.chorus_) if has_chorus else None

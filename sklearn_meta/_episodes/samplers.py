@@ -1,0 +1,119 @@
+"""The ways to choose a task's labelled rows. Nothing else chooses them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.ordering import canonical_order
+from sklearn_meta._data.tasks import Tasks, ranges
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._persistence.parts import Part
+from sklearn_meta._utils.checks import check_count, seed_from
+from sklearn_meta._utils.typing import Array
+
+
+class Sampler(Part):
+    """Chooses the rows to learn from, and says in a certificate's words how."""
+
+    # The number of rows, if it is the same for every task.
+    n_shots: int | None
+
+    @property
+    def training(self) -> str:
+        """The end of the phrase "after learning from"."""
+        raise NotImplementedError
+
+    @property
+    def too_few(self) -> int:
+        """The size up to which a task has no row left to predict."""
+        return 1 if self.n_shots is None else self.n_shots
+
+    @property
+    def covered(self) -> str:
+        """The tasks that a claim is about."""
+        return f"tasks with more than {self.too_few} rows"
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What must be true of a new task's labelled rows."""
+        random = "A new task's labelled rows are random ones of its rows, not its first in time."
+        return [random] if self.too_few else []
+
+    def usable(self, tasks: Tasks) -> Array:
+        """Mark the tasks that are covered."""
+        return tasks.sizes > self.too_few
+
+    def choose(self, tasks: Tasks) -> Array | None:
+        """Mark the labelled rows, shaped (draws, rows); ``None`` leaves each row out in turn."""
+        raise NotImplementedError
+
+    def draw(self, tasks: Tasks) -> Draws:
+        """Choose the labelled rows of the tasks that are covered, and count the others."""
+        if not (usable := self.usable(tasks)).any():
+            raise ValueError(
+                f"n_shots={self.n_shots} needs {self.covered}, but none of these {len(tasks)} "
+                "has that many. Lower n_shots (in place of a learner's score, use a scorer)."
+            )
+        support = self.choose(tasks)
+        if usable.all():
+            return Draws(tasks, support, 0)
+        support = None if support is None else support[:, tasks.per_row(usable)]
+        return Draws(tasks.take(np.flatnonzero(usable)), support, int(np.sum(~usable)))
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(Sampler, tag="leave_one_out"):
+    """Each row is predicted from all the others."""
+
+    n_shots = None
+    training = "all but one of a task's rows"
+
+    def choose(self, tasks: Tasks) -> None:
+        """Choose nothing."""
+
+
+@dataclass(frozen=True)
+class RandomRows(Sampler, tag="random_rows"):
+    """``n_shots`` rows of each task, or of each of its classes, uniformly at random."""
+
+    n_shots: int
+    n_draws: int
+    seed: int
+    per_class: bool = False
+
+    @property
+    def training(self) -> str:
+        """The number of random rows."""
+        return f"{self.n_shots} random rows" + " of each class" * self.per_class
+
+    @property
+    def covered(self) -> str:
+        """The tasks with more rows than that."""
+        return super().covered + " of each class" * self.per_class
+
+    def usable(self, tasks: Tasks) -> Array:
+        """Mark the tasks that have a row to spare, in each class if classes count."""
+        if not self.per_class:
+            return super().usable(tasks)
+        classes = tasks.class_of_row
+        return np.minimum.reduceat(np.bincount(classes)[classes], tasks.offsets[:-1]) > self.n_shots
+
+    def choose(self, tasks: Tasks) -> Array:
+        """Draw in a way that the order of rows and tasks cannot affect."""
+        stratum = tasks.class_of_row if self.per_class else tasks.task_of_row
+        sizes, rows = np.bincount(stratum), canonical_order(tasks)[1]
+        place, random = ranges(np.zeros_like(sizes), sizes), np.random.default_rng(self.seed)
+        support = np.empty((self.n_draws, len(rows)), dtype=bool)
+        for chosen in support:
+            shuffled = random.permutation(rows)
+            chosen[shuffled[np.argsort(stratum[shuffled], kind="stable")]] = place < self.n_shots
+        return support
+
+
+def make_sampler(n_shots: Any, n_draws: Any, random_state: Any, per_class: bool = False) -> Sampler:
+    """Check the user's arguments, and return the sampler that they ask for."""
+    n_draws, seed = check_count(n_draws, "n_draws"), seed_from(random_state)
+    if n_shots is None:
+        return LeaveOneOut()
+    return RandomRows(check_count(n_shots, "n_shots", 0), n_draws, seed, per_class)

@@ -1,0 +1,94 @@
+"""Score many settings of Maurer's learner on folds of tasks, sharing the work among them."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from sklearn_meta._data.shards import LocalShards
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.predictions import grid_losses
+from sklearn_meta._episodes.samplers import Sampler
+from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._learning.prototypes.fit import PrototypeFit
+from sklearn_meta._learning.prototypes.setup import Settings, fit_setup
+from sklearn_meta._utils.typing import Array, Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossScorer:
+    """A scorer that needs only each task's loss, which a search can compute for it in bulk.
+
+    This is all that :class:`~sklearn_meta.MetaRidgeCV` knows of scorers. By itself it is that
+    learner's default: minus the mean loss.
+    """
+
+    sampler: Sampler
+    loss: str = "squared"
+    assume_unseen: bool = False
+
+    def checked_tasks(self, learner: Any, source: Source) -> Tasks:
+        """Gather one fold's held-out tasks, refusing those that the score cannot rest on."""
+        return source.take()
+
+    def score_losses(self, task_losses: Array, target_range: Any) -> float:
+        """Score the tasks' mean squared errors."""
+        return -float(task_losses.mean())
+
+
+def score_fold(
+    train: Source,
+    test: Source,
+    settings: Settings,
+    grid: dict[str, list[float]],
+    scoring: Any,
+    make_learner: Callable[[PrototypeFit, Seen, Table, float, float], Any],
+) -> tuple[Array, float, float]:
+    """Return scores in the order of ``ParameterGrid``, and the times to fit and to score."""
+    start, shards = time.perf_counter(), LocalShards(train)
+    setup, hashes = fit_setup(shards, settings)
+    fits = [PrototypeFit.of(shards, setup, lam) for lam in grid["prototype_lam"]]
+    fit_time, seen = time.perf_counter() - start, Seen.of(train, hashes)
+
+    mus, lams = np.array(grid["mu"]), np.array(grid["lam"])
+    scores = np.empty((len(lams), len(mus), len(fits)))
+    if isinstance(scoring, LossScorer) and scoring.loss == "squared":
+        learner = make_learner(fits[0], seen, train.template, mus[0], lams[0])
+        draws = scoring.sampler.draw(scoring.checked_tasks(learner, test))
+        for k, fit in enumerate(fits):
+            losses = grid_losses(fit.model(0, 1), draws, mus, lams).swapaxes(0, 1)
+            scores[..., k] = np.apply_along_axis(
+                scoring.score_losses, -1, losses, settings.target_range
+            )
+    else:
+        tasks = list(test.take())
+        for i, j, k in np.ndindex(scores.shape):
+            learner = make_learner(fits[k], seen, train.template, mus[j], lams[i])
+            scores[i, j, k] = scoring(learner, tasks)
+    return scores.ravel(), fit_time, time.perf_counter() - start - fit_time
+
+
+def search_results(candidates: list[dict[str, float]], folds: Iterable[Any]) -> dict[str, Any]:
+    """Lay out what :func:`score_fold` gave for each fold as ``cv_results_``."""
+    scores, fit_times, score_times = map(np.array, zip(*folds, strict=True))
+    if not np.isfinite(scores).all():
+        raise ValueError(
+            f"Every score must be finite, but {np.sum(~np.isfinite(scores))} of {scores.size} are "
+            "NaN or infinite. Check the scorer."
+        )
+    results: dict[str, Any] = {}
+    for name, times in [("fit", fit_times), ("score", score_times)]:
+        each = times / len(candidates)
+        results[f"mean_{name}_time"] = np.full(len(candidates), each.mean())
+        results[f"std_{name}_time"] = np.full(len(candidates), each.std())
+    for name in candidates[0]:
+        results[f"param_{name}"] = np.ma.array([params[name] for params in candidates], mask=False)
+    results["params"] = candidates
+    results |= {f"split{i}_test_score": fold for i, fold in enumerate(scores)}
+    results["mean_test_score"], results["std_test_score"] = scores.mean(axis=0), scores.std(axis=0)
+    results["rank_test_score"] = rankdata(-scores.mean(axis=0), method="min").astype(np.int32)
+    return results

@@ -1,0 +1,148 @@
+"""Recognise tasks that were seen before, and copies among new ones."""
+
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sklearn_meta._data.hashes import fingerprints, row_hashes
+from sklearn_meta._data.ids import find_ids, id_type, near_match
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+_REMEDY = (
+    "Errors on seen tasks are too low. Hold out whole tasks, for example with "
+    "cv=sklearn_meta.model_selection.TaskKFold(); cv=5 on a long table splits its rows."
+)
+_OVERRIDE = "If they are equal by chance, give certify, calibrate or a scorer assume_unseen=True."
+
+
+def _as_text(ids: Array) -> Array:
+    is_whole = ids.dtype.kind == "f" and np.all(ids % 1 == 0)
+    return (ids.astype(np.int64) if is_whole else ids).astype(str)
+
+
+def _are_among(ids: Array, known: Array) -> Array:
+    if id_type(ids) != id_type(known):
+        ids, known = _as_text(ids), _as_text(known)
+    return find_ids(np.sort(known), ids) >= 0
+
+
+def refuse_copies(tasks: Tasks, past: "Seen | None" = None) -> int:
+    """Raise if tasks repeat by more than chance; ``past`` shows how often fresh ones do.
+
+    Return how many equal another, here or in the past.
+    """
+    patterns = Patterns.of(tasks)
+    repeated, n_patterns = patterns.counts > 1, len(patterns.counts)
+    hashes = np.empty(0, np.uint64) if past is None else past.fingerprints[:, 0]
+    n_equal = int(patterns.counts[repeated | np.isin(patterns.hashes, hashes)].sum())
+    if not repeated.any():
+        return n_equal
+    repetition = Repetition() if past is None else Repetition.of(past.fingerprints)
+    pool = Pool.of(hashes, patterns)
+    if (
+        pool.are_multiples()
+        or patterns.too_rich(repeated, n_patterns * (n_patterns - 1) / 2, repetition)
+        or pool.repeats_too_much()
+    ):
+        copied = repeated[patterns.of_task]
+        raise ValueError(
+            f"A guarantee needs independent tasks, but {copied.sum()} of these {len(tasks)} are "
+            f"copies of one another, such as task {tasks.names[copied][0].item()!r}. Pass each "
+            f"task once. {_OVERRIDE}"
+        )
+    return n_equal
+
+
+def by_chance(n_equal: int) -> list[str]:
+    """Return what a certificate must assume of the equal tasks that were let through."""
+    return [f"The {n_equal} tasks that equal another one do so by chance."] if n_equal else []
+
+
+@dataclass(frozen=True, eq=False)
+class Seen(Frozen, tag="seen"):
+    """Tasks' fingerprints, their ids where they had any, and the hashes of rows they shared."""
+
+    fingerprints: Array
+    ids: tuple[Array, ...] = ()
+    shared_rows: Array = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
+
+    @classmethod
+    def of(cls, source: Source, known: Array | None = None) -> "Seen":
+        """Record tasks, whose fingerprints may be known already."""
+        known = fingerprints(source.take(labels=True)) if known is None else known
+        ids = () if source.ids is None else (source.ids,)
+        if source.shares_rows:
+            return cls(known, ids, np.unique(row_hashes(source.take().X)))
+        return cls(known, ids)
+
+    def __add__(self, other: "Seen") -> "Seen":
+        both = np.concatenate([self.fingerprints, other.fingerprints])
+        return Seen(both, self.ids + other.ids, np.union1d(self.shared_rows, other.shared_rows))
+
+    def are_exactly(self, tasks: Tasks) -> bool:
+        """Tell whether these are the recorded tasks, no more and no fewer."""
+        return np.array_equal(np.sort(self.fingerprints[:, 0]), np.sort(fingerprints(tasks)[:, 0]))
+
+    def known_ids(self, ids: Array | None) -> Array:
+        """Return those of the ids that were seen."""
+        if ids is None or not self.ids:
+            return np.empty(0)
+        return ids[np.any([_are_among(ids, known) for known in self.ids], axis=0)]
+
+    def known_content(self, tasks: Tasks) -> Array:
+        """Mark the tasks whose rows were seen, unless chance explains that."""
+        patterns = Patterns.of(tasks)
+        hashes, first = np.unique(self.fingerprints[:, 0], return_index=True)
+        recorded, equal = self.fingerprints[first, 1], np.isin(patterns.hashes, hashes)
+        if equal.any() and (
+            patterns.too_rich(equal, len(equal) * len(hashes), Repetition.of(self.fingerprints))
+            or Pool.of(self.fingerprints[:, 0], patterns).overlaps_too_much()
+        ):
+            return equal[patterns.of_task]
+        # Part of a task has another hash, but often still holds the one row on record for it.
+        recorded = recorded[~np.isin(hashes, patterns.hashes)]
+        if patterns.holds_too_many_of(recorded):
+            return np.logical_or.reduceat(np.isin(patterns.examples, recorded), tasks.offsets[:-1])
+        return np.zeros(len(tasks), dtype=bool)
+
+    def refuse_overlap(self, tasks: Tasks, ids: Array | None) -> None:
+        """Raise if any of the tasks was seen."""
+        if len(repeated := self.known_ids(ids)):
+            raise ValueError(
+                f"Expected unseen tasks, but the learner has already seen {len(repeated)} of these "
+                f"{len(tasks)} ids, such as {repeated[:3].tolist()}. {_REMEDY} If they are "
+                "different tasks, give them different ids."
+            )
+        if (known := self.known_content(tasks)).any():
+            raise ValueError(
+                f"Expected unseen tasks, but the learner has already seen the rows of "
+                f"{known.sum()} of these {len(tasks)}, such as task "
+                f"{tasks.names[known][0].item()!r}. {_REMEDY} {_OVERRIDE}"
+            )
+        for past in self.ids:
+            if ids is not None and (pair := near_match(past, ids)):
+                warnings.warn(
+                    f"Task {pair[0]!r} is taken as unseen, but the learner has seen {pair[1]!r}. "
+                    "If they are one task, write its id in one way, and leave it out here.",
+                    UserWarning,
+                    stacklevel=2,
+                )
+
+    def refuse_shared_classes(self, tasks: Tasks) -> None:
+        """Raise if all rows of some class in some episode were used in learning."""
+        if not len(self.shared_rows):
+            return
+        groups = tasks.class_of_row
+        n_fresh = np.bincount(groups, ~np.isin(row_hashes(tasks.X), self.shared_rows))
+        if not n_fresh.all():
+            row = int(np.argmin(n_fresh[groups]))
+            raise ValueError(
+                f"Expected classes unused in learning, but the learner has already seen the rows "
+                f"of class {tasks.y[row].item()!r} in {tasks.locate(row)}. Split the classes in "
+                "two, and draw the episodes from the part that it has not seen."
+            )

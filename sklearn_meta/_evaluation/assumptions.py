@@ -1,0 +1,82 @@
+"""The conditions of a certificate that no record can settle, in words."""
+
+import warnings
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from sklearn_meta._data.row_wise import is_row_wise
+from sklearn_meta._data.sources import Source, is_task_list
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.conditions import guaranteeing_tasks
+from sklearn_meta._episodes.history import History
+from sklearn_meta._episodes.record import record_of
+from sklearn_meta._episodes.seen import by_chance
+from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._evaluation.wrappers import is_stock_search, layers_of, with_searches
+
+_NO_RECORD = "there is no record to check."
+
+
+def _around_learner(estimator: Any, X: Any) -> list[str]:
+    """Check the pipelines and searches around a learner; return what must be assumed of them."""
+    layers, assumptions = layers_of(estimator), []
+    has_no_record = isinstance(layers[-1], PerTaskLearner) and record_of(layers[-1]).ignored is None
+    for place, layer in enumerate(layers):
+        # Around a frozen learner, they were fitted on tasks that are not in its record.
+        is_apart = any(isinstance(inner, FrozenEstimator) for inner in layers[place:])
+        if isinstance(layer, Pipeline) and len(layer) > 1:
+            if not is_task_list(X) and not is_row_wise(layer[:-1].transform, X):
+                raise ValueError(
+                    "A guarantee needs each row treated on its own, but the pipeline gives a row "
+                    "other values in the company of others. Learn any statistics in fit."
+                )
+            assumptions.append("New rows go through the pipeline's earlier steps, as fitted.")
+            if is_apart or History.of_parts(layer[:-1]).unrecorded:
+                assumptions.append(f"Those steps have not seen these tasks; {_NO_RECORD}")
+        elif is_stock_search(layer) and (is_apart or has_no_record):
+            assumptions.append(f"The search has not seen these tasks; {_NO_RECORD}")
+    return assumptions
+
+
+def _warn_if_fitted_on(learner: Any, tasks: Tasks, source: Source) -> None:
+    record = record_of(learner).ignored
+    if record and (len(record.known_ids(source.ids)) or record.known_content(tasks).any()):
+        warnings.warn(
+            "This PerTaskLearner was fitted on these tasks. It learned nothing from them, but if "
+            "a search chose it on them, the certificate is void. Use new tasks, or SieveSearchCV.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def certifying_tasks(
+    estimator: Any, X: Any, learners: list[Any], source: Source, loss: str, assume_unseen: bool
+) -> tuple[Tasks, list[str]]:
+    """Return tasks that can bear a guarantee, and the conditions that could not be checked.
+
+    ``learners`` holds the one inside ``estimator``, then any baseline.
+    """
+    learner = with_searches(estimator, learners[0])
+    assumptions = _around_learner(estimator, X)
+    is_plain = isinstance(learner, PerTaskLearner)
+    if is_plain and History.of_parts(learner).unrecorded and not assume_unseen:
+        raise ValueError(
+            f"{learner.estimator!r} carries earlier learning but no record of its tasks, so these "
+            "may not be unseen. Pass the learner itself, or assume_unseen=True."
+        )
+    tasks, n_equal = guaranteeing_tasks(
+        [learner, *learners[1:]], source, loss == "zero_one", assume_unseen
+    )
+    if assume_unseen:
+        assumptions.append("These tasks are unseen, and no copies of one another; not checked.")
+    else:
+        assumptions += by_chance(n_equal)
+        _warn_if_fitted_on(learner, tasks, source)
+    if record_of(learner).is_lost:
+        assumptions.append(f"The learner has not seen these tasks; {_NO_RECORD}")
+    if names := History.of_parts(*learners).unrecorded:
+        parts = ", ".join(names)
+        assumptions.append(f"What was fitted before ({parts}) has not seen them; {_NO_RECORD}")
+    return tasks, assumptions

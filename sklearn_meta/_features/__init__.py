@@ -1,0 +1,1 @@
+"""Kernels, and the functions of a row on which priors are placed."""

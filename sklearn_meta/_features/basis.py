@@ -1,0 +1,115 @@
+"""Bases: the functions of a row of which a chorus's means and kernels are combinations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array, Rows
+
+
+class Basis(Frozen):
+    """Maps standardised rows to ``width`` numbers each.
+
+    The base kernel is the inner product of the first ``n_base`` of them, or else ``exact``.
+    """
+
+    @property
+    def width(self) -> int:
+        """The number of functions."""
+        raise NotImplementedError
+
+    @property
+    def n_base(self) -> int:
+        """How many leading functions are features of the base kernel."""
+        return self.width
+
+    @property
+    def exact(self) -> Kernel | None:
+        """The base kernel, if it has no finite features."""
+        return None
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether every function, and the base kernel, is affine in the row."""
+        return False
+
+    def __call__(self, rows: Rows) -> Array:
+        """Evaluate the functions."""
+        raise NotImplementedError
+
+    def exact_features(self, rows: Rows) -> Array:
+        """Return explicit features for ``exact``, to hand to another model."""
+        return np.empty((rows.shape[0], 0))
+
+    def stand_in(self) -> "Basis | None":
+        """Return what may replace ``exact`` on a task too large for it, if that is allowed."""
+        return None
+
+
+def linear_features(kernel: Kernel, rows: Array) -> Array:
+    """Return the features of a linear kernel, its constant first if it has one."""
+    n_constant = int(kernel.offset > 0)
+    features = np.empty((len(rows), n_constant + rows.shape[1]))
+    features[:, :n_constant] = np.sqrt(kernel.offset)
+    np.multiply(rows, np.sqrt(kernel.gain), out=features[:, n_constant:])
+    return features
+
+
+@dataclass(frozen=True, eq=False)
+class LinearBasis(Basis, tag="linear_basis"):
+    """The linear kernel's own features."""
+
+    kernel: Kernel
+    n_columns: int
+
+    @property
+    def width(self) -> int:
+        """The columns, and the constant if the kernel has one."""
+        return self.n_columns + (self.kernel.offset > 0)
+
+    @property
+    def is_linear(self) -> bool:
+        """Always."""
+        return True
+
+    def __call__(self, rows: Rows) -> Array:
+        """Evaluate the functions."""
+        return linear_features(self.kernel, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class PrimedBasis(Basis, tag="primed_basis"):
+    """Another basis, then the predictions of one fitted regressor for each past task."""
+
+    inner: Basis
+    primers: tuple[Any, ...]
+
+    @property
+    def width(self) -> int:
+        """The inner functions and the primers."""
+        return self.inner.width + len(self.primers)
+
+    @property
+    def n_base(self) -> int:
+        """As in the inner basis."""
+        return self.inner.n_base
+
+    @property
+    def exact(self) -> Kernel | None:
+        """As in the inner basis."""
+        return self.inner.exact
+
+    def __call__(self, rows: Rows) -> Array:
+        """Evaluate the functions."""
+        return np.column_stack([self.inner(rows), *(p.predict(rows) for p in self.primers)])
+
+    def exact_features(self, rows: Rows) -> Array:
+        """As in the inner basis."""
+        return self.inner.exact_features(rows)
+
+    def stand_in(self) -> Basis | None:
+        """As in the inner basis."""
+        return self.inner.stand_in()

@@ -1,0 +1,228 @@
+"""Base kernels: names, Gaussian-process kernel objects and callables, behind one interface."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
+from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
+
+from sklearn_meta._data.tables import to_dense, with_small_indices
+from sklearn_meta._linalg.ridge import psd_eigh
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.checks import check_number, check_positive
+from sklearn_meta._utils.memory import chunks
+from sklearn_meta._utils.typing import Array, Rows
+
+PARAMETERS = {
+    "linear": (),
+    "cosine": (),
+    "rbf": ("gamma",),
+    "laplacian": ("gamma",),
+    "chi2": ("gamma",),
+    "poly": ("gamma", "degree", "coef0"),
+    "polynomial": ("gamma", "degree", "coef0"),
+}
+_OF_INNER_PRODUCTS = ("linear", "cosine", "rbf", "poly", "polynomial")
+# A user's kernel is checked on this many rows.
+PROBE_ROWS = 256
+# Small blocks are cut from one matrix of about this many rows, which is cheaper than many calls.
+_ROWS_PER_CALL = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Frozen, tag="kernel"):
+    """``offset + gain * function(a - center, b - center)``.
+
+    ``center`` is set for sparse rows only, which would fill in if it were subtracted. The name
+    ``"matern"``, for Matern 3/2, serves the default features and is not open to users.
+    """
+
+    function: Any
+    params: dict[str, Any]
+    center: Array | None = None
+    offset: float = 0.0
+    gain: float = 1.0
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is the plain inner product."""
+        return self._is("linear")
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the user wrote it, so that nothing about it is known."""
+        return not isinstance(self.function, str)
+
+    @property
+    def wants_raw_columns(self) -> bool:
+        """Whether standardising the columns would change its meaning."""
+        return self.is_custom or self._is("chi2")
+
+    def _is(self, *names: str) -> bool:
+        return not self.is_custom and self.function in names
+
+    def __call__(self, A: Rows, B: Rows) -> Array:
+        """Return the kernel between each row of ``A`` and each row of ``B``."""
+        if self._is(*_OF_INNER_PRODUCTS):
+            return self._scaled(self._of_inner_products(A, B))
+        if self._is("matern"):
+            distances = np.sqrt(3) * cdist(A, B)
+            return self._scaled((1 + distances) * np.exp(-distances))
+        if sparse.issparse(A) and (
+            self._is("chi2") or isinstance(self.function, GaussianProcessKernel)
+        ):
+            raise ValueError(
+                f"kernel={self.function!r} needs dense rows, but X is sparse with {A.shape[1]} "
+                "columns. Use another kernel, or a preprocessor such as TruncatedSVD."
+            )
+        if self.is_custom:
+            return self._scaled(self._custom(A, B))
+        # scikit-learn's compiled distances need writable rows, with 32-bit indices.
+        function = chi2_kernel if self._is("chi2") else laplacian_kernel
+        A, B = (with_small_indices(rows.copy()) for rows in (A, B))
+        return self._scaled(function(A, B, **self.params))
+
+    def _scaled(self, matrix: Array) -> Array:
+        if self.gain != 1:
+            matrix *= self.gain
+        if self.offset != 0:
+            matrix += self.offset
+        return matrix
+
+    def _custom(self, A: Rows, B: Rows) -> Array:
+        if sparse.issparse(A):  # Functions of sparse rows often tidy them in place.
+            A, B = A.copy(), B.copy()
+        matrix = np.array(to_dense(self.function(A, B, **self.params)), dtype=np.float64)
+        expected = (A.shape[0], B.shape[0])
+        if matrix.shape != expected:
+            raise ValueError(
+                f"kernel(A, B) must return a matrix of shape {expected}, got {matrix.shape}. "
+                "Wrap a function of two single rows as "
+                "functools.partial(sklearn.metrics.pairwise_kernels, metric=function)."
+            )
+        if not np.isfinite(matrix).all():
+            raise ValueError("kernel(A, B) must be finite, got NaN or infinity. Check its inputs.")
+        return matrix
+
+    def _of_inner_products(self, A: Rows, B: Rows) -> Array:
+        gamma = self.params.get("gamma") or 1 / A.shape[-1]
+        if self._is("rbf") and not sparse.issparse(A):
+            return _dense_rbf(A, B, gamma)
+        products = to_dense(A @ B.T) if sparse.issparse(A) else A @ B.mT
+        if self.center is not None:
+            products -= (A @ self.center)[:, None] + (B @ self.center - self.center @ self.center)
+        if self.is_linear:
+            return products
+        if self._is("poly", "polynomial"):
+            return (gamma * products + self.params.get("coef0", 1)) ** self.params.get("degree", 3)
+        left, right = self._squared_norms(A)[..., :, None], self._squared_norms(B)[..., None, :]
+        if self._is("rbf"):
+            return np.exp(gamma * (2 * products - left - right))
+        lengths = np.sqrt(left * right)
+        return np.divide(products, lengths, out=np.zeros_like(products), where=lengths > 0)
+
+    def _squared_norms(self, A: Rows) -> Array:
+        norms = (A * A).sum(axis=-1)
+        if self.center is None:
+            return norms
+        return np.maximum(norms - 2 * (A @ self.center) + self.center @ self.center, 0)
+
+    def blocks(self, A: Rows, left: Array, B: Rows, right: Array) -> Array:
+        """Return ``self(A[left[i]], B[right[i]])`` for every ``i``, as one stack."""
+        if self._is(*_OF_INNER_PRODUCTS) and not sparse.issparse(A):
+            return self._scaled(self._of_inner_products(A[left], B[right]))
+        (n_blocks, height), width = left.shape, right.shape[1]
+        result = np.empty((n_blocks, height, width))
+        for part in chunks(n_blocks, max(height, width), _ROWS_PER_CALL):
+            count = len(left[part])
+            matrix = self(A[left[part].ravel()], B[right[part].ravel()])
+            result[part] = np.einsum("iaib->iab", matrix.reshape(count, height, count, width))
+        return result
+
+    def diagonal(self, A: Rows) -> Array:
+        """Return the kernel of each row with itself."""
+        if self._is("rbf", "laplacian", "chi2"):
+            return self._scaled(np.ones(A.shape[0]))
+        if self.is_linear:
+            return self._scaled(self._squared_norms(A))
+        each = np.arange(A.shape[0])[:, None]
+        return self.blocks(A, each, A, each)[:, 0, 0]
+
+
+def _dense_rbf(A: Array, B: Array, gamma: float) -> Array:
+    # Distances from a nearby origin keep their digits when the columns have large offsets.
+    origin = B[..., :1, :]
+    A, B = A - origin, B - origin
+    # With the norms as two more columns, one product gives the whole exponent.
+    left, right = (np.einsum("...i,...i->...", M, M)[..., None] for M in (A, B))
+    A = np.concatenate([A, left, np.ones_like(left)], axis=-1)
+    B = gamma * np.concatenate([2 * B, -np.ones_like(right), -right], axis=-1)
+    exponent = A @ B.mT
+    return np.exp(exponent, out=exponent)
+
+
+def make_kernel(function: Any, params: Any) -> Kernel:
+    """Check the ``kernel`` and ``kernel_params`` arguments, and copy them into a kernel."""
+    if not (params is None or isinstance(params, dict)):
+        raise TypeError(f"kernel_params must be a dict or None, got {params!r}.")
+    params = dict(params or {})
+    if isinstance(function, GaussianProcessKernel) and params:
+        raise ValueError(
+            "kernel_params cannot be combined with a kernel object, which holds its own "
+            "parameters. Set them on the object, or with set_params(kernel__name=value)."
+        )
+    if callable(function):
+        return Kernel(clone(function, safe=False), clone(params, safe=False))
+    if not isinstance(function, str) or function not in PARAMETERS:
+        raise ValueError(
+            f"kernel must be one of {list(PARAMETERS)}, a Gaussian-process kernel or a callable "
+            f"k(A, B), got {function!r}. ('sigmoid' and 'additive_chi2' are not positive "
+            "semi-definite; in place of 'precomputed', look up row numbers in a callable.)"
+        )
+    unknown = sorted(set(params) - set(PARAMETERS[function]))
+    if unknown:
+        raise ValueError(
+            f"kernel={function!r} takes the kernel_params {list(PARAMETERS[function])}, "
+            f"got {unknown}."
+        )
+    params = {name: value for name, value in params.items() if value is not None}
+    check_positive(params.get("gamma", 1), "kernel_params['gamma']")
+    degree = check_positive(params.get("degree", 1), "kernel_params['degree']")
+    coef0 = check_number(params.get("coef0", 0), "kernel_params['coef0']", -np.inf)
+    if coef0 < 0 or not degree.is_integer():
+        raise ValueError(
+            "A polynomial kernel is positive semi-definite only with a whole degree and "
+            f"coef0 >= 0, got kernel_params={params}."
+        )
+    return Kernel(function, params)
+
+
+def probe_kernel(kernel: Kernel, rows: Rows) -> None:
+    """Refuse a user's kernel whose shape, symmetry or eigenvalues on some rows are wrong."""
+    # A function of two single rows can pass for a matrix on square input, so this is not square.
+    count = rows.shape[1] + 1 if rows.shape[1] < 4 else 2
+    try:
+        kernel(rows[np.arange(count) % rows.shape[0]], rows[np.arange(count + 1) % rows.shape[0]])
+    except (ValueError, IndexError) as error:
+        raise ValueError(
+            f"kernel(A, B) must take two matrices of rows and return their kernel matrix, but on "
+            f"{count} and {count + 1} rows it failed: {error}"
+        ) from error
+    gram = kernel(rows, rows)
+    tolerance = 1e-6 * np.abs(gram).max()
+    if np.abs(gram - gram.T).max() > tolerance:
+        raise ValueError(
+            "The kernel must be symmetric and positive semi-definite, but k(a, b) differs from "
+            f"k(b, a) by up to {np.abs(gram - gram.T).max():.3g}."
+        )
+    psd_eigh(gram)
+    is_object = isinstance(kernel.function, GaussianProcessKernel)
+    if is_object and np.abs(kernel.function(rows) - gram).max() > tolerance:
+        raise ValueError(
+            f"kernel={kernel.function!r} gives k(X) != k(X, X), as a WhiteKernel does. "
+            "Remove that term: the penalty stands for the noise."
+        )

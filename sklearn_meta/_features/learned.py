@@ -1,0 +1,89 @@
+"""The features on which a prior is learned by marginal likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data.scaling import Standardiser
+from sklearn_meta._data.summaries import Moments
+from sklearn_meta._features.basis import Basis
+from sklearn_meta._features.nystroem import NystroemBasis
+from sklearn_meta._features.pooled import Forest, PooledRegressor
+from sklearn_meta._features.smooth import SmoothBlock
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array, Rows
+
+# A covariance over more columns than this is learned over their leading principal components.
+MAX_COLUMNS = 512
+_N_PRINCIPAL = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Projection(Frozen, tag="projection"):
+    """The leading principal components of many columns: ``(rows - center) @ weights``."""
+
+    center: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, rows: Rows, seed: int) -> "Projection":
+        """Find those of the standardised rows, by randomised subspace iteration."""
+        moments = Moments.of(rows)
+        scales, shape = (
+            moments.inverse_std[:, None],
+            (rows.shape[1], min(_N_PRINCIPAL, rows.shape[0])),
+        )
+        directions = np.random.default_rng(seed).standard_normal(shape)
+        for _ in range(4):
+            scores = cls(moments.mean, scales * directions)(rows)
+            products = rows.T @ scores - np.outer(moments.mean, scores.sum(axis=0))
+            directions, sizes, _ = np.linalg.svd(scales * products, False)
+            directions = directions[:, : max(1, np.sum(sizes > 1e-9 * sizes[0]))]
+        largest = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
+        return cls(moments.mean, scales * directions * np.sign(largest))
+
+    def __call__(self, rows: Rows) -> Array:
+        """Return dense rows."""
+        if sparse.issparse(rows):
+            return rows @ self.weights - self.center @ self.weights
+        return (rows - self.center) @ self.weights
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedBasis(Basis, tag="learned_basis"):
+    """``[1, columns, pooled prediction, smooth features, the user's kernel's features]``.
+
+    All but the last see the columns standardised, whatever the preprocessor did, and narrowed if
+    they are many. With a ``fold``, the pooled model is the part that never saw those past tasks.
+    """
+
+    projection: Projection | None
+    standardiser: Standardiser
+    pooled: Forest | PooledRegressor | None
+    smooth: tuple[SmoothBlock, ...]
+    nystroem: NystroemBasis | None
+    is_linear_form: bool
+    fold: int | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        blocks = [*(block.nystroem for block in self.smooth), self.nystroem]
+        n_linear = 1 + len(self.standardiser.center) + (self.pooled is not None)
+        return n_linear + sum(block.width for block in blocks if block is not None)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether just the constant and the columns were asked for."""
+        return self.is_linear_form
+
+    def __call__(self, rows: Rows) -> Array:
+        """Evaluate the functions."""
+        X = self.standardiser(rows if self.projection is None else self.projection(rows))
+        parts = [np.ones((len(X), 1)), X]
+        if self.pooled is not None:
+            pooled = self.pooled if self.fold is None else self.pooled.without(self.fold)
+            parts.append(pooled(X)[:, None])
+        parts += [block(X) for block in self.smooth]
+        return np.hstack(parts if self.nystroem is None else [*parts, self.nystroem(rows)])

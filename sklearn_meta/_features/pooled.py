@@ -1,0 +1,209 @@
+"""One model for all tasks, whose prediction becomes a feature.
+
+It is cross-fitted: a past task's feature comes from a model that never saw that task, as a new
+task's will. Otherwise the prior would trust the feature too much.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.base import clone
+from sklearn.tree import ExtraTreeRegressor
+
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._linalg.clusters import GRID, snap
+from sklearn_meta._persistence.parts import Frozen, Part
+from sklearn_meta._utils.typing import Array
+
+_N_FOLDS = 5
+_N_ROUNDS = 8
+_MAX_FEATURES = 20
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(Frozen, tag="forest"):
+    """A linear trend plus the mean of some trees, which are held as flat arrays of nodes.
+
+    On a few rows, walking all the trees at once is much faster than a call to each.
+
+    Attributes
+    ----------
+    slopes : ndarray of shape (n_features,)
+        The trend.
+    roots : ndarray of shape (n_trees,)
+        Each tree's first node.
+    columns : ndarray of shape (n_nodes,)
+        The column that a node tests; negative at a leaf.
+    values : ndarray of shape (n_nodes,)
+        A node's threshold, or a leaf's prediction.
+    children : ndarray of shape (n_nodes, 2)
+        Where a row goes if it is at most the threshold, and if it is above.
+    """
+
+    slopes: Array
+    roots: Array
+    columns: Array
+    values: Array
+    children: Array
+
+    @classmethod
+    def of(cls, slopes: Array, trees: list[ExtraTreeRegressor]) -> "Forest":
+        """Flatten fitted trees."""
+        roots = np.cumsum([0] + [tree.tree_.node_count for tree in trees[:-1]])
+        columns, values, children = [], [], []
+        for root, nodes in zip(roots, (tree.tree_ for tree in trees), strict=True):
+            columns.append(nodes.feature.astype(np.int16))
+            # Rows are snapped to a grid, so a threshold can move down to it and fit in 32 bits.
+            thresholds = np.floor(nodes.threshold / GRID) * GRID
+            numbers = np.where(nodes.feature < 0, nodes.value[:, 0, 0], thresholds)
+            values.append(numbers.astype(np.float32))
+            pairs = np.column_stack([nodes.children_left, nodes.children_right])
+            children.append((root + pairs).astype(np.int32))
+        return cls(slopes, roots, *map(np.concatenate, (columns, values, children)))
+
+    def __call__(self, X: Array) -> Array:
+        """Predict standardised rows."""
+        predictions = X @ self.slopes
+        for start in range(0, len(X), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            predictions[rows] += self.values[self._leaves(snap(X[rows]))].mean(axis=1, dtype=float)
+        return predictions
+
+    def without(self, fold: int) -> "Forest":
+        """Return the trees that never saw the tasks of one fold."""
+        return replace(self, roots=self.roots.reshape(_N_ROUNDS, -1)[:, fold])
+
+    def _leaves(self, X: Array) -> Array:
+        cells, children = X.ravel(), self.children.ravel()
+        leaves = np.tile(self.roots, len(X))
+        starts = np.repeat(np.arange(len(X)) * X.shape[1], len(self.roots))
+        walking = np.flatnonzero(self.columns[leaves] >= 0)
+        while len(walking):
+            nodes = leaves[walking]
+            above = cells[starts[walking] + self.columns.take(nodes)] > self.values[nodes]
+            leaves[walking] = nodes = children[2 * nodes + above]
+            walking = walking[self.columns.take(nodes) >= 0]
+        return leaves.reshape(len(X), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class PooledRegressor(Part, tag="pooled_regressor"):
+    """The user's fitted regressor, and its clones that were fitted without each fold."""
+
+    regressor: Any
+    by_fold: tuple[Any, ...] = ()
+
+    def without(self, fold: int) -> "PooledRegressor":
+        """Return the clone that never saw the tasks of one fold."""
+        return PooledRegressor(self.by_fold[fold])
+
+    def __call__(self, X: Array) -> Array:
+        """Predict standardised rows."""
+        predictions = np.asarray(self.regressor.predict(snap(X)), dtype=float)
+        if predictions.size != len(X) or not np.isfinite(predictions).all():
+            raise ValueError(
+                f"mean must predict one finite number for each of {len(X)} rows, but "
+                f"{type(self.regressor).__name__} gave shape {predictions.shape} with "
+                f"{np.sum(~np.isfinite(predictions))} not finite. Use another regressor."
+            )
+        return predictions.ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class PooledFit:
+    """A pooled model, and what cross-fitting it gave.
+
+    Attributes
+    ----------
+    model : Forest or PooledRegressor
+        Learned from all rows.
+    crossed : ndarray of shape (n_samples,)
+        Each row's prediction from the part of the model that never saw its task.
+    folds : ndarray of shape (n_samples,)
+        Each row's fold.
+    importances : ndarray of shape (n_features,)
+        How much the model uses each column; zero if that is unknown.
+    """
+
+    model: Forest | PooledRegressor
+    crossed: Array
+    folds: Array
+    importances: Array
+
+
+def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> PooledFit:
+    """Grow extremely randomised trees on standardised tasks, each without one fold of them."""
+    X, y = tasks.X, tasks.y
+    slopes = _within_slopes(tasks)
+    trend, cells = X @ slopes, snap(X).astype(np.float32)
+    # All rounds share the folds. Fresh ones would add up to leaving one task out, and where tasks
+    # share their rows, a task's own targets can be read back from such a feature.
+    folds, total, trees = _folds(tasks, rng), np.zeros(len(y)), []
+
+    def grow(target: Array, held: Array, seed: int) -> ExtraTreeRegressor:
+        tree = ExtraTreeRegressor(
+            min_samples_leaf=3, max_features=min(X.shape[1], _MAX_FEATURES), random_state=seed
+        )
+        return tree.fit(cells[~held], target[~held], check_input=False)
+
+    with Parallel(n_jobs, require="sharedmem") as parallel:
+        for done in range(_N_ROUNDS):
+            # The trees so far tell a task's own level from the effect of where its rows lie.
+            target = snap(y - trend - _levels(y - trend - total / max(done, 1), tasks))
+            grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in folds)
+            for tree, held in zip(grown, folds, strict=True):
+                total[held] += tree.predict(cells[held], check_input=False)
+            trees += grown
+    importances = np.mean([tree.feature_importances_ for tree in trees], axis=0)
+    crossed = trend + total / _N_ROUNDS
+    return PooledFit(Forest.of(slopes, trees), crossed, np.argmax(folds, axis=0), importances)
+
+
+def fit_regressor(
+    regressor: Any, tasks: Tasks, rng: np.random.Generator, n_jobs: int | None
+) -> PooledFit:
+    """Fit clones of a regressor to the targets less their task's level: per fold, and to all."""
+    X, y = tasks.X, tasks.y
+    regressor = clone(regressor)
+    for name, value in regressor.get_params().items():
+        if name.split("__")[-1] == "random_state" and value is None:
+            regressor.set_params(**{name: int(rng.integers(2**31))})
+    target = snap(y - _levels(y - X @ _within_slopes(tasks), tasks))
+    folds = _folds(tasks, rng)
+    *models, final = Parallel(n_jobs)(
+        delayed(clone(regressor).fit)(snap(X[~held]), target[~held])
+        for held in (*folds, np.zeros(len(y), dtype=bool))
+    )
+    crossed = np.empty(len(y))
+    for model, held in zip(models, folds, strict=True):
+        crossed[held] = PooledRegressor(model)(X[held])
+    pooled = PooledRegressor(final, tuple(models))
+    return PooledFit(pooled, crossed, np.argmax(folds, axis=0), np.zeros(X.shape[1]))
+
+
+def _folds(tasks: Tasks, rng: np.random.Generator) -> list[Array]:
+    """Return masks that split the rows by task, or by row if there is only one task."""
+    if len(tasks) > 1:
+        labels = tasks.per_row(rng.permutation(len(tasks)) % _N_FOLDS)
+    else:
+        labels = rng.permutation(tasks.offsets[-1]) % _N_FOLDS
+    return [labels == fold for fold in range(labels.max() + 1)]
+
+
+def _within_slopes(tasks: Tasks) -> Array:
+    """Return the ridge slopes that all tasks share, when each has its own intercept."""
+    centred = tasks.within(tasks.X)
+    return np.linalg.solve(centred.T @ centred + 10 * np.eye(centred.shape[1]), centred.T @ tasks.y)
+
+
+def _levels(residuals: Array, tasks: Tasks) -> Array:
+    """Return each row's random intercept, with the variances estimated by moments."""
+    means, sizes = tasks.means(residuals), tasks.sizes
+    if len(residuals) == len(tasks):
+        return np.zeros(len(residuals))
+    noise = np.sum(tasks.within(residuals) ** 2) / (len(residuals) - len(tasks))
+    between = max(means.var() - np.mean(noise / sizes), 1e-12)
+    return tasks.per_row((means - means.mean()) * between / (between + noise / sizes))

@@ -1,0 +1,1 @@
+"""From past tasks to a model."""

@@ -1,0 +1,1 @@
+"""Learning by marginal likelihood. docs/learned_prior.md gives the reasons."""

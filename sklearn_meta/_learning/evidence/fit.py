@@ -1,0 +1,105 @@
+"""From past tasks to a model, by marginal likelihood."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from sklearn_meta._data.measurements import Measurements
+from sklearn_meta._data.ordering import in_canonical_order
+from sklearn_meta._data.shards import Shards
+from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection
+from sklearn_meta._features.pooled import PooledFit
+from sklearn_meta._learning.evidence.design import PriorFit
+from sklearn_meta._learning.evidence.features import kernel_features, learn_features
+from sklearn_meta._learning.evidence.mixture import learn_mixture
+from sklearn_meta._learning.evidence.noise import noise_is_identified
+from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.single import learn_single
+from sklearn_meta._model.calibration import Calibration
+from sklearn_meta._model.model import Model
+from sklearn_meta._model.past import Past, PastRows
+from sklearn_meta._model.priors import MixturePrior
+from sklearn_meta._utils.typing import Array
+
+# Only the linear form with a given shrinkage uses more rows than this.
+MAX_ROWS = 60_000
+# This many errors fix a 90% quantile to about half a point of coverage.
+_MEASURED_ROWS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class EvidenceFit:
+    """A model, the search that gave it, and the ids of the tasks used, in the model's order.
+
+    ``log_likelihood`` is in the target's units.
+    """
+
+    model: Model
+    search: PriorFit
+    log_likelihood: float
+    names: Array
+    noise_is_identified: bool
+
+
+def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) -> EvidenceFit:
+    """Learn features, and a prior over their coefficients, from raw tasks."""
+    n_columns, scaling = len(measured.moments.mean), measured.scaling
+    if options.shrinkage == 0 and n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"shrinkage=0 fits a full covariance over at most {MAX_COLUMNS} columns, got "
+            f"{n_columns}. Use shrinkage='auto', or fewer columns."
+        )
+    tasks = shards.collect("BayesianMetaRidge")
+    # Samples and folds go by position. Maximum likelihood alone takes none.
+    if not (options.is_linear_form and options.shrinkage == 0):
+        tasks, _ = in_canonical_order(tasks)
+    tasks, n_tasks, rng = scaling.prepare(tasks), len(tasks), np.random.default_rng(options.seed)
+    nystroem = kernel_features(options.kernel, shards, measured, options.seed)
+    projection = Projection.of(tasks.X, options.seed) if n_columns > MAX_COLUMNS else None
+    if not options.is_linear_form or options.shrinkage == "auto":
+        tasks = tasks.select(tasks.sample(MAX_ROWS))
+
+    basis, design, pooled = learn_features(tasks, projection, nystroem, options, rng)
+    if options.shrinkage == "auto":
+        search = learn_mixture(design, options.max_iter, options.tol or 1e-2, rng)
+    else:
+        search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
+    model = Model(scaling, MixturePrior(basis, search.components), n_tasks)
+    return EvidenceFit(
+        _with_past(model, basis, search, pooled, tasks),
+        search,
+        float(search.log_likelihood - len(tasks.y) * np.log(scaling.y_scale)),
+        tasks.names,
+        noise_is_identified(design.tasks, has_curves=bool(basis.smooth or nystroem)),
+    )
+
+
+def _with_past(
+    model: Model, basis: LearnedBasis, search: PriorFit, pooled: PooledFit | None, tasks: Tasks
+) -> Model:
+    """Add what the cross-fitting left: for each past task, a basis and a prior that lack it."""
+    bases, priors = [basis], search.held_out or [search.components]
+    folds = np.arange(len(tasks)) % len(priors)
+    if pooled is not None and len(tasks) > 1:
+        bases = [replace(basis, fold=fold) for fold in range(pooled.folds.max() + 1)]
+        folds += len(priors) * pooled.folds[tasks.offsets[:-1]]
+    if len(bases) == len(priors) == 1:
+        return model
+    past = Past(PastRows.of(tasks), folds, tuple(product(bases, priors)))
+    errors = _held_out_errors(replace(model, past=past), tasks, folds)
+    return replace(model, past=replace(past, errors=errors))
+
+
+def _held_out_errors(model: Model, tasks: Tasks, folds: Array) -> Calibration:
+    """Tabulate past rows' leave-one-out errors under what was learned without their tasks."""
+    tasks, scores = tasks.select(tasks.sample(_MEASURED_ROWS)), np.empty(0)
+    for members in group_equal(folds[: len(tasks)]):
+        prior, some = model.without(folds[members[0]]).prior, tasks.take(members)
+        batch = prior.embed(some.X)
+        for _, rows in some.batches(prior.basis.width):
+            y = some.y[rows[:, None]]
+            left_out = prior.condition(batch.at(rows[:, None]), y).leave_one_out()
+            scores = np.append(scores, np.abs(y - left_out.mean()) / left_out.spread())
+    return Calibration.of(0, scores, np.ones(len(scores)), len(scores))

@@ -1,0 +1,32 @@
+"""Whether the noise can be told from the differences between tasks."""
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._linalg.clusters import snap
+
+# A learned curve follows any pattern on so few values; on more, its smoothness sets noise apart.
+_FREE_VALUES = 4
+# With a smaller share of rows to spare, the estimate of the noise hardly leaves its start.
+_SPARE = 0.05
+
+
+def noise_is_identified(tasks: Tasks, has_curves: bool) -> bool:
+    """Tell whether enough tasks have two rows that their own coefficients cannot move apart.
+
+    Otherwise noise looks just like a task's own effect for each of its rows, as when every task
+    has one row for each level of a category.
+    """
+    X, starts, needed = tasks.X, tasks.offsets[:-1], _SPARE * len(tasks.y)
+    if np.maximum(tasks.sizes - max(X.shape[1] + 1, _FREE_VALUES), 0).sum() >= needed:
+        return True
+    has_own_column = np.zeros(len(X), dtype=bool)
+    for column in snap(X).T:
+        values, codes = np.unique(column, return_inverse=True)
+        if len(values) == 2 or (has_curves and len(values) <= _FREE_VALUES):
+            for is_value in (codes == code for code in range(len(values))):
+                is_alone = is_value & (tasks.per_row(np.add.reduceat(is_value, starts)) == 1)
+                if is_alone.sum() > (1 - 2 * _SPARE) * is_value.sum():
+                    has_own_column |= is_alone
+    # The intercept serves one more row.
+    return bool(np.maximum(np.add.reduceat(~has_own_column, starts) - 1, 0).sum() >= needed)

@@ -1,0 +1,66 @@
+"""The checked arguments of a Bayesian learner."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_regressor
+
+from sklearn_meta._features.kernels import Kernel, make_kernel
+from sklearn_meta._utils.checks import check_count, check_positive, seed_from
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """As on :class:`~sklearn_meta.BayesianMetaRidge`. No ``kernel`` means the default features.
+
+    With ``shrinkage=0``, ``tol`` is the scaled gradient at convergence (by default 1e-3, or 1e-2
+    from 1000 tasks). Otherwise it is the change in log-likelihood per task (1e-2 for ``"auto"``,
+    else 1e-3).
+    """
+
+    kernel: Kernel | None
+    mean: Any
+    shrinkage: Any
+    max_iter: int
+    tol: float | None
+    n_jobs: int | None
+    seed: int
+
+    @classmethod
+    def checked(cls, params: dict[str, Any]) -> "Options":
+        """Check a learner's parameters."""
+        kernel, mean, shrinkage = params["kernel"], params["mean"], params["shrinkage"]
+        is_auto = isinstance(kernel, str) and kernel == "auto"
+        if is_auto and params["kernel_params"]:
+            raise ValueError(
+                "kernel='auto' learns its own parameters, got kernel_params="
+                f"{params['kernel_params']}. Name a kernel, or leave kernel_params unset."
+            )
+        is_estimator = hasattr(mean, "__sklearn_tags__") and not isinstance(mean, type)
+        if not (is_regressor(mean) if is_estimator else mean in ("auto", "linear")):
+            raise ValueError(
+                f"mean must be 'auto', 'linear' or a regressor instance, got {mean!r}."
+            )
+        if not (
+            0 <= float(shrinkage) < np.inf if isinstance(shrinkage, Real) else shrinkage == "auto"
+        ):
+            raise ValueError(
+                f"shrinkage must be 'auto' or a finite number >= 0, got {shrinkage!r}."
+            )
+        max_iter, tol, most = params["max_iter"], params["tol"], 5000 if shrinkage == 0 else 1000
+        return cls(
+            None if is_auto else make_kernel(kernel, params["kernel_params"]),
+            mean,
+            shrinkage,
+            most if max_iter is None else check_count(max_iter, "max_iter"),
+            None if tol is None else check_positive(tol, "tol"),
+            params["n_jobs"],
+            seed_from(params["random_state"]),
+        )
+
+    @property
+    def is_linear_form(self) -> bool:
+        """Whether the features are just the constant and the columns."""
+        return self.kernel is not None and self.kernel.is_linear and self.mean == "linear"

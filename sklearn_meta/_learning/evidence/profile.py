@@ -1,0 +1,69 @@
+"""The marginal likelihood of past tasks at one covariance, with all else fitted to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_meta._linalg.stacks import TaskStacks
+from sklearn_meta._utils.typing import Array
+
+# For a target of unit variance. Without it, noiseless tasks have no finite likelihood.
+NOISE_FLOOR = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The likelihood at one root, with the mean and the noise fitted to it.
+
+    Attributes
+    ----------
+    root : ndarray of shape (width, rank)
+        The root.
+    mean : ndarray of shape (width,)
+        The mean of a task's coefficients.
+    noise : float
+        The variance of the noise.
+    information : ndarray of shape (width, width)
+        The sum of ``F' V^-1 F`` over the tasks fitted.
+    gradients : ndarray of shape (n_fitted, width)
+        ``F' V^-1 (y - F @ mean)`` for each task fitted, over the noise's standard deviation.
+        The likelihood's gradient in ``L L'`` is half of ``gradients' gradients - information``.
+    log_likelihoods : ndarray of shape (n_tasks,)
+        The log-likelihood of each task, fitted or not.
+    """
+
+    root: Array
+    mean: Array
+    noise: float
+    information: Array
+    gradients: Array
+    log_likelihoods: Array
+
+    @classmethod
+    def of(
+        cls,
+        tasks: TaskStacks,
+        root: Array,
+        penalty: Array,
+        among: Array | None = None,
+    ) -> "Profile":
+        """Fit all tasks, or those in a mask, with a ridge penalty on each entry of the mean."""
+        whitened, log_dets = tasks.whitened(root)
+        gram = whitened.gram(among)
+        information = gram[:-1, :-1]
+        mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
+        squares, gradients = whitened.residuals(mean)
+        fitted = slice(None) if among is None else among
+        noise = float(max(squares[fitted].sum() / tasks.sizes[fitted].sum(), NOISE_FLOOR))
+        values = -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
+        return cls(root, mean, noise, information, gradients[fitted] / np.sqrt(noise), values)
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log-likelihood of all the tasks."""
+        return float(self.log_likelihoods.sum())
+
+    @property
+    def factor(self) -> Array:
+        """A square root of the covariance of a task's coefficients."""
+        return self.root * np.sqrt(self.noise)

@@ -1,0 +1,223 @@
+"""Covariances that stop short of the maximum likelihood, so that they carry over to new tasks.
+
+All three fits repeat one step. Where the current covariance is the identity, the likelihood is
+stationary if the scatter ``U`` of the tasks' gradients equals their information ``H``. The step is
+
+    (H + k I)^(-1/2) (U + k T) (H + k I)^(-1/2),
+
+as if ``k`` more tasks had come from the covariance ``T``. It is EM's step in directions that each
+task determines, and much longer in the others, where EM is slow.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._linalg.stacks import TaskStacks
+from sklearn_meta._utils.typing import Array
+
+N_FOLDS = 3
+# The k of the step: for variances, which many columns and tasks share, and for full covariances.
+_VARIANCE_DAMPING = 0.5
+_COVARIANCE_DAMPING = 10.0
+# Bounds on a block's variance over the noise's. The upper one keeps V well conditioned.
+_VARIANCE_RANGE = (1e-10, 1e10)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Which columns share a variance, as labels from 0 for each column.
+
+    Attributes
+    ----------
+    of_mean : ndarray of shape (width,)
+        Columns whose mean coefficients are shrunk alike.
+    of_tasks : ndarray of shape (width,)
+        Columns whose coefficients vary alike from task to task.
+    """
+
+    of_mean: Array
+    of_tasks: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A fitted root, the ridge penalty for the mean that goes with it, and how the fit went."""
+
+    root: Array
+    penalty: Array
+    n_iter: int
+    converged: bool
+
+
+def fit_diagonal(
+    tasks: TaskStacks, blocks: Blocks, *, n_varying: int | None = None, max_iter: int, tol: float
+) -> Estimate:
+    """Fit one variance for each block of columns, by maximum likelihood.
+
+    Parameters
+    ----------
+    tasks : TaskStacks
+        Past tasks.
+    blocks : Blocks
+        Columns that share a variance.
+    n_varying : int, optional
+        Only this many leading coefficients vary from task to task. By default all do.
+    max_iter : int
+        Most steps.
+    tol : float
+        Change in the log-likelihood per task at convergence.
+
+    Returns
+    -------
+    Estimate
+        Its root is diagonal, with ``n_varying`` columns.
+    """
+    variances, penalty = _starting_point(tasks, blocks)
+    previous, labels = -np.inf, blocks.of_tasks
+    for n_iter in range(1, max_iter + 1):
+        at = Profile.of(tasks, np.diag(np.sqrt(variances))[:, :n_varying], penalty)
+        penalty = _next_penalty(at, penalty, blocks.of_mean)
+        if abs(at.log_likelihood - previous) < tol * len(tasks.sizes):
+            return Estimate(at.root, penalty, n_iter, True)
+        previous = at.log_likelihood
+        scatter = np.bincount(labels, variances * (at.gradients**2).sum(axis=0))
+        information = np.bincount(labels, variances * np.diag(at.information))
+        growth = (scatter + _VARIANCE_DAMPING) / (information + _VARIANCE_DAMPING)
+        variances = np.clip(variances * growth[labels], *_VARIANCE_RANGE)
+    return Estimate(at.root, penalty, max_iter, False)
+
+
+def fit_by_validation(
+    tasks: TaskStacks, start: Estimate, *, max_iter: int, tol: float
+) -> tuple[Estimate, list[Profile]]:
+    """Step toward the maximum-likelihood covariance for as long as held-out tasks gain.
+
+    Parameters
+    ----------
+    tasks : TaskStacks
+        Past tasks, at least ``N_FOLDS``. Task t is held out of fold ``t % N_FOLDS``.
+    start : Estimate
+        Where the steps begin.
+    max_iter : int
+        Most steps.
+    tol : float
+        Least gain in the held-out log-likelihood per task for a step to be taken.
+
+    Returns
+    -------
+    estimate : Estimate
+        The mean of the folds' covariances.
+    folds : list of Profile
+        Each fold's own fit.
+    """
+    n_tasks = len(tasks.sizes)
+    fitted = [np.arange(n_tasks) % N_FOLDS != fold for fold in range(N_FOLDS)]
+    # More tasks allow for more damping, which spares the poorly determined directions.
+    damping = _COVARIANCE_DAMPING + 0.05 * n_tasks
+
+    def validate(roots: list[Array]) -> tuple[list[Profile], float]:
+        pairs = list(zip(roots, fitted, strict=True))
+        folds = [Profile.of(tasks, root, start.penalty, among) for root, among in pairs]
+        held = [at.log_likelihoods[~among] for at, among in zip(folds, fitted, strict=True)]
+        return folds, float(np.concatenate(held).mean())
+
+    folds, score = validate([start.root] * N_FOLDS)
+    n_iter, converged = 0, False
+    while n_iter < max_iter and not converged:
+        n_iter += 1
+        identity = np.eye(tasks.width)
+        stepped, new_score = validate([_step(at, damping, identity) for at in folds])
+        converged = new_score - score < tol
+        if not converged:
+            folds, score = stepped, new_score
+    root = _root_of_sum(*(at.root for at in folds)) / np.sqrt(N_FOLDS)
+    return Estimate(root, start.penalty, n_iter, converged), folds
+
+
+def fit_shrunk(
+    tasks: TaskStacks, blocks: Blocks, shrinkage: float, *, max_iter: int, tol: float
+) -> Estimate:
+    """Find the covariance ``C = (n S + shrinkage * T) / (n + shrinkage)``.
+
+    S is the n tasks' mean posterior second moment under C, and T is the diagonal of S averaged
+    within each block.
+
+    Parameters
+    ----------
+    tasks : TaskStacks
+        Past tasks.
+    blocks : Blocks
+        Only ``of_mean`` matters: it gives the blocks of T as well.
+    shrinkage : float
+        Positive.
+    max_iter : int
+        Most steps.
+    tol : float
+        Change in the log-likelihood per task at convergence.
+
+    Returns
+    -------
+    Estimate
+        Its root is square.
+    """
+    labels, n_tasks = blocks.of_mean, len(tasks.sizes)
+    variances, penalty = _starting_point(tasks, Blocks(labels, labels))
+    root, previous = np.diag(np.sqrt(variances)), -np.inf
+    for n_iter in range(1, max_iter + 1):
+        at = Profile.of(tasks, root, penalty)
+        penalty = _next_penalty(at, penalty, labels)
+        if abs(at.log_likelihood - previous) < tol * n_tasks:
+            return Estimate(root, penalty, n_iter, True)
+        previous, covariance = at.log_likelihood, root @ root.T
+        change = covariance @ (at.gradients.T @ at.gradients - at.information) / n_tasks
+        moments = np.diag(covariance) + (change * covariance).sum(axis=1)
+        target = np.clip(np.bincount(labels, moments) / np.bincount(labels), *_VARIANCE_RANGE)
+        root = _step(at, shrinkage, np.linalg.solve(root, np.diag(np.sqrt(target[labels]))))
+    return Estimate(at.root, penalty, max_iter, False)
+
+
+def mean_uncertainty(at: Profile, penalty: Array) -> Array:
+    """Return the posterior covariance of the mean, which a new task's prior has to include."""
+    return at.noise * np.linalg.inv(at.information + np.diag(penalty))
+
+
+def _step(at: Profile, damping: float, target_root: Array) -> Array:
+    """Return the root after one step. ``target_root`` is a root of T."""
+    values, vectors = np.linalg.eigh(at.root.T @ at.information @ at.root)
+    shrink = (vectors / np.sqrt(np.maximum(values, 0) + damping)) @ vectors.T
+    return (
+        at.root @ shrink @ _root_of_sum((at.gradients @ at.root).T, np.sqrt(damping) * target_root)
+    )
+
+
+def _root_of_sum(*roots: Array) -> Array:
+    """Return a square root of the sum of each ``root @ root.T``, without forming that sum."""
+    return np.transpose(np.linalg.qr(np.hstack(roots).T, mode="r"))
+
+
+def block_variances(tasks: TaskStacks, labels: Array) -> Array:
+    """Return variances for the coefficients at which each block adds about 1 to the target's."""
+    power = np.diag(tasks.gram())[:-1] / tasks.sizes.sum()
+    return 1 / np.maximum(np.bincount(labels, power), 0.1)[labels]
+
+
+def _starting_point(tasks: TaskStacks, blocks: Blocks) -> tuple[Array, Array]:
+    """Return variances and penalties that favour no block."""
+    variances = block_variances(tasks, blocks.of_mean)
+    return variances / 2, 0.3 / variances
+
+
+def _next_penalty(at: Profile, penalty: Array, labels: Array) -> Array:
+    """Update each block's ridge penalty on the mean, by MacKay's rule for the evidence."""
+    moments = (at.information + np.diag(penalty)) @ at.mean
+    for _ in range(3):
+        inverse = np.linalg.inv(at.information + np.diag(penalty))
+        size = np.bincount(labels, penalty * (inverse @ moments) ** 2) / at.noise
+        freedom = np.bincount(labels, np.maximum(1 - penalty * np.diag(inverse), 0))
+        growth = (freedom + _VARIANCE_DAMPING) / (size + _VARIANCE_DAMPING)
+        # No coefficient's prior variance exceeds 10, and the system stays positive definite.
+        least = max(at.noise / 10, 1e-12 * np.diag(at.information).max())
+        penalty = np.clip(penalty * growth[labels], least, 1e10)
+    return penalty

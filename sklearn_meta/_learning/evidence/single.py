@@ -1,0 +1,120 @@
+"""One Gaussian prior, at a shrinkage that the user gave, and whether the tasks can bear it."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.maximum import maximise_likelihood
+from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._learning.evidence.shrunk import N_FOLDS, Blocks, fit_diagonal, fit_shrunk
+from sklearn_meta._model.priors import Component
+
+# With fewer, the mixed model's simulated errors were about a quarter above the default's, or more.
+_ROWS_PER_PARAMETER = 4
+# In nats for each row: what errors larger by a quarter would cost.
+_LARGEST_LOSS = np.log(1.25)
+
+
+def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> PriorFit:
+    if shrinkage > 0:
+        tasks, labels, tol = design.stacks, design.blocks.of_mean, 1e-3 if tol is None else tol
+        if shrinkage == np.inf:
+            fit = fit_diagonal(tasks, Blocks(labels, labels), max_iter=max_iter, tol=tol)
+        else:
+            fit = fit_shrunk(tasks, design.blocks, shrinkage, max_iter=max_iter, tol=tol)
+        return PriorFit.single(Profile.of(tasks, fit.root, fit.penalty), fit.n_iter, fit.converged)
+    if tol is None:
+        # With many tasks the likelihood is nearly quadratic, and a looser gradient is safe.
+        tol = 1e-2 if len(design.tasks) >= 1000 else 1e-3
+    return maximise_likelihood(design.stacks, max_iter=max_iter, tol=tol)
+
+
+def _log_likelihood(design: Design, fit: PriorFit) -> float:
+    (prior,), (noise,) = fit.components, fit.components[0].noises
+    whitened, log_dets = design.stacks.whitened(prior.factor / np.sqrt(noise))
+    total = log_dets.sum() + whitened.residuals(prior.mean)[0].sum() / noise
+    return -0.5 * float(total + len(design.tasks.y) * np.log(2 * np.pi * noise))
+
+
+def _shortfall(learned: PriorFit, fitted: Design, judged: Design) -> float:
+    """Return how much less likely some tasks are under a prior than under infinite shrinkage."""
+    diagonal = _fit(np.inf, 1000, None, fitted)
+    return _log_likelihood(judged, diagonal) - _log_likelihood(judged, learned)
+
+
+def _validate(
+    fit: Callable[[Design], PriorFit], design: Design
+) -> tuple[tuple[Component, ...], ...] | None:
+    """Return the priors learned without each fold of tasks, or ``None`` if they overfit."""
+    labels, priors, shortfall = np.arange(len(design.tasks)) % N_FOLDS, [], 0.0
+    for fold in range(N_FOLDS if len(labels) >= N_FOLDS else 0):
+        is_held = design.tasks.per_row(labels == fold)
+        fitted, held = (design.select(np.flatnonzero(rows)) for rows in (~is_held, is_held))
+        learned = fit(fitted)
+        priors.append(learned.components)
+        shortfall += _shortfall(learned, fitted, held)
+        if not shortfall <= _LARGEST_LOSS * len(design.tasks.y):
+            return None
+    return tuple(priors)
+
+
+def _n_parameters(design: Design) -> int:
+    width = int(np.linalg.matrix_rank(design.stacks.gram()[:-1, :-1], hermitian=True))
+    return width * (width + 3) // 2
+
+
+def _attempt(
+    fit: Callable[[Design], PriorFit], design: Design, may_overfit: bool
+) -> tuple[PriorFit | None, bool]:
+    """Return the fit if it is usable, and whether it overfits."""
+    # The steps can diverge, until a factorization fails or the likelihood collapses.
+    try:
+        held_out = _validate(fit, design)
+        if held_out is None and not may_overfit:
+            return None, True
+        learned = replace(fit(design), held_out=held_out or ())
+    except np.linalg.LinAlgError:
+        return None, True
+    is_sound = _shortfall(learned, design, design) <= _LARGEST_LOSS * len(design.tasks.y)
+    return learned if is_sound else None, held_out is None
+
+
+def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | None) -> PriorFit:
+    """Fit the prior; ``shrinkage=0`` is maximum likelihood.
+
+    A linear form that overfits is kept, with a warning, since its estimates may be what the user
+    is after. Other fits that overfit or diverge predict wildly, and are never returned.
+    """
+    is_linear, n_rows = not design.extra, len(design.tasks.y)
+    complaint = (
+        f"shrinkage={shrinkage} overfits the covariance of {design.stacks.width} features on "
+        f"{n_rows} rows in {len(design.tasks)} task(s), which spoils predictions and "
+        "intervals. Use shrinkage='auto', or a larger number"
+    )
+
+    def fit_at(amount: float) -> Callable[[Design], PriorFit]:
+        return partial(_fit, amount, max_iter, tol)
+
+    learned: PriorFit | None = None
+    if shrinkage > 0:
+        learned, overfits = _attempt(fit_at(shrinkage), design, is_linear)
+        if learned is None:
+            diagonal, overfits = fit_at(np.inf), True
+            learned = replace(diagonal(design), held_out=_validate(diagonal, design) or ())
+            complaint += ". A diagonal covariance was used in its place"
+    elif is_linear:
+        learned, overfits = fit_at(0)(design), n_rows < _ROWS_PER_PARAMETER * _n_parameters(design)
+    elif n_rows >= _ROWS_PER_PARAMETER * _n_parameters(design):
+        learned, overfits = _attempt(fit_at(0), design, False)
+    if learned is None:
+        raise ValueError(
+            f"{complaint}. The mixed model is the linear form: kernel='linear', mean='linear', "
+            "shrinkage=0."
+        )
+    if overfits:
+        warnings.warn(f"{complaint}.", UserWarning, stacklevel=2)
+    return learned

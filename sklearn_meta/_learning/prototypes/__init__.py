@@ -1,0 +1,1 @@
+"""Maurer's way: one prototype for each past task."""

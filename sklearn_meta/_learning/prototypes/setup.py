@@ -1,0 +1,105 @@
+"""What all prototypes of one learner share: its settings, a scaling and a base kernel."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.scaling import Scaling
+from sklearn_meta._data.shards import Shards
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._features.basis import Basis, LinearBasis
+from sklearn_meta._features.kernels import PROBE_ROWS, Kernel, probe_kernel
+from sklearn_meta._features.nystroem import AUTO_COMPONENTS, NystroemBasis
+from sklearn_meta._persistence.parts import Frozen, Part
+from sklearn_meta._utils.memory import MAX_NARROW, require_cells
+from sklearn_meta._utils.typing import Array, Rows
+
+# n_components="auto" is exact up to this many past rows, and approximate beyond.
+MAX_EXACT_ROWS = 2000
+_UNIT_BALL = 1 + 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Settings(Part, tag="settings"):
+    """A learner's checked arguments, less those that only a new task uses."""
+
+    kernel: Kernel
+    fixed: bool
+    kappa: float | None
+    primer: Any
+    target_range: tuple[float, float] | None
+    n_components: int | str | None
+    preprocessor: Any
+    n_jobs: int | None
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class PrototypeSetup(Frozen, tag="prototype_setup"):
+    """``basis`` holds the kernel's finite features, or ``None``; ``sample`` some past rows."""
+
+    settings: Settings
+    scaling: Scaling
+    kernel: Kernel
+    basis: Basis | None
+    sample: Rows
+
+    def prepare(self, tasks: Tasks) -> Tasks:
+        """Return tasks in the model's units, checked against what the scaling assumes."""
+        tasks = self.scaling.prepare(tasks)
+        if self.settings.fixed:
+            diagonal = self.kernel.diagonal(tasks.X)
+            if diagonal.max() > _UNIT_BALL:
+                raise ValueError(
+                    f"scaling='fixed' needs k(x, x) <= 1 on every row, got {diagonal.max():.10g} "
+                    f"in {tasks.locate(int(diagonal.argmax()))}. Divide X by a constant known in "
+                    "advance, use a normalised kernel such as 'rbf', or use scaling='auto'."
+                )
+        return tasks
+
+
+def _n_landmarks(settings: Settings, n_rows: int, is_wide: bool) -> int | None:
+    wanted = settings.n_components
+    if settings.kernel.is_linear:
+        return wanted if is_wide and isinstance(wanted, int) else None
+    if isinstance(wanted, str):
+        return None if settings.fixed or n_rows <= MAX_EXACT_ROWS else AUTO_COMPONENTS
+    return wanted
+
+
+def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array | None]:
+    """Return the setup for these past tasks, and the tasks' hashes."""
+    measured = measure_tasks(
+        shards,
+        preprocessor=settings.preprocessor,
+        target_range=settings.target_range,
+        seed=settings.seed,
+        fixed=settings.fixed,
+        raw_columns=settings.kernel.wants_raw_columns,
+    )
+    standardiser, n_rows = measured.scaling.standardiser, measured.moments.count
+    kernel = replace(settings.kernel, center=standardiser.pending_center)
+    n_columns = len(standardiser.center)
+    n_landmarks = _n_landmarks(settings, n_rows, n_columns > MAX_NARROW)
+    if n_landmarks is not None:
+        what = f"n_components={n_landmarks}"
+        require_cells(8 * min(n_landmarks, n_rows) ** 2, what, "Lower n_components")
+
+    sample = None
+    if not kernel.is_linear or n_landmarks or settings.primer is not None:
+        sample = measured.sample(shards, max(MAX_EXACT_ROWS, n_landmarks or 0), settings.seed)
+        if kernel.is_custom:
+            probe_kernel(kernel, sample[:PROBE_ROWS])
+    if not settings.fixed:
+        # The constant half is a task's own intercept; the other half has mean diagonal 1/2.
+        size = measured.mean_squared_norm if kernel.is_linear else np.mean(kernel.diagonal(sample))
+        kernel = replace(kernel, offset=0.5, gain=0.5 / float(size or 1))
+
+    basis: Basis | None = None
+    if n_landmarks is not None and sample is not None:
+        basis = NystroemBasis.of(kernel, sample[:n_landmarks])
+    elif kernel.is_linear and n_columns <= MAX_NARROW:
+        basis = LinearBasis(kernel, n_columns)
+    return PrototypeSetup(settings, measured.scaling, kernel, basis, sample), measured.hashes

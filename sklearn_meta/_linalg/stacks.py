@@ -1,0 +1,140 @@
+"""Many tasks whitened under one Gaussian prior, as each step of learning that prior needs.
+
+Task t has features F and targets y, with ``y ~ N(F w, noise * V)`` and ``V = I + F L L' F'``.
+``L`` is called the root: ``L L'`` is the covariance of a task's coefficients divided by the noise.
+It is never inverted, so it may be singular.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from sklearn_meta._utils.memory import BATCH_CELLS, chunks
+from sklearn_meta._utils.typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class TaskStacks:
+    """Tasks of similar height in stacks, each task reduced to at most ``width + 1`` rows.
+
+    Attributes
+    ----------
+    stacks : tuple of ndarray of shape (n_stacked, height, width + 1)
+        Rows with the same Gram matrix as the task's ``[F, y]``. Zeros fill short tasks.
+    members : tuple of ndarray of shape (n_stacked,)
+        The tasks in each stack.
+    sizes : ndarray of shape (n_tasks,)
+        Each task's original number of rows.
+    """
+
+    stacks: tuple[Array, ...]
+    members: tuple[Array, ...]
+    sizes: Array
+
+    @classmethod
+    def of(cls, rows: Array, offsets: Array) -> "TaskStacks":
+        """Stack the tasks ``rows[offsets[t]:offsets[t + 1]]``, whose last column is the target."""
+        sizes, n_columns = np.diff(offsets), rows.shape[1]
+        # Sizes in one class differ by a factor of at most sqrt(2), which bounds the padding.
+        classes = np.ceil(2 * np.log2(sizes))
+        by_height: dict[int, list[tuple[Array, Array]]] = {}
+        for size_class in np.unique(classes):
+            similar = np.flatnonzero(classes == size_class)
+            steps = np.arange(sizes[similar].max())
+            for tasks in _chunks(similar, len(steps) * n_columns):
+                stack = rows.take(offsets[tasks, None] + steps, axis=0, mode="clip")
+                stack[steps >= sizes[tasks, None]] = 0
+                if len(steps) > n_columns:
+                    stack = np.asarray(np.linalg.qr(stack, mode="r"))
+                by_height.setdefault(stack.shape[1], []).append((stack, tasks))
+
+        stacks, members = [], []
+        for height, parts in by_height.items():
+            stacks += _chunks(np.concatenate([stack for stack, _ in parts]), height * n_columns)
+            members += _chunks(np.concatenate([tasks for _, tasks in parts]), height * n_columns)
+        return cls(tuple(stacks), tuple(members), sizes)
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return self.stacks[0].shape[2] - 1
+
+    def in_basis(self, basis: Array) -> "TaskStacks":
+        """Return the same tasks with the features ``F @ basis``."""
+        change = np.zeros((self.width + 1, basis.shape[1] + 1))
+        change[:-1, :-1], change[-1, -1] = basis, 1
+        return replace(self, stacks=tuple(_times(stack, change) for stack in self.stacks))
+
+    def gram(self, among: Array | None = None) -> Array:
+        """Return the sum of ``[F, y]' [F, y]`` over all tasks, or those in a boolean mask."""
+        total = np.zeros((self.width + 1, self.width + 1))
+        for stack, tasks in zip(self.stacks, self.members, strict=True):
+            rows = (stack if among is None else stack[among[tasks]]).reshape(-1, len(total))
+            total += rows.T @ rows
+        return total
+
+    def residuals(self, mean: Array) -> tuple[Array, Array]:
+        """Return each task's ``r' r`` and its gradient ``F' r``, where ``r = y - F @ mean``."""
+        contrast = np.append(-mean, 1.0)[:, None]
+        squares, gradients = np.empty(len(self.sizes)), np.empty((len(self.sizes), self.width))
+        for stack, tasks in zip(self.stacks, self.members, strict=True):
+            residual = _times(stack, contrast)[..., 0]
+            squares[tasks] = np.einsum("ti,ti->t", residual, residual)
+            gradients[tasks] = np.einsum("ti,tij->tj", residual, stack)[:, :-1]
+        return squares, gradients
+
+    def energies(self) -> Array:
+        """Return each task's sum of squared features."""
+        total = np.empty(len(self.sizes))
+        for stack, tasks in zip(self.stacks, self.members, strict=True):
+            total[tasks] = np.einsum("tij,tij->t", stack[..., :-1], stack[..., :-1])
+        return total
+
+    def whitened(self, root: Array) -> tuple["TaskStacks", Array]:
+        """Return the tasks ``V^(-1/2) [F, y]``, whose errors are independent, and ``log det V``."""
+        padded = np.vstack([root, np.zeros(root.shape[1])])
+        stacks, log_dets = [], np.empty(len(self.sizes))
+        for stack, tasks in zip(self.stacks, self.members, strict=True):
+            is_tiny = stack[0].size <= 100 <= len(stack)
+            whitened, pivots = (_whiten_by_row if is_tiny else _whiten_by_task)(stack, padded)
+            stacks.append(whitened)
+            log_dets[tasks] = 2 * np.log(pivots).sum(axis=1)
+        return replace(self, stacks=tuple(stacks)), log_dets
+
+
+def _whiten_by_task(stack: Array, root: Array) -> tuple[Array, Array]:
+    """Divide each task by the Cholesky factor of its V; return that and the factor's diagonal."""
+    scores, height = _times(stack, root), stack.shape[1]
+    covariances = scores @ np.ascontiguousarray(scores.mT)
+    covariances.reshape(len(stack), -1)[:, :: height + 1] += 1
+    factors = np.linalg.cholesky(covariances)
+    pivots = np.diagonal(factors, axis1=1, axis2=2).copy()
+    for lower in factors:
+        lapack.dtrtri(lower.T, lower=0, overwrite_c=1)
+    return factors @ stack, pivots
+
+
+def _whiten_by_row(stack: Array, root: Array) -> tuple[Array, Array]:
+    """Do the same with the task axis last, which for tiny tasks beats a LAPACK call for each."""
+    rows = stack.transpose(1, 2, 0).copy()
+    scores = root.T @ rows
+    lower, pivots = np.empty((len(rows), len(rows), len(stack))), np.empty((len(rows), len(stack)))
+    for i in range(len(rows)):
+        column = np.einsum("jkt,kt->jt", scores[i:], scores[i])
+        column -= np.einsum("jkt,kt->jt", lower[i:, :i], lower[i, :i])
+        pivots[i] = np.sqrt(1 + np.maximum(column[0], 0))
+        lower[i:, i] = column / pivots[i]
+        rows[i] -= np.einsum("jkt,jt->kt", rows[:i], lower[i, :i])
+        rows[i] /= pivots[i]
+    return np.ascontiguousarray(rows.transpose(2, 0, 1)), pivots.T
+
+
+def _times(stack: Array, matrix: Array) -> Array:
+    """Return ``stack @ matrix`` from one BLAS call, where NumPy would make one for each task."""
+    return (stack.reshape(-1, stack.shape[2]) @ matrix).reshape(*stack.shape[:2], -1)
+
+
+def _chunks(items: Array, item_size: int) -> list[Array]:
+    """Split items into pieces that stay in cache."""
+    return [items[part] for part in chunks(len(items), item_size, BATCH_CELLS)]

@@ -1,0 +1,1 @@
+"""What was learned from past tasks, and how it adapts to a new one."""

@@ -1,0 +1,70 @@
+"""Conformal quantiles across tasks."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+# Quantiles are kept on this grid of coverages, and a request is rounded up to it.
+_STEPS = 2000
+_ROUNDING = 1e-9
+
+
+def tasks_needed(coverage: float) -> int:
+    """Return the fewest calibration tasks that give a finite bound at this coverage."""
+    return math.ceil(coverage / (1 - coverage) - _ROUNDING)
+
+
+def conformal_quantiles(scores: Array, weights: Array, n_tasks: int, levels: Array) -> Array:
+    """Return quantiles of scores whose weights add up to one in each task.
+
+    One more task's weight sits at infinity, for the task that is yet to come.
+    """
+    order = np.argsort(scores)
+    mass = np.cumsum(weights[order])
+    mass *= n_tasks / mass[-1]
+    return np.append(scores[order], np.inf)[
+        np.searchsorted(mass, levels * (n_tasks + 1) - _ROUNDING)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration(Frozen, tag="calibration"):
+    """How many standard deviations cover a new task's rows after ``n_shots`` of them."""
+
+    n_shots: int
+    n_tasks: int
+    multipliers: Array
+    largest: float
+    n_left_out: int | None = None
+    assumed_unseen: bool = False
+
+    @classmethod
+    def of(cls, n_shots: int, scores: Array, weights: Array, n_tasks: int) -> "Calibration":
+        """Tabulate the quantiles of absolute errors divided by their standard deviations."""
+        levels = np.arange(_STEPS + 1) / _STEPS
+        multipliers = conformal_quantiles(scores, weights, n_tasks, levels)
+        return cls(n_shots, n_tasks, multipliers, float(scores.max()))
+
+    @property
+    def claim(self) -> str:
+        """The guarantee in words."""
+        left_out = f"; {self.n_left_out} with no row to predict were left out"
+        return (
+            f"After learning from {self.n_shots} random rows of a new task, an interval covers "
+            "another random row with at least the stated probability, over calibration tasks, new "
+            f"tasks and rows together. It covers tasks with more than {self.n_shots} rows, drawn "
+            f"independently from the population of the {self.n_tasks} calibration tasks"
+            f"{left_out if self.n_left_out else ''}."
+            + " Those were assumed unseen and distinct, not checked."
+            * self.assumed_unseen
+        )
+
+    def multiplier(self, coverage: float) -> float:
+        """Return the quantile, which is infinite if the tasks were too few."""
+        if self.n_tasks < tasks_needed(coverage):
+            return math.inf
+        return min(self.multipliers[math.ceil(coverage * _STEPS - _ROUNDING)], self.largest)

@@ -1,0 +1,84 @@
+"""All that a chorus holds. The rest of the package works with this; users see the chorus."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.scaling import Scaling
+from sklearn_meta._data.sources import require_rows
+from sklearn_meta._data.tables import take_rows
+from sklearn_meta._model.calibration import Calibration
+from sklearn_meta._model.past import Past
+from sklearn_meta._model.priors import Prior
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.memory import chunks
+from sklearn_meta._utils.typing import Array, Rows, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Frozen, tag="model"):
+    """A prior, the way from a user's tables to its units, and what it knows of its own errors."""
+
+    scaling: Scaling
+    prior: Prior
+    n_tasks: int
+    calibrations: tuple[Calibration, ...] = ()
+    past: Past | None = None
+
+    def without(self, fold: int) -> "Model":
+        """Return the model that was learned without one fold of the past tasks."""
+        assert self.past is not None
+        basis, components = self.past.without[fold]
+        prior = replace(self.prior, basis=basis, components=components)
+        return replace(self, prior=prior, past=None)
+
+    def select(self, X: Table, owner: str = "Chorus") -> Table:
+        """Check a user's table, and return its features. Errors name the ``owner``."""
+        X = self.scaling.columns.split(X, owner)[0]
+        require_rows(X)
+        return X
+
+    def rows(self, X: Table, owner: str = "Chorus") -> Rows:
+        """Return a user's table as standardised rows."""
+        return self.scaling.rows(self.select(X, owner))
+
+    def map(self, X: Table, function: Callable[[Rows], Array], owner: str = "Chorus") -> Array:
+        """Apply a function to a user's table, standardised a bounded number of rows at a time."""
+        X, standardiser = self.select(X, owner), self.scaling.standardiser
+        width = self.prior.basis.width + (0 if standardiser.is_sparse else len(standardiser.center))
+
+        def apply(part: slice) -> Array:
+            rows = take_rows(X, part) if part.start or part.stop < X.shape[0] else X
+            return function(self.scaling.rows(rows, lambda row: f"row {part.start + row}"))
+
+        return np.concatenate([apply(part) for part in chunks(X.shape[0], width)])
+
+    def combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:
+        """Evaluate combinations of the basis on a user's table."""
+        return self.map(X, lambda rows: self.prior.basis(rows) @ weights, owner)
+
+    def features(self, rows: Rows) -> Array:
+        """Return features for the whole kernel, approximating an exact base kernel."""
+        prior = self.prior
+        exact = prior.exact_share**0.5 * prior.basis.exact_features(rows)
+        return np.hstack([exact, prior.features(prior.basis(rows), prior.kernel_root())])
+
+    def probes(self) -> Rows:
+        """Return the rows whose predictions determine coefficients; refuse if there are none."""
+        if not self.prior.basis.is_linear:
+            raise AttributeError(
+                "coef_ and intercept_ exist only for a linear model: kernel='linear' with no "
+                "primer (for BayesianMetaRidge, mean='linear' too)."
+            )
+        return self.scaling.probes()
+
+    def coefficients(self) -> tuple[Array, Array]:
+        """Return the mean of a task's intercept and slopes, and a root of their covariance."""
+        scaling = self.scaling
+        intercepts, slopes = scaling.affine(self.prior.basis(self.probes()).T)
+        to_data = np.column_stack([intercepts - scaling.y_center, slopes])
+        center = self.prior.average_mean() @ to_data
+        center[0] += scaling.y_center
+        return center, self.prior.joined_factors().T @ to_data

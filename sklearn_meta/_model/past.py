@@ -1,0 +1,99 @@
+"""Recognise the tasks that a chorus was learned from, and what it would be without them.
+
+A chorus fits its own past tasks too well, so their rows understate its errors.
+"""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_meta._data.hashes import example_hashes, fingerprints_of
+from sklearn_meta._data.ids import find_ids
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._features.basis import Basis
+from sklearn_meta._model.calibration import Calibration
+from sklearn_meta._model.priors import Component
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+
+def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
+    return np.append(owners, -1)[find_ids(keys, wanted)]
+
+
+@dataclass(frozen=True, eq=False)
+class PastRows(Frozen, tag="past_rows"):
+    """Sorted hashes of whole tasks, and of the rows that only one task has, with their tasks."""
+
+    whole: Array
+    task_of_whole: Array
+    rows: Array
+    task_of_row: Array
+    n_rows: Array
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> "PastRows":
+        """Record tasks in the model's units."""
+        examples, task = example_hashes(tasks), tasks.task_of_row
+        whole, first = np.unique(fingerprints_of(examples, tasks.offsets)[:, 0], return_index=True)
+        rows, row, place = np.unique(examples, return_index=True, return_inverse=True)
+        is_own = np.bincount(place, task != task[row][place]) == 0
+        owners = task[row[is_own]].astype(np.int32)
+        return cls(whole, first, rows[is_own], owners, np.bincount(owners, minlength=len(tasks)))
+
+    def find(self, tasks: Tasks) -> Array:
+        """Return the past task that each one is, is mostly a part of, or mostly holds; or -1.
+
+        One row never decides it, as it may be equal by chance.
+        """
+        examples, n_past = example_hashes(tasks), len(self.n_rows)
+        whole = fingerprints_of(examples, tasks.offsets)[:, 0]
+        found = np.where(tasks.sizes > 1, _look_up(self.whole, self.task_of_whole, whole), -1)
+        owners = _look_up(self.rows, self.task_of_row, examples)
+        if owners.max() >= 0:
+            pairs = (tasks.task_of_row * n_past + owners)[owners >= 0]
+            pairs, votes = np.unique(pairs, return_counts=True)
+            task, owner = np.divmod(pairs, n_past)
+            wins = (votes > 1) & (2 * votes > np.minimum(tasks.sizes[task], self.n_rows[owner]))
+            found[task[wins]] = owner[wins]
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Past(Frozen, tag="past"):
+    """Past task ``t`` had no part in learning ``without[fold_of_task[t]]``.
+
+    That is a basis and its components; there are none if only the rows were recorded. ``errors``
+    holds the past rows' leave-one-out errors under those, in standard deviations.
+    """
+
+    rows: PastRows
+    fold_of_task: Array
+    without: tuple[tuple[Basis, tuple[Component, ...]], ...] = ()
+    errors: Calibration | None = None
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> "Past":
+        """Record only the rows, of tasks in the model's units."""
+        return cls(PastRows.of(tasks), np.zeros(len(tasks), dtype=np.intp))
+
+    def folds(self, tasks: Tasks) -> Array:
+        """Return each task's fold, or -1 if it is no past task."""
+        return np.append(self.fold_of_task, -1)[self.rows.find(tasks)]
+
+
+def spread_around(mean: Array, held_out_mean: Array, held_out_std: Array) -> Array:
+    """Return the error of ``mean`` that a chorus expects which never saw the task."""
+    return np.hypot(held_out_std, mean - held_out_mean)
+
+
+def warn_of_past_task() -> None:
+    """Say that nothing could correct the spread of a task that the chorus has seen."""
+    warnings.warn(
+        "The learner was fitted on these labelled rows, so their standard deviations and intervals "
+        "are too narrow. TaskRegressor corrects that if it is fitted on all past tasks, "
+        "and there are several.",
+        UserWarning,
+        stacklevel=4,
+    )

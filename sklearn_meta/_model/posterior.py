@@ -1,0 +1,228 @@
+"""A prior adapted to labelled rows: the one place where that is done, for any number of tasks.
+
+Arrays have the leading axes (tasks, draws). A last axis, where there is one, runs over members.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sklearn_meta._linalg import ridge
+from sklearn_meta._model.likelihoods import Gaussian
+from sklearn_meta._model.predictive import TINY, Predictive
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.memory import require_gram
+from sklearn_meta._utils.typing import Array, Rows
+
+if TYPE_CHECKING:
+    from sklearn_meta._model.priors import Prior
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Standardised rows and the basis's values at them, from which ``index`` picks some.
+
+    ``index`` has the shape (tasks, draws, rows); rows to predict may have one draw for all.
+    """
+
+    rows: Rows
+    design: Array
+    index: Array
+
+    def at(self, index: Array) -> "Batch":
+        """Pick other rows."""
+        return Batch(self.rows, self.design, index)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(Frozen, tag="fit"):
+    """One component's solutions, ``values``, in the eigenvectors of the support's Gram matrix.
+
+    ``loadings`` and ``dual`` take finite features and exact kernel values to those eigenvectors.
+    """
+
+    loadings: Array
+    dual: Array | None
+    gains: Array
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Frozen, tag="solution"):
+    """What predictions need of a posterior. It holds the support only under an exact kernel."""
+
+    fits: tuple[Fit, ...]
+    shares: Array
+    penalties: Array
+    noises: Array
+    n_rows: float
+    support_rows: Rows
+    support: Any
+
+    def predict(self, prior: "Prior", query: Batch) -> Predictive:
+        """Return the distribution of new targets, under the prior that this came from."""
+        cross = None
+        if self.support is not None:
+            cross = prior.exact_blocks(query.rows, query.index, self.support_rows, self.support)
+        means, norms, projections = [], [], []
+        for component, fit in zip(prior.components, self.fits, strict=True):
+            mean, features = prior.lift(component, query)
+            projections.append(features @ fit.loadings)
+            if cross is not None:
+                projections[-1] += cross @ fit.dual
+            means.append(mean[..., None] + projections[-1] @ fit.values)
+            norms.append(np.einsum("...f,...f->...", features, features))
+
+        def variances() -> Array:
+            exact: Any = 0.0
+            if prior.exact_share and prior.basis.exact is not None:
+                diagonal = prior.basis.exact.diagonal(query.rows[query.index.ravel()])
+                exact = prior.exact_share * diagonal.reshape(query.index.shape)
+            terms = zip(norms, projections, self.fits, strict=True)
+            left = _joined([(n + exact)[..., None] - p**2 @ f.gains for n, p, f in terms])
+            return self.noises[..., None, :] * (1 + np.maximum(left, 0) / self.penalties)
+
+        def covariances() -> Array:
+            exact, left = prior.exact_blocks(query.rows, query.index, query.rows, query.index), []
+            for component, p, fit in zip(prior.components, projections, self.fits, strict=True):
+                features = prior.lift(component, query)[1]
+                before = features @ features.mT + (0 if exact is None else exact)
+                explained = np.einsum("...ie,...em,...je->...mij", p, fit.gains, p, optimize=True)
+                left.append(before[..., None, :, :] - explained)
+            scaled = np.concatenate(left, axis=-3) / self.penalties[:, None, None]
+            return self.noises[..., None, None] * (np.eye(scaled.shape[-1]) + scaled)
+
+        shares, degrees = self.shares[..., None, :], prior.degrees(self.n_rows)
+        return Predictive(_joined(means), shares, degrees, variances, covariances)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Each component's ridge problems on the support rows, decomposed for any penalty.
+
+    ``counts`` are the user's weights. ``roots`` are the square roots of the rows' whole weights,
+    which include the likelihood's factors, and ``features`` are multiplied by them.
+    """
+
+    prior: "Prior"
+    support: Batch
+    y: Array
+    counts: Array | None
+    roots: Array
+    features: tuple[Array, ...]
+    spectra: tuple[ridge.Spectrum, ...]
+
+    @classmethod
+    def of(
+        cls, prior: "Prior", support: Batch, y: Array, counts: Array | None, factors: Array | None
+    ) -> "Posterior":
+        """Decompose the problems for Gaussian targets."""
+        index, is_weighted = support.index, counts is not None or factors is not None
+        weights = np.ones(index.shape[-1]) if counts is None else counts
+        roots = np.sqrt(weights if factors is None else weights * factors)
+        if prior.exact_share:
+            require_gram(index.shape[-1])
+        gram = prior.exact_blocks(support.rows, index, support.rows, index)
+        if gram is not None and is_weighted:
+            gram = gram * roots[..., None] * roots[..., None, :]
+        weighted, spectra = [], []
+        for component in prior.components:
+            mean, features = prior.lift(component, support)
+            weighted.append(features * roots[..., None] if is_weighted else features)
+            spectra.append(ridge.Spectrum.of(weighted[-1], roots * (y - mean), gram))
+        return cls(prior, support, y, counts, roots, tuple(weighted), tuple(spectra))
+
+    @property
+    def n_rows(self) -> float:
+        """The number of labelled rows, each counted as often as the user said."""
+        return self.support.index.shape[-1] if self.counts is None else float(self.counts.sum())
+
+    def _penalties(self, n_rows: Array | float) -> list[Array]:
+        return [self.prior.penalties(component, n_rows) for component in self.prior.components]
+
+    def _log_densities(self) -> list[Array]:
+        terms = zip(self.spectra, self._penalties(self.n_rows), self.prior.components, strict=True)
+        return [s.log_density(penalty, each.noises, self.n_rows) for s, penalty, each in terms]
+
+    def log_evidence(self) -> Array:
+        """Return the log density of each task's targets, or of its pseudo-targets."""
+        weights, counts = self.prior.by_member("weights"), 1 if self.counts is None else self.counts
+        densities = _joined(self._log_densities())
+        factors = 0.5 * (counts * np.log(self.roots**2 / counts)).sum(axis=-1)
+        return logsumexp(densities, axis=-1, b=weights) + factors
+
+    def residuals(self, n_rows: Array | float) -> list[tuple[Array, Array]]:
+        """Return each component's weighted training residuals, and one minus their leverages.
+
+        The penalty is that of a task of ``n_rows``, which may be a column with a size for each row.
+        """
+        terms = map(ridge.Spectrum.residuals, self.spectra, self._penalties(n_rows))
+        return [(residuals, np.maximum(complements, TINY)) for residuals, complements in terms]
+
+    def solve(self) -> Solution:
+        """Keep only what predictions need."""
+        prior, penalties, fits = self.prior, self._penalties(self.n_rows), []
+        for spectrum, features, penalty in zip(self.spectra, self.features, penalties, strict=True):
+            vectors, gains = spectrum.vectors, spectrum.gains(penalty)
+            dual = self.roots[..., None] * vectors if prior.exact_share else None
+            fits.append(
+                Fit(features.mT @ vectors, dual, gains, gains * spectrum.rotated[..., None])
+            )
+        shares = prior.shares(lambda: _joined(self._log_densities()), self.n_rows)
+        kept = (self.support.rows, self.support.index) if prior.exact_share else (None, None)
+        noises = prior.noises(self)
+        return Solution(tuple(fits), shares, np.concatenate(penalties), noises, self.n_rows, *kept)
+
+    def predict(self, query: Batch) -> Predictive:
+        """Return the distribution of new targets at these rows."""
+        return self.solve().predict(self.prior, query)
+
+    def leave_one_out(self, free_intercept: bool = False) -> Predictive:
+        """Return each support row's distribution under a refit without it, at the prior's noise.
+
+        ``free_intercept`` says that the rows were centred on their own weighted mean.
+        """
+        counts = 1.0 if self.counts is None else self.counts[:, None]
+        others, roots = self.n_rows - counts, self.roots[..., None]
+        residuals, complements = map(_joined, zip(*self.residuals(others), strict=True))
+        if free_intercept:
+            complements = np.maximum(complements - counts / self.n_rows, TINY)
+        noises = self.prior.by_member("noises")
+
+        def log_densities() -> Array:
+            own = residuals**2 / (complements * noises) + counts * np.log(noises)
+            return _joined(self._log_densities())[..., None, :] + (own - np.log(complements)) / 2
+
+        return Predictive(
+            self.y[..., None] - residuals / complements / roots,
+            self.prior.shares(log_densities, others),
+            self.prior.degrees(0),
+            lambda: noises / complements / roots**2,
+        )
+
+
+def _joined(by_component: Any) -> Array:
+    return by_component[0] if len(by_component) == 1 else np.concatenate(by_component, axis=-1)
+
+
+def predict_unadapted(prior: "Prior", rows: Rows) -> Predictive:
+    """Predict rows of a task that has no labelled ones."""
+    query = prior.embed(rows)
+    return prior.condition(query.at(query.index[..., :0]), np.empty((1, 1, 0))).predict(query)
+
+
+def fitted_mean(prior: "Prior", support: Batch, y: Array, query: Batch) -> Array:
+    """Return ``prior.condition(support, y).predict(query).mean()``.
+
+    A lone Gaussian needs no decomposition for that, and a direct solve is several times quicker.
+    """
+    if prior.exact_share or len(prior.by_member("noises")) > 1 or prior.likelihood != Gaussian():
+        return prior.condition(support, y).predict(query).mean()
+    (component,) = prior.components
+    (penalty,) = prior.penalties(component, y.shape[-1])
+    mean, features = prior.lift(component, support)
+    coefficients = ridge.coefficients(features[:, 0], (y - mean)[:, 0], penalty)
+    mean, features = prior.lift(component, query)
+    return mean + ridge.matvec(features, coefficients[:, None])

@@ -1,0 +1,242 @@
+"""Priors over a task's function: Maurer's, and a learned mixture. All is in the model's units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from sklearn_meta._features.basis import Basis
+from sklearn_meta._features.nystroem import ApproximatedBasis
+from sklearn_meta._linalg import ridge
+from sklearn_meta._model.likelihoods import Gaussian, Likelihood
+from sklearn_meta._model.posterior import Batch, Posterior
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.checks import check_mu, check_positive
+from sklearn_meta._utils.memory import gram_cells, working_cells
+from sklearn_meta._utils.typing import Array, Rows
+
+# The past tasks' noise level counts as this many rows beside a new task's own errors.
+_PRIOR_ROWS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Component(Frozen, tag="component"):
+    """A prior mean ``basis @ mean`` and a learned kernel with features ``basis @ factor``.
+
+    It stands for one member for each entry of ``noises``, ``weights`` and ``groups``. Members of
+    one group share their total weight in proportion to how well each explains a task's rows. For a
+    task of one row, ``one_row_weights`` take the place of ``weights``.
+    """
+
+    mean: Array
+    factor: Any
+    noises: Array
+    weights: Array
+    one_row_weights: Array
+    groups: Array
+
+    @classmethod
+    def of(cls, mean: Array, factor: Any, noises: Any, weights: Any = 1.0) -> "Component":
+        """Build a component of the first group, with one member or several."""
+        weights = np.atleast_1d(weights)
+        groups = np.zeros(len(weights), dtype=int)
+        return cls(mean, factor, np.atleast_1d(noises), weights, weights, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior(Frozen):
+    """Means and kernels over the functions of a basis."""
+
+    basis: Basis
+    components: tuple[Component, ...]
+    likelihood: Likelihood = field(default=Gaussian(), kw_only=True)
+    # Only Maurer's prior has these.
+    mu = lam = cast(Any, None)
+
+    @property
+    def exact_share(self) -> float:
+        """The weight of the part of the kernel that has no finite features."""
+        return 0.0
+
+    def tuned(self, mu: Any, lam: Any) -> "Prior":
+        """Return the prior under a user's ``mu`` and ``lam``; ``None`` means as it was learned."""
+        raise NotImplementedError
+
+    def features(self, design: Array, factor: Any) -> Array:
+        """Return the kernel's finite features, from the basis's values at some rows."""
+        return design @ factor
+
+    def penalties(self, component: Component, n_rows: Array | float) -> Array:
+        """Return ridge's ``alpha`` for each member, on a task of this size."""
+        raise NotImplementedError
+
+    def noises(self, posterior: Posterior) -> Array:
+        """Return each member's noise variance, given a task's rows."""
+        return self.by_member("noises")
+
+    def degrees(self, n_rows: float) -> float:
+        """Return how many rows those variances rest on."""
+        return np.inf
+
+    def kernel_root(self) -> Any:
+        """Return the factor of the one kernel that stands for all components."""
+        return self.components[0].factor
+
+    def by_member(self, name: str) -> Array:
+        """Join one of the components' arrays that have an entry for each member."""
+        return np.concatenate([getattr(each, name) for each in self.components])
+
+    def average_mean(self) -> Array:
+        """Return the weights of the prior mean on the basis."""
+        return np.sum([each.weights.sum() * each.mean for each in self.components], axis=0)
+
+    def joined_factors(self) -> Array:
+        """Return a root of the mixture's covariance, within components and between them."""
+        mean = self.average_mean()
+        return np.hstack(
+            [
+                each.weights.sum() ** 0.5 * np.column_stack([each.factor, each.mean - mean])
+                for each in self.components
+            ]
+        )
+
+    def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
+        """Return the members' weights, given how well each explains that many rows."""
+        if len(groups := self.by_member("groups")) == 1:
+            return np.ones(1)
+        is_one_row = (n_rows > 0) & (n_rows <= 1)
+        weights = np.where(is_one_row, self.by_member("one_row_weights"), self.by_member("weights"))
+        shares = log_evidence() + np.log(weights)
+        for members in (groups == group for group in np.unique(groups)):
+            total = weights[..., members].sum(axis=-1, keepdims=True)
+            shares[..., members] = total * softmax(shares[..., members], axis=-1)
+        return shares
+
+    def without_mean(self) -> "Prior":
+        """Return the same kernels around zero."""
+        centred = (replace(each, mean=np.zeros_like(each.mean)) for each in self.components)
+        return replace(self, components=tuple(centred))
+
+    def for_task_of(self, n_rows: int) -> "Prior":
+        """Return this prior, or an approximation of it if that is both needed and allowed."""
+        base = self.basis.stand_in() if gram_cells(n_rows) > working_cells() else None
+        if base is None:
+            return self
+        (part,) = self.components
+        factor = sparse.vstack([sparse.csr_array((base.width, part.factor.shape[1])), part.factor])
+        part = replace(part, mean=np.pad(part.mean, (base.width, 0)), factor=factor.tocsr())
+        return replace(self, basis=ApproximatedBasis(base, self.basis), components=(part,))
+
+    def embed(self, rows: Rows) -> Batch:
+        """Evaluate the basis at standardised rows, and return them as one task."""
+        return Batch(rows, self.basis(rows), np.arange(rows.shape[0])[None, None])
+
+    def lift(self, component: Component, batch: Batch) -> tuple[Array, Array]:
+        """Return a component's mean and finite features at some rows."""
+        design, shape = batch.design[batch.index.ravel()], batch.index.shape
+        features = self.features(design, component.factor)
+        return (design @ component.mean).reshape(shape), features.reshape(*shape, features.shape[1])
+
+    def exact_blocks(self, A: Rows, left: Array, B: Rows, right: Array) -> Array | None:
+        """Return the part of the kernel that has no finite features, if any, between some rows.
+
+        ``right`` is shaped (tasks, draws, rows). ``left`` has as many draws, or one for all.
+        """
+        if not (self.exact_share and right.size):
+            return None
+        assert self.basis.exact is not None
+        (n_tasks, n_draws, width), height = right.shape, left.shape[2]
+        left = left.reshape(-1, height)
+        blocks = self.exact_share * self.basis.exact.blocks(
+            A, left, B, right.reshape(len(left), -1)
+        )
+        if len(left) > n_tasks:
+            return blocks.reshape(n_tasks, n_draws, height, width)
+        return blocks.reshape(n_tasks, height, n_draws, width).transpose(0, 2, 1, 3)
+
+    def condition(self, support: Batch, y: Array, counts: Array | None = None) -> Posterior:
+        """Adapt to labelled rows, of which there may be none.
+
+        ``y`` is shaped like ``support.index``, or has several targets in place of its one draw.
+        ``counts`` says how many times each row counts, alike in every task.
+        """
+
+        def solve(targets: Array, factors: Array) -> Array:
+            return Posterior.of(self, support, targets, counts, factors).predict(support).mean()
+
+        targets, factors = self.likelihood.pseudo_targets(y, solve)
+        return Posterior.of(self, support, targets, counts, factors)
+
+
+@dataclass(frozen=True, eq=False)
+class PrototypePrior(Prior, tag="prototype_prior"):
+    """Maurer's: ``(1 - mu) * base kernel + mu * chorus kernel``, and ``lam`` for each row.
+
+    A search passes an array as ``lam``, and gets a member for each value from one decomposition.
+    """
+
+    mu: float
+    lam: Any
+
+    @property
+    def exact_share(self) -> float:
+        """The base kernel's share, if that kernel is exact."""
+        return 0.0 if self.basis.exact is None else 1 - self.mu
+
+    def tuned(self, mu: Any, lam: Any) -> Prior:
+        """Check and apply the settings that are not ``None``."""
+        mu = self.mu if mu is None else check_mu(mu)
+        return replace(self, mu=mu, lam=self.lam if lam is None else check_positive(lam, "lam"))
+
+    def features(self, design: Array, factor: Any) -> Array:
+        """Return the base kernel's features, then the chorus's."""
+        learned = design @ factor
+        learned *= self.mu**0.5
+        return np.hstack([(1 - self.mu) ** 0.5 * design[:, : self.basis.n_base], learned])
+
+    def penalties(self, component: Component, n_rows: Array | float) -> Array:
+        """With no rows any penalty gives the prior; that of one row sets its variance."""
+        return np.atleast_1d(self.lam * np.where(n_rows > 0, n_rows, 1.0))
+
+    def noises(self, posterior: Posterior) -> Array:
+        """Estimate it from held-out errors, as ``lam`` fixes only its ratio to the signal."""
+        ((residuals, complements),) = posterior.residuals(posterior.n_rows)
+        errors = np.einsum("...rm,...rm->...m", residuals, residuals / complements)
+        return (_PRIOR_ROWS * self.components[0].noises + errors) / self.degrees(posterior.n_rows)
+
+    def degrees(self, n_rows: float) -> float:
+        """Count the task's own rows, and those that the past tasks stand for."""
+        return _PRIOR_ROWS + n_rows
+
+
+@dataclass(frozen=True, eq=False)
+class MixturePrior(Prior, tag="mixture_prior"):
+    """Gaussians over the basis's coefficients, each with its own noise variances as penalties.
+
+    ``fixed_root`` is set in a model from format 1, whose features must stay as they were.
+    """
+
+    fixed_root: Array | None = None
+
+    def tuned(self, mu: Any, lam: Any) -> Prior:
+        """Refuse any setting."""
+        if mu is not None or lam is not None:
+            raise ValueError(
+                f"A BayesianMetaRidge's chorus has learned its own kernel and noise, so mu and "
+                f"lam must be None, got mu={mu!r} and lam={lam!r}."
+            )
+        return self
+
+    def penalties(self, component: Component, n_rows: Array | float) -> Array:
+        """Return the noise variances, whatever the size."""
+        return component.noises
+
+    def kernel_root(self) -> Any:
+        """Return a root of the mixture's covariance."""
+        if len(self.components) == 1:
+            return self.components[0].factor
+        joined = self.joined_factors()
+        return ridge.psd_root(joined @ joined.T) if self.fixed_root is None else self.fixed_root

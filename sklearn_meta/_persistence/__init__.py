@@ -1,0 +1,1 @@
+"""How models are saved, and how earlier formats are read."""

@@ -1,0 +1,228 @@
+"""Open format 1, whose files name private modules and classes that no longer exist.
+
+Stand-in modules give the loader an empty class for each. :func:`migrate` turns what it has filled
+them with into format 2's plain data, so nothing here depends on today's classes.
+"""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._linalg.ridge import psd_root
+from sklearn_meta._persistence.parts import TAG
+from sklearn_meta._utils.typing import Array
+
+# The modules that have gone, and what files take from each. Those that remain keep their names.
+_MODULES = {
+    "_chorus": "",
+    "_chorus.bases": "ApproximatedBasis ExpansionBasis LinearBasis NystroemBasis PrimedBasis "
+    "WideBasis",
+    "_chorus.chorus": "Chorus Component",
+    "_chorus.columns": "Columns",
+    "_chorus.encoding": "Encoder",
+    "_chorus.learned": "LearnedBasis Projection",
+    "_chorus.posterior": "Fit Model Posterior",
+    "_chorus.prototypes": "Prototypes",
+    "_chorus.scaling": "Scaling Standardiser",
+    "_chorus.space": "Settings Space",
+    "_core": "",
+    "_core.certificate": "Certificate",
+    "_core.conformal": "Calibration",
+    "_core.draws": "Protocol",
+    "_core.kernels": "Kernel",
+    "_core.prior_features": "Features Matern",
+    "_core.prior_pooled": "Forest PooledRegressor",
+    "_core.saving": "blank",
+    "_core.seen": "Seen",
+    "_core.sources": "SharedRowsTask",
+    "_core.tasks": "Tasks",
+    "_estimators.sparse_classifier": "SparseKernelClassifier",
+    "_evaluation.single_task": "CompressionScorer MarginScorer RidgeStabilityScorer "
+    "SparseKernelScorer SparsityScorer VCScorer",
+    "_evaluation.splitting": "TaskKFold",
+}
+# The classes whose fields are format 2's, and their tags.
+_TAGS = {
+    "ApproximatedBasis": "approximated_basis",
+    "Calibration": "calibration",
+    "Columns": "columns",
+    "Component": "component",
+    "Encoder": "encoder",
+    "ExpansionBasis": "expansion_basis",
+    "Forest": "forest",
+    "Kernel": "kernel",
+    "LinearBasis": "linear_basis",
+    "NystroemBasis": "nystroem_basis",
+    "PooledRegressor": "pooled_regressor",
+    "PrimedBasis": "primed_basis",
+    "Scaling": "scaling",
+    "Seen": "seen",
+    "Settings": "settings",
+    "Standardiser": "standardiser",
+    "Tasks": "tasks",
+    "WideBasis": "wide_basis",
+}
+
+
+class _Old:
+    """The attributes of an object of one of format 1's private classes."""
+
+
+def _blank(cls: type, version: int) -> Any:
+    return object.__new__(cls)
+
+
+def provide_modules(public: dict[str, Any]) -> None:
+    """Let the old modules be imported. ``public`` holds today's public objects by name."""
+    known = public | {"blank": _blank}
+    for suffix, names in _MODULES.items():
+        module = sys.modules[f"sklearn_meta.{suffix}"] = ModuleType(f"sklearn_meta.{suffix}")
+        for name in names.split():
+            setattr(module, name, known.get(name) or type(name, (_Old,), {}))
+
+
+def _part(tag: str, **fields: Any) -> dict[str, Any]:
+    return {TAG: tag} | {name: _convert(value) for name, value in fields.items()}
+
+
+def _convert(value: Any) -> Any:
+    """Return format 2's data for a value; the same data each time, so that it stays shared."""
+    if not isinstance(value, _Old):
+        return tuple(map(_convert, value)) if type(value) is tuple else value
+    name, fields = type(value).__name__, vars(value)
+    if TAG not in fields:
+        fields[TAG] = _part(_TAGS[name], **fields) if name in _TAGS else _CHANGED[name](value)
+    return fields[TAG]
+
+
+def _sampler(old: Any) -> dict[str, Any]:
+    return _part("leave_one_out") if old.n_shots is None else _part("random_rows", **vars(old))
+
+
+def _prototypes(old: Any) -> dict[str, Any]:
+    fields = dict(vars(old))
+    return _part("prototypes", progress=fields.pop("memo"), **fields)
+
+
+def _smooth_block(old: Any) -> dict[str, Any]:
+    kernel = _part("kernel", function="matern", params={})
+    nystroem = _part("nystroem_basis", kernel=kernel, landmarks=old.centres, weights=old.whitening)
+    return _part("smooth_block", columns=old.columns, scales=old.scales, nystroem=nystroem)
+
+
+def _inverse(values: Array) -> Array:
+    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def _learned_basis(old: Any) -> dict[str, Any]:
+    """Join the two standardisations that followed each other, unless a projection lay between."""
+    first, features, nystroem = old.projection, old.features, old.nystroem
+    center, inverse_scale, projection = features.centre, features.inverse_scale, None
+    if first.directions is None:
+        center = first.center + center * _inverse(first.inverse_scale)
+        inverse_scale = first.inverse_scale * inverse_scale
+    else:
+        weights = first.inverse_scale[:, None] * first.directions
+        projection = _part("projection", center=first.center, weights=weights)
+    if nystroem is not None:
+        kept = {"kernel": nystroem.kernel, "landmarks": nystroem.landmarks}
+        nystroem = _part("nystroem_basis", weights=nystroem.weights[:, 1:].copy(), **kept)
+    return _part(
+        "learned_basis",
+        projection=projection,
+        standardiser=_part(
+            "standardiser", center=center, inverse_scale=inverse_scale, is_sparse=False
+        ),
+        pooled=features.pooled,
+        smooth=features.smooth,
+        nystroem=nystroem,
+        is_linear_form=old.linear,
+    )
+
+
+_CHANGED: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "LearnedBasis": _learned_basis,
+    "Matern": _smooth_block,
+    "Protocol": _sampler,
+    "Prototypes": _prototypes,
+}
+
+
+def _mixture_prior(basis: Any, components: tuple[Any, ...]) -> dict[str, Any]:
+    features = basis.features
+    slopes = slice(1, len(features.centre) + 1)
+
+    def restated(old: Array) -> Array:
+        """Slopes were those of the columns before their last standardisation."""
+        new = np.array(old)
+        new[0] += features.centre @ old[slopes]
+        new[slopes] = (old[slopes].T * _inverse(features.inverse_scale)).T
+        return new
+
+    # transform left out the spread between components, and saved pipelines were fitted on that.
+    joined = np.hstack([each.weights.sum() ** 0.5 * each.factor for each in components])
+    root = restated(psd_root(joined @ joined.T)) if len(components) > 1 else None
+    changes = ({"mean": restated(old.mean), "factor": restated(old.factor)} for old in components)
+    new = tuple(_convert(old) | change for old, change in zip(components, changes, strict=True))
+    return _part("mixture_prior", basis=basis, components=new, fixed_root=root)
+
+
+def _model(state: dict[str, Any]) -> dict[str, Any]:
+    basis, components, mu, lam = (state[name] for name in ["_basis", "_components", "mu", "lam"])
+    if mu is None:
+        prior = _mixture_prior(basis, components)
+    else:
+        prior = _part("prototype_prior", basis=basis, components=components, mu=mu, lam=lam)
+    kept = {name.lstrip("_"): state[name] for name in ["_scaling", "n_tasks", "_calibrations"]}
+    return _part("model", prior=prior, **kept)
+
+
+def _adapted(state: dict[str, Any]) -> dict[str, Any]:
+    old = state.pop("_posterior")
+    fits = tuple(
+        _part("fit", loadings=fit.loadings, dual=fit.dual, gains=fit.gains, values=fit.solution)
+        for fit in old.fits
+    )
+    kept = {name: value for name, value in vars(old).items() if name not in ("model", "fits")}
+    # A classifier has no intervals, and saved neither of these.
+    n_rows, is_weighted = state.pop("_n_rows", 0), state.pop("_is_weighted", False)
+    return _part(
+        "adapted",
+        **vars(old.model),
+        solution=_part("solution", fits=fits, n_rows=n_rows, **kept),
+        keeps_mean="classes_" not in state,
+        is_weighted=is_weighted,
+    )
+
+
+def migrate(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a public object's state in format 2. Attributes tell its kind, even in a subclass."""
+    if "_components" in state:
+        return {"_model": _model(state)}
+    if isinstance(state.get("_posterior"), _Old):
+        state["_adapted"] = _adapted(state)
+    if isinstance(state.get("protocol"), _Old):
+        state |= {"sampler": state.pop("protocol"), "assume_unseen": False}
+    if "_known" in state:
+        tasks, seen_ids = state.pop("_known"), state.pop("_seen_ids")
+        state["_known"] = _part("known_tasks", tasks=tasks, seen_ids=seen_ids, scaling=None)
+    if "_space" in state:
+        space = {
+            name: value for name, value in vars(state.pop("_space")).items() if name != "fixed"
+        }
+        setup = _part("prototype_setup", settings=state.pop("_settings"), **space)
+        prototypes, lam = state.pop("_prototypes"), state.pop("_prototype_lam")
+        state["_fit"] = _part("prototype_fit", setup=setup, prototypes=prototypes, lam=lam)
+    if "_seen" in state:
+        seen, calibrated_on = state.pop("_seen"), state.pop("_calibrated_on", None)
+        state["_record"] = _part(
+            "record",
+            seen=seen,
+            is_lost=seen is None and "chorus_" in state,
+            calibrated_on=calibrated_on,
+            was_selected=state.pop("_was_selected", False),
+        )
+    return {name: _convert(value) for name, value in state.items()}

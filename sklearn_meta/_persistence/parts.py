@@ -1,0 +1,73 @@
+"""Private objects, saved as plain data under a tag, so that no file names their classes."""
+
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+from scipy import sparse
+
+TAG = "sklearn_meta part"
+_CLASSES: dict[str, type["Part"]] = {}
+# By the id of the data that each was built from, and keeps alive. What was shared stays shared.
+_UNPACKED: WeakValueDictionary[int, "Part"] = WeakValueDictionary()
+
+
+class Part:
+    """A frozen dataclass that may be saved. Its tag and its fields' names are the saved format."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        if tag is not None:
+            cls.tag, _CLASSES[tag] = tag, cls
+
+    @cached_property
+    def packed(self) -> dict[str, Any]:
+        """The tag and the fields; always the same dict, so that a file holds it only once."""
+        return {TAG: self.tag} | {f.name: pack(getattr(self, f.name)) for f in fields(self)}
+
+
+def pack(value: Any) -> Any:
+    """Replace a part, or the parts in a tuple, by plain data."""
+    if isinstance(value, Part):
+        return value.packed
+    return tuple(map(pack, value)) if type(value) is tuple else value
+
+
+def unpack(value: Any) -> Any:
+    """Undo :func:`pack`."""
+    if not (type(value) is dict and TAG in value):
+        return tuple(map(unpack, value)) if type(value) is tuple else value
+    if (part := _UNPACKED.get(id(value))) is None:
+        part = _CLASSES[value[TAG]](**{k: unpack(v) for k, v in value.items() if k != TAG})
+        vars(part)["packed"], _UNPACKED[id(value)] = value, part
+    return part
+
+
+def _freeze(value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+    elif type(value) is tuple:
+        for each in value:
+            _freeze(each)
+    elif isinstance(value, Part) and not isinstance(value, Frozen):
+        _freeze(tuple(vars(value).values()))
+    elif isinstance(value, sparse.csr_array | sparse.csc_array):
+        if value.data.flags.writeable:
+            value.sum_duplicates()  # SciPy would otherwise try that in place, when it needs to.
+        _freeze((value.data, value.indices, value.indptr))
+
+
+class Frozen(Part):
+    """A part that makes the arrays it is given read-only. They must never be the caller's."""
+
+    def __post_init__(self) -> None:
+        _freeze(tuple(vars(self).values()))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The way to a worker and back resets the flags.
+        vars(self).update(state)
+        self.__post_init__()

@@ -1,0 +1,1 @@
+"""Checks, memory limits, seeds, threads and progress."""

@@ -1,0 +1,126 @@
+"""Checks of the numbers and options that users pass."""
+
+import math
+import warnings
+from collections.abc import Collection
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_meta._utils.typing import Array
+
+# The share of a range by which a value may overshoot it: enough for single precision.
+ROUNDING = 1e-6
+
+
+def check_number(
+    value: Any, name: str, low: float = 0.0, high: float = math.inf, *, strict: bool = False
+) -> float:
+    """Return a finite number in ``[low, high]``, or in ``(low, high)`` if ``strict``."""
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number; got {value!r}.")
+    if isinstance(value, bool):
+        warnings.warn(f"{name} must be a number; {value} is taken as {value:d}.", stacklevel=3)
+    number = float(value)
+    inside = low < number < high if strict else low <= number <= high
+    if not (inside and math.isfinite(number)):
+        left = "(" if strict or math.isinf(low) else "["
+        right = ")" if strict or math.isinf(high) else "]"
+        raise ValueError(f"{name} must lie in {left}{low:g}, {high:g}{right}; got {number!r}.")
+    return number
+
+
+def check_positive(value: Any, name: str) -> float:
+    """Return a finite number above zero."""
+    return check_number(value, name, strict=True)
+
+
+def check_probability(value: Any, name: str = "delta") -> float:
+    """Return a number strictly between 0 and 1."""
+    return check_number(value, name, 0.0, 1.0, strict=True)
+
+
+def check_mu(value: Any) -> float:
+    """Return the chorus's share of the kernel."""
+    return check_number(value, "mu", 0.0, 1.0)
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    """Return a whole number of at least ``least``."""
+    # The size of a class can be too large for a float.
+    exact = type(value) is int
+    if not (exact or check_number(value, name, -math.inf).is_integer()) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value}.")
+    return int(value)
+
+
+def check_shot_counts(n_shots: Any) -> list[int]:
+    """Return one number of labelled rows, or several, as a sorted list without repeats."""
+    return sorted({check_count(count, "n_shots", 0) for count in np.ravel(n_shots).tolist()})
+
+
+def check_option(value: Any, name: str, options: Collection[str]) -> None:
+    """Refuse a value that is not one of the named options."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {list(options)}, got {value!r}.")
+
+
+def check_target_range(value: Any) -> tuple[float, float] | None:
+    """Return ``None`` or a finite, increasing pair."""
+    if value is None:
+        return None
+    is_pair = np.shape(value) == (2,) and all(isinstance(end, Real) for end in value)
+    if not (is_pair and -math.inf < value[0] < value[1] < math.inf):
+        raise ValueError(
+            f"target_range must be None or a finite pair (low, high) with low < high, "
+            f"got {value!r}."
+        )
+    return float(value[0]), float(value[1])
+
+
+def check_values(
+    values: ArrayLike, name: str, low: float = 0.0, high: float = math.inf, *, remedy: str = ""
+) -> Array:
+    """Return a new, non-empty vector in ``[low, high]``, forgiving rounding errors."""
+    array = np.asarray(values, dtype=np.float64)
+    if array.ndim != 1 or array.size == 0:
+        raise ValueError(f"{name} must be a non-empty vector; got shape {array.shape}.")
+    finite = np.isfinite(array)
+    if not finite.all():
+        first = int(np.argmin(finite))
+        raise ValueError(f"{name} must be finite; got {array[first]} at position {first}.")
+    allowance = ROUNDING * (high - low) if math.isfinite(high) else 0.0
+    if array.min() < low - allowance or array.max() > high + allowance:
+        raise ValueError(
+            f"{name} must lie in [{low:g}, {high:g}]; got values from {array.min():g} to "
+            f"{array.max():g}. {remedy}".strip()
+        )
+    return np.clip(array, low, high)
+
+
+def check_error(value: float, name: str, loss_range: float = 1.0) -> float:
+    """Return a mean loss in ``[0, loss_range]``, forgiving rounding errors."""
+    return float(check_values([check_number(value, name, -math.inf)], name, 0.0, loss_range)[0])
+
+
+def check_sizes(sizes: ArrayLike, name: str, length: int) -> Array:
+    """Return `length` positive whole numbers, repeating a single one."""
+    array = np.asarray(sizes, dtype=np.float64)
+    array = check_values(np.full(length, array) if array.ndim == 0 else array, name, 1.0)
+    if len(array) != length:
+        raise ValueError(f"{name} must be one number or {length} of them; got {len(array)}.")
+    fractional = array[array % 1 != 0]
+    if fractional.size:
+        raise ValueError(f"{name} must be whole numbers; got {fractional[0]:g}.")
+    return array
+
+
+def seed_from(random_state: Any) -> int:
+    """Return an integer seed. ``None`` gives 0, so that results repeat by default."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31))
+    return 0 if random_state is None else check_count(random_state, "random_state", 0)

@@ -1,0 +1,11 @@
+"""Names for the kinds of data that pass between modules."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# Numeric rows: a float64 array, or a CSR array when the rows are wide and sparse.
+Rows: TypeAlias = Any
+# Rows as the user holds them: an array, a sparse matrix, or a data frame.
+Table: TypeAlias = Any

@@ -1,0 +1,223 @@
+import os
+import signal
+from pathlib import Path
+
+import dask
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.preprocessing import StandardScaler
+from support import RANGE, in_unit_ball, learner, long_table, make_tasks
+
+from sklearn_meta import MetaRidge, certify, certify_by_stability
+from sklearn_meta.metrics import make_few_shot_scorer
+
+# A cluster's sockets are closed by its own threads, at times of their choosing.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        # The scheduler serves HTTP even with no dashboard, and two test runs may overlap.
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with LocalCluster(**settings) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def table():
+    """Shuffled, so that every task starts out split across partitions."""
+    X, y = long_table(in_unit_ball(make_tasks(300, (1, 16), 3)))
+    return X.assign(y=y, kind=np.where(X["x0"] > 0.5, "rare", "common")).sample(
+        frac=1, random_state=0
+    )
+
+
+@pytest.fixture(scope="module")
+def lazy(table, client, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    for index in range(10):
+        table[index::10].to_parquet(folder / f"{index}.parquet")
+    return dd.read_parquet(folder)
+
+
+def predictions(meta, table):
+    rows = table.drop(columns=["store", "y"])
+    return meta.make_regressor().fit(rows[:5], table["y"][:5]).predict(rows[5:50], return_std=True)
+
+
+def in_memory(table, **settings):
+    return MetaRidge(task="store", **settings).fit(table.drop(columns="y"), table["y"])
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"kernel": "rbf"}, {"kernel": "laplacian", "n_components": 20}]
+)
+def test_a_dask_fit_equals_the_one_in_memory(table, lazy, settings):
+    meta = MetaRidge(task="store", **settings).fit(lazy.drop(columns="y"), lazy["y"])
+    assert meta.chorus_.n_tasks == 300
+    assert_allclose(
+        predictions(meta, table),
+        predictions(in_memory(table, **settings), table),
+        rtol=0,
+        atol=1e-8,
+    )
+
+
+def test_a_frozen_preprocessor_fixed_scaling_and_partial_fit(table, lazy):
+    table, lazy = table.drop(columns="kind"), lazy.drop(columns="kind")
+    frozen = {"preprocessor": FrozenEstimator(StandardScaler().fit(table[["x0", "x1", "x2"]]))}
+    found = MetaRidge(task="store", **frozen).fit(lazy, "y")
+    assert_allclose(
+        predictions(found, table), predictions(in_memory(table, **frozen), table), atol=1e-8
+    )
+
+    late = table[table["store"] >= "s00003"]
+    found = MetaRidge(task="store", scaling="fixed").fit(lazy[lazy["store"] < "s00003"], "y")
+    found.partial_fit(late.drop(columns="y"), late["y"])
+    assert_allclose(
+        predictions(found, table), predictions(in_memory(table, scaling="fixed"), table), atol=1e-8
+    )
+    with pytest.raises(ValueError, match="Dask"):
+        certify_by_stability(found, table.drop(columns="y"), table["y"], min_task_size=1)
+
+
+def test_what_needs_each_task_is_refused(table, lazy):
+    meta, new = (
+        MetaRidge(task="store", target_range=RANGE).fit(lazy, "y"),
+        long_table(make_tasks(9, 8, 3), 500),
+    )
+    new = (new[0].assign(kind="common"), new[1])
+    for attempt in [
+        lambda: meta.prototype_outputs(new[0]),
+        lambda: meta.score(*new),
+        lambda: certify(meta, *new),
+    ]:
+        with pytest.raises(ValueError, match="Dask"):
+            attempt()
+    assert "no record" in str(certify(meta, *new, assume_unseen=True))
+    assert meta.calibrate(*new, assume_unseen=True).chorus_.calibrated_shots == (5,)
+
+
+@pytest.mark.parametrize(
+    ("meta", "y", "message"),
+    [
+        (MetaRidge(), "y", "task="),
+        (MetaRidge(task="store"), "price", "Dask Series"),
+        (MetaRidge(task="store", kernel="rbf", n_components=None), "y", "exact kernel"),
+        (MetaRidge(task="store", primer=Ridge()), "y", "primer"),
+        (MetaRidge(task="store", preprocessor=StandardScaler()), "y", "FrozenEstimator"),
+        (MetaRidge(task="store", target_range=(0, 0.5)), "y", "in task 's0"),
+        (learner("mixed", task="store"), "y", "only MetaRidge.fit"),
+    ],
+)
+def test_what_a_cluster_cannot_do_is_refused_by_name(lazy, meta, y, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        meta.fit(lazy, y)
+
+
+def test_searches_and_fits_run_under_joblibs_dask_backend(client, past, monkeypatch):
+    monkeypatch.setattr("sklearn_meta._data.shards.SHARD_CELLS", 150)
+
+    def scores():
+        search = GridSearchCV(
+            MetaRidge(), {"mu": [0, 1]}, scoring=make_few_shot_scorer(), n_jobs=-1, cv=2
+        )
+        return search.fit(past).best_score_, learner("cv", n_jobs=-1).fit(past).chorus_.kernel(
+            past[0][0]
+        ).sum()
+
+    with joblib.parallel_config(backend="sequential"):
+        expected = scores()
+    with joblib.parallel_config(backend="dask"):
+        assert_allclose(scores(), expected)
+
+
+def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
+    client_pid, flag = os.getpid(), str(tmp_path / "ended")
+
+    def kernel(A, B):
+        """Ends the first of this test's own workers that evaluates it."""
+        if os.getpid() != client_pid and not Path(flag).exists():
+            Path(flag).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return (1 + A @ B.T) ** 2
+
+    before, settings = set(client.run(os.getpid).values()), {"kernel": kernel, "n_components": 30}
+    meta = MetaRidge(task="store", **settings).fit(lazy, "y")
+    client.wait_for_workers(2)
+    assert set(client.run(os.getpid).values()) != before
+    assert_allclose(
+        predictions(meta, table),
+        predictions(in_memory(table, **settings), table),
+        rtol=0,
+        atol=1e-8,
+    )
+
+
+@pytest.fixture(scope="module")
+def files(table, client, tmp_path_factory):
+    """Read from CSV, each partition's index starts again at 0."""
+    folder = tmp_path_factory.mktemp("csv")
+    for index, rows in enumerate(np.array_split(np.arange(len(table)), 4)):
+        table.iloc[rows].to_csv(folder / f"{index}.csv", index=False)
+    return dd.read_csv(folder / "*.csv")
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        lambda X, y: (X.persist(), y.persist()),
+        lambda X, y: (X, y.repartition(npartitions=3)),
+        lambda X, y: (X.repartition(npartitions=7), y),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
+@pytest.mark.parametrize("scheduler", ["distributed", "threads"])
+def test_targets_pair_with_their_own_rows(table, files, apart, scheduler):
+    shuffle = {"dataframe.shuffle.method": "disk"} if scheduler == "threads" else {}
+    with dask.config.set({"scheduler": scheduler, **shuffle}):
+        meta = MetaRidge(task="store").fit(*apart(files.drop(columns="y"), files["y"]))
+    assert_allclose(predictions(meta, table), predictions(in_memory(table), table), atol=1e-8)
+
+
+def test_targets_in_another_order_or_number_are_refused(files):
+    X = files.drop(columns="y")
+    for y, message in [
+        (files.sort_values("x0")["y"], "same order"),
+        (files["y"][files["x0"] > 0], "inconsistent numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            MetaRidge(task="store").fit(X, y)
+
+
+def test_object_columns_are_read_as_in_memory(table, client):
+    code = (10 * table["x1"]).round().astype(int)
+    table = table.assign(whole=code, flag=code > 0, code=code.astype(str))
+    table = table.astype(dict.fromkeys(["x0", "whole", "flag", "code"], object))
+    lazy, expected = dd.from_pandas(table, 3, sort=False), in_memory(table)
+    meta = MetaRidge(task="store").fit(lazy, "y")
+    assert meta.chorus_.coef_names == expected.chorus_.coef_names
+    assert_allclose(predictions(meta, table), predictions(expected, table), atol=1e-8)
+    with pytest.warns(UserWarning, match=r"\['whole'.*only numbers, but as text"):
+        assert "x0" in MetaRidge(task="store").fit(lazy.persist(), "y").chorus_.coef_names
+
+
+def test_text_made_on_dask_stays_text(table, client):
+    lazy = dd.from_pandas(table.assign(a=1, b=2).astype({"b": object}), 2, sort=False)
+    lazy = lazy.assign(a=lazy["a"].astype("string"), b="zone" + lazy["b"])
+    assert MetaRidge(task="store").fit(lazy, "y").chorus_.coef_names[-2:] == ("a_1", "b_zone2")

@@ -1,0 +1,147 @@
+"""Priors, posteriors and predictive distributions, against dense formulas."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+from support import learner, make_tasks
+
+from sklearn_meta._model.chorus import model_of
+from sklearn_meta._model.likelihoods import Likelihood
+from sklearn_meta._model.posterior import fitted_mean
+
+((X, Y),) = make_tasks(1, 14, seed=2)
+QUERY = np.arange(10, 14)
+each_prior = pytest.mark.parametrize("name", ["linear", "rbf", "mixed", "bayesian"])
+
+
+@cache
+def prior_of(name):
+    return model_of(learner(name).fit(make_tasks(20, 8)).chorus_).prior
+
+
+def members(prior, n_rows):
+    """Yield each Gaussian's weight, mean and kernel on X, penalty and noise."""
+    design, (mu, lam) = prior.basis(X), (prior.mu, prior.lam)
+    for each in prior.components:
+        kernel = (design @ each.factor) @ (design @ each.factor).T
+        if mu is not None:
+            base = prior.basis.exact(X, X) if prior.basis.exact else design @ design.T
+            kernel = (1 - mu) * base + mu * kernel
+        for weight, noise in zip(each.weights, each.noises, strict=True):
+            penalty = noise if lam is None else lam * max(n_rows, 1)
+            yield weight, design @ each.mean, kernel, penalty, noise
+
+
+def dense(prior, support, query):
+    """Return the log evidence, and the mean and covariance of the query's targets."""
+    logits, means, covariances, n = [], [], [], len(support)
+    for weight, mean, kernel, penalty, noise in members(prior, n):
+        A, cross = kernel[np.ix_(support, support)], kernel[np.ix_(query, support)]
+        A, gap = A + penalty * np.eye(n), (Y - mean)[support]
+        inverse = np.linalg.inv(A)
+        density = stats.multivariate_normal.logpdf(gap, cov=A * noise / penalty) if n else 0
+        if prior.lam is not None:
+            errors = penalty * np.sum((inverse @ gap) ** 2 / np.diag(inverse))
+            noise = (4 * noise + errors) / (4 + n)
+        left = kernel[np.ix_(query, query)] - cross @ inverse @ cross.T
+        logits.append(np.log(weight) + density)
+        means.append(mean[query] + cross @ inverse @ gap)
+        covariances.append(noise * (np.eye(len(query)) + left / penalty))
+    shares = special.softmax(logits)
+    gaps = np.array(means) - shares @ means
+    covariance = np.tensordot(shares, covariances, 1) + gaps.T * shares @ gaps
+    return special.logsumexp(logits), shares @ means, covariance
+
+
+def condition(prior, support, y=Y, counts=None):
+    """Return the posteriors for support rows shaped (tasks, draws, rows), and the query."""
+    batch, support = prior.embed(X), np.asarray(support, dtype=int)
+    query = batch.at(np.tile(QUERY, (len(support), 1, 1)))
+    return prior.condition(batch.at(support), y[support], counts), query
+
+
+@each_prior
+@pytest.mark.parametrize("n_rows", [0, 2, 7])
+def test_a_batch_of_posteriors_equals_the_dense_formulas(name, n_rows):
+    prior, support = prior_of(name), np.arange(4).reshape(2, 2, 1) + np.arange(n_rows)
+    posterior, query = condition(prior, support)
+    predictive = posterior.predict(query)
+    for place in np.ndindex(2, 2):
+        evidence, mean, covariance = dense(prior, support[place], QUERY)
+        std, degrees = np.sqrt(np.diag(covariance)), np.inf if prior.lam is None else 4 + n_rows
+        assert_allclose(posterior.log_evidence()[place], evidence, atol=1e-7)
+        assert_allclose(predictive.mean()[place], mean, atol=1e-7)
+        assert_allclose(predictive.spread()[place], std, atol=1e-7)
+        assert_allclose(predictive.covariance()[place], covariance, atol=1e-7)
+        assert_allclose(predictive.quantile(0.9)[place], stats.t.ppf(0.9, degrees, mean, std))
+
+
+@each_prior
+def test_leave_one_out_equals_refitting(name):
+    prior, rows = prior_of(name), np.arange(5)
+    left_out = condition(prior, [[rows]])[0].leave_one_out()
+    _, means, variances = zip(*(dense(prior, np.delete(rows, i), [i]) for i in rows), strict=True)
+    assert_allclose(left_out.mean().ravel(), np.ravel(means), atol=1e-7)
+    if prior.lam is None:
+        assert_allclose(left_out.spread().ravel() ** 2, np.ravel(variances), atol=1e-7)
+
+
+@each_prior
+def test_a_count_repeats_a_row(name):
+    counted, query = condition(prior_of(name), [[[0, 1, 2]]], counts=np.array([2.0, 1.0, 3.0]))
+    repeated, _ = condition(prior_of(name), [[[0, 0, 1, 2, 2, 2]]])
+    assert_allclose(counted.log_evidence(), repeated.log_evidence())
+    assert_allclose(counted.predict(query).mean(), repeated.predict(query).mean())
+
+
+@each_prior
+def test_the_direct_solve_gives_the_posterior_mean(name):
+    posterior, query = condition(prior_of(name), np.arange(10).reshape(2, 1, 5))
+    found = fitted_mean(posterior.prior, posterior.support, posterior.y, query)
+    assert_allclose(found, posterior.predict(query).mean())
+
+
+@pytest.mark.parametrize("name", ["rbf", "bayesian"])
+def test_samples_have_the_predictive_mean_and_covariance(name):
+    posterior, query = condition(prior_of(name), [[[0, 1]], [[2, 3]]])
+    predictive = posterior.predict(query)
+    samples = predictive.sample(20_000, np.random.default_rng(0))
+    for task in range(2):
+        scale = predictive.spread()[task, 0]
+        gaps = (samples[task, 0] - predictive.mean()[task, 0, :, None]) / scale[:, None]
+        expected = predictive.covariance()[task, 0] / np.outer(scale, scale)
+        assert_allclose(gaps.mean(axis=1), 0, atol=0.03)
+        assert_allclose(np.cov(gaps), expected, atol=0.06)
+
+
+@dataclass(frozen=True)
+class Poisson(Likelihood):
+    """The example of docs/architecture.md: Newton's steps, at a noise variance of one."""
+
+    def pseudo_targets(self, y, solve):
+        function = np.log(y + 0.5)
+        for _ in range(20):
+            rate = np.exp(function)
+            targets = function + (y - rate) / rate
+            function = solve(targets, rate)
+        return targets, rate
+
+
+def test_a_new_likelihood_needs_only_its_pseudo_targets():
+    (each,), counts = prior_of("mixed").components, np.round(np.exp(Y / 2))
+    each = replace(each, noises=np.ones(1))
+    prior = replace(prior_of("mixed"), components=(each,), likelihood=Poisson())
+    support, design = np.arange(10).reshape(2, 1, 5), prior.basis(X)
+    posterior, query = condition(prior, support, counts)
+    for (rows,), (found,) in zip(support, posterior.predict(query).mean(), strict=True):
+
+        def loss(z, rows=rows):
+            function = design[rows] @ (each.mean + each.factor @ z)
+            return z @ z / 2 + np.sum(np.exp(function) - counts[rows] * function)
+
+        mode = optimize.minimize(loss, np.zeros(each.factor.shape[1])).x
+        assert_allclose(found, design[QUERY] @ (each.mean + each.factor @ mode), atol=1e-4)

@@ -1,0 +1,208 @@
+import copy
+import gzip
+import importlib
+import io
+import os
+import pickle
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+import sklearn
+import skops.io
+from numpy.testing import assert_allclose
+from saved_models import (
+    MODELS,
+    OWN_PARTS,
+    PAST,
+    RELEASED,
+    SAVED,
+    SAVED_UNDER,
+    load_skops,
+    outputs,
+    signs,
+)
+from scipy import sparse
+from sklearn.exceptions import InconsistentVersionWarning
+from sklearn.linear_model import Ridge
+
+from sklearn_meta import (
+    BayesianMetaRidge,
+    PerTaskLearner,
+    TaskRegressor,
+    certify,
+    datasets,
+    metrics,
+)
+from sklearn_meta._persistence import parts, saving
+
+# The examples are tiny, to keep their files small.
+pytestmark = pytest.mark.filterwarnings("ignore:shrinkage=.* overfits")
+
+IN_A_NEW_PROCESS = """
+import pickle, sys
+from pathlib import Path
+import joblib, numpy as np
+from saved_models import load_skops, outputs
+
+loaders = {".joblib": joblib.load, ".skops": load_skops}
+loaders[".pickle"] = lambda path: pickle.loads(path.read_bytes())
+for path in list(Path(sys.argv[1]).iterdir()):
+    np.save(f"{path}.npy", outputs(path.stem, loaders[path.suffix](path)))
+"""
+
+
+@cache
+def fitted(name):
+    return MODELS[name][0]()
+
+
+def test_everything_round_trips_through_a_new_process(tmp_path):
+    expected = {}
+    for name, (fit, _) in MODELS.items():
+        model = fit()
+        (tmp_path / f"{name}.pickle").write_bytes(pickle.dumps(model))
+        joblib.dump(model, tmp_path / f"{name}.joblib")
+        skops.io.dump(model, tmp_path / f"{name}.skops")
+        expected[name] = outputs(name, model)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS, tmp_path], env=environment, check=True)
+    for name in MODELS:
+        for suffix in ["pickle", "joblib", "skops"]:
+            found = np.load(tmp_path / f"{name}.{suffix}.npy")
+            assert_allclose(found, expected[name], atol=1e-10, err_msg=f"{name}.{suffix}")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_file_names_only_public_classes(name):
+    model = fitted(name)
+    assert b"sklearn_meta._" not in pickle.dumps(model)
+    for path in skops.io.get_untrusted_types(data=skops.io.dumps(model)):
+        module, _, member = path.rpartition(".")
+        assert not module.startswith("sklearn_meta") or member in sys.modules[module].__all__
+
+
+def test_so_does_one_of_anything_else_that_users_are_given():
+    X, y = signs()
+    things = [
+        PerTaskLearner(Ridge(), target_range=(0, 1)).make_regressor(),
+        metrics.make_loo_scorer(),
+        metrics.make_empirical_scorer(),
+        metrics.make_bound_scorer(method="stability"),
+        datasets.make_episodes(X, np.arange(len(y)) % 6, n_episodes=2, n_per_class=3),
+        datasets.make_one_vs_rest_tasks(X, np.arange(len(y)) % 6),
+        datasets.make_linear_environment(),
+        certify,
+    ]
+    saved = pickle.dumps(things)
+    assert not re.search(rb"sklearn_meta(\.\w+)?\._", saved)
+    assert pickle.loads(saved)[1:4] == things[1:4]
+
+
+def arrays_in(value, is_private=False):
+    """Yield the arrays that this package's private objects hold."""
+    if isinstance(value, np.ndarray) and is_private:
+        yield value
+    elif isinstance(value, tuple | list):
+        for each in value:
+            yield from arrays_in(each, is_private)
+    elif isinstance(value, parts.Part | saving.Versioned) or sparse.issparse(value):
+        is_private = is_private or isinstance(value, parts.Part)
+        yield from arrays_in(list(vars(value).values()), is_private)
+
+
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"curve", "srm", "sparse"}))
+def test_learned_arrays_are_read_only_however_the_model_arrives(name):
+    model = fitted(name)
+    models = [model, copy.deepcopy(model), pickle.loads(pickle.dumps(model, protocol=4))]
+    if name in OWN_PARTS:
+        path = SAVED / "format_1" / f"{name}.pickle.gz"
+        models.append(pickle.loads(gzip.decompress(path.read_bytes())))
+    for each in models:
+        assert {array.flags.writeable for array in arrays_in(each)} == {False}
+
+
+def test_what_a_model_shares_is_saved_once_in_every_generation():
+    def saved(model):
+        joblib.dump(model, file := io.BytesIO())
+        return file.getvalue()
+
+    regressor = BayesianMetaRidge(task="task").fit(*PAST).make_regressor()
+    alone, first = saved(regressor.chorus), saved(regressor.fit(PAST[0][:5], PAST[1][:5]))
+    assert len(saved(joblib.load(io.BytesIO(first)))) < 1.02 * len(first) < 1.1 * len(alone)
+
+
+def test_every_name_in_a_file_of_format_1_still_resolves():
+    for line in (SAVED / "format_1" / "names.txt").read_text().split():
+        module, _, name = line.rpartition(".")
+        assert callable(getattr(importlib.import_module(module), name))
+
+
+def test_every_released_format_has_its_fixtures():
+    assert saving.FORMAT_VERSION - RELEASED in (0, 1)
+    for version in range(1, RELEASED + 1):
+        assert {path.stem for path in (SAVED / f"format_{version}").glob("*.npy")} == set(MODELS)
+
+
+@pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
+def test_another_scikit_learn_gives_its_usual_warning(monkeypatch, name):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("sklearn.base.__version__", "1.0.0")
+        saved = pickle.dumps(model := MODELS[name][0]())
+    with pytest.warns(InconsistentVersionWarning) as caught:
+        loaded = pickle.loads(saved)
+    assert caught[-1].message.estimator_name == type(model).__name__
+    assert caught[-1].message.original_sklearn_version == "1.0.0"
+    assert vars(loaded).keys() == vars(model).keys()
+
+
+def test_a_chorus_from_format_1_keeps_the_features_that_later_steps_were_fitted_on():
+    path = SAVED / "format_1" / "bayesian.pickle.gz"
+    old = pickle.loads(gzip.decompress(path.read_bytes())).chorus
+    design, components = (
+        old._model.prior.basis(old._model.rows(PAST[0])),
+        old._model.prior.components,
+    )
+    within = sum(part.weights.sum() * part.factor @ part.factor.T for part in components)
+    for chorus in [old, pickle.loads(pickle.dumps(old))]:
+        assert_allclose(chorus.kernel(PAST[0]), design @ within @ design.T, atol=1e-8)
+
+
+def test_a_saved_table_model_still_knows_its_past_tasks(tmp_path):
+    model = TaskRegressor(BayesianMetaRidge(task="task")).fit(*PAST)
+    skops.io.dump(model, tmp_path / "model.skops")
+    for loaded in [pickle.loads(pickle.dumps(model)), load_skops(tmp_path / "model.skops")]:
+        assert_allclose(loaded.predict_interval(PAST[0]), model.predict_interval(PAST[0]))
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted([*SAVED.glob("*/*.gz"), *SAVED.glob("*/*.skops")]),
+    ids=lambda p: f"{p.parent.name}/{p.name}",
+)
+def test_a_model_saved_by_an_earlier_release_opens_whole(path):
+    name = path.name.split(".")[0]
+    if name not in OWN_PARTS and sklearn.__version__ != SAVED_UNDER:
+        pytest.skip(f"it holds objects of scikit-learn {SAVED_UNDER}")
+    is_skops = path.suffix == ".skops"
+    model = load_skops(path) if is_skops else pickle.loads(gzip.decompress(path.read_bytes()))
+    assert_allclose(
+        outputs(name, model), np.load(path.with_name(f"{name}.npy")), rtol=1e-6, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
+def test_a_newer_format_is_refused_even_if_its_parts_are_unknown(monkeypatch, tmp_path, name):
+    model = MODELS[name][0]()
+    with monkeypatch.context() as later_release:
+        later_release.setattr(saving, "FORMAT_VERSION", 99)
+        renamed = pickle.dumps(model).replace(b"linear_basis", b"future_basis")
+        skops.io.dump(model, tmp_path / "model.skops")
+    for load in [lambda: pickle.loads(renamed), lambda: load_skops(tmp_path / "model.skops")]:
+        with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
+            load()
