@@ -14,15 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_array
 
-from sklearn_meta._single_task.machines import (
-    REBUILD_TOLERANCE,
-    checked_kernel,
-    compress,
-    read_classifier,
-    read_machine,
-    read_rows,
-    read_signs,
-)
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._single_task import machines
 from sklearn_meta._single_task.sparsify import Expansion, farthest_first
 from sklearn_meta._utils.checks import check_count, check_number, check_positive
 from sklearn_meta._utils.typing import Array, Rows, Table
@@ -30,6 +23,7 @@ from sklearn_meta.bounds import printed_margin_terms
 
 __all__ = [
     "DualWeights",
+    "Kernel",
     "compression_set",
     "covering_radii",
     "normalized_margins",
@@ -62,7 +56,7 @@ class DualWeights:
 
 def _expansion(machine: Any, X: Table, rows: Rows) -> Expansion:
     if not isinstance(machine, DualWeights):
-        return read_machine(machine, X, rows)
+        return machines.read_machine(machine, X, rows)
     weights = check_array(machine.weights, ensure_2d=False, dtype=np.float64, input_name="weights")
     if weights.shape != rows.shape[:1]:
         raise ValueError(
@@ -72,7 +66,7 @@ def _expansion(machine: Any, X: Table, rows: Rows) -> Expansion:
     if machine.intercept is not None:
         check_number(machine.intercept, "intercept", -np.inf)
     support = np.flatnonzero(weights)
-    kernel = checked_kernel(machine.kernel, machine.kernel_params, rows)
+    kernel = machines.checked_kernel(machine.kernel, machine.kernel_params, rows)
     return Expansion(kernel, rows[support], weights[support], machine.intercept)
 
 
@@ -103,15 +97,15 @@ def normalized_margins(machine: Any, X: Table, y: ArrayLike) -> Array:
     >>> normalized_margins(DualWeights([1, 0]), [[1, 0], [-3, 4]], [1, -1])
     array([1. , 0.6])
     """
-    rows = read_rows(X)
-    read = _expansion if isinstance(machine, DualWeights) else read_classifier
+    rows = machines.read_rows(X)
+    read = _expansion if isinstance(machine, DualWeights) else machines.read_classifier
     expansion = read(machine, X, rows)
-    margins = expansion.margins(rows, read_signs(machine, y, rows), absorb_intercept=True)
+    margins = expansion.margins(rows, machines.read_signs(machine, y, rows), absorb_intercept=True)
     return np.clip(margins, -1, 1)
 
 
 def compression_set(
-    machine: Any, X: Table, y: ArrayLike, *, tol: float = REBUILD_TOLERANCE
+    machine: Any, X: Table, y: ArrayLike, *, tol: float = machines.REBUILD_TOLERANCE
 ) -> Array:
     """Find training rows that alone rebuild a support vector machine, and check that they do.
 
@@ -145,7 +139,7 @@ def compression_set(
     The refit is close to the machine and not equal to it, so its size alone certifies nothing.
     :class:`~sklearn_meta.metrics.CompressionScorer` accounts for the difference.
     """
-    return compress(machine, X, y, check_positive(tol, "tol")).indices
+    return machines.compress(machine, X, y, check_positive(tol, "tol")).indices
 
 
 def covering_radii(machine: Any, X: Table, *, n_centers: int | None = None) -> Array:
@@ -174,7 +168,7 @@ def covering_radii(machine: Any, X: Table, *, n_centers: int | None = None) -> A
     >>> covering_radii(DualWeights([1, 0, -1]), [[0], [1], [5]])
     array([5., 1., 0.])
     """
-    rows = read_rows(X)
+    rows = machines.read_rows(X)
     count = rows.shape[0] if n_centers is None else check_count(n_centers, "n_centers")
     if count > rows.shape[0]:
         raise ValueError(f"n_centers must be at most the {rows.shape[0]} rows of X; got {count}.")
@@ -206,9 +200,9 @@ def printed_margin_luckiness(machine: Any, X: Table, y: ArrayLike) -> int:
     The radii are those of :func:`covering_radii`. The published form has no intercept; here one
     counts in the decision function and not in the norm of w.
     """
-    rows = read_rows(X)
+    rows = machines.read_rows(X)
     expansion = _expansion(machine, X, rows)
-    margins = expansion.margins(rows, read_signs(machine, y, rows), absorb_intercept=False)
+    margins = expansion.margins(rows, machines.read_signs(machine, y, rows), absorb_intercept=False)
     if margins.min() <= 0:
         raise ValueError(
             f"The margin luckiness needs a positive margin on every training row, but "

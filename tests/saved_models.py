@@ -64,6 +64,12 @@ def use_ridge(meta, form=tuple):
     return before + use_learner(meta.partial_fit(*form(table(40, 2))), form)
 
 
+def use_on_one_row_and_on_two(meta):
+    X, y = numeric(NEW)
+    fits = [meta.make_regressor().fit(X[:k], y[:k]) for k in (1, 2)]
+    return [meta.transform(X), *(m.predict_interval(X) for m in fits), fits[1].loo_predictions_]
+
+
 def use_sieve(sieve):
     X, y = numeric(NEW)
     X = X.drop(columns="task")
@@ -104,6 +110,10 @@ OWN_PARTS = {
             *PAST
         ),
         lambda m: [*use_learner(m), m.covariance_],
+    ),
+    "default": (
+        lambda: sm.BayesianMetaRidge(task="task").fit(*numeric(table(0, 5))),
+        use_on_one_row_and_on_two,
     ),
     "regressor": (
         lambda: ridge().fit(*PAST).make_regressor().fit(*NEW),

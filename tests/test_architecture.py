@@ -32,7 +32,7 @@ PUBLIC = ["", ".bounds", ".datasets", ".displays", ".luckiness", ".metrics", ".m
 RESULTS = ["Certificate", "Chorus", "ClippedRegressor", "Comparison", "Environment", "FewShotCurve"]
 # These are named only so that they can be saved; they are to be called, or unpacked as pairs.
 OPAQUE = ["EmpiricalScorer", "FewShotScorer", "HeldOutScorer", "StabilityScorer"]
-OPAQUE += ["Episode", "SharedRowsTask"]
+OPAQUE += ["Episode", "Kernel", "SharedRowsTask"]
 PINNED = Path(__file__).with_name("public_api.txt")
 
 

@@ -1,7 +1,6 @@
 """Which columns a chorus expects."""
 
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.typing import Table
 
 
-@dataclass(frozen=True)
 class Columns(Part, tag="columns"):
     """The features' count and names, and where the task column stood among them."""
 
@@ -36,15 +34,15 @@ class Columns(Part, tag="columns"):
         features = names[:task_position] + names[task_position + 1 :]
         return cls(len(features), features, task_position, names[task_position])
 
-    def split(self, X: Any, owner: str) -> tuple[Table, Any]:
-        """Check a table; return its features, and its task column if it still has one."""
+    def split(self, X: Any, owner: str) -> tuple[Table, int | None]:
+        """Check a table; return its features, and the task column's position if it has one."""
         X = tables.as_table(X)
-        names, task = tables.column_names(X), None
+        names = tables.column_names(X)
         position = self.task_position if X.shape[1] == self.count + 1 else None
         if names is not None and self.names is not None:
             position = names.index(self.task_name) if self.task_name in names else None
         if position is not None:
-            X, task = tables.drop_column(X, position), tables.get_column(X, position)
+            X = tables.drop_column(X, position)
             names = tables.column_names(X)
         if names is not None and self.names is not None and names != self.names:
             raise ValueError(_name_mismatch(self.names, names))
@@ -61,7 +59,7 @@ class Columns(Part, tag="columns"):
                 else f"X has feature names, but {owner} was fitted without feature names"
             )
             warnings.warn(message, UserWarning, stacklevel=4)
-        return X, task
+        return X, position
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:
         """Return tasks with checked features."""

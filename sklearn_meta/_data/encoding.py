@@ -45,7 +45,6 @@ class Labels:
         return tuple(tuple(sorted(found[j])) if j in found else None for j in range(n_columns))
 
 
-@dataclass(frozen=True, eq=False)
 class Encoder(Part, tag="encoder"):
     """Applies the user's fitted transformer, or else one-hot encodes ``categories``."""
 

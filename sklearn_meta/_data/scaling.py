@@ -1,7 +1,5 @@
 """The frozen path from the data's units to the model's."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 
@@ -14,7 +12,6 @@ from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.typing import Array, Rows, Table
 
 
-@dataclass(frozen=True, eq=False)
 class Standardiser(Frozen, tag="standardiser"):
     """``(x - center) * inverse_scale``. Sparse rows are only scaled; their users centre them."""
 
@@ -57,7 +54,6 @@ def require_in_range(y: Array, limits: tuple[float, float] | None, locate: Locat
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Scaling(Part, tag="scaling"):
     """Everything that is done to rows and targets before a kernel sees them."""
 
@@ -79,14 +75,16 @@ class Scaling(Part, tag="scaling"):
 
     def prepare(self, tasks: Tasks) -> Tasks:
         """Return tasks, whose columns have been checked, in the model's units."""
-        return tasks.with_data(
-            self.rows(tasks.X, tasks.locate), self.targets(tasks.y, tasks.locate)
-        )
+        rows, y = self.rows(tasks.X, tasks.locate), self.targets(tasks.y, tasks.locate)
+        return tasks.with_data(rows, y)
 
     def restore(self, predictions: Array) -> Array:
         """Return predictions in the target's units, inside its range."""
-        restored = self.y_center + self.y_scale * predictions
-        return restored if self.target_range is None else np.clip(restored, *self.target_range)
+        return self.clip(self.y_center + self.y_scale * predictions)
+
+    def clip(self, y: Array) -> Array:
+        """Bring values in the target's units into its range."""
+        return y if self.target_range is None else np.clip(y, *self.target_range)
 
     def probes(self) -> Rows:
         """Return the origin and each unit vector, whose images determine an affine function."""

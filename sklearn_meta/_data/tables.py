@@ -27,6 +27,8 @@ def is_frame(X: Any) -> bool:
 
 def _read(data: Any) -> Any:
     """Wrap a data frame or a series in narwhals; leave anything else."""
+    if isinstance(data, np.ndarray | nw.DataFrame):  # narwhals is slow to tell.
+        return data
     return nw.from_native(data, allow_series=True, pass_through=True)
 
 
@@ -81,10 +83,12 @@ def as_table(X: Any) -> Table:
 
 def _with_unique_labels(X: Table) -> Table:
     labels = column_labels(X)
+    if column_names(X) is None:  # Such labels are never used, but narwhals has to compare them.
+        texts = set(map(str, labels))
+        is_odd = len(texts) < len(labels) or texts & {"nan", "None", "<NA>", "NaT"}
+        return X.set_axis(range(len(labels)), axis=1) if is_odd else X
     if len(set(labels)) == len(labels):
         return X
-    if column_names(X) is None:  # Such labels are never used, and only pandas has them.
-        return X.set_axis(range(len(labels)), axis=1)
     repeated = sorted({name for name in labels if labels.count(name) > 1})
     raise ValueError(f"Expected unique column names, got {repeated} twice. Rename them.")
 
@@ -180,9 +184,9 @@ def _common(types: set[Any]) -> Any:
     types = {dtype for dtype in types if dtype not in (nw.Unknown, nw.Boolean)} or {nw.Int64()}
     if all(dtype.is_integer() for dtype in types):
         return nw.UInt64 if nw.UInt64() in types else nw.Int64
-    if all(dtype.is_numeric() for dtype in types):
-        return nw.Float64
-    return min(types, key=str) if all(dtype.is_temporal() for dtype in types) else nw.String
+    if all(dtype.is_temporal() for dtype in types):
+        return min(types, key=str)
+    return nw.Float64 if all(t.is_numeric() or t.is_temporal() for t in types) else nw.String
 
 
 def to_dense(X: Any) -> Array:
@@ -217,9 +221,9 @@ def kind_of(column: Any) -> str:
         if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
             return NUMBER
         return CATEGORY if all(issubclass(kind, str) for kind in types) else OTHER
-    return (
-        NUMBER if _is_number(dtype) else CATEGORY if dtype in (nw.String, *_CATEGORICAL) else OTHER
-    )
+    if _is_number(dtype):
+        return NUMBER
+    return CATEGORY if dtype in (nw.String, *_CATEGORICAL) else OTHER
 
 
 def to_floats(column: Any) -> Array:
@@ -234,9 +238,9 @@ def typed_numbers(X: Table) -> tuple[Array, list[int]]:
     """
     if _is_numpy_backed(X):
         return np.asarray(X, dtype=np.float64), []
-    values, others = np.empty(X.shape), untyped_columns(X)
+    values, others = np.empty(X.shape), untyped_columns(frame := _read(X))
     if typed := sorted(set(range(X.shape[1])) - set(others)):
-        block = _read(X)[:, typed].to_native() if others else X
+        block = frame[:, typed].to_native() if others else X
         if not _is_numpy_backed(block):
             # Only whole columns say reliably which of their objects stand for a missing cell.
             array = _read(block).to_numpy()

@@ -1,7 +1,7 @@
 """Tasks of any sizes, with their rows stored once."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,6 @@ def pack_tasks(sizes: Array, width: int, cells: int) -> list[Array]:
     return [order[part] for part in group_equal(first_cell // cells)]
 
 
-@dataclass(frozen=True, eq=False)
 class Tasks(Part, tag="tasks"):
     """Rows stored task by task: task ``t`` is rows ``offsets[t]:offsets[t + 1]``.
 

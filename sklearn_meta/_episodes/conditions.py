@@ -8,12 +8,11 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.record import learned_model, record_of
 from sklearn_meta._episodes.seen import refuse_copies
-from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.typing import Rows, Table
 
 
-def _is_pairwise(kernel: Kernel, rows: Rows) -> bool:
+def _is_pairwise(kernel: Any, rows: Rows) -> bool:
     gram = kernel(rows, rows)
     return all(agree(kernel(rows[part], rows), gram[part]) for part in parts_of(len(gram)))
 
@@ -23,11 +22,10 @@ def require_row_wise(model: Model, X: Table) -> None:
     # A guarantee is measured on many tasks at once, and used on one: the two must agree.
     scaling, basis, X = model.scaling, model.prior.basis, probed_rows(X)
     transformer, kernel, rows = scaling.encoder.transformer, basis.exact, scaling.rows(X)
+    is_custom = kernel is not None and kernel.is_custom
     if transformer is not None and not is_row_wise(transformer.transform, X):
         culprit = "preprocessor"
-    elif (kernel and kernel.is_custom and not _is_pairwise(kernel, rows)) or not is_row_wise(
-        basis, rows
-    ):
+    elif (is_custom and not _is_pairwise(kernel, rows)) or not is_row_wise(basis, rows):
         culprit = "kernel or pooled model"
     else:
         return
@@ -41,7 +39,7 @@ def require_row_wise(model: Model, X: Table) -> None:
 def unseen_tasks(
     learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
 ) -> Tasks:
-    """Gather the tasks, refusing any that one of the learners has seen."""
+    """Gather the tasks, refusing any that a learner, or a frozen part of one, has seen."""
     tasks = source.take(labels)
     for learner in learners:
         model, record = learned_model(learner), record_of(learner)
@@ -59,14 +57,6 @@ def unseen_tasks(
             record.seen.refuse_overlap(tasks, source.ids)
             if labels:
                 record.seen.refuse_shared_classes(tasks)
-    return tasks
-
-
-def scoring_tasks(
-    learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
-) -> Tasks:
-    """Do the same, and refuse those that a frozen part of a learner has seen."""
-    tasks = unseen_tasks(learners, source, labels, assume_unseen)
     if not assume_unseen:
         History.of_parts(*learners).refuse_overlap(tasks, source.ids)
     return tasks
@@ -75,9 +65,9 @@ def scoring_tasks(
 def guaranteeing_tasks(
     learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
 ) -> tuple[Tasks, int]:
-    """Do the same, and check all else that a guarantee needs; count the tasks equal by chance."""
+    """Gather tasks that can bear a guarantee, and count those that are equal by chance."""
     source.require_independent()
-    tasks = scoring_tasks(learners, source, labels, assume_unseen)
+    tasks = unseen_tasks(learners, source, labels, assume_unseen)
     for model in filter(None, map(learned_model, learners)):
         require_row_wise(model, tasks.X)
     return tasks, 0 if assume_unseen else refuse_copies(tasks, record_of(learners[0]).seen)

@@ -14,17 +14,12 @@ class Draws:
     """Which rows of some tasks are learned from, and which are predicted.
 
     ``support`` has shape (n_draws, n_rows). It is ``None`` for leave-one-out, where every row
-    is predicted once from the others. ``tasks`` holds only those with a row left to predict.
+    is predicted once from the others. A sampler keeps only ``tasks`` with a row left to predict.
     """
 
     tasks: Tasks
-    support: Array | None
-    n_left_out: int
-
-    @classmethod
-    def of_all_rows(cls, tasks: Tasks) -> "Draws":
-        """Predict every row of every task, however small."""
-        return cls(tasks, None, 0)
+    support: Array | None = None
+    n_left_out: int = 0
 
     @property
     def query(self) -> Array:

@@ -36,7 +36,7 @@ def _fitted_parts(value: Any) -> Iterator[Any]:
         yield from _fitted_parts(each)
 
 
-def _record_of(part: Any) -> Seen | None:
+def _seen_by(part: Any) -> Seen | None:
     part = getattr(part, "best_estimator_", part)
     return record_of(getattr(part, "meta_", part)).seen
 
@@ -52,30 +52,30 @@ def _knows_most(chorus: Chorus, tasks: Tasks) -> bool:
 
 @dataclass(frozen=True)
 class History:
-    """The records of parts that were fitted beforehand, and the names of those with none.
+    """The seen of parts that were fitted beforehand, and the names of those with none.
 
     A chorus has no record, but may recognise its past tasks.
     """
 
-    records: tuple[Seen, ...]
+    seen: tuple[Seen, ...]
     unrecorded: tuple[str, ...]
     choruses: tuple[Chorus, ...]
 
     @classmethod
     def of_parts(cls, *estimators: Any) -> "History":
         """Search the estimators' parameters for frozen steps, choruses and their methods."""
-        parts = [(part, _record_of(part)) for part in _fitted_parts(estimators)]
+        parts = [(part, _seen_by(part)) for part in _fitted_parts(estimators)]
         names = (type(part).__name__ for part, record in parts if record is None)
-        records = tuple(record for _, record in parts if record is not None)
+        seen = tuple(record for _, record in parts if record is not None)
         choruses = tuple(part for part, _ in parts if isinstance(part, Chorus))
-        return cls(records, tuple(dict.fromkeys(names)), choruses)
+        return cls(seen, tuple(dict.fromkeys(names)), choruses)
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.unrecorded)
+        return bool(self.seen or self.unrecorded)
 
     def refuse_overlap(self, tasks: Tasks, ids: Array | None) -> None:
         """Raise if a part has seen any of the tasks."""
-        for record in self.records:
+        for record in self.seen:
             record.refuse_overlap(tasks, ids)
         for chorus in self.choruses:
             if _knows_most(chorus, tasks):

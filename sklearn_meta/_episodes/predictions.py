@@ -26,7 +26,8 @@ def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Array, 
         chosen = None if draws.support is None else draws.support[:, place]
         prepared = model.scaling.prepare(tasks.take(piece))
         batch = prior.embed(prepared.X)
-        for rows, support in Draws(prepared, chosen, 0).batches(prior.basis.width):
+        for rows, support in Draws(prepared, chosen).batches(prior.basis.width):
+            support = support if support.size else support[:, :1]  # Empty draws are all alike.
             query = None if chosen is None else batch.at(rows[:, None])
             yield place[rows], batch.at(support), prepared.y[support], query
 
@@ -69,7 +70,7 @@ def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array) -> Array:
 def training_errors(model: Model, tasks: Tasks) -> Array:
     """Return each task's unclipped training error under Maurer's prior, in the model's units."""
     errors = np.empty(len(tasks.y))
-    for rows, support, y, _ in _batches(model, Draws.of_all_rows(tasks)):
+    for rows, support, y, _ in _batches(model, Draws(tasks)):
         ((residuals, _),) = model.prior.condition(support, y).residuals(rows.shape[1])
         errors[rows] = residuals[:, 0, :, 0] ** 2
     return tasks.means(errors)

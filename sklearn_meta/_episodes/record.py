@@ -1,6 +1,6 @@
 """What a learner remembers of the tasks that it has met."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
 
-@dataclass(frozen=True, eq=False)
 class Record(Frozen, tag="record"):
     """The tasks that a learner has met, by the part that they played.
 
@@ -68,17 +67,17 @@ class Record(Frozen, tag="record"):
 class Recording:
     """A learner of this package."""
 
-    _record = Record()
+    _task_record = Record()
 
 
 def record_of(estimator: Any) -> Record:
     """Return a learner's record. That of a learner from elsewhere counts as lost."""
-    return estimator._record if isinstance(estimator, Recording) else Record(is_lost=True)
+    return estimator._task_record if isinstance(estimator, Recording) else Record(is_lost=True)
 
 
 def mark_selected(learner: Recording, seen: Seen | None) -> None:
     """Note that a search chose a learner, on these held-out tasks if any."""
-    learner._record = replace(learner._record.with_seen(seen), was_selected=True)
+    learner._task_record = replace(learner._task_record.with_seen(seen), was_selected=True)
 
 
 def learned_model(learner: Any) -> Model | None:

@@ -1,6 +1,5 @@
 """The ways to choose a task's labelled rows. Nothing else chooses them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,24 +56,22 @@ class Sampler(Part):
             )
         support = self.choose(tasks)
         if usable.all():
-            return Draws(tasks, support, 0)
+            return Draws(tasks, support)
         support = None if support is None else support[:, tasks.per_row(usable)]
         return Draws(tasks.take(np.flatnonzero(usable)), support, int(np.sum(~usable)))
 
 
-@dataclass(frozen=True)
-class LeaveOneOut(Sampler, tag="leave_one_out"):
+class LeaveOneOut(Sampler, tag="leave_one_out", eq=True):
     """Each row is predicted from all the others."""
 
-    n_shots = None
+    n_shots: None = None
     training = "all but one of a task's rows"
 
     def choose(self, tasks: Tasks) -> None:
         """Choose nothing."""
 
 
-@dataclass(frozen=True)
-class RandomRows(Sampler, tag="random_rows"):
+class RandomRows(Sampler, tag="random_rows", eq=True):
     """``n_shots`` rows of each task, or of each of its classes, uniformly at random."""
 
     n_shots: int

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,11 +60,10 @@ def score_fold(
     if isinstance(scoring, LossScorer) and scoring.loss == "squared":
         learner = make_learner(fits[0], seen, train.template, mus[0], lams[0])
         draws = scoring.sampler.draw(scoring.checked_tasks(learner, test))
+        score = partial(scoring.score_losses, target_range=settings.target_range)
         for k, fit in enumerate(fits):
-            losses = grid_losses(fit.model(0, 1), draws, mus, lams).swapaxes(0, 1)
-            scores[..., k] = np.apply_along_axis(
-                scoring.score_losses, -1, losses, settings.target_range
-            )
+            losses = grid_losses(fit.model(0, 1), draws, mus, lams)
+            scores[..., k] = np.apply_along_axis(score, -1, losses).T
     else:
         tasks = list(test.take())
         for i, j, k in np.ndindex(scores.shape):

@@ -1,7 +1,7 @@
 """Recognise tasks that were seen before, and copies among new ones."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
@@ -63,7 +63,6 @@ def by_chance(n_equal: int) -> list[str]:
     return [f"The {n_equal} tasks that equal another one do so by chance."] if n_equal else []
 
 
-@dataclass(frozen=True, eq=False)
 class Seen(Frozen, tag="seen"):
     """Tasks' fingerprints, their ids where they had any, and the hashes of rows they shared."""
 

@@ -164,10 +164,8 @@ class BayesianMetaRidge(Learner):
             with updating(self) as draft:
                 draft._store(model, record, source.template)
                 draft.noise_variance_ = float(model.scaling.y_scale**2 * noise)
-                draft.log_marginal_likelihood_, draft.n_iter_ = (
-                    fit.log_likelihood,
-                    fit.search.n_iter,
-                )
+                draft.log_marginal_likelihood_ = fit.log_likelihood
+                draft.n_iter_ = fit.search.n_iter
         return self
 
     @property

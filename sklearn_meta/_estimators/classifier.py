@@ -55,7 +55,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
     True
     """
 
-    _offsets: Array
+    _offsets: tuple[float, ...]
 
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Adapt to one task.
@@ -86,7 +86,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         classes = np.unique(y)
         targets = np.where(y == (classes[1:] if len(classes) == 2 else classes)[:, None], 1.0, -1.0)
         offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
-        task = Tasks.single(rows, targets.T - offsets, weights)
+        task, offsets = Tasks.single(rows, targets.T - offsets, weights), tuple(offsets.tolist())
         adapted, _ = adapt(chorus, self.mu, self.lam, task, keeps_mean=False)
         if len(present := np.unique(y if weights is None else y[weights > 0])) == 1:
             warnings.warn(
@@ -133,6 +133,5 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         """
         state = self._fitted()
         scores = state.decision_function(X)
-        return state.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return state.classes_[best]

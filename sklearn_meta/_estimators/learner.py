@@ -73,7 +73,7 @@ class Learner(
         return read_tasks(X, y, groups, self.task)
 
     def _store(self, model: Model, record: Record, template: Table) -> None:
-        self.chorus_, self._record = Chorus(model), record
+        self.chorus_, self._task_record = Chorus(model), record
         record_columns(self, template)
 
     def _fitted_model(self) -> Model:
@@ -225,5 +225,7 @@ class Learner(
             model = draft._fitted_model()
             tasks, _ = guaranteeing_tasks([draft], source, assume_unseen=assume_unseen)
             draft.chorus_ = Chorus(calibrated(model, tasks, samplers, assume_unseen))
-            draft._record = draft._record.with_calibration(Seen.of(source, fingerprints(tasks)))
+            draft._task_record = draft._task_record.with_calibration(
+                Seen.of(source, fingerprints(tasks))
+            )
         return self

@@ -26,7 +26,7 @@ from sklearn_meta._utils.typing import Array, Table
 class PrototypeLearner(Learner):
     """A learner whose chorus is made of one prototype for each past task."""
 
-    _fit: PrototypeFit
+    _prototype_fit: PrototypeFit
 
     def _checked_settings(self) -> Settings:
         checks.check_option(self.scaling, "scaling", ["auto", "fixed"])
@@ -61,27 +61,22 @@ class PrototypeLearner(Learner):
         )
 
     def _learn(
-        self,
-        shards: Shards,
-        source: Source | None,
-        settings: Settings,
-        mu: float,
-        lam: float,
-        prototype_lam: float,
+        self, shards: Shards, source: Source | None, settings: Settings, **chosen: float
     ) -> None:
         setup, hashes = fit_setup(shards, settings)
         record = Record(is_lost=True) if source is None else Record(Seen.of(source, hashes))
-        self._keep(PrototypeFit.of(shards, setup, prototype_lam), record, shards.template, mu, lam)
+        fit = PrototypeFit.of(shards, setup, chosen.pop("prototype_lam"))
+        self._keep(fit, record, shards.template, **chosen)
 
     def _keep(
         self, fit: PrototypeFit, record: Record, template: Table, mu: float, lam: float
     ) -> None:
         with updating(self) as draft:
             draft._store(fit.model(mu, lam), record, template)
-            draft._fit = fit
+            draft._prototype_fit = fit
 
     def _cross_fit(self, past: Source) -> None:
-        self.chorus_: Chorus = Chorus(self._fit.with_past(model_of(self.chorus_), past))
+        self.chorus_: Chorus = Chorus(self._prototype_fit.with_past(model_of(self.chorus_), past))
 
     def prototype_outputs(self, X: Any) -> Array:
         """Evaluate each past task's prototype: what it adds to the prior mean.
@@ -98,7 +93,7 @@ class PrototypeLearner(Learner):
             id, with those from later calls of ``partial_fit`` after them.
         """
         state = snapshot(self)
-        model, weights = state._fitted_model(), state._fit.prototypes.weights
+        model, weights = state._fitted_model(), state._prototype_fit.prototypes.weights
         if weights is None:
             raise ValueError(
                 "prototype_outputs needs each task's prototype, but a fit on a Dask DataFrame "
@@ -109,7 +104,7 @@ class PrototypeLearner(Learner):
 
 def fitted_settings(learner: PrototypeLearner) -> Settings:
     """Return the arguments that a learner was fitted with, whatever has been set since."""
-    return learner._fit.setup.settings
+    return learner._prototype_fit.setup.settings
 
 
 class MetaRidge(PrototypeLearner):
@@ -284,7 +279,7 @@ class MetaRidge(PrototypeLearner):
         return self
 
     def _add(self, X: Any, y: Any, groups: Any) -> None:
-        chosen, fit, record = self._penalties(), self._fit, self._record
+        chosen, fit, record = self._penalties(), self._prototype_fit, self._task_record
         shards, source = self._shards(X, y, groups, untracked)
         checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
         fit, seen = PrototypeFit.of(checked, fit.setup, fit.lam, fit.prototypes), None

@@ -45,13 +45,14 @@ class OneTaskEstimator(Versioned, BaseEstimator):
             chorus = plain_chorus(X, y, weights)
             return chorus, model_of(chorus).scaling.rows(X)
         scaling = model_of(self.chorus).scaling
-        X, task = scaling.columns.split(X, type(self).__name__)
+        features, position = scaling.columns.split(X, type(self).__name__)
+        task = None if position is None else tables.get_column(X, position)
         if task is not None and len(ids := np.unique(tables.read_labels(task, "task id"))) > 1:
             raise ValueError(
                 f"Expected the rows of one task, got {len(ids)} task ids, such as "
                 f"{ids[:3].tolist()}. Use TaskRegressor for a table of several tasks."
             )
-        return self.chorus, scaling.rows(X)
+        return self.chorus, scaling.rows(features)
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""

@@ -96,7 +96,7 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         if X is not None and not isinstance(X, Source):
             with suppress(TypeError, ValueError):
                 ignored = Seen.of(read_tasks(X, y, groups, self.task))
-        self._record = replace(self._record, ignored=ignored)
+        self._task_record = replace(self._task_record, ignored=ignored)
         return self
 
     def make_regressor(self) -> Any:

@@ -156,7 +156,9 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             tasks, fitted, calibrated = draft._prepare(by_id, all_seen=not is_frozen)
             learner._cross_fit(by_id.subset(np.flatnonzero(fitted)))
             if (past := learner._fitted_model().past) is not None:
-                learner._record = learner._record.with_folds(by_id.names, past.folds(tasks))
+                learner._task_record = learner._task_record.with_folds(
+                    by_id.names, past.folds(tasks)
+                )
             seen_ids = by_id.names[fitted | calibrated]
             draft._known = KnownTasks(tasks, seen_ids, learner._fitted_model().scaling)
             record_columns(draft, source.template)
@@ -201,10 +203,10 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             raise TypeError("Expected a long table with task ids, got a list of tasks. Stack them.")
         X = tables.as_table(X)
         require_rows(X)
-        self._model().scaling.columns.require_task(X, self.meta_.task, type(self).__name__)
+        self._meta_model().scaling.columns.require_task(X, self.meta_.task, type(self).__name__)
         return X
 
-    def _model(self) -> Model:
+    def _meta_model(self) -> Model:
         model = model_of(self.meta_.chorus_)
         if self._known.scaling not in (None, model.scaling):
             raise ValueError(
@@ -224,16 +226,16 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
                 ". Add them with partial_fit, or use handle_unknown='prior'."
             )
         features = X if position is None else tables.drop_column(X, position)
-        return self._model().rows(features, type(self).__name__), ids, task
+        return self._meta_model().rows(features, type(self).__name__), ids, task
 
     def _predict(self, rows: Rows, task: Array, std: bool) -> tuple[Array, Array]:
-        model = self._model()
+        model = self._meta_model()
         mean, spread = self._known.predict(model.prior, rows, task, std)
         return model.scaling.restore(mean), model.scaling.y_scale * spread
 
     def _predict_spread(self, rows: Rows, task: Array) -> tuple[Array, Array, Array]:
         """Return the means and standard deviations, and mark the rows of past tasks."""
-        model, folds = self._model(), record_of(self.meta_).folds_of(self.tasks_)
+        model, folds = self._meta_model(), record_of(self.meta_).folds_of(self.tasks_)
         (mean, spread), is_past = self._known.predict_spread(model, folds, rows, task)
         return model.scaling.restore(mean), model.scaling.y_scale * spread, is_past
 
@@ -302,7 +304,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         """
         coverage = checks.check_probability(coverage, "coverage")
         state = self._fitted()
-        model, (rows, ids, task) = state._model(), state._read(X, groups)
+        model, (rows, ids, task) = state._meta_model(), state._read(X, groups)
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:
             state._require_unseen(ids)
@@ -370,20 +372,18 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         errors = np.full(len(source), np.nan)
         for train, test in split_tasks(cv, len(source)):
             model = model_of(clone(learner).fit(source.subset(train)).chorus_)
-            draws = Draws.of_all_rows(source.subset(test).take())
+            draws = Draws(source.subset(test).take())
             errors[test] = draws.task_means((predict_draws(model, draws)[0] - draws.tasks.y) ** 2)
         return errors
-
-    def _affine(self) -> tuple[Array, Array]:
-        state = self._fitted()
-        return state._known.coefficients(state._model())
 
     @property
     def coef_(self) -> Array:
         """A linear model's slopes in the data's units, with a row for each of ``tasks_``."""
-        return self._affine()[1]
+        state = self._fitted()
+        return state._known.coefficients(state._meta_model())[1]
 
     @property
     def intercept_(self) -> Array:
         """A linear model's intercept for each of ``tasks_``."""
-        return self._affine()[0]
+        state = self._fitted()
+        return state._known.coefficients(state._meta_model())[0]

@@ -66,9 +66,8 @@ def certifying_tasks(
             f"{learner.estimator!r} carries earlier learning but no record of its tasks, so these "
             "may not be unseen. Pass the learner itself, or assume_unseen=True."
         )
-    tasks, n_equal = guaranteeing_tasks(
-        [learner, *learners[1:]], source, loss == "zero_one", assume_unseen
-    )
+    learners, labels = [learner, *learners[1:]], loss == "zero_one"
+    tasks, n_equal = guaranteeing_tasks(learners, source, labels, assume_unseen)
     if assume_unseen:
         assumptions.append("These tasks are unseen, and no copies of one another; not checked.")
     else:

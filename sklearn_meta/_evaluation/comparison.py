@@ -12,19 +12,13 @@ from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._data.sources import Source, read_tasks
-from sklearn_meta._episodes.conditions import scoring_tasks
+from sklearn_meta._episodes.conditions import unseen_tasks
 from sklearn_meta._episodes.losses import range_of, squared_errors
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET, Baselines
-from sklearn_meta._evaluation.wrappers import (
-    as_learner,
-    first_setting,
-    fit_on,
-    forgets_when_cloned,
-    unwrap,
-)
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_count, check_shot_counts, seed_from
 from sklearn_meta._utils.typing import Array
@@ -155,24 +149,28 @@ def _named(learners: Any) -> dict[str, Any]:
     taken = sorted(learners.keys() & {PER_TASK, POOLED, POOLED_OFFSET})
     if taken:
         raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
-    for name in (name for name, each in learners.items() if forgets_when_cloned(each)):
+    for name in (name for name, each in learners.items() if wrappers.forgets_when_cloned(each)):
         warnings.warn(
             f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
             "compare it as it stands, wrap it in FrozenEstimator.",
             UserWarning,
             stacklevel=3,
         )
-    return {str(name): as_learner(learner) for name, learner in learners.items()}
+    return {str(name): wrappers.as_learner(learner) for name, learner in learners.items()}
 
 
 def _fold_errors(
     learners: dict[str, Any], past: Source, new: Source, samplers: list[Sampler]
 ) -> list[dict[str, Array]]:
-    preprocessor = first_setting("preprocessor", learners.values())
+    preprocessor = wrappers.first_setting("preprocessor", learners.values())
     preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
-    baselines = Baselines.fit(past, preprocessor, first_setting("target_range", learners.values()))
-    fitted = {name: unwrap(fit_on(clone(each), past)) for name, each in learners.items()}
-    tasks = scoring_tasks(list(fitted.values()), new)
+    baselines = Baselines.fit(
+        past, preprocessor, wrappers.first_setting("target_range", learners.values())
+    )
+    fitted = {
+        name: wrappers.unwrap(wrappers.fit_on(clone(each), past)) for name, each in learners.items()
+    }
+    tasks = unseen_tasks(list(fitted.values()), new)
     results = []
     for sampler in samplers:
         draws = sampler.draw(tasks)
@@ -228,7 +226,7 @@ def few_shot_curve(
     array([ 0,  1,  2,  3,  5, 10])
     """
     named, seed = _named(learners), seed_from(random_state)
-    source = read_tasks(X, y, groups, first_setting("task", named.values(), task))
+    source = read_tasks(X, y, groups, wrappers.first_setting("task", named.values(), task))
     if n_shots is None:
         n_shots = [count for count in _SHOTS if count < np.median(source.sizes)]
     counts = check_shot_counts(n_shots)
@@ -317,16 +315,6 @@ def compare(
     >>> min(result.mse, key=result.mse.get)
     'MetaRidge'
     """
-    curve = few_shot_curve(
-        learners,
-        X,
-        y,
-        groups=groups,
-        n_shots=[check_count(n_shots, "n_shots", 0)],
-        task=task,
-        cv=cv,
-        n_draws=n_draws,
-        random_state=random_state,
-        n_jobs=n_jobs,
-    )
-    return curve.comparisons[0]
+    shots = [check_count(n_shots, "n_shots", 0)]
+    shared = dict(task=task, cv=cv, n_draws=n_draws, random_state=random_state, n_jobs=n_jobs)
+    return few_shot_curve(learners, X, y, groups=groups, n_shots=shots, **shared).comparisons[0]

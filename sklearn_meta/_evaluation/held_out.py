@@ -11,14 +11,8 @@ from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.assumptions import certifying_tasks
-from sklearn_meta._evaluation.wrappers import (
-    as_learner,
-    forgets_when_cloned,
-    read_for,
-    unwrap,
-    with_searches,
-)
 from sklearn_meta._model.calibration import conformal_quantiles, tasks_needed
 from sklearn_meta._utils.checks import check_option, check_probability
 from sklearn_meta._utils.typing import Array
@@ -43,9 +37,9 @@ def checked_sampler(
 
 def _read_baseline(baseline: Any) -> tuple[Any, str]:
     """Return the baseline as a learner, and what it is and has learned from, in words."""
-    given = unwrap(baseline)
-    learner, name = as_learner(given), " ".join(repr(given).split())
-    if forgets_when_cloned(given):
+    given = wrappers.unwrap(baseline)
+    learner, name = wrappers.as_learner(given), " ".join(repr(given).split())
+    if wrappers.forgets_when_cloned(given):
         raise ValueError(
             f"The baseline {name} is fitted, but a plain estimator is fitted anew to each task's "
             "few labelled rows, which would make it look worse than it is. To compare with it as "
@@ -58,7 +52,7 @@ def _read_baseline(baseline: Any) -> tuple[Any, str]:
         training = "with what it learned beforehand, adapted to the same rows"
     else:
         training = "fitted to those same rows alone"
-    return with_searches(baseline, learner), f"The baseline is {name}, {training}."
+    return wrappers.with_searches(baseline, learner), f"The baseline is {name}, {training}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +81,7 @@ class HeldOutLosses:
         needs_range: bool = True,
     ) -> "HeldOutLosses":
         """Measure a learner on ``(X, y, groups)``, or its excess over a baseline."""
-        learner, source = read_for(estimator, *data)
+        learner, source = wrappers.read_for(estimator, *data)
         limits = range_of(learner) if loss == "squared" else None
         if needs_range and loss == "squared":
             loss_range(limits)  # Refuse before any work is done.
@@ -125,11 +119,11 @@ class HeldOutLosses:
         elif bound < 0:
             finding = f"is below the baseline's by at least {-rounded_up(bound):g}"
         else:
-            finding = (
-                f"exceeds the baseline's by at most {rounded_up(bound):g}, so no gain is certified"
-            )
+            finding = f"exceeds the baseline's by at most {rounded_up(bound):g}"
+            finding += ", so no gain is certified"
+        training = f"after learning from {self.sampler.training}"
         subject = f"further episodes {_SAME_ROWS}" if self.from_pool else "new tasks"
-        statement = f"the {self._quantity()} on {subject}, {self._training()}, {finding}."
+        statement = f"the {self._quantity()} on {subject}, {training}, {finding}."
         if self.baseline is not None:
             statement += f" {self.baseline}"
         observed = "observed difference" if self.is_paired else "observed error"
@@ -145,14 +139,13 @@ class HeldOutLosses:
                 f"A conformal statement at delta={delta} needs at least {tasks_needed(1 - delta)} "
                 f"tasks, got {n_tasks}. Use more tasks, or a larger delta."
             )
-        scores, level = self.losses.ravel(), np.array(1 - delta)
-        bound = float(
-            conformal_quantiles(scores, np.full(len(scores), 1 / n_draws), n_tasks, level)
-        )
+        scores, weights = self.losses.ravel(), np.full(self.losses.size, 1 / n_draws)
+        bound = float(conformal_quantiles(scores, weights, n_tasks, np.array(1 - delta)))
         estimate = float(scores.mean())
+        training = f"after learning from {self.sampler.training}"
         subject = f"one further episode {_SAME_ROWS}" if self.from_pool else "one new task"
         statement = (
-            f"the {self._quantity()} observed on the other rows of {subject}, {self._training()}, "
+            f"the {self._quantity()} observed on the other rows of {subject}, {training}, "
             f"is at most {self._amount(bound)}."
         )
         terms = {"observed error": estimate, "spread over tasks": bound - estimate}
@@ -165,9 +158,6 @@ class HeldOutLosses:
     def _amount(self, bound: float) -> str:
         return f"{rounded_up(bound):g}" if self.loss == "zero_one" else with_rmse(bound)
 
-    def _training(self) -> str:
-        return f"after learning from {self.sampler.training}"
-
     def _certificate(
         self,
         bound: float,
@@ -179,15 +169,13 @@ class HeldOutLosses:
         scope: str,
     ) -> Certificate:
         n_tasks = self.losses.shape[1]
-        left_out = f"; {self.n_left_out} with no row to predict were left out" * (
-            self.n_left_out > 0
-        )
+        left_out = f"; {self.n_left_out} with no row to predict were left out"
         observed = "episodes" if self.from_pool else "unseen tasks"
         if self.assumed_unseen:
             observed = "tasks, assumed unseen (assume_unseen=True)"
         statement += (
             f" Observed on {n_tasks} {observed}: {estimate:.4g}. It covers "
-            f"{self.sampler.covered}{left_out}."
+            f"{self.sampler.covered}{left_out if self.n_left_out else ''}."
         )
         assumptions = ["These tasks and new ones are drawn independently from one population."]
         beyond = "says nothing of other rows, even of the same classes."

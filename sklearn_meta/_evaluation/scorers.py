@@ -8,7 +8,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn_meta import bounds
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.conditions import guaranteeing_tasks, scoring_tasks
+from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
 from sklearn_meta._episodes.predictions import training_errors
 from sklearn_meta._episodes.search import LossScorer
@@ -43,7 +43,7 @@ class FewShotScorer(TaskScorer, LossScorer):
         """Score a fitted learner."""
         learner, source = read_for(estimator, X, y, groups)
         learner = with_searches(estimator, learner)
-        tasks = scoring_tasks([learner], source, self.loss == "zero_one", self.assume_unseen)
+        tasks = unseen_tasks([learner], source, self.loss == "zero_one", self.assume_unseen)
         draws = self.sampler.draw(tasks)
         limits = range_of(learner)
         return -float(episode_losses(learner, draws, self.loss, limits).mean())

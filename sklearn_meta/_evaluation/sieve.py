@@ -194,9 +194,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         return candidates, described
 
     def _checked_weights(self, count: int) -> Array:
-        weights = (
-            np.full(count, 1 / count) if self.weights is None else np.array(self.weights, float)
-        )
+        weights = np.array([1 / count] * count if self.weights is None else self.weights, float)
         if weights.shape != (count,) or not (weights.min() > 0 and weights.sum() <= 1 + 1e-12):
             raise ValueError(
                 f"weights must be {count} positive numbers, one for each candidate, with a sum of "

@@ -79,11 +79,9 @@ def as_learner(estimator: Any, target_range: Any = None) -> Any:
 
 def unwrap(estimator: Any) -> Any:
     """Return the learner inside a fitted search or a ``FrozenEstimator``; leave anything else."""
-    is_frozen = isinstance(estimator, FrozenEstimator)
-    inner = estimator.estimator if is_frozen else getattr(estimator, "best_estimator_", None)
-    if inner is None:
+    if isinstance(estimator, Pipeline) or len(layers := layers_of(estimator)) == 1:
         return estimator
-    inner = unwrap(inner)
+    inner = unwrap(layers[1])
     return inner if is_learner(inner[-1] if isinstance(inner, Pipeline) else inner) else estimator
 
 
@@ -114,5 +112,4 @@ def fit_on(learner: Any, source: Source) -> Any:
     """Fit a learner. One from elsewhere gets the tasks as a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):
         return snapshot(unwrap(learner))  # What is noted on it later must not reach the original.
-    is_ours = isinstance(learner, Recording)
-    return learner.fit(source if is_ours else list(source.take()))
+    return learner.fit(source if isinstance(learner, Recording) else list(source.take()))

@@ -1,6 +1,5 @@
 """Bases: the functions of a row of which a chorus's means and kernels are combinations."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,9 @@ class Basis(Frozen):
     The base kernel is the inner product of the first ``n_base`` of them, or else ``exact``.
     """
 
+    # Whether every function, and the base kernel, is affine in the row.
+    is_linear = False
+
     @property
     def width(self) -> int:
         """The number of functions."""
@@ -30,11 +32,6 @@ class Basis(Frozen):
     def exact(self) -> Kernel | None:
         """The base kernel, if it has no finite features."""
         return None
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether every function, and the base kernel, is affine in the row."""
-        return False
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
@@ -58,29 +55,23 @@ def linear_features(kernel: Kernel, rows: Array) -> Array:
     return features
 
 
-@dataclass(frozen=True, eq=False)
 class LinearBasis(Basis, tag="linear_basis"):
     """The linear kernel's own features."""
 
     kernel: Kernel
     n_columns: int
+    is_linear = True
 
     @property
     def width(self) -> int:
         """The columns, and the constant if the kernel has one."""
         return self.n_columns + (self.kernel.offset > 0)
 
-    @property
-    def is_linear(self) -> bool:
-        """Always."""
-        return True
-
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
         return linear_features(self.kernel, rows)
 
 
-@dataclass(frozen=True, eq=False)
 class PrimedBasis(Basis, tag="primed_basis"):
     """Another basis, then the predictions of one fitted regressor for each past task."""
 

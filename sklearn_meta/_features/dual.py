@@ -1,6 +1,5 @@
 """Bases of prototypes that are weights on the past rows, or on very many columns."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -17,20 +16,16 @@ from sklearn_meta._utils.typing import Array, Rows
 _STAND_IN_COMPONENTS = 256
 
 
-@dataclass(frozen=True, eq=False)
 class _DualBasis(Basis):
     """The prior mean, then each prototype, as the columns of sparse ``weights``."""
 
     kernel: Kernel
     weights: Any
+    n_base = 0
 
     @property
     def width(self) -> int:
         return self.weights.shape[1]
-
-    @property
-    def n_base(self) -> int:
-        return 0
 
     @property
     def exact(self) -> Kernel:
@@ -42,7 +37,6 @@ def _nystroem_of(basis: "ExpansionBasis") -> NystroemBasis:
     return NystroemBasis.of(basis.kernel, basis.landmarks)
 
 
-@dataclass(frozen=True, eq=False)
 class ExpansionBasis(_DualBasis, tag="expansion_basis"):
     """Weighted sums of the exact kernel at the past rows, ``anchors``."""
 
@@ -68,14 +62,10 @@ class ExpansionBasis(_DualBasis, tag="expansion_basis"):
         return NystroemBasis.of(self.kernel, self.landmarks[:_STAND_IN_COMPONENTS])
 
 
-@dataclass(frozen=True, eq=False)
 class WideBasis(_DualBasis, tag="wide_basis"):
     """Linear functions of many columns, with weights on :func:`wide_terms`."""
 
-    @property
-    def is_linear(self) -> bool:
-        """Always."""
-        return True
+    is_linear = True
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""

@@ -1,6 +1,5 @@
 """Base kernels: names, Gaussian-process kernel objects and callables, behind one interface."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,14 +32,11 @@ PROBE_ROWS = 256
 _ROWS_PER_CALL = 128
 
 
-@dataclass(frozen=True, eq=False)
 class Kernel(Frozen, tag="kernel"):
-    """``offset + gain * function(a - center, b - center)``.
+    """A fitted kernel ``k(A, B)``, such as a ``SparseKernelClassifier``'s ``kernel_``."""
 
-    ``center`` is set for sparse rows only, which would fill in if it were subtracted. The name
-    ``"matern"``, for Matern 3/2, serves the default features and is not open to users.
-    """
-
+    # It is offset + gain * function(a - center, b - center). center is set for sparse rows only,
+    # which would fill in if it were subtracted. "matern" (3/2) serves the default features alone.
     function: Any
     params: dict[str, Any]
     center: Array | None = None

@@ -1,7 +1,5 @@
 """The features on which a prior is learned by marginal likelihood."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 
@@ -19,7 +17,6 @@ MAX_COLUMNS = 512
 _N_PRINCIPAL = 128
 
 
-@dataclass(frozen=True, eq=False)
 class Projection(Frozen, tag="projection"):
     """The leading principal components of many columns: ``(rows - center) @ weights``."""
 
@@ -50,7 +47,6 @@ class Projection(Frozen, tag="projection"):
         return (rows - self.center) @ self.weights
 
 
-@dataclass(frozen=True, eq=False)
 class LearnedBasis(Basis, tag="learned_basis"):
     """``[1, columns, pooled prediction, smooth features, the user's kernel's features]``.
 
@@ -63,7 +59,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     pooled: Forest | PooledRegressor | None
     smooth: tuple[SmoothBlock, ...]
     nystroem: NystroemBasis | None
-    is_linear_form: bool
+    is_linear: bool = False
     fold: int | None = None
 
     @property
@@ -72,11 +68,6 @@ class LearnedBasis(Basis, tag="learned_basis"):
         blocks = [*(block.nystroem for block in self.smooth), self.nystroem]
         n_linear = 1 + len(self.standardiser.center) + (self.pooled is not None)
         return n_linear + sum(block.width for block in blocks if block is not None)
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether just the constant and the columns were asked for."""
-        return self.is_linear_form
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""

@@ -1,7 +1,5 @@
 """Finite features that approximate a kernel."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sklearn_meta._features.basis import Basis
@@ -16,7 +14,6 @@ AUTO_COMPONENTS = 64
 _WEAKEST_DIRECTION = 1e-11
 
 
-@dataclass(frozen=True, eq=False)
 class NystroemBasis(Basis, tag="nystroem_basis"):
     """A kernel's projection on some landmarks. A ``constant`` fills the first column."""
 
@@ -50,7 +47,6 @@ class NystroemBasis(Basis, tag="nystroem_basis"):
         return features
 
 
-@dataclass(frozen=True, eq=False)
 class ApproximatedBasis(Basis, tag="approximated_basis"):
     """Features in place of another basis's exact kernel, then that basis's own functions."""
 

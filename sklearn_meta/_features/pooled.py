@@ -17,30 +17,20 @@ from sklearn_meta._linalg.clusters import GRID, snap
 from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.typing import Array
 
+# Each round grows a tree without each fold. The trees take most of a default fit's time.
 _N_FOLDS = 5
 _N_ROUNDS = 8
+# A split tries this many columns at most, which bounds that time on wide tables.
 _MAX_FEATURES = 20
 _ROWS_AT_ONCE = 2048
 
 
-@dataclass(frozen=True, eq=False)
 class Forest(Frozen, tag="forest"):
     """A linear trend plus the mean of some trees, which are held as flat arrays of nodes.
 
-    On a few rows, walking all the trees at once is much faster than a call to each.
-
-    Attributes
-    ----------
-    slopes : ndarray of shape (n_features,)
-        The trend.
-    roots : ndarray of shape (n_trees,)
-        Each tree's first node.
-    columns : ndarray of shape (n_nodes,)
-        The column that a node tests; negative at a leaf.
-    values : ndarray of shape (n_nodes,)
-        A node's threshold, or a leaf's prediction.
-    children : ndarray of shape (n_nodes, 2)
-        Where a row goes if it is at most the threshold, and if it is above.
+    A node sends a row to the second of its ``children`` if it is above ``values`` in ``columns``.
+    At a leaf the column is negative, and the value is the prediction. On a few rows, walking all
+    the trees at once from their ``roots`` is much faster than a call to each.
     """
 
     slopes: Array
@@ -89,7 +79,6 @@ class Forest(Frozen, tag="forest"):
         return leaves.reshape(len(X), -1)
 
 
-@dataclass(frozen=True, eq=False)
 class PooledRegressor(Part, tag="pooled_regressor"):
     """The user's fitted regressor, and its clones that were fitted without each fold."""
 
@@ -114,24 +103,11 @@ class PooledRegressor(Part, tag="pooled_regressor"):
 
 @dataclass(frozen=True, eq=False)
 class PooledFit:
-    """A pooled model, and what cross-fitting it gave.
-
-    Attributes
-    ----------
-    model : Forest or PooledRegressor
-        Learned from all rows.
-    crossed : ndarray of shape (n_samples,)
-        Each row's prediction from the part of the model that never saw its task.
-    folds : ndarray of shape (n_samples,)
-        Each row's fold.
-    importances : ndarray of shape (n_features,)
-        How much the model uses each column; zero if that is unknown.
-    """
+    """A pooled model; each row's prediction by the part that never saw its task; and its fold."""
 
     model: Forest | PooledRegressor
     crossed: Array
     folds: Array
-    importances: Array
 
 
 def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> PooledFit:
@@ -152,14 +128,13 @@ def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> Po
     with Parallel(n_jobs, require="sharedmem") as parallel:
         for done in range(_N_ROUNDS):
             # The trees so far tell a task's own level from the effect of where its rows lie.
-            target = snap(y - trend - _levels(y - trend - total / max(done, 1), tasks))
+            target = snap(y - trend - task_levels(y - trend - total / max(done, 1), tasks))
             grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in folds)
             for tree, held in zip(grown, folds, strict=True):
                 total[held] += tree.predict(cells[held], check_input=False)
             trees += grown
-    importances = np.mean([tree.feature_importances_ for tree in trees], axis=0)
     crossed = trend + total / _N_ROUNDS
-    return PooledFit(Forest.of(slopes, trees), crossed, np.argmax(folds, axis=0), importances)
+    return PooledFit(Forest.of(slopes, trees), crossed, np.argmax(folds, axis=0))
 
 
 def fit_regressor(
@@ -171,7 +146,7 @@ def fit_regressor(
     for name, value in regressor.get_params().items():
         if name.split("__")[-1] == "random_state" and value is None:
             regressor.set_params(**{name: int(rng.integers(2**31))})
-    target = snap(y - _levels(y - X @ _within_slopes(tasks), tasks))
+    target = snap(y - task_levels(y - X @ _within_slopes(tasks), tasks))
     folds = _folds(tasks, rng)
     *models, final = Parallel(n_jobs)(
         delayed(clone(regressor).fit)(snap(X[~held]), target[~held])
@@ -181,7 +156,7 @@ def fit_regressor(
     for model, held in zip(models, folds, strict=True):
         crossed[held] = PooledRegressor(model)(X[held])
     pooled = PooledRegressor(final, tuple(models))
-    return PooledFit(pooled, crossed, np.argmax(folds, axis=0), np.zeros(X.shape[1]))
+    return PooledFit(pooled, crossed, np.argmax(folds, axis=0))
 
 
 def _folds(tasks: Tasks, rng: np.random.Generator) -> list[Array]:
@@ -199,7 +174,7 @@ def _within_slopes(tasks: Tasks) -> Array:
     return np.linalg.solve(centred.T @ centred + 10 * np.eye(centred.shape[1]), centred.T @ tasks.y)
 
 
-def _levels(residuals: Array, tasks: Tasks) -> Array:
+def task_levels(residuals: Array, tasks: Tasks) -> Array:
     """Return each row's random intercept, with the variances estimated by moments."""
     means, sizes = tasks.means(residuals), tasks.sizes
     if len(residuals) == len(tasks):

@@ -1,7 +1,5 @@
 """The default non-linear features: curves in single columns, and a surface over all."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sklearn_meta._features.kernels import Kernel
@@ -15,7 +13,6 @@ _N_CURVES, _CURVE_CENTRES, _SURFACE_CENTRES = 3, 10, 48
 _CLUSTERED_ROWS = 2000
 
 
-@dataclass(frozen=True, eq=False)
 class SmoothBlock(Frozen, tag="smooth_block"):
     """Features of a Matern 3/2 kernel on some columns, with their inverse length ``scales``."""
 
@@ -31,9 +28,7 @@ class SmoothBlock(Frozen, tag="smooth_block"):
         columns = np.flatnonzero(relevance)
         scales = snap(np.sqrt(relevance[columns]) / _LENGTH_SCALE)
         centres, _ = k_means(X[:, columns] * scales, n_centres, 3, rng)
-        kernel = Kernel("matern", {})
-        lower = np.linalg.cholesky(kernel(centres, centres) + 1e-6 * np.eye(len(centres)))
-        return cls(columns, scales, NystroemBasis(kernel, centres, np.linalg.inv(lower).T))
+        return cls(columns, scales, NystroemBasis.of(Kernel("matern", {}), centres, constant=False))
 
     def __call__(self, X: Array) -> Array:
         """Return the features of standardised rows."""
@@ -41,22 +36,7 @@ class SmoothBlock(Frozen, tag="smooth_block"):
 
 
 def smooth_blocks(X: Array, relevance: Array, rng: np.random.Generator) -> tuple[SmoothBlock, ...]:
-    """Choose a curve in each of the most relevant columns, and one surface over all columns.
-
-    Parameters
-    ----------
-    X : ndarray of shape (n_samples, n_features)
-        Standardised rows.
-    relevance : ndarray of shape (n_features,)
-        Non-negative, adding up to 1.
-    rng : Generator
-        Draws the rows that place the landmarks.
-
-    Returns
-    -------
-    tuple of SmoothBlock
-        The curves, then the surface.
-    """
+    """Return a curve in each of the most relevant columns, then one surface over all columns."""
     X = X[rng.permutation(len(X))[:_CLUSTERED_ROWS]]
     # In a column of two values, every function is linear.
     cells = snap(X)

@@ -15,28 +15,10 @@ def snap(values: Array) -> Array:
 def k_means(
     points: Array, n_clusters: int, n_steps: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Cluster points by Lloyd's steps from k-means++ seeds.
+    """Return centres and labels for points of order 1, by Lloyd's steps from k-means++ seeds.
 
     Unlike scikit-learn's ``KMeans`` it gives the same answer on any number of threads, and returns
-    fewer clusters, with no warning, when there are too few distinct points.
-
-    Parameters
-    ----------
-    points : ndarray of shape (n_points, n_dimensions)
-        Points with coordinates of order 1.
-    n_clusters : int
-        Most clusters.
-    n_steps : int
-        Number of Lloyd's steps, at least 1.
-    rng : Generator
-        Draws the seeds.
-
-    Returns
-    -------
-    centres : ndarray of shape (n_found, n_dimensions)
-        The clusters' means.
-    labels : ndarray of shape (n_points,)
-        Each point's cluster. None is empty.
+    fewer clusters, none empty and with no warning, when there are too few distinct points.
     """
     points = snap(points)
     seeds: list[int] = []

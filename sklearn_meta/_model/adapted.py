@@ -1,7 +1,7 @@
 """A chorus adapted to one task, as a fitted regressor or classifier holds it."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,6 @@ def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
     return prior if keeps_mean else prior.without_mean()
 
 
-@dataclass(frozen=True, eq=False)
 class Adapted(Frozen, tag="adapted"):
     """A chorus, the settings under which it met a task, and the result.
 
@@ -103,9 +102,8 @@ class Adapted(Frozen, tag="adapted"):
         model = model_of(self.chorus)
         probes = model.probes()
         parts = chunks(probes.shape[0], self.prior.basis.width + self.solution.fits[0].gains.size)
-        return model.scaling.affine(
-            np.concatenate([self.at(probes[p]).mean()[0, 0] for p in parts])
-        )
+        values = [self.at(probes[part]).mean()[0, 0] for part in parts]
+        return model.scaling.affine(np.concatenate(values))
 
 
 def adapt(
@@ -128,14 +126,15 @@ def adapt(
 def adapt_regression(
     chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool
 ) -> tuple[Adapted, Array]:
-    """Do the same and recognise a past task; also return the leave-one-out predictions."""
+    """Adapt, and recognise a past task; also return the leave-one-out predictions."""
     (adapted, posterior), model = adapt(chorus, mu, lam, task), model_of(chorus)
     used = np.ones(len(task.y), dtype=bool) if task.weights is None else task.weights > 0
     left_out = np.empty(len(used))
     left_out[used] = posterior.leave_one_out(free_intercept=is_plain).mean()[0, 0]
     if not used.all():
         left_out[~used] = adapted.at(task.X[~used]).mean()[0, 0]
-    if not is_plain and len(used) > 2 and abs(np.median(task.y - left_out)) > _FAR:
+    gaps = task.y - left_out
+    if not is_plain and len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR:
         _warn_if_labels_are_ignored(adapted, task)
     if model.past is not None and (fold := model.past.folds(task)[0]) >= 0:
         other = adapt(Chorus(model.without(fold)), mu, lam, task)[0] if model.past.without else None

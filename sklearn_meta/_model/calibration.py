@@ -1,7 +1,6 @@
 """Conformal quantiles across tasks."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,12 +25,10 @@ def conformal_quantiles(scores: Array, weights: Array, n_tasks: int, levels: Arr
     order = np.argsort(scores)
     mass = np.cumsum(weights[order])
     mass *= n_tasks / mass[-1]
-    return np.append(scores[order], np.inf)[
-        np.searchsorted(mass, levels * (n_tasks + 1) - _ROUNDING)
-    ]
+    places = np.searchsorted(mass, levels * (n_tasks + 1) - _ROUNDING)
+    return np.append(scores[order], np.inf)[places]
 
 
-@dataclass(frozen=True, eq=False)
 class Calibration(Frozen, tag="calibration"):
     """How many standard deviations cover a new task's rows after ``n_shots`` of them."""
 
@@ -53,14 +50,13 @@ class Calibration(Frozen, tag="calibration"):
     def claim(self) -> str:
         """The guarantee in words."""
         left_out = f"; {self.n_left_out} with no row to predict were left out"
+        assumed = " Those were assumed unseen and distinct, not checked." * self.assumed_unseen
         return (
             f"After learning from {self.n_shots} random rows of a new task, an interval covers "
             "another random row with at least the stated probability, over calibration tasks, new "
             f"tasks and rows together. It covers tasks with more than {self.n_shots} rows, drawn "
             f"independently from the population of the {self.n_tasks} calibration tasks"
-            f"{left_out if self.n_left_out else ''}."
-            + " Those were assumed unseen and distinct, not checked."
-            * self.assumed_unseen
+            f"{left_out if self.n_left_out else ''}.{assumed}"
         )
 
     def multiplier(self, coverage: float) -> float:

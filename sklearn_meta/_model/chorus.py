@@ -122,10 +122,8 @@ class Chorus(Versioned):
         """
         prior, root = self._model.prior, self._model.prior.kernel_root()
         left, right = (self._model.rows(X) for X in (A, A if B is None else B))
-        matrix = (
-            prior.features(prior.basis(left), root) @ prior.features(prior.basis(right), root).T
-        )
-        exact = prior.basis.exact
+        features = [prior.features(prior.basis(rows), root) for rows in (left, right)]
+        matrix, exact = features[0] @ features[1].T, prior.basis.exact
         return matrix if exact is None else matrix + prior.exact_share * exact(left, right)
 
 

@@ -49,7 +49,4 @@ def multiplier(
 
 def interval(model: Model, mean: Array, half_width: Array) -> Array:
     """Return lower and upper ends, inside the target's range."""
-    ends = np.column_stack([mean - half_width, mean + half_width])
-    return (
-        ends if model.scaling.target_range is None else np.clip(ends, *model.scaling.target_range)
-    )
+    return model.scaling.clip(np.column_stack([mean - half_width, mean + half_width]))

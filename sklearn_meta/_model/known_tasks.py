@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,19 +15,13 @@ from sklearn_meta._model.past import spread_around, warn_of_past_task
 from sklearn_meta._model.posterior import fitted_mean, predict_unadapted
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.memory import (
-    BATCH_CELLS,
-    SHARD_CELLS,
-    chunks,
-    require_cells,
-    working_cells,
-)
+from sklearn_meta._utils import memory
 from sklearn_meta._utils.typing import Array, Rows
 
 
 def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
     """Group tasks so that the basis's values at one group's rows fit in memory."""
-    return pack_tasks(sizes, prior.basis.width, min(SHARD_CELLS, working_cells()))
+    return pack_tasks(sizes, prior.basis.width, min(memory.SHARD_CELLS, memory.working_cells()))
 
 
 def _aligned_batches(tasks: Tasks, counts: Array, width: int) -> Iterator[tuple[Array, Array]]:
@@ -36,17 +30,17 @@ def _aligned_batches(tasks: Tasks, counts: Array, width: int) -> Iterator[tuple[
     # Counts within a factor of two share a batch, so repeats at most double the work.
     for group in group_equal(sizes * 64 + np.log2(counts).astype(int)):
         size, longest = sizes[group[0]], counts[group].max()
-        for part in chunks(len(group), (size + longest) * width, BATCH_CELLS):
+        for part in memory.chunks(len(group), (size + longest) * width, memory.BATCH_CELLS):
             batch = group[part, None, None]
             query = starts[batch] + np.minimum(np.arange(longest), counts[batch] - 1)
             yield tasks.offsets[batch] + np.arange(size), query
 
 
-@dataclass(frozen=True, eq=False)
 class KnownTasks(Frozen, tag="known_tasks"):
     """Tasks sorted by id, in the units of ``scaling``, and the ids that the learner has seen.
 
     Where rows to predict come with ``task``, it holds their tasks' positions, or -1 if unknown.
+    One from format 1 has no ``scaling``, and cannot check its units.
     """
 
     tasks: Tasks
@@ -84,7 +78,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         result, width = np.zeros((2, len(task))), prior.basis.width
         order = np.argsort(task, kind="stable")
         counts = np.bincount(task + 1, minlength=len(self.tasks) + 1)
-        for part in chunks(counts[0], width):
+        for part in memory.chunks(counts[0], width):
             place = order[: counts[0]][part]
             predictive = predict_unadapted(prior, rows[place])
             result[0, place], result[1, place] = predictive.mean(), std and predictive.spread()
@@ -107,7 +101,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
     def predict_spread(
         self, model: Model, folds: Array, rows: Rows, task: Array
     ) -> tuple[Array, Array]:
-        """Do the same with honest spreads for past tasks, and mark the rows of those.
+        """Return means and standard deviations, corrected for past tasks; and mark their rows.
 
         ``folds`` gives the tasks' folds in the model; those with -1 are looked up by content.
         """
@@ -134,9 +128,11 @@ class KnownTasks(Frozen, tag="known_tasks"):
         """Return each task's intercept and slopes under a linear model."""
         probes, n_tasks = model.probes(), len(self.tasks)
         n_probes = probes.shape[0]
-        require_cells(n_tasks * n_probes, "coef_", "Use make_regressor on the tasks you need")
+        memory.require_cells(
+            n_tasks * n_probes, "coef_", "Use make_regressor on the tasks you need"
+        )
         values = np.empty((n_tasks, n_probes))
-        for part in chunks(n_tasks, n_probes * model.prior.basis.width):
+        for part in memory.chunks(n_tasks, n_probes * model.prior.basis.width):
             task, probe = np.meshgrid(np.arange(n_tasks)[part], np.arange(n_probes), indexing="ij")
             means = self.predict(model.prior, probes[probe.ravel()], task.ravel())[0]
             values[part] = means.reshape(task.shape)

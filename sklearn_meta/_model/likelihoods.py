@@ -1,7 +1,6 @@
 """How a task's targets depend on its function."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from sklearn_meta._persistence.parts import Part
@@ -22,8 +21,7 @@ class Likelihood(Part):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Gaussian(Likelihood, tag="gaussian"):
+class Gaussian(Likelihood, tag="gaussian", eq=True):
     """The function plus Gaussian noise."""
 
     def pseudo_targets(self, y: Array, solve: Any) -> tuple[Array, None]:

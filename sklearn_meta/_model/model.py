@@ -1,7 +1,7 @@
 """All that a chorus holds. The rest of the package works with this; users see the chorus."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array, Rows, Table
 
 
-@dataclass(frozen=True, eq=False)
 class Model(Frozen, tag="model"):
     """A prior, the way from a user's tables to its units, and what it knows of its own errors."""
 

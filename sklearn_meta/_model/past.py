@@ -4,7 +4,6 @@ A chorus fits its own past tasks too well, so their rows understate its errors.
 """
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +21,6 @@ def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
     return np.append(owners, -1)[find_ids(keys, wanted)]
 
 
-@dataclass(frozen=True, eq=False)
 class PastRows(Frozen, tag="past_rows"):
     """Sorted hashes of whole tasks, and of the rows that only one task has, with their tasks."""
 
@@ -60,7 +58,6 @@ class PastRows(Frozen, tag="past_rows"):
         return found
 
 
-@dataclass(frozen=True, eq=False)
 class Past(Frozen, tag="past"):
     """Past task ``t`` had no part in learning ``without[fold_of_task[t]]``.
 

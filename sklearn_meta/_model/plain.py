@@ -30,5 +30,5 @@ def plain_chorus(X: Table, y: Array, weights: Array | None) -> Chorus:
     if standardiser.is_sparse:
         basis = WideBasis(kernel, sparse.csr_array((columns.count + 2, 1)))
     variance = float(shares @ (y - scaling.y_center) ** 2) if len(y) > 1 else np.inf
-    component = Component.of(np.zeros(basis.width), np.zeros((basis.width, 1)), variance)
+    component = Component.single(np.zeros(basis.width), np.zeros((basis.width, 1)), variance)
     return Chorus(Model(scaling, PrototypePrior(basis, (component,), 0.0, PLAIN_LAM), n_tasks=0))

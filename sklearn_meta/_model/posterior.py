@@ -22,21 +22,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Standardised rows and the basis's values at them, from which ``index`` picks some.
+    """Standardised rows and the basis's ``values`` at them, from which ``index`` picks some.
 
     ``index`` has the shape (tasks, draws, rows); rows to predict may have one draw for all.
+    ``design`` holds the picked rows' values, one below the other.
     """
 
     rows: Rows
-    design: Array
+    values: Array
     index: Array
+    design: Array
 
     def at(self, index: Array) -> "Batch":
         """Pick other rows."""
-        return Batch(self.rows, self.design, index)
+        return Batch(self.rows, self.values, index, self.values.take(index.ravel(), axis=0))
 
 
-@dataclass(frozen=True, eq=False)
 class Fit(Frozen, tag="fit"):
     """One component's solutions, ``values``, in the eigenvectors of the support's Gram matrix.
 
@@ -49,7 +50,6 @@ class Fit(Frozen, tag="fit"):
     values: Array
 
 
-@dataclass(frozen=True, eq=False)
 class Solution(Frozen, tag="solution"):
     """What predictions need of a posterior. It holds the support only under an exact kernel."""
 
@@ -173,7 +173,7 @@ class Posterior:
         shares = prior.shares(lambda: _joined(self._log_densities()), self.n_rows)
         kept = (self.support.rows, self.support.index) if prior.exact_share else (None, None)
         noises = prior.noises(self)
-        return Solution(tuple(fits), shares, np.concatenate(penalties), noises, self.n_rows, *kept)
+        return Solution(tuple(fits), shares, _joined(penalties), noises, self.n_rows, *kept)
 
     def predict(self, query: Batch) -> Predictive:
         """Return the distribution of new targets at these rows."""
@@ -189,9 +189,9 @@ class Posterior:
         residuals, complements = map(_joined, zip(*self.residuals(others), strict=True))
         if free_intercept:
             complements = np.maximum(complements - counts / self.n_rows, TINY)
-        noises = self.prior.by_member("noises")
 
         def log_densities() -> Array:
+            noises = self.prior.by_member("noises")
             own = residuals**2 / (complements * noises) + counts * np.log(noises)
             return _joined(self._log_densities())[..., None, :] + (own - np.log(complements)) / 2
 
@@ -199,7 +199,7 @@ class Posterior:
             self.y[..., None] - residuals / complements / roots,
             self.prior.shares(log_densities, others),
             self.prior.degrees(0),
-            lambda: noises / complements / roots**2,
+            lambda: self.prior.by_member("noises") / complements / roots**2,
         )
 
 
@@ -218,7 +218,7 @@ def fitted_mean(prior: "Prior", support: Batch, y: Array, query: Batch) -> Array
 
     A lone Gaussian needs no decomposition for that, and a direct solve is several times quicker.
     """
-    if prior.exact_share or len(prior.by_member("noises")) > 1 or prior.likelihood != Gaussian():
+    if prior.exact_share or not prior.is_one_gaussian or prior.likelihood != Gaussian():
         return prior.condition(support, y).predict(query).mean()
     (component,) = prior.components
     (penalty,) = prior.penalties(component, y.shape[-1])

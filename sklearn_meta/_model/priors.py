@@ -1,7 +1,7 @@
 """Priors over a task's function: Maurer's, and a learned mixture. All is in the model's units."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, cast
 
 import numpy as np
@@ -22,31 +22,23 @@ from sklearn_meta._utils.typing import Array, Rows
 _PRIOR_ROWS = 4
 
 
-@dataclass(frozen=True, eq=False)
 class Component(Frozen, tag="component"):
     """A prior mean ``basis @ mean`` and a learned kernel with features ``basis @ factor``.
 
-    It stands for one member for each entry of ``noises``, ``weights`` and ``groups``. Members of
-    one group share their total weight in proportion to how well each explains a task's rows. For a
-    task of one row, ``one_row_weights`` take the place of ``weights``.
+    It stands for one Gaussian, a member, for each entry of ``noises`` and ``weights``.
     """
 
     mean: Array
     factor: Any
     noises: Array
     weights: Array
-    one_row_weights: Array
-    groups: Array
 
     @classmethod
-    def of(cls, mean: Array, factor: Any, noises: Any, weights: Any = 1.0) -> "Component":
-        """Build a component of the first group, with one member or several."""
-        weights = np.atleast_1d(weights)
-        groups = np.zeros(len(weights), dtype=int)
-        return cls(mean, factor, np.atleast_1d(noises), weights, weights, groups)
+    def single(cls, mean: Array, factor: Any, noise: float, weight: float = 1.0) -> "Component":
+        """Build a component of one member."""
+        return cls(mean, factor, np.array([noise]), np.array([weight]))
 
 
-@dataclass(frozen=True, eq=False)
 class Prior(Frozen):
     """Means and kernels over the functions of a basis."""
 
@@ -60,6 +52,11 @@ class Prior(Frozen):
     def exact_share(self) -> float:
         """The weight of the part of the kernel that has no finite features."""
         return 0.0
+
+    @property
+    def is_one_gaussian(self) -> bool:
+        """Whether there is just one member."""
+        return len(self.components) == len(self.components[0].noises) == 1
 
     def tuned(self, mu: Any, lam: Any) -> "Prior":
         """Return the prior under a user's ``mu`` and ``lam``; ``None`` means as it was learned."""
@@ -105,15 +102,9 @@ class Prior(Frozen):
 
     def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
         """Return the members' weights, given how well each explains that many rows."""
-        if len(groups := self.by_member("groups")) == 1:
+        if self.is_one_gaussian:
             return np.ones(1)
-        is_one_row = (n_rows > 0) & (n_rows <= 1)
-        weights = np.where(is_one_row, self.by_member("one_row_weights"), self.by_member("weights"))
-        shares = log_evidence() + np.log(weights)
-        for members in (groups == group for group in np.unique(groups)):
-            total = weights[..., members].sum(axis=-1, keepdims=True)
-            shares[..., members] = total * softmax(shares[..., members], axis=-1)
-        return shares
+        return softmax(log_evidence() + np.log(self.by_member("weights")), axis=-1)
 
     def without_mean(self) -> "Prior":
         """Return the same kernels around zero."""
@@ -132,11 +123,12 @@ class Prior(Frozen):
 
     def embed(self, rows: Rows) -> Batch:
         """Evaluate the basis at standardised rows, and return them as one task."""
-        return Batch(rows, self.basis(rows), np.arange(rows.shape[0])[None, None])
+        values = self.basis(rows)
+        return Batch(rows, values, np.arange(len(values))[None, None], values)
 
     def lift(self, component: Component, batch: Batch) -> tuple[Array, Array]:
         """Return a component's mean and finite features at some rows."""
-        design, shape = batch.design[batch.index.ravel()], batch.index.shape
+        design, shape = batch.design, batch.index.shape
         features = self.features(design, component.factor)
         return (design @ component.mean).reshape(shape), features.reshape(*shape, features.shape[1])
 
@@ -171,11 +163,10 @@ class Prior(Frozen):
         return Posterior.of(self, support, targets, counts, factors)
 
 
-@dataclass(frozen=True, eq=False)
 class PrototypePrior(Prior, tag="prototype_prior"):
     """Maurer's: ``(1 - mu) * base kernel + mu * chorus kernel``, and ``lam`` for each row.
 
-    A search passes an array as ``lam``, and gets a member for each value from one decomposition.
+    A search passes an array as ``lam``, and gets the means for each value from one decomposition.
     """
 
     mu: float
@@ -188,6 +179,8 @@ class PrototypePrior(Prior, tag="prototype_prior"):
 
     def tuned(self, mu: Any, lam: Any) -> Prior:
         """Check and apply the settings that are not ``None``."""
+        if (mu is None or mu is self.mu) and (lam is None or lam is self.lam):
+            return self
         mu = self.mu if mu is None else check_mu(mu)
         return replace(self, mu=mu, lam=self.lam if lam is None else check_positive(lam, "lam"))
 
@@ -195,14 +188,16 @@ class PrototypePrior(Prior, tag="prototype_prior"):
         """Return the base kernel's features, then the chorus's."""
         learned = design @ factor
         learned *= self.mu**0.5
-        return np.hstack([(1 - self.mu) ** 0.5 * design[:, : self.basis.n_base], learned])
+        return np.concatenate([(1 - self.mu) ** 0.5 * design[:, : self.basis.n_base], learned], 1)
 
     def penalties(self, component: Component, n_rows: Array | float) -> Array:
         """With no rows any penalty gives the prior; that of one row sets its variance."""
-        return np.atleast_1d(self.lam * np.where(n_rows > 0, n_rows, 1.0))
+        return np.array(self.lam * (n_rows + (n_rows <= 0)), ndmin=1)
 
     def noises(self, posterior: Posterior) -> Array:
         """Estimate it from held-out errors, as ``lam`` fixes only its ratio to the signal."""
+        if np.ndim(self.lam):  # A search wants only the means.
+            return np.full(1, np.nan)
         ((residuals, complements),) = posterior.residuals(posterior.n_rows)
         errors = np.einsum("...rm,...rm->...m", residuals, residuals / complements)
         return (_PRIOR_ROWS * self.components[0].noises + errors) / self.degrees(posterior.n_rows)
@@ -212,14 +207,8 @@ class PrototypePrior(Prior, tag="prototype_prior"):
         return _PRIOR_ROWS + n_rows
 
 
-@dataclass(frozen=True, eq=False)
 class MixturePrior(Prior, tag="mixture_prior"):
-    """Gaussians over the basis's coefficients, each with its own noise variances as penalties.
-
-    ``fixed_root`` is set in a model from format 1, whose features must stay as they were.
-    """
-
-    fixed_root: Array | None = None
+    """Gaussians over the basis's coefficients, each with its own noise variances as penalties."""
 
     def tuned(self, mu: Any, lam: Any) -> Prior:
         """Refuse any setting."""
@@ -239,4 +228,30 @@ class MixturePrior(Prior, tag="mixture_prior"):
         if len(self.components) == 1:
             return self.components[0].factor
         joined = self.joined_factors()
-        return ridge.psd_root(joined @ joined.T) if self.fixed_root is None else self.fixed_root
+        return ridge.psd_root(joined @ joined.T)
+
+
+class GroupedPrior(MixturePrior, tag="grouped_prior"):
+    """The default prior of format 1, in which each of the members' ``groups`` keeps its weight.
+
+    For a task of one row, ``one_row_weights`` take the place of the members' own. ``root`` gives
+    the features of ``transform``, on which a saved pipeline's later steps were fitted.
+    """
+
+    groups: Array
+    one_row_weights: Array
+    root: Array
+
+    def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
+        """Weigh the members of each group against one another."""
+        is_one_row = (n_rows > 0) & (n_rows <= 1)
+        weights = np.where(is_one_row, self.one_row_weights, self.by_member("weights"))
+        shares = log_evidence() + np.log(weights)
+        for members in (self.groups == group for group in np.unique(self.groups)):
+            total = weights[..., members].sum(axis=-1, keepdims=True)
+            shares[..., members] = total * softmax(shares[..., members], axis=-1)
+        return shares
+
+    def kernel_root(self) -> Array:
+        """Return the saved root, which leaves out the spread between components."""
+        return self.root

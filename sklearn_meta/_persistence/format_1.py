@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._linalg.ridge import psd_root
-from sklearn_meta._persistence.parts import TAG
+from sklearn_meta._persistence.parts import TAG, pack
 from sklearn_meta._utils.typing import Array
 
 # The modules that have gone, and what files take from each. Those that remain keep their names.
@@ -49,11 +49,9 @@ _TAGS = {
     "ApproximatedBasis": "approximated_basis",
     "Calibration": "calibration",
     "Columns": "columns",
-    "Component": "component",
     "Encoder": "encoder",
     "ExpansionBasis": "expansion_basis",
     "Forest": "forest",
-    "Kernel": "kernel",
     "LinearBasis": "linear_basis",
     "NystroemBasis": "nystroem_basis",
     "PooledRegressor": "pooled_regressor",
@@ -91,11 +89,16 @@ def _part(tag: str, **fields: Any) -> dict[str, Any]:
 def _convert(value: Any) -> Any:
     """Return format 2's data for a value; the same data each time, so that it stays shared."""
     if not isinstance(value, _Old):
-        return tuple(map(_convert, value)) if type(value) is tuple else value
+        return tuple(map(_convert, value)) if type(value) is tuple else pack(value)
     name, fields = type(value).__name__, vars(value)
     if TAG not in fields:
         fields[TAG] = _part(_TAGS[name], **fields) if name in _TAGS else _CHANGED[name](value)
     return fields[TAG]
+
+
+def _component(old: Any) -> dict[str, Any]:
+    kept = {name: getattr(old, name) for name in ["mean", "factor", "noises", "weights"]}
+    return _part("component", **kept)
 
 
 def _sampler(old: Any) -> dict[str, Any]:
@@ -139,11 +142,12 @@ def _learned_basis(old: Any) -> dict[str, Any]:
         pooled=features.pooled,
         smooth=features.smooth,
         nystroem=nystroem,
-        is_linear_form=old.linear,
+        is_linear=old.linear,
     )
 
 
 _CHANGED: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "Component": _component,
     "LearnedBasis": _learned_basis,
     "Matern": _smooth_block,
     "Protocol": _sampler,
@@ -162,12 +166,21 @@ def _mixture_prior(basis: Any, components: tuple[Any, ...]) -> dict[str, Any]:
         new[slopes] = (old[slopes].T * _inverse(features.inverse_scale)).T
         return new
 
-    # transform left out the spread between components, and saved pipelines were fitted on that.
-    joined = np.hstack([each.weights.sum() ** 0.5 * each.factor for each in components])
-    root = restated(psd_root(joined @ joined.T)) if len(components) > 1 else None
-    changes = ({"mean": restated(old.mean), "factor": restated(old.factor)} for old in components)
-    new = tuple(_convert(old) | change for old, change in zip(components, changes, strict=True))
-    return _part("mixture_prior", basis=basis, components=new, fixed_root=root)
+    new = tuple(
+        _convert(old) | {"mean": restated(old.mean), "factor": restated(old.factor)}
+        for old in components
+    )
+    if len(components) == 1:
+        return _part("mixture_prior", basis=basis, components=new)
+    joined = np.hstack([old.weights.sum() ** 0.5 * old.factor for old in components])
+    return _part(
+        "grouped_prior",
+        basis=basis,
+        components=new,
+        groups=np.concatenate([old.groups for old in components]),
+        one_row_weights=np.concatenate([old.one_row_weights for old in components]),
+        root=restated(psd_root(joined @ joined.T)),
+    )
 
 
 def _model(state: dict[str, Any]) -> dict[str, Any]:
@@ -200,28 +213,31 @@ def _adapted(state: dict[str, Any]) -> dict[str, Any]:
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
     """Return a public object's state in format 2. Attributes tell its kind, even in a subclass."""
-    if "_components" in state:
+    if isinstance(state.get("_basis"), _Old):
         return {"_model": _model(state)}
     if isinstance(state.get("_posterior"), _Old):
         state["_adapted"] = _adapted(state)
+        state |= {"_offsets": tuple(state["_offsets"].tolist())} if "_offsets" in state else {}
     if isinstance(state.get("protocol"), _Old):
         state |= {"sampler": state.pop("protocol"), "assume_unseen": False}
-    if "_known" in state:
+    if isinstance(state.get("_known"), _Old):
         tasks, seen_ids = state.pop("_known"), state.pop("_seen_ids")
         state["_known"] = _part("known_tasks", tasks=tasks, seen_ids=seen_ids, scaling=None)
-    if "_space" in state:
+    if isinstance(state.get("_space"), _Old):
         space = {
             name: value for name, value in vars(state.pop("_space")).items() if name != "fixed"
         }
         setup = _part("prototype_setup", settings=state.pop("_settings"), **space)
         prototypes, lam = state.pop("_prototypes"), state.pop("_prototype_lam")
-        state["_fit"] = _part("prototype_fit", setup=setup, prototypes=prototypes, lam=lam)
-    if "_seen" in state:
+        state["_prototype_fit"] = _part(
+            "prototype_fit", setup=setup, prototypes=prototypes, lam=lam
+        )
+    if "_calibrated_on" in state or isinstance(state.get("_seen"), _Old):
         seen, calibrated_on = state.pop("_seen"), state.pop("_calibrated_on", None)
-        state["_record"] = _part(
+        state["_task_record"] = _part(
             "record",
             seen=seen,
-            is_lost=seen is None and "chorus_" in state,
+            is_lost=seen is None,
             calibrated_on=calibrated_on,
             was_selected=state.pop("_was_selected", False),
         )

@@ -1,8 +1,9 @@
 """Private objects, saved as plain data under a tag, so that no file names their classes."""
 
-from dataclasses import fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -10,24 +11,28 @@ from scipy import sparse
 
 TAG = "sklearn_meta part"
 _CLASSES: dict[str, type["Part"]] = {}
-# By the id of the data that each was built from, and keeps alive. What was shared stays shared.
+# By the id of its packed data, which each part keeps alive. What was shared stays shared.
 _UNPACKED: WeakValueDictionary[int, "Part"] = WeakValueDictionary()
 
 
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 class Part:
-    """A frozen dataclass that may be saved. Its tag and its fields' names are the saved format."""
+    """Each subclass is a frozen dataclass. Its tag and its fields' names are the saved format."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     tag: ClassVar[str]
 
-    def __init_subclass__(cls, tag: str | None = None) -> None:
+    def __init_subclass__(cls, tag: str | None = None, eq: bool = False) -> None:
+        dataclass(cls, frozen=True, eq=eq)
         if tag is not None:
             cls.tag, _CLASSES[tag] = tag, cls
 
     @cached_property
     def packed(self) -> dict[str, Any]:
         """The tag and the fields; always the same dict, so that a file holds it only once."""
-        return {TAG: self.tag} | {f.name: pack(getattr(self, f.name)) for f in fields(self)}
+        data = {TAG: self.tag} | {f.name: pack(getattr(self, f.name)) for f in fields(self)}
+        _UNPACKED[id(data)] = self
+        return data
 
 
 def pack(value: Any) -> Any:
@@ -47,25 +52,25 @@ def unpack(value: Any) -> Any:
     return part
 
 
-def _freeze(value: Any) -> None:
-    if isinstance(value, np.ndarray):
-        value.setflags(write=False)
-    elif type(value) is tuple:
-        for each in value:
-            _freeze(each)
-    elif isinstance(value, Part) and not isinstance(value, Frozen):
-        _freeze(tuple(vars(value).values()))
-    elif isinstance(value, sparse.csr_array | sparse.csc_array):
-        if value.data.flags.writeable:
-            value.sum_duplicates()  # SciPy would otherwise try that in place, when it needs to.
-        _freeze((value.data, value.indices, value.indptr))
+def _freeze(values: Iterable[Any]) -> None:
+    for value in values:
+        if isinstance(value, np.ndarray):
+            value.setflags(write=False)
+        elif type(value) is tuple:
+            _freeze(value)
+        elif type(value) in (sparse.csr_array, sparse.csc_array):
+            if value.data.flags.writeable:
+                value.sum_duplicates()  # SciPy would otherwise try that in place, when it needs to.
+            _freeze([value.data, value.indices, value.indptr])
+        elif isinstance(value, Part) and not isinstance(value, Frozen):
+            _freeze(vars(value).values())
 
 
 class Frozen(Part):
     """A part that makes the arrays it is given read-only. They must never be the caller's."""
 
     def __post_init__(self) -> None:
-        _freeze(tuple(vars(self).values()))
+        _freeze(vars(self).values())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # The way to a worker and back resets the flags.

@@ -16,13 +16,7 @@ from sklearn_meta._data.tables import to_dense
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._single_task.machines import read_machine, read_rows, read_signs
 from sklearn_meta._single_task.sparsify import Expansion, sparsify
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_number,
-    check_option,
-    check_probability,
-    seed_from,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.bounds import sparse_kernel_bound
 from sklearn_meta.bounds._certificate import Certificate, rounded_up
@@ -181,11 +175,11 @@ class SparseKernelClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, Bas
         self : object
             The fitted estimator.
         """
-        extra_error = check_number(self.extra_error, "extra_error", 0, 1)
-        n_draws = check_count(self.n_draws, "n_draws", 0)
-        delta = check_probability(self.delta)
-        check_option(self.form, "form", FORMS)
-        rng = np.random.default_rng(seed_from(self.random_state))
+        extra_error = checks.check_number(self.extra_error, "extra_error", 0, 1)
+        n_draws = checks.check_count(self.n_draws, "n_draws", 0)
+        delta = checks.check_probability(self.delta)
+        checks.check_option(self.form, "form", FORMS)
+        rng = np.random.default_rng(checks.seed_from(self.random_state))
         dense = SVC(gamma="auto") if self.estimator is None else self.estimator
         if not isinstance(dense, SVC | NuSVC):
             raise TypeError(

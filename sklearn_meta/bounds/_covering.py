@@ -3,13 +3,7 @@
 import math
 from collections.abc import Callable
 
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_error,
-    check_number,
-    check_positive,
-    check_probability,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta.bounds._numerics import least_count, least_value, upper_root
 
 LogCovering = Callable[[float, int], float]
@@ -18,7 +12,7 @@ LogCovering = Callable[[float, int], float]
 def _log_size(log_covering: LogCovering, radius: float, n_points: int) -> float:
     name = f"The log covering number at radius {radius:g} and {n_points} points"
     # A cover has at least one element, whatever a formula such as radius ** -p says.
-    return max(0.0, check_number(log_covering(radius, n_points), name, -math.inf))
+    return max(0.0, checks.check_number(log_covering(radius, n_points), name, -math.inf))
 
 
 def _log_failure(slack: float, log_covering: LogCovering, n_samples: int) -> float:
@@ -54,7 +48,9 @@ def covering_failure_probability(
     Maurer (2005), equation 13, after Anthony and Bartlett (1999).
     """
     exponent = _log_failure(
-        check_positive(slack, "slack"), log_covering, check_count(n_samples, "n_samples")
+        checks.check_positive(slack, "slack"),
+        log_covering,
+        checks.check_count(n_samples, "n_samples"),
     )
     try:
         return math.exp(exponent)
@@ -91,9 +87,9 @@ def covering_bound(
     -----
     Maurer (2005), equation 14 over rows and equation 15 over tasks.
     """
-    error = check_error(error, "error")
-    n_samples = check_count(n_samples, "n_samples")
-    log_delta = math.log(check_probability(delta))
+    error = checks.check_error(error, "error")
+    n_samples = checks.check_count(n_samples, "n_samples")
+    log_delta = math.log(checks.check_probability(delta))
 
     def excess(slack: float) -> float:
         return log_delta - _log_failure(slack, log_covering, n_samples)
@@ -142,11 +138,11 @@ def covering_transfer_bound(
     Maurer (2005), Corollary 7: :func:`covering_bound` over tasks, plus the least value of
     ``slack + covering_failure_probability(slack)`` over rows.
     """
-    n_samples = check_count(n_samples, "n_samples")
+    n_samples = checks.check_count(n_samples, "n_samples")
     over_tasks = covering_bound(
-        check_error(training_error, "training_error"),
+        checks.check_error(training_error, "training_error"),
         log_covering=meta_log_covering,
-        n_samples=check_count(n_tasks, "n_tasks"),
+        n_samples=checks.check_count(n_tasks, "n_tasks"),
         delta=delta,
     )
 
@@ -189,7 +185,7 @@ def covering_sizes_needed(
     Maurer (2005), Corollary 8 (equations 25 and 26), where "probability greater than delta"
     is a misprint for 1 - delta.
     """
-    slack = check_number(slack, "slack", 0.0, 1.0, strict=True)
+    slack = checks.check_number(slack, "slack", 0.0, 1.0, strict=True)
 
     def needed(covering: LogCovering, factor: int, radius: float, failure: float) -> int:
         def enough(count: int) -> bool:
@@ -201,7 +197,7 @@ def covering_sizes_needed(
         )
 
     return (
-        needed(meta_log_covering, 128, slack / 16, check_probability(delta)),
+        needed(meta_log_covering, 128, slack / 16, checks.check_probability(delta)),
         needed(log_covering, 512, slack / 32, slack),
     )
 
@@ -245,9 +241,9 @@ def baxter_sizes_needed(
     Baxter (2000). Maurer (2005) quotes the first count as equation 29 and omits the second,
     without which the bound does not hold.
     """
-    slack = check_number(slack, "slack", 0.0, 1.0, strict=True)
-    confidence = math.log(8 / check_probability(delta))
-    meta_size = check_number(meta_log_capacity(slack / 32), "meta_log_capacity")
+    slack = checks.check_number(slack, "slack", 0.0, 1.0, strict=True)
+    confidence = math.log(8 / checks.check_probability(delta))
+    meta_size = checks.check_number(meta_log_capacity(slack / 32), "meta_log_capacity")
     n_tasks = math.ceil(256 / slack**2 * (confidence + meta_size))
     size = _log_size(log_capacity, slack / 32, n_tasks)
     return n_tasks, math.ceil(max(256 * (confidence + size) / n_tasks, 64) / slack**2)

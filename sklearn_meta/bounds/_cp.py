@@ -5,15 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_number,
-    check_option,
-    check_positive,
-    check_probability,
-    check_sizes,
-    check_values,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta.bounds._general import stability_bound
 from sklearn_meta.bounds._numerics import hoeffding_radius
 from sklearn_meta.bounds._ridge import ridge_risk_factor, ridge_stability, risk_excess
@@ -51,10 +43,10 @@ def cp_meta_stability(lam: float, *, mu: float, n_tasks: int, form: str = "tight
     ``||E|| <= mu / n`` gives the first entry. As ``W >= (1 - mu) I``, E is also
     ``K^1/2 F K^1/2`` with ``||F|| <= mu / (n (1 - mu))``, which gives the second.
     """
-    check_option(form, "form", ("tight", "printed"))
-    lam = check_positive(lam, "lam")
-    mu = check_number(mu, "mu", 0.0, 1.0)
-    n_tasks = check_count(n_tasks, "n_tasks", 2)
+    checks.check_option(form, "form", ("tight", "printed"))
+    lam = checks.check_positive(lam, "lam")
+    mu = checks.check_number(mu, "mu", 0.0, 1.0)
+    n_tasks = checks.check_count(n_tasks, "n_tasks", 2)
     if form == "printed":
         return 4 * mu / (lam * (n_tasks - 1))
     free_of_lam = 3 * math.sqrt(3) / 16 * mu / (1 - mu) if mu < 1 else math.inf
@@ -76,7 +68,7 @@ def slack_terms(
     beta = cp_meta_stability(
         lam, mu=mu, n_tasks=n_tasks, form="tight" if form == "tight" else "printed"
     )
-    radius = hoeffding_radius(n_tasks, check_probability(delta))
+    radius = hoeffding_radius(n_tasks, checks.check_probability(delta))
     if form == "tight":
         factor = ridge_risk_factor(lam, n_samples=n_samples)
         within = risk_excess(float(lam), float(n_samples)) * training_error
@@ -96,15 +88,15 @@ def slack_terms(
 def _check_tasks(
     training_errors: ArrayLike, sizes: ArrayLike, min_task_size: int, largest_error: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    errors = check_values(
+    errors = checks.check_values(
         training_errors,
         "training_errors",
         0.0,
         largest_error,
         remedy="Map the targets onto [0, 1] with limits known in advance.",
     )
-    sizes = check_sizes(sizes, "sizes", len(errors))
-    if sizes.min() < check_count(min_task_size, "min_task_size"):
+    sizes = checks.check_sizes(sizes, "sizes", len(errors))
+    if sizes.min() < checks.check_count(min_task_size, "min_task_size"):
         raise ValueError(
             f"Every task must have at least min_task_size={min_task_size} rows; got one with "
             f"{sizes.min():.0f}. Declare a limit that holds for all possible tasks; 1 always does."
@@ -175,7 +167,7 @@ def cp_transfer_terms(
     It is the replace-one :func:`stability_bound` for ``c(m)`` times a task's training error,
     which lies in ``[0, c(min_task_size)]`` and whose expectation bounds the risk.
     """
-    check_option(form, "form", FORMS)
+    checks.check_option(form, "form", FORMS)
     errors, sizes = _check_tasks(training_errors, sizes, min_task_size, 1.0)
     if form != "tight" and sizes.min() != sizes.max():
         raise ValueError(
@@ -311,8 +303,10 @@ def cp_offset_transfer_bound(
     mean prototype by at most ``2 kappa / n``. So training errors lie in ``[0, Y**2]``, with
     stability ``Y**2 * cp_meta_stability + 4 * mean_weight * kappa * Y / n``.
     """
-    offset = check_number(offset, "offset", 0.0, 1.0)
-    prior = check_number(mean_weight, "mean_weight", 0.0, 1.0) * check_positive(kappa, "kappa")
+    offset = checks.check_number(offset, "offset", 0.0, 1.0)
+    prior = checks.check_number(mean_weight, "mean_weight", 0.0, 1.0) * checks.check_positive(
+        kappa, "kappa"
+    )
     reach = max(offset, 1 - offset) + prior
     errors, sizes = _check_tasks(training_errors, sizes, min_task_size, reach**2)
     n_tasks = len(errors)

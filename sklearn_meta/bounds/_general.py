@@ -3,14 +3,7 @@
 import math
 from collections.abc import Callable
 
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_error,
-    check_number,
-    check_option,
-    check_positive,
-    check_probability,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta.bounds._numerics import hoeffding_radius, least_value
 
 
@@ -51,11 +44,11 @@ def finite_class_bound(
     it is equation 20, which by Theorem 4 bounds the transfer risk after training on one row
     fewer than the tasks have. Tasks may differ in size if each has the same weight.
     """
-    loss_range = check_positive(loss_range, "loss_range")
-    return check_error(error, "error", loss_range) + loss_range * hoeffding_radius(
-        check_count(n_samples, "n_samples"),
-        check_probability(delta),
-        check_count(n_candidates, "n_candidates"),
+    loss_range = checks.check_positive(loss_range, "loss_range")
+    return checks.check_error(error, "error", loss_range) + loss_range * hoeffding_radius(
+        checks.check_count(n_samples, "n_samples"),
+        checks.check_probability(delta),
+        checks.check_count(n_candidates, "n_candidates"),
     )
 
 
@@ -90,7 +83,7 @@ def finite_class_radius(
     return finite_class_bound(
         0.0,
         n_samples=n_samples,
-        n_candidates=2 * check_count(n_candidates, "n_candidates"),
+        n_candidates=2 * checks.check_count(n_candidates, "n_candidates"),
         delta=delta,
         loss_range=loss_range,
     )
@@ -126,12 +119,12 @@ def selection_advantage(
     -----
     Maurer (2005), equation 23, whose two events have ``delta / 2`` each.
     """
-    n_tasks = check_count(n_tasks, "n_tasks")
-    half = check_probability(delta) / 2
+    n_tasks = checks.check_count(n_tasks, "n_tasks")
+    half = checks.check_probability(delta) / 2
     return (
-        check_error(observed_gap, "observed_gap")
+        checks.check_error(observed_gap, "observed_gap")
         - hoeffding_radius(n_tasks, half)
-        - hoeffding_radius(n_tasks, half, check_count(n_candidates, "n_candidates"))
+        - hoeffding_radius(n_tasks, half, checks.check_count(n_candidates, "n_candidates"))
     )
 
 
@@ -181,14 +174,14 @@ def stability_bound(
     Maurer (2005) over rows, and equations 17 and 16 over tasks. The third is McDiarmid's
     inequality with differences ``2 beta + M / n``.
     """
-    check_option(form, "form", ("training", "leave_one_out", "replace_one"))
-    loss_range = check_positive(loss_range, "loss_range")
-    beta = check_number(beta, "beta")
-    n_samples = check_count(n_samples, "n_samples")
+    checks.check_option(form, "form", ("training", "leave_one_out", "replace_one"))
+    loss_range = checks.check_positive(loss_range, "loss_range")
+    beta = checks.check_number(beta, "beta")
+    n_samples = checks.check_count(n_samples, "n_samples")
     bias = 2 * beta if form == "training" else beta
     replacement = beta if form == "replace_one" else 2 * beta
-    radius = hoeffding_radius(n_samples, check_probability(delta))
-    error = check_error(error, "error", loss_range)
+    radius = hoeffding_radius(n_samples, checks.check_probability(delta))
+    error = checks.check_error(error, "error", loss_range)
     return error + bias + (2 * n_samples * replacement + loss_range) * radius
 
 
@@ -227,12 +220,12 @@ def transfer_bound_by_deviation(
     >>> round(transfer_bound_by_deviation(0.1, deviation=deviation), 4)
     0.3046
     """
-    loss_range = check_positive(loss_range, "loss_range")
+    loss_range = checks.check_positive(loss_range, "loss_range")
 
     def slack(eta: float) -> float:
-        return check_number(deviation(eta), f"deviation({eta:g})") + loss_range * eta
+        return checks.check_number(deviation(eta), f"deviation({eta:g})") + loss_range * eta
 
-    start = check_number(training_error_bound, "training_error_bound")
+    start = checks.check_number(training_error_bound, "training_error_bound")
     return start + least_value(slack, 1e-15, math.nextafter(1.0, 0.0))
 
 
@@ -257,8 +250,8 @@ def transfer_bound_by_stability(training_error_bound: float, *, beta: float) -> 
     -----
     Maurer (2005), Theorem 6.
     """
-    start = check_number(training_error_bound, "training_error_bound")
-    return start + 2 * check_number(beta, "beta")
+    start = checks.check_number(training_error_bound, "training_error_bound")
+    return start + 2 * checks.check_number(beta, "beta")
 
 
 def meta_stability_bound(
@@ -298,11 +291,11 @@ def meta_stability_bound(
     -----
     Maurer (2005), Theorem 1 (equation 8).
     """
-    loss_range = check_positive(loss_range, "loss_range")
+    loss_range = checks.check_positive(loss_range, "loss_range")
     over_tasks = stability_bound(
-        check_error(training_error, "training_error", loss_range),
-        beta=check_number(meta_beta, "meta_beta"),
-        n_samples=check_count(n_tasks, "n_tasks"),
+        checks.check_error(training_error, "training_error", loss_range),
+        beta=checks.check_number(meta_beta, "meta_beta"),
+        n_samples=checks.check_count(n_tasks, "n_tasks"),
         delta=delta,
         loss_range=loss_range,
     )

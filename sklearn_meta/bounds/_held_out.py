@@ -6,13 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_option,
-    check_positive,
-    check_probability,
-    check_values,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta.bounds._numerics import hoeffding_radius, invert_mean_test, kl_inverse
 
 METHODS = ("betting", "hoeffding", "kl", "bernstein")
@@ -62,9 +56,11 @@ def unit_upper_bound(
 
 
 def _sample_upper_bound(values: NDArray[np.float64], delta: float, method: str) -> float:
-    check_option(method, "method", METHODS)
+    checks.check_option(method, "method", METHODS)
     distinct, counts = np.unique(values, return_counts=True)
-    return unit_upper_bound(distinct, counts.astype(np.float64), check_probability(delta), method)
+    return unit_upper_bound(
+        distinct, counts.astype(np.float64), checks.check_probability(delta), method
+    )
 
 
 def mean_upper_bound(
@@ -122,8 +118,8 @@ def mean_upper_bound(
     >>> round(mean_upper_bound(losses, method="hoeffding"), 4)
     0.1165
     """
-    loss_range = check_positive(loss_range, "loss_range")
-    values = check_values(losses, "losses", 0.0, loss_range, remedy=_RANGE_REMEDY)
+    loss_range = checks.check_positive(loss_range, "loss_range")
+    values = checks.check_values(losses, "losses", 0.0, loss_range, remedy=_RANGE_REMEDY)
     return loss_range * _sample_upper_bound(values / loss_range, delta, method)
 
 
@@ -159,8 +155,10 @@ def paired_upper_bound(
     >>> round(paired_upper_bound([-0.05, -0.01] * 100), 4)
     -0.0117
     """
-    loss_range = check_positive(loss_range, "loss_range")
-    values = check_values(differences, "differences", -loss_range, loss_range, remedy=_RANGE_REMEDY)
+    loss_range = checks.check_positive(loss_range, "loss_range")
+    values = checks.check_values(
+        differences, "differences", -loss_range, loss_range, remedy=_RANGE_REMEDY
+    )
     return loss_range * (2 * _sample_upper_bound((values / loss_range + 1) / 2, delta, method) - 1)
 
 
@@ -204,8 +202,8 @@ def fold_average_bound(
     """
     if len(fold_losses) == 0:
         raise ValueError("fold_losses must hold the losses of at least one fold; got none.")
-    check_option(method, "method", METHODS)
-    share = check_probability(delta) / check_count(n_candidates, "n_candidates")
+    checks.check_option(method, "method", METHODS)
+    share = checks.check_probability(delta) / checks.check_count(n_candidates, "n_candidates")
     if method != "hoeffding":
         share /= len(fold_losses)
     bounds = [

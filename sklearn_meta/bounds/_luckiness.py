@@ -4,13 +4,7 @@ import math
 
 from scipy.special import betaln
 
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_error,
-    check_number,
-    check_option,
-    check_probability,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta.bounds._numerics import kl_inverse
 
 
@@ -21,8 +15,8 @@ def _log2_growth(size: int, n_samples: int) -> float:
 
 
 def _check_subset(size: int, name: str, n_samples: int, least: int) -> int:
-    size = check_count(size, name, least)
-    if size > check_count(n_samples, "n_samples"):
+    size = checks.check_count(size, name, least)
+    if size > checks.check_count(n_samples, "n_samples"):
         raise ValueError(f"{name} must be at most n_samples={n_samples}; got {size}.")
     return size
 
@@ -59,12 +53,14 @@ def luckiness_bound(
     -----
     Shawe-Taylor, Bartlett, Williamson and Anthony (1998), as stated in Williamson (2002).
     """
-    n_samples = check_count(n_samples, "n_samples")
-    weight = 1 / n_samples if weight is None else check_number(weight, "weight", 0.0, 1.0)
+    n_samples = checks.check_count(n_samples, "n_samples")
+    weight = 1 / n_samples if weight is None else checks.check_number(weight, "weight", 0.0, 1.0)
     if weight == 0:
         raise ValueError("weight must lie in (0, 1]; got 0.")
-    bits = max(1, math.ceil(check_number(log2_omega, "log2_omega")))
-    return 2 / n_samples * (bits + math.log2(4 / weight) - math.log2(check_probability(delta)))
+    bits = max(1, math.ceil(checks.check_number(log2_omega, "log2_omega")))
+    return (
+        2 / n_samples * (bits + math.log2(4 / weight) - math.log2(checks.check_probability(delta)))
+    )
 
 
 def algorithmic_luckiness_bound(
@@ -113,12 +109,14 @@ def algorithmic_luckiness_bound(
     Herbrich and Williamson (2002), as stated in Williamson (2002). The proof of the agnostic
     bound pays ``2**d exp(-m (eps - 4 tau)**2 / 8)``, so it holds with natural logarithms.
     """
-    check_option(form, "form", ("agnostic", "realizable", "printed"))
-    training_error = check_error(training_error, "training_error")
-    n_samples = check_count(n_samples, "n_samples")
-    tau = check_number(tau, "tau")
-    bits = math.ceil(check_number(log2_omega, "log2_omega"))
-    budget = (bits + math.log2(4 * n_samples) - math.log2(check_probability(delta))) / n_samples
+    checks.check_option(form, "form", ("agnostic", "realizable", "printed"))
+    training_error = checks.check_error(training_error, "training_error")
+    n_samples = checks.check_count(n_samples, "n_samples")
+    tau = checks.check_number(tau, "tau")
+    bits = math.ceil(checks.check_number(log2_omega, "log2_omega"))
+    budget = (
+        bits + math.log2(4 * n_samples) - math.log2(checks.check_probability(delta))
+    ) / n_samples
     if form == "realizable":
         for name, value in [("training error", training_error), ("tau", tau)]:
             if value > 0:
@@ -171,7 +169,7 @@ def vc_bound(
     0.0986
     """
     log2_omega = _log2_growth(
-        check_count(vc_dimension, "vc_dimension"), check_count(n_samples, "n_samples")
+        checks.check_count(vc_dimension, "vc_dimension"), checks.check_count(n_samples, "n_samples")
     )
     return algorithmic_luckiness_bound(
         training_error, log2_omega=log2_omega, n_samples=n_samples, delta=delta, form=form
@@ -256,9 +254,9 @@ def compression_bound(
     >>> round(compression_bound(0.0, n_support=3, n_samples=1000), 4)
     0.0285
     """
-    outside_error = check_error(outside_error, "outside_error")
+    outside_error = checks.check_error(outside_error, "outside_error")
     n_support = _check_subset(n_support, "n_support", n_samples, 0)
-    confidence = math.log(n_samples) - math.log(check_probability(delta))
+    confidence = math.log(n_samples) - math.log(checks.check_probability(delta))
     n_outside = int(n_samples) - n_support
     if n_outside == 0:
         return 1.0

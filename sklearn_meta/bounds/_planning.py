@@ -6,14 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from sklearn_meta._utils.checks import (
-    check_count,
-    check_error,
-    check_number,
-    check_option,
-    check_positive,
-    check_probability,
-)
+from sklearn_meta._utils import checks
 from sklearn_meta.bounds._cp import FORMS, slack_terms
 from sklearn_meta.bounds._held_out import METHODS, unit_upper_bound
 from sklearn_meta.bounds._numerics import least_count
@@ -26,9 +19,9 @@ def _slack_test(
     slack: float, error: float, lam: float, mu: float, delta: float, form: str, clipped: bool
 ) -> Callable[[int, int], bool]:
     """Return a test of whether so many tasks, of so many rows, bring the bound within a slack."""
-    check_option(form, "form", FORMS)
-    slack = check_positive(slack, "slack")
-    error = check_error(error, "training_error")
+    checks.check_option(form, "form", FORMS)
+    slack = checks.check_positive(slack, "slack")
+    error = checks.check_error(error, "training_error")
     terms = partial(slack_terms, error, lam=lam, mu=mu, delta=delta, form=form, clipped=clipped)
     return lambda n, m: sum(terms(n_tasks=n, n_samples=m).values()) < slack
 
@@ -77,7 +70,7 @@ def cp_tasks_needed(
     916
     """
     enough = _slack_test(slack, training_error, lam, mu, delta, form, clipped)
-    size = _UNLIMITED if n_samples is None else check_count(n_samples, "n_samples")
+    size = _UNLIMITED if n_samples is None else checks.check_count(n_samples, "n_samples")
     return least_count(
         lambda n: enough(n, size),
         2,
@@ -130,7 +123,7 @@ def cp_samples_needed(
     10
     """
     enough = _slack_test(slack, training_error, lam, mu, delta, form, clipped)
-    count = _UNLIMITED if n_tasks is None else check_count(n_tasks, "n_tasks", 2)
+    count = _UNLIMITED if n_tasks is None else checks.check_count(n_tasks, "n_tasks", 2)
     return least_count(
         lambda m: enough(count, m),
         1 if form == "tight" else 2,
@@ -143,10 +136,10 @@ def _tasks_needed(
     target: float, mean: float, std: float, low: float, high: float, delta: float, method: str
 ) -> int:
     """Count the values in ``[low, high]``, with this mean and spread, that certify the target."""
-    check_option(method, "method", METHODS)
-    delta = check_probability(delta)
+    checks.check_option(method, "method", METHODS)
+    delta = checks.check_probability(delta)
     widest = math.sqrt((mean - low) * (high - mean))
-    if check_number(std, "std") > widest * (1 + 1e-9):
+    if checks.check_number(std, "std") > widest * (1 + 1e-9):
         raise ValueError(
             f"std can be at most {widest:g} for values in [{low:g}, {high:g}] with mean {mean:g}; "
             f"got {std:g}. Check loss_range."
@@ -213,9 +206,9 @@ def held_out_tasks_needed(
     >>> held_out_tasks_needed(0.02, mean=0.03, std=0.02, method="hoeffding")
     3745
     """
-    loss_range = check_positive(loss_range, "loss_range")
-    mean = check_error(mean, "mean", loss_range)
-    target = mean + check_positive(slack, "slack")
+    loss_range = checks.check_positive(loss_range, "loss_range")
+    mean = checks.check_error(mean, "mean", loss_range)
+    target = mean + checks.check_positive(slack, "slack")
     return _tasks_needed(target, mean, std, 0.0, loss_range, delta, method)
 
 
@@ -254,6 +247,6 @@ def paired_tasks_needed(
     >>> paired_tasks_needed(0.03, std=0.02)
     121
     """
-    loss_range = check_positive(loss_range, "loss_range")
-    gain = check_error(check_positive(gain, "gain"), "gain", loss_range)
+    loss_range = checks.check_positive(loss_range, "loss_range")
+    gain = checks.check_error(checks.check_positive(gain, "gain"), "gain", loss_range)
     return _tasks_needed(0.0, -gain, std, -loss_range, loss_range, delta, method)

@@ -73,9 +73,8 @@ class CertificateDisplay(Display):
         for count in sorted({max(2, round(share * len(source))) for share in shares}):
             tasks = source.subset(np.sort(order[:count]))
             if method == "stability":
-                certificates.append(
-                    certify_by_stability(clone(learner).fit(tasks), tasks, **params)
-                )
+                refitted = clone(learner).fit(tasks)
+                certificates.append(certify_by_stability(refitted, tasks, **params))
             else:
                 certificates.append(certify(learner, tasks, method=method, **params))
         return cls(certificates).plot(ax)
@@ -92,13 +91,8 @@ class CertificateDisplay(Display):
             level += heights
         ax.hlines(level, places - 0.35, places + 0.35, color="black", label="bound")
         for place, bound in enumerate(certificate.bound for certificate in self.certificates):
-            ax.annotate(
-                f"{rounded_up(bound):.4g}",
-                (place, max(bound, 0)),
-                (0, 3),
-                textcoords="offset points",
-                ha="center",
-            )
+            label, top = f"{rounded_up(bound):.4g}", (place, max(bound, 0))
+            ax.annotate(label, top, (0, 3), textcoords="offset points", ha="center")
         ax.set_xticks(places, [str(certificate.n_tasks) for certificate in self.certificates])
         quantity = "Mean squared error" if first.loss == "squared" else "Error rate"
         if "observed difference" in first.terms:

@@ -8,6 +8,8 @@ from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.displays._base import Display, feature_values, literal
 
+_LABELLED, _OTHER = {"color": "C3", "zorder": 3}, {"color": "0.6", "s": 10}
+
 
 class TaskFitDisplay(Display):
     """One task's predictions with their interval, beside the prior.
@@ -41,12 +43,8 @@ class TaskFitDisplay(Display):
         coverage: float,
         points: dict[str, tuple[Array, Array]] | None = None,
     ):
-        self.values, self.prediction, self.interval, self.prior = (
-            values,
-            prediction,
-            interval,
-            prior,
-        )
+        self.values, self.prediction = values, prediction
+        self.interval, self.prior = interval, prior
         self.feature_name, self.coverage, self.points = feature_name, coverage, points
 
     @classmethod
@@ -89,10 +87,8 @@ class TaskFitDisplay(Display):
         values, name = feature_values(X, feature)
         points = {} if y is None else {"other rows": (values, np.asarray(y))}
         if support is not None:
-            points["labelled rows"] = (
-                feature_values(support[0], feature)[0],
-                np.asarray(support[1]),
-            )
+            labelled, _ = feature_values(support[0], feature)
+            points["labelled rows"] = labelled, np.asarray(support[1])
         return cls(
             values,
             np.asarray(estimator.predict(X)),
@@ -114,11 +110,7 @@ class TaskFitDisplay(Display):
         if self.prior is not None:
             ax.plot(values, self.prior[order], "--", color="0.4", label="prior")
         for name, points in (self.points or {}).items():
-            style = (
-                {"color": "C3", "zorder": 3}
-                if name == "labelled rows"
-                else {"color": "0.6", "s": 10}
-            )
+            style = _LABELLED if name == "labelled rows" else _OTHER
             ax.scatter(*points, label=literal(name), **style)
         ax.set(xlabel=literal(self.feature_name), ylabel="Target")
         ax.legend()

@@ -75,8 +75,9 @@ def test_a_scorer_of_ones_own_gets_frames_of_the_users_library(past, library):
     assert learner("cv", task="store", scoring=scoring).fit(X, y).mu_ == 0.8
 
 
-def test_labels_that_are_no_names_may_repeat(past, new):
-    tasks = [(pd.DataFrame(X, columns=[0, 0]), y) for X, y in past]
+@pytest.mark.parametrize("labels", [[0, 0], [np.nan, np.nan], [None, "a"], [0, pd.NA]], ids=str)
+def test_labels_that_are_no_names_may_repeat_or_be_missing(past, new, labels):
+    tasks = [(pd.DataFrame(X, columns=labels), y) for X, y in past]
     assert_allclose(adapt(MetaRidge().fit(tasks), new), adapt(MetaRidge().fit(past), new))
 
 

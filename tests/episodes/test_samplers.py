@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.testing import assert_allclose
 from support import RANGE, adapt
@@ -9,11 +7,9 @@ from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._evaluation.held_out import HeldOutLosses
 
 
-@dataclass(frozen=True)
 class TopRows(Sampler):
     """The example of docs/architecture.md."""
 
-    n_shots: int
     training = "the rows at the top of its table"
     assumptions = ("A new task's labelled rows are the top ones.",)
 

@@ -215,12 +215,21 @@ def test_the_fast_search_checks_a_bound_scorers_tasks(past):
 def test_frozen_parts_are_checked_or_named(past, unseen):
     inner = FrozenEstimator(MetaRidge().fit(unseen))
     meta = MetaRidge(preprocessor=inner, target_range=RANGE).fit(past)
-    for attempt in [partial(certify, meta), partial(make_few_shot_scorer(), meta), meta.calibrate]:
+    search = learner("cv", preprocessor=inner, target_range=RANGE, scoring=make_bound_scorer())
+    scorers = [partial(make_few_shot_scorer(), meta), meta.score]
+    for attempt in [partial(certify, meta), *scorers, meta.calibrate, search.fit]:
         with seen():
             attempt(unseen)
     scaler = FrozenEstimator(StandardScaler().fit(stack(unseen)[0]))
     certificate = certify(meta.set_params(preprocessor=scaler).fit(past), unseen)
     assert "(StandardScaler) has not seen them" in " ".join(certificate.assumptions)
+
+
+def test_a_baseline_that_a_search_chose_has_seen_its_tasks(past, unseen):
+    grid, scorer = {"estimator__alpha": [1, 10]}, make_few_shot_scorer(n_draws=1)
+    search = GridSearchCV(PerTaskLearner(Ridge()), grid, scoring=scorer, cv=2).fit(unseen)
+    with seen():
+        certify(MetaRidge(target_range=RANGE).fit(past), unseen, baseline=search)
 
 
 def test_a_chorus_inside_a_plain_regressor_knows_its_past_tasks(past):

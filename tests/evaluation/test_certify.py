@@ -278,6 +278,11 @@ def test_stability_speaks_of_the_fitted_settings_not_of_later_ones(ball):
     assert certify_by_stability(meta.set_params(mu=0, lam=9), ball, min_task_size=15) == before
 
 
+def test_a_missing_range_is_refused_before_anything_is_fitted(unseen):
+    with pytest.raises(ValueError, match="needs the range"):
+        certify(PerTaskLearner(Ridge(alpha="no number")), unseen)
+
+
 def test_a_frozen_baseline_stays_frozen(past, meta, unseen):
     pooled = Ridge().fit(*stack(past)[:2])
     errors = [np.mean((pooled.predict(X) - y) ** 2) for X, y in unseen]

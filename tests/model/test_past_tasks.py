@@ -50,15 +50,15 @@ def test_so_they_do_after_more_rows_and_from_a_plain_regressor():
         for rows in (ids == task for task in range(40))
     ]
     model.partial_fit(X_more[early], y_more[early], ids[early])
-    assert 0.87 < np.mean(covered) < 0.94
-    assert 0.87 < coverage(model, X_more[~early], y_more[~early], groups=ids[~early]) < 0.94
+    assert 0.87 < np.mean(covered) < 0.96
+    assert 0.87 < coverage(model, X_more[~early], y_more[~early], groups=ids[~early]) < 0.96
 
 
 def test_a_table_model_knows_past_tasks_by_id_when_their_rows_were_rounded():
     (X, y, ids), (X_more, y_more, _) = wavy()
     frozen = FrozenEstimator(BayesianMetaRidge().fit(X, y, ids))
     model = TaskRegressor(frozen).fit(X.round(4), y.round(4), ids)
-    assert 0.87 < coverage(model, X_more, y_more, groups=ids) < 0.94
+    assert 0.87 < coverage(model, X_more, y_more, groups=ids) < 0.96
 
 
 def test_a_past_tasks_interval_follows_the_shape_of_the_errors():

@@ -1,6 +1,6 @@
 """Priors, posteriors and predictive distributions, against dense formulas."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -118,7 +118,6 @@ def test_samples_have_the_predictive_mean_and_covariance(name):
         assert_allclose(np.cov(gaps), expected, atol=0.06)
 
 
-@dataclass(frozen=True)
 class Poisson(Likelihood):
     """The example of docs/architecture.md: Newton's steps, at a noise variance of one."""
 

@@ -33,6 +33,7 @@ from sklearn.linear_model import Ridge
 
 from sklearn_meta import (
     BayesianMetaRidge,
+    CPRegressor,
     PerTaskLearner,
     TaskRegressor,
     certify,
@@ -97,6 +98,7 @@ def test_so_does_one_of_anything_else_that_users_are_given():
         datasets.make_episodes(X, np.arange(len(y)) % 6, n_episodes=2, n_per_class=3),
         datasets.make_one_vs_rest_tasks(X, np.arange(len(y)) % 6),
         datasets.make_linear_environment(),
+        fitted("sparse").kernel_,
         certify,
     ]
     saved = pickle.dumps(things)
@@ -135,6 +137,25 @@ def test_what_a_model_shares_is_saved_once_in_every_generation():
     regressor = BayesianMetaRidge(task="task").fit(*PAST).make_regressor()
     alone, first = saved(regressor.chorus), saved(regressor.fit(PAST[0][:5], PAST[1][:5]))
     assert len(saved(joblib.load(io.BytesIO(first)))) < 1.02 * len(first) < 1.1 * len(alone)
+
+
+def test_a_shallow_copy_shares_its_parts():
+    model = fitted("tasks")
+    assert_allclose(copy.copy(model).predict(PAST[0]), model.predict(PAST[0]))
+
+
+def test_a_kernel_of_format_1_works_outside_its_classifier():
+    # What the released code writes for the kernel_ of an SVC with gamma=1.
+    saved = pickle.dumps(fitted("sparse").kernel_, protocol=0)
+    saved = saved.replace(b"sklearn_meta.luckiness", b"sklearn_meta._core.kernels")
+    assert_allclose(pickle.loads(saved)(np.eye(2), np.eye(2)), np.exp(2 * np.eye(2) - 2))
+
+
+def test_a_subclass_of_format_1_keeps_attributes_named_like_ours():
+    own = {"_components": 3, "_seen": [1], "_known": 2, "_space": "a", "protocol": 4}
+    model = CPRegressor()
+    model.__setstate__(own | {"format_version": 1})
+    assert vars(model).items() >= own.items()
 
 
 def test_every_name_in_a_file_of_format_1_still_resolves():

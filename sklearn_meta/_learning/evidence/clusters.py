@@ -13,40 +13,25 @@ from sklearn_meta._linalg.ridge import thin_root
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
+# Each cluster costs a new task one more decomposition, so they are few.
 _N_CLUSTERS = 6
-# The single prior counts as this many tasks in each cluster.
+# The single prior counts as this many tasks in each cluster, so a small one stays close to it.
 _PRIOR_TASKS = 8
-# The pooled noise counts as this many rows in each task's own.
+# The pooled noise counts as this many rows in each task's own: a variance from fewer is luck.
 _PRIOR_ROWS = 4
 # Tasks' functions are compared at this many rows.
 _N_PROBES = 128
-# Multiples of a cluster's noise, and their probabilities: they give the errors heavier tails.
+# Multiples of a cluster's noise, and their probabilities. They stand for a log-normal spread of
+# tasks' noise variances of about 0.5, at the price of no further decomposition.
 _NOISE_LEVELS = ((1 / 3, 0.1), (1.0, 0.8), (3.0, 0.1))
 
 
 def split_prior(
-    design: Design,
-    at: Profile,
-    uncertainty: Array,
-    rng: np.random.Generator,
+    design: Design, at: Profile, uncertainty: Array, rng: np.random.Generator
 ) -> list[Component]:
     """Cluster the tasks' posteriors, and match each cluster's mean, covariance and noise.
 
-    Parameters
-    ----------
-    design : Design
-        Past tasks.
-    at : Profile
-        The single prior, fitted to these tasks.
-    uncertainty : ndarray of shape (width, width)
-        The covariance of its mean.
-    rng : Generator
-        Seeds the clustering.
-
-    Returns
-    -------
-    list of Component
-        One group, whose weights add up to 1.
+    ``at`` is the single prior, fitted to these tasks, and ``uncertainty`` its mean's covariance.
     """
     # Here the prior's covariance is the identity, and a task's gradient is its posterior mean.
     whitened, _ = design.stacks.whitened(at.root)
@@ -73,7 +58,7 @@ def split_prior(
         factor = thin_root(at.factor @ covariance @ at.factor.T + uncertainty)
         noise = (noises[cluster].sum() + noises.mean()) / (count + 1)
         multiples, shares = np.transpose(_NOISE_LEVELS)
-        priors.append(Component.of(mean, factor, multiples * noise, shares * count / n_tasks))
+        priors.append(Component(mean, factor, multiples * noise, shares * count / n_tasks))
     return priors
 
 

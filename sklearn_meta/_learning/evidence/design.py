@@ -68,5 +68,5 @@ class PriorFit:
     @classmethod
     def single(cls, at: Profile, n_iter: int, converged: bool) -> "PriorFit":
         """Take one Gaussian as the prior."""
-        component = Component.of(at.mean, at.factor, at.noise)
+        component = Component.single(at.mean, at.factor, at.noise)
         return cls((component,), at.log_likelihood, n_iter, converged)

@@ -35,17 +35,14 @@ def kernel_features(
     return NystroemBasis.of(kernel, sample[:AUTO_COMPONENTS], constant=False)
 
 
-def column_relevance(design: Design, importances: Array) -> Array:
-    """Weigh each column by its use in the forest, and by how much its slope varies over tasks."""
+def column_relevance(design: Design) -> Array:
+    """Weigh each column by how much its slope moves a task's targets, over all tasks."""
     design = design.sample()
     X = design.tasks.X
     # A ranking needs no more than a rough fit.
     rough = fit_diagonal(design.stacks, design.blocks, max_iter=10, tol=0.05)
     variation = np.diag(rough.root)[1 : X.shape[1] + 1] ** 2 * design.tasks.within(X).var(axis=0)
-    variation += 1e-10
-    if not importances.any():
-        importances = np.full(X.shape[1], 1 / X.shape[1])
-    return (variation / variation.sum() + importances / importances.sum()) / 2
+    return (variation + 1e-10) / np.sum(variation + 1e-10)
 
 
 def learn_features(
@@ -66,9 +63,7 @@ def learn_features(
     extra = [] if pooled is None else [pooled.crossed[:, None]]
     smooth: tuple[SmoothBlock, ...] = ()
     if options.kernel is None:
-        importances = np.zeros(X.shape[1]) if pooled is None else pooled.importances
-        relevance = column_relevance(Design(standard, tuple(extra)), importances)
-        smooth = smooth_blocks(standard.X, relevance, rng)
+        smooth = smooth_blocks(standard.X, column_relevance(Design(standard, tuple(extra))), rng)
     extra += [block(standard.X) for block in smooth]
     extra += [] if nystroem is None else [nystroem(tasks.X)]
     model = None if pooled is None else pooled.model

@@ -15,25 +15,12 @@ _ROUND = 30
 
 
 def maximise_likelihood(tasks: TaskStacks, *, max_iter: int, tol: float) -> PriorFit:
-    """Fit the mean, the covariance and the noise by maximum likelihood.
+    """Fit the mean, the covariance and the noise to features of similar scale, by L-BFGS.
 
     The mean and the noise are profiled out. The root is a square matrix with no constraint, so a
-    singular covariance is an ordinary point, which EM would only creep toward.
-
-    Parameters
-    ----------
-    tasks : TaskStacks
-        Past tasks, with features of similar scale. They may be linearly dependent.
-    max_iter : int
-        Most L-BFGS iterations.
-    tol : float
-        Size of the gradient's entries at convergence, with the root measured in roughly its
-        standard errors.
-
-    Returns
-    -------
-    PriorFit
-        The mean and the covariance lie in the span of the rows.
+    singular covariance is an ordinary point, which EM would only creep toward. Features may be
+    dependent; the result lies in their span. ``tol`` bounds the gradient, with the root measured in
+    roughly its standard errors.
     """
     values, vectors = np.linalg.eigh(tasks.gram()[:-1, :-1] / tasks.sizes.sum())
     keep = values > 1e-12 * values[-1]
@@ -46,7 +33,7 @@ def maximise_likelihood(tasks: TaskStacks, *, max_iter: int, tol: float) -> Prio
         best, n_steps, converged = _climb(tasks, best, min(_ROUND, max_iter - n_iter), tol)
         n_iter += n_steps
     factor = basis @ thin_root(best.factor @ best.factor.T)
-    component = Component.of(basis @ best.mean, factor, best.noise)
+    component = Component.single(basis @ best.mean, factor, best.noise)
     return PriorFit((component,), best.log_likelihood, n_iter, converged)
 
 

@@ -1,52 +1,51 @@
-"""The default prior: a mixture for the kinds of past task, and fallbacks."""
-
-from dataclasses import replace
+"""The default prior: a mixture for the kinds of past task, and a vague prior beside it."""
 
 import numpy as np
 
+from sklearn_meta._learning.evidence import shrunk
 from sklearn_meta._learning.evidence.clusters import split_prior
 from sklearn_meta._learning.evidence.design import Design, PriorFit
-from sklearn_meta._learning.evidence.fallbacks import intercept_prior, vague_prior
 from sklearn_meta._learning.evidence.profile import Profile
-from sklearn_meta._learning.evidence.shrunk import (
-    N_FOLDS,
-    fit_by_validation,
-    fit_diagonal,
-    mean_uncertainty,
-)
 from sklearn_meta._linalg.ridge import thin_root
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
+# At any ordinary weight, the vague prior would explain a mere outlier as a wild task.
+_VAGUE_WEIGHT = 1e-12
+
 
 def learn_mixture(design: Design, max_iter: int, tol: float, rng: np.random.Generator) -> PriorFit:
-    """Fit a diagonal covariance, let it become full, split it, and add the fallbacks."""
+    """Fit a diagonal covariance, let it become full, split it, and add the vague prior."""
     sample = design.sample()
-    single = fit_diagonal(sample.stacks, design.blocks, max_iter=max_iter, tol=tol)
-    fits, fallbacks = [single], [vague_prior(sample)]
+    single = diagonal = shrunk.fit_diagonal(
+        sample.stacks, design.blocks, max_iter=max_iter, tol=tol
+    )
     folds: list[Profile] = []
-    if len(sample.tasks) >= N_FOLDS:
-        single, folds = fit_by_validation(sample.stacks, single, max_iter=max_iter, tol=tol)
-        intercept, fit = intercept_prior(sample, folds, max_iter=max_iter, tol=tol)
-        fits += [single, fit]
-        if intercept.one_row_weights.any():
-            fallbacks.append(intercept)
-
+    if len(sample.tasks) >= shrunk.N_FOLDS:
+        single, folds = shrunk.fit_by_validation(
+            sample.stacks, diagonal, max_iter=max_iter, tol=tol
+        )
     at = Profile.of(design.stacks, single.root, single.penalty)
-    kinds = split_prior(design, at, mean_uncertainty(at, single.penalty), rng)
-    rest = 1 - sum(each.weights for each in fallbacks)
-    one_row_rest = 1 - sum(each.one_row_weights for each in fallbacks)
-    mixture = [
-        replace(each, weights=each.weights * rest, one_row_weights=each.weights * one_row_rest)
-        for each in kinds
-    ]
-    n_iter, converged = max(fit.n_iter for fit in fits), all(fit.converged for fit in fits)
+    kinds = split_prior(design, at, shrunk.mean_uncertainty(at, single.penalty), rng)
+    n_iter = max(diagonal.n_iter, single.n_iter)
+    converged = diagonal.converged and single.converged
     held_out = tuple((_with_noises(fold, single.penalty, kinds),) for fold in folds)
-    return PriorFit((*mixture, *fallbacks), at.log_likelihood, n_iter, converged, held_out)
+    return PriorFit((*kinds, _vague_prior(sample)), at.log_likelihood, n_iter, converged, held_out)
+
+
+def _vague_prior(design: Design) -> Component:
+    """Return a prior that takes over when a task's rows rule out all the others.
+
+    Without it, past tasks that are all alike would make the model ignore a new task's rows.
+    """
+    variances = shrunk.block_variances(design.stacks, design.blocks.of_mean)
+    variances[0] = 10  # A level three standard deviations from the past ones is ordinary.
+    mean, factor = np.zeros(len(variances)), np.diag(np.sqrt(variances))
+    return Component.single(mean, factor, 1.0, _VAGUE_WEIGHT)
 
 
 def _with_noises(at: Profile, penalty: Array, kinds: list[Component]) -> Component:
     """Return one fold's prior at each of the mixture's noise levels."""
-    factor = thin_root(at.factor @ at.factor.T + mean_uncertainty(at, penalty))
+    factor = thin_root(at.factor @ at.factor.T + shrunk.mean_uncertainty(at, penalty))
     noises, weights = np.hstack([[each.noises, each.weights] for each in kinds])
-    return Component.of(at.mean, factor, noises, weights)
+    return Component(at.mean, factor, noises, weights)

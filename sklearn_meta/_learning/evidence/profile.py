@@ -1,6 +1,7 @@
 """The marginal likelihood of past tasks at one covariance, with all else fitted to it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -40,13 +41,7 @@ class Profile:
     log_likelihoods: Array
 
     @classmethod
-    def of(
-        cls,
-        tasks: TaskStacks,
-        root: Array,
-        penalty: Array,
-        among: Array | None = None,
-    ) -> "Profile":
+    def of(cls, tasks: TaskStacks, root: Array, penalty: Array, among: Any = None) -> "Profile":
         """Fit all tasks, or those in a mask, with a ridge penalty on each entry of the mean."""
         whitened, log_dets = tasks.whitened(root)
         gram = whitened.gram(among)

@@ -6,7 +6,8 @@ stationary if the scatter ``U`` of the tasks' gradients equals their information
     (H + k I)^(-1/2) (U + k T) (H + k I)^(-1/2),
 
 as if ``k`` more tasks had come from the covariance ``T``. It is EM's step in directions that each
-task determines, and much longer in the others, where EM is slow.
+task determines, and much longer in the others, where EM is slow. A fit stops when a step changes
+the log-likelihood by less than ``tol`` for each task.
 """
 
 from dataclasses import dataclass
@@ -27,15 +28,7 @@ _VARIANCE_RANGE = (1e-10, 1e10)
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Which columns share a variance, as labels from 0 for each column.
-
-    Attributes
-    ----------
-    of_mean : ndarray of shape (width,)
-        Columns whose mean coefficients are shrunk alike.
-    of_tasks : ndarray of shape (width,)
-        Columns whose coefficients vary alike from task to task.
-    """
+    """Labels from 0 for the columns whose means are shrunk alike, and that vary alike by task."""
 
     of_mean: Array
     of_tasks: Array
@@ -51,33 +44,12 @@ class Estimate:
     converged: bool
 
 
-def fit_diagonal(
-    tasks: TaskStacks, blocks: Blocks, *, n_varying: int | None = None, max_iter: int, tol: float
-) -> Estimate:
-    """Fit one variance for each block of columns, by maximum likelihood.
-
-    Parameters
-    ----------
-    tasks : TaskStacks
-        Past tasks.
-    blocks : Blocks
-        Columns that share a variance.
-    n_varying : int, optional
-        Only this many leading coefficients vary from task to task. By default all do.
-    max_iter : int
-        Most steps.
-    tol : float
-        Change in the log-likelihood per task at convergence.
-
-    Returns
-    -------
-    Estimate
-        Its root is diagonal, with ``n_varying`` columns.
-    """
+def fit_diagonal(tasks: TaskStacks, blocks: Blocks, *, max_iter: int, tol: float) -> Estimate:
+    """Fit one variance for each block of columns, by maximum likelihood."""
     variances, penalty = _starting_point(tasks, blocks)
     previous, labels = -np.inf, blocks.of_tasks
     for n_iter in range(1, max_iter + 1):
-        at = Profile.of(tasks, np.diag(np.sqrt(variances))[:, :n_varying], penalty)
+        at = Profile.of(tasks, np.diag(np.sqrt(variances)), penalty)
         penalty = _next_penalty(at, penalty, blocks.of_mean)
         if abs(at.log_likelihood - previous) < tol * len(tasks.sizes):
             return Estimate(at.root, penalty, n_iter, True)
@@ -94,23 +66,8 @@ def fit_by_validation(
 ) -> tuple[Estimate, list[Profile]]:
     """Step toward the maximum-likelihood covariance for as long as held-out tasks gain.
 
-    Parameters
-    ----------
-    tasks : TaskStacks
-        Past tasks, at least ``N_FOLDS``. Task t is held out of fold ``t % N_FOLDS``.
-    start : Estimate
-        Where the steps begin.
-    max_iter : int
-        Most steps.
-    tol : float
-        Least gain in the held-out log-likelihood per task for a step to be taken.
-
-    Returns
-    -------
-    estimate : Estimate
-        The mean of the folds' covariances.
-    folds : list of Profile
-        Each fold's own fit.
+    Return the mean of the folds' covariances, and each fold's own fit. Task t is held out of fold
+    ``t % N_FOLDS``.
     """
     n_tasks = len(tasks.sizes)
     fitted = [np.arange(n_tasks) % N_FOLDS != fold for fold in range(N_FOLDS)]
@@ -142,25 +99,7 @@ def fit_shrunk(
     """Find the covariance ``C = (n S + shrinkage * T) / (n + shrinkage)``.
 
     S is the n tasks' mean posterior second moment under C, and T is the diagonal of S averaged
-    within each block.
-
-    Parameters
-    ----------
-    tasks : TaskStacks
-        Past tasks.
-    blocks : Blocks
-        Only ``of_mean`` matters: it gives the blocks of T as well.
-    shrinkage : float
-        Positive.
-    max_iter : int
-        Most steps.
-    tol : float
-        Change in the log-likelihood per task at convergence.
-
-    Returns
-    -------
-    Estimate
-        Its root is square.
+    within each of ``blocks.of_mean``.
     """
     labels, n_tasks = blocks.of_mean, len(tasks.sizes)
     variances, penalty = _starting_point(tasks, Blocks(labels, labels))
@@ -187,9 +126,8 @@ def _step(at: Profile, damping: float, target_root: Array) -> Array:
     """Return the root after one step. ``target_root`` is a root of T."""
     values, vectors = np.linalg.eigh(at.root.T @ at.information @ at.root)
     shrink = (vectors / np.sqrt(np.maximum(values, 0) + damping)) @ vectors.T
-    return (
-        at.root @ shrink @ _root_of_sum((at.gradients @ at.root).T, np.sqrt(damping) * target_root)
-    )
+    scatter = (at.gradients @ at.root).T
+    return at.root @ shrink @ _root_of_sum(scatter, np.sqrt(damping) * target_root)
 
 
 def _root_of_sum(*roots: Array) -> Array:

@@ -10,24 +10,10 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.dual import ExpansionBasis, WideBasis, wide_mixing, wide_terms
 from sklearn_meta._features.nystroem import NystroemBasis
-from sklearn_meta._learning.prototypes.prototypes import (
-    MEAN_PENALTY,
-    Prototypes,
-    clipping,
-    noise_level,
-    trailing_prototypes,
-    unit_gain,
-    worst_case_gain,
-)
+from sklearn_meta._learning.prototypes import prototypes
 from sklearn_meta._learning.prototypes.setup import MAX_EXACT_ROWS, PrototypeSetup
 from sklearn_meta._linalg import ridge
-from sklearn_meta._utils.memory import (
-    chunks,
-    gram_cells,
-    require_cells,
-    require_gram,
-    working_cells,
-)
+from sklearn_meta._utils import memory
 from sklearn_meta._utils.typing import Array
 
 _TOLERANCE = 1e-11
@@ -57,7 +43,7 @@ def _kernel_product(setup: PrototypeSetup, tasks: Tasks) -> Callable[[Array], Ar
     if kernel.is_linear:
         terms, mixing = wide_terms(kernel, X), wide_mixing(kernel, X.shape[1])
         return lambda v: terms @ (mixing @ (terms.T @ v))
-    parts = list(chunks(X.shape[0], 4 * X.shape[0], 2**23))
+    parts = list(memory.chunks(X.shape[0], 4 * X.shape[0], 2**23))
     return lambda v: np.concatenate([kernel(X[part], X) @ v for part in parts])
 
 
@@ -69,7 +55,7 @@ def _preconditioner(
     if setup.kernel.is_linear:
         low_rank = np.full((size, 1), np.sqrt(setup.kernel.offset))
     else:
-        rank = max(1, min(_PRECONDITIONER_RANK, working_cells() // (4 * size)))
+        rank = max(1, min(_PRECONDITIONER_RANK, memory.working_cells() // (4 * size)))
         low_rank = NystroemBasis.of(setup.kernel, setup.sample[:rank])(tasks.X)
     inverses = [
         (rows, np.linalg.inv(block - low_rank[rows] @ low_rank[rows].mT)) for rows, block in blocks
@@ -84,21 +70,21 @@ def _solve_for_mean(setup: PrototypeSetup, tasks: Tasks, lam: float) -> tuple[Ar
     """Return the dual weights of the prior mean, and the prototypes' degrees of freedom.
 
     The prototypes add up to ``MEAN_PENALTY`` times the mean when its weights ``a`` solve
-    ``(K + MEAN_PENALTY * D) a = y``, with ``D`` the tasks' own penalised Gram matrices.
+    ``(K + prototypes.MEAN_PENALTY * D) a = y``, with ``D`` the tasks' own penalised Gram matrices.
     """
     size, remedy = len(tasks.y), "Give the learner n_components, such as 200"
     # The blocks of small tasks take memory in proportion to the input, like the input itself.
     large = tasks.sizes[tasks.sizes > _SMALL_TASK]
-    require_cells(8 * int(large @ large), "The exact kernel within tasks", remedy)
+    memory.require_cells(8 * int(large @ large), "The exact kernel within tasks", remedy)
     grams = list(_grams(setup, tasks))
     penalised = [
-        (rows, MEAN_PENALTY * (gram + lam * rows.shape[1] * np.eye(rows.shape[1])))
+        (rows, prototypes.MEAN_PENALTY * (gram + lam * rows.shape[1] * np.eye(rows.shape[1])))
         for rows, gram in grams
     ]
     within = _block_diagonal(penalised, size)
     spectra = ((np.linalg.eigvalsh(gram).clip(0), lam * rows.shape[1]) for rows, gram in grams)
     n_fitted = sum(float(np.sum(values / (values + penalty))) for values, penalty in spectra)
-    if size <= 2 * MAX_EXACT_ROWS and gram_cells(size) <= working_cells():
+    if size <= 2 * MAX_EXACT_ROWS and memory.gram_cells(size) <= memory.working_cells():
         system = setup.kernel(tasks.X, tasks.X) + within
         # LU, unlike Cholesky, survives a kernel that rounding has made indefinite.
         return linalg.lu_solve(linalg.lu_factor(system, overwrite_a=True), tasks.y), n_fitted
@@ -131,9 +117,9 @@ def _dual_basis(setup: PrototypeSetup, tasks: Tasks, weights: sparse.csc_array) 
     return WideBasis(setup.kernel, summed)
 
 
-def fit_dual(tasks: Tasks, setup: PrototypeSetup, lam: float) -> Prototypes:
+def fit_dual(tasks: Tasks, setup: PrototypeSetup, lam: float) -> prototypes.Prototypes:
     """Fit the prior mean and the prototypes to tasks in the model's units."""
-    require_gram(int(tasks.sizes.max()))
+    memory.require_gram(int(tasks.sizes.max()))
     size, settings = len(tasks.y), setup.settings
     if settings.fixed:
         mean, n_fitted = np.zeros(size), 0.0
@@ -142,20 +128,22 @@ def fit_dual(tasks: Tasks, setup: PrototypeSetup, lam: float) -> Prototypes:
             alphas[rows] = alpha = ridge.solve(gram, tasks.y[rows], lam * rows.shape[1])
             if settings.kappa is not None:
                 squared_norms = (alpha * ridge.matvec(gram, alpha)).sum(axis=1)
-                factors[rows] = clipping(squared_norms, settings.kappa)[:, None]
+                factors[rows] = prototypes.clipping(squared_norms, settings.kappa)[:, None]
     else:
         mean, n_fitted = _solve_for_mean(setup, tasks, lam)
-        alphas, factors = MEAN_PENALTY * mean, np.ones(size)
+        alphas, factors = prototypes.MEAN_PENALTY * mean, np.ones(size)
     residuals = lam * np.repeat(tasks.sizes, tasks.sizes) * alphas
-    noise = noise_level(residuals @ residuals, size, n_fitted)
+    noise = prototypes.noise_level(residuals @ residuals, size, n_fitted)
 
     each = sparse.csc_array((alphas * factors, np.arange(size), tasks.offsets), (size, len(tasks)))
     columns = [sparse.csc_array(mean[:, None])] + ([each] if settings.primer is None else [])
     basis = _dual_basis(setup, tasks, sparse.hstack(columns, format="csc"))
     n_tasks = basis.width - 1
     if settings.fixed:
-        gain = worst_case_gain(settings, lam, n_tasks)
+        gain = prototypes.worst_case_gain(settings, lam, n_tasks)
     else:
-        parts = chunks(size, basis.width)
-        gain = unit_gain(sum((basis(tasks.X[part])[:, 1:] ** 2).sum() for part in parts) / size)
-    return trailing_prototypes(basis, np.ones(1), n_tasks, gain, noise, tasks)
+        parts = memory.chunks(size, basis.width)
+        gain = prototypes.unit_gain(
+            sum((basis(tasks.X[part])[:, 1:] ** 2).sum() for part in parts) / size
+        )
+    return prototypes.trailing_prototypes(basis, np.ones(1), n_tasks, gain, noise, tasks)

@@ -1,6 +1,6 @@
 """From past tasks to prototypes, and from those to a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,7 +31,6 @@ def _by_ridge(
     return fit_dual(tasks if earlier is None else earlier.progress + tasks, setup, lam)
 
 
-@dataclass(frozen=True, eq=False)
 class PrototypeFit(Frozen, tag="prototype_fit"):
     """Prototypes under the penalty ``lam``, and all that is needed to add more."""
 

@@ -8,14 +8,7 @@ import numpy as np
 from sklearn_meta._data.shards import Shards, add
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis
-from sklearn_meta._learning.prototypes.prototypes import (
-    MEAN_PENALTY,
-    Prototypes,
-    clipping,
-    noise_level,
-    unit_gain,
-    worst_case_gain,
-)
+from sklearn_meta._learning.prototypes import prototypes
 from sklearn_meta._learning.prototypes.setup import Settings
 from sklearn_meta._linalg import ridge
 from sklearn_meta._model.priors import Component
@@ -51,13 +44,17 @@ def _fit_each(basis: Basis, mean: Array, lam: float, kappa: float | None, tasks:
         residuals -= ridge.matvec(features, fitted)
         squares += np.vdot(residuals, residuals)
     if kappa is not None:
-        weights *= clipping((weights**2).sum(axis=1), kappa)[:, None]
+        weights *= prototypes.clipping((weights**2).sum(axis=1), kappa)[:, None]
     return (weights.T @ weights, squares, len(tasks), len(tasks.y)), weights
 
 
 def fit_primal(
-    shards: Shards, basis: Basis, settings: Settings, lam: float, earlier: Prototypes | None
-) -> Prototypes:
+    shards: Shards,
+    basis: Basis,
+    settings: Settings,
+    lam: float,
+    earlier: prototypes.Prototypes | None,
+) -> prototypes.Prototypes:
     """Fit the prior mean and the prototypes to tasks in the model's units.
 
     Earlier tasks count towards the mean in full; their prototypes stay as they were.
@@ -67,7 +64,9 @@ def fit_primal(
     if not settings.fixed:
         equations, _ = shards.reduce(partial(_mean_equations, basis, lam), "fit the prior mean")
         equations = equations if earlier is None else add(earlier.progress[0], equations)
-        mean = np.linalg.solve(equations[0] + MEAN_PENALTY * np.eye(basis.width), equations[1])
+        mean = np.linalg.solve(
+            equations[0] + prototypes.MEAN_PENALTY * np.eye(basis.width), equations[1]
+        )
 
     step = partial(_fit_each, basis, mean, lam, settings.kappa)
     sums, weights = shards.reduce(step, "fit prototypes")
@@ -77,9 +76,9 @@ def fit_primal(
             weights = None if earlier.weights is None else np.vstack([earlier.weights, weights])
     outer, squares, n_tasks, n_rows = sums
     if settings.fixed:
-        gain = worst_case_gain(settings, lam, n_tasks)
+        gain = prototypes.worst_case_gain(settings, lam, n_tasks)
     else:
-        gain = unit_gain(np.vdot(outer, equations[2]) / n_rows)
-    noise = noise_level(squares, n_rows, 0 if settings.fixed else np.trace(equations[0]))
-    component = Component.of(mean, ridge.psd_root(gain * outer), noise)
-    return Prototypes(basis, component, n_tasks, weights, (equations, sums))
+        gain = prototypes.unit_gain(np.vdot(outer, equations[2]) / n_rows)
+    noise = prototypes.noise_level(squares, n_rows, 0 if settings.fixed else np.trace(equations[0]))
+    component = Component.single(mean, ridge.psd_root(gain * outer), noise)
+    return prototypes.Prototypes(basis, component, n_tasks, weights, (equations, sums))

@@ -1,6 +1,5 @@
 """What fitting a prototype to each past task leaves behind."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ MEAN_PENALTY = 0.01
 _SILENT = 1e-24
 
 
-@dataclass(frozen=True, eq=False)
 class Prototypes(Frozen, tag="prototypes"):
     """The parts of a chorus, and what a learner needs to add more tasks.
 
@@ -67,5 +65,5 @@ def trailing_prototypes(
     """Assemble the result when the prototypes are themselves the basis's last functions."""
     selector = sparse.eye_array(n_tasks, basis.width, k=basis.width - n_tasks, format="csr")
     mean = np.pad(mean, (0, basis.width - len(mean)))
-    component = Component.of(mean, sparse.csr_array(np.sqrt(gain) * selector.T), noise)
+    component = Component.single(mean, sparse.csr_array(np.sqrt(gain) * selector.T), noise)
     return Prototypes(basis, component, n_tasks, selector, progress)

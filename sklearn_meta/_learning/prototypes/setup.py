@@ -1,6 +1,6 @@
 """What all prototypes of one learner share: its settings, a scaling and a base kernel."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,6 @@ MAX_EXACT_ROWS = 2000
 _UNIT_BALL = 1 + 1e-9
 
 
-@dataclass(frozen=True, eq=False)
 class Settings(Part, tag="settings"):
     """A learner's checked arguments, less those that only a new task uses."""
 
@@ -36,7 +35,6 @@ class Settings(Part, tag="settings"):
     seed: int
 
 
-@dataclass(frozen=True, eq=False)
 class PrototypeSetup(Frozen, tag="prototype_setup"):
     """``basis`` holds the kernel's finite features, or ``None``; ``sample`` some past rows."""
 
