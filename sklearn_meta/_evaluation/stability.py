@@ -124,7 +124,7 @@ def certify_by_stability(
     >>> from sklearn_meta.datasets import make_linear_environment
     >>> world = make_linear_environment()
     >>> tasks = world.sample(500, n_samples=100)
-    >>> meta = MetaRidge(scaling="fixed", kernel="rbf", target_range=world.target_range).fit(tasks)
+    >>> meta = MetaRidge(scaling="fixed", target_range=world.target_range).fit(tasks)
     >>> certify_by_stability(meta, tasks, min_task_size=100).vacuous
     False
     """
