@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
-from sklearn_meta import BayesianMetaRidge, MetaRidge, MetaRidgeCV
+from sklearn_meta import BayesianMetaRidge, MetaRidge, MetaRidgeCV, TaskRegressor
 
 IS_OLD_SKLEARN = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9)
 RANGE = (-30, 30)
@@ -66,6 +67,42 @@ def frame(X):
 def long_table(tasks, first_id=0):
     X, y, ids = stack(tasks, first_id)
     return frame(X).assign(store=[f"s{i:05}" for i in ids]), y
+
+
+def messy_table(n_tasks, size, seed=0):
+    """Return a table with gaps, a date, and categories of three and of forty levels."""
+    random, n = np.random.default_rng(seed), n_tasks * size
+    store, product, days = np.arange(n) // size, random.integers(40, size=n), random.random(n) * 800
+    price, colour = random.normal(size=n), random.choice(["red", "green", "blue"], n)
+    y = random.normal(size=n_tasks)[store] - price + np.sin(product) + np.sin(days / 58.13)
+    table = pd.DataFrame(
+        {
+            "store": 1000 * seed + store,
+            "price": np.where(random.random(n) < 0.1, np.nan, price),
+            "colour": pd.Series(colour).mask(random.random(n) < 0.1),
+            "product": [f"p{each}" for each in product],
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(days.astype(int), unit="D"),
+        }
+    )
+    return table, y + (colour == "red") + 0.3 * random.normal(size=n)
+
+
+def plain_table(n_tasks, size=12, seed=0):
+    """Return tasks that differ in their level and three slopes, and a generator for more."""
+    X, y, ids = stack(make_tasks(n_tasks, size, 3, seed, noise=0.5), 1000 * seed)
+    return frame(X).assign(store=ids), y, np.random.default_rng(100 + seed)
+
+
+def after_five_rows(meta, X, y):
+    """Adapt to each new task's first five rows. Mark the others; give their errors and coverage."""
+    asked = X.groupby("store").cumcount().to_numpy() >= 5
+    model = TaskRegressor(FrozenEstimator(meta)).fit(X[~asked], y[~asked])
+    low, high = model.predict_interval(X[asked]).T
+    return asked, model.predict(X[asked]) - y[asked], (low <= y[asked]) & (y[asked] <= high)
+
+
+def rmse_after_five_rows(meta, past, new):
+    return np.mean(after_five_rows(clone(meta).fit(*past), *new)[1] ** 2) ** 0.5
 
 
 def coverage(model, X, y, **groups):

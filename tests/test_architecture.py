@@ -30,6 +30,7 @@ SOURCES = sorted(PACKAGE.rglob("*.py"))
 PUBLIC = ["", ".bounds", ".datasets", ".displays", ".luckiness", ".metrics", ".model_selection"]
 # Users receive these and never build them.
 RESULTS = ["Certificate", "Chorus", "ClippedRegressor", "Comparison", "Environment", "FewShotCurve"]
+RESULTS += ["Summary"]
 # These are named only so that they can be saved; they are to be called, or unpacked as pairs.
 OPAQUE = ["EmpiricalScorer", "FewShotScorer", "HeldOutScorer", "StabilityScorer"]
 OPAQUE += ["Episode", "Kernel", "SharedRowsTask"]

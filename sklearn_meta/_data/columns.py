@@ -8,46 +8,53 @@ import numpy as np
 from sklearn_meta._data import tables
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Part
-from sklearn_meta._utils.typing import Table
+from sklearn_meta._utils.typing import Array, Table
 
 
 class Columns(Part, tag="columns"):
-    """The features' count and names, and where the task column stood among them."""
+    """The features' count and names, and where the task columns stood among them."""
 
     count: int
     names: tuple[str, ...] | None
-    task_position: int | None = None
-    task_name: str | None = None
+    task_positions: tuple[int, ...] = ()
+    task_names: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, X: Table, task_position: int | None = None) -> "Columns":
-        """Describe a table that may include a task column."""
-        names = tables.column_names(X)
-        if task_position is None:
-            return cls(X.shape[1], names)
-        if X.shape[1] == 1:
-            raise ValueError(
-                "Expected at least one feature beside the task column, got 1 feature(s) in all."
-            )
+    def of(cls, X: Table, task_positions: tuple[int, ...] = ()) -> "Columns":
+        """Describe a table that may include task columns."""
+        names, count = tables.column_names(X), X.shape[1] - len(task_positions)
         if names is None:
-            return cls(X.shape[1] - 1, None, task_position)
-        features = names[:task_position] + names[task_position + 1 :]
-        return cls(len(features), features, task_position, names[task_position])
+            return cls(count, None, task_positions)
+        features = tuple(name for j, name in enumerate(names) if j not in task_positions)
+        return cls(count, features, task_positions, tuple(names[j] for j in task_positions))
 
-    def split(self, X: Any, owner: str) -> tuple[Table, int | None]:
-        """Check a table; return its features, and the task column's position if it has one."""
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The features' names, made up as scikit-learn does if they have none."""
+        return self.names or tuple(f"x{j}" for j in range(self.count))
+
+    @property
+    def positions(self) -> Array:
+        """Where the features stood in the fitted table."""
+        return np.delete(np.arange(self.count + len(self.task_positions)), self.task_positions)
+
+    def split(self, X: Any, owner: str) -> tuple[Table, tuple[int, ...]]:
+        """Check a table; return its features, and the positions of any task columns."""
         X = tables.as_table(X)
         names = tables.column_names(X)
-        position = self.task_position if X.shape[1] == self.count + 1 else None
+        has_all = X.shape[1] == self.count + len(self.task_positions)
+        positions = self.task_positions if has_all else ()
         if names is not None and self.names is not None:
-            position = names.index(self.task_name) if self.task_name in names else None
-        if position is not None:
-            X = tables.drop_column(X, position)
+            positions = tuple(names.index(name) for name in self.task_names if name in names)
+        if self.count == 0 and X.shape[1] == len(positions):
+            return np.empty((X.shape[0], 0)), positions
+        if positions:
+            X = tables.drop_columns(X, positions)
             names = tables.column_names(X)
         if names is not None and self.names is not None and names != self.names:
             raise ValueError(_name_mismatch(self.names, names))
         if X.shape[1] != self.count:
-            extra = "" if self.task_position is None else ", with or without the task column"
+            extra = ", with or without the task column" * bool(self.task_positions)
             raise ValueError(
                 f"X has {X.shape[1]} features, but {owner} is expecting {self.count} features as "
                 f"input{extra}."
@@ -59,17 +66,18 @@ class Columns(Part, tag="columns"):
                 else f"X has feature names, but {owner} was fitted without feature names"
             )
             warnings.warn(message, UserWarning, stacklevel=4)
-        return X, position
+        return X, positions
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:
         """Return tasks with checked features."""
         return tasks.with_data(self.split(tasks.X, owner)[0], tasks.y)
 
     def require_task(self, X: Table, task: Any, owner: str) -> None:
-        """Refuse a table too narrow to hold the features beside the column numbered ``task``."""
-        if not isinstance(task, str | None) and X.shape[1] != self.count + 1:
+        """Refuse a table too narrow to hold the features beside the columns numbered ``task``."""
+        width = self.count + len(tables.as_keys(task))
+        if tables.has_positions(task) and X.shape[1] != width:
             raise ValueError(
-                f"X has {X.shape[1]} features, but {owner} is expecting {self.count + 1} features "
+                f"X has {X.shape[1]} features, but {owner} is expecting {width} features "
                 "as input, the task column included."
             )
 

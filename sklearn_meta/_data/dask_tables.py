@@ -1,6 +1,5 @@
 """A Dask data frame and its targets as one table, read as they would be in memory."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,17 +8,23 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.tasks import offsets_of
 from sklearn_meta._utils.typing import Array
 
-TARGET = "sklearn_meta target"
+TARGET, WEIGHT = "sklearn_meta target", "sklearn_meta weight"
 # Text with more distinct fractions than this is a measurement, whatever it was before.
 _MOST_LEVELS = 20
-_ONE_TABLE = "Keep the target in the table, and pass the name of its column as y."
+# How Python prints them. Of a time with an offset, the clock is what counts.
+_PRINTED = {
+    tables.DATE: r"\d{4}-\d\d-\d\d( [\d:.+-]+)?",
+    tables.DURATION: r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?",
+}
+_OFFSET = r"[-+]\d\d:\d\d$"
+_ONE_TABLE = "Keep y and sample_weight in the table, and pass the names of their columns."
 
 
-def _were_numbers(X: Any, names: list[Any]) -> dict[Any, bool]:
-    """Tell which columns held numbers as objects in pandas, if ``X`` still knows its sources."""
+def _kinds_before(X: Any, names: list[Any]) -> dict[Any, str]:
+    """Tell what the columns held as objects in pandas, if ``X`` still knows its sources."""
     sources = [node.frame for node in X.expr.walk() if type(node).__name__ == "FromPandas"]
     return {
-        name: column.dtype == object and tables.kind_of(column) == tables.NUMBER
+        name: tables.kind_of(column) if column.dtype == object else tables.OTHER
         for source in sources
         for name in names
         if name in getattr(source, "columns", ())
@@ -40,18 +45,30 @@ def _count_fractions(text: Any) -> float:
     return values[values % 1 > 0].nunique()
 
 
-def _describe(frame: Any, names: list[Any]) -> list[float]:
-    return [len(frame), *(_count_fractions(frame[name]) for name in names)]
+def _parse_times(text: Any, kind: str) -> Any:
+    import pandas as pd
+
+    if kind == tables.DURATION:
+        return pd.to_timedelta(text)
+    return pd.to_datetime(text.str.replace(_OFFSET, "", regex=True), format="ISO8601")
 
 
-def _restore_numbers(frame: Any, names: list[Any]) -> Any:
+def _describe(frame: Any, numbers: list[Any], times: dict[Any, str]) -> list[float]:
+    fractions = (_count_fractions(frame[name]) for name in numbers)
+    matches = (frame[name].dropna().str.fullmatch(_PRINTED[kind]) for name, kind in times.items())
+    return [len(frame), *fractions, *(not each.all() for each in matches)]
+
+
+def _restore(frame: Any, numbers: list[Any], times: dict[Any, str]) -> Any:
     frame = frame.copy(deep=False)
-    for name in names:
+    for name in numbers:
         frame[name] = _parse(frame[name])
+    for name, kind in times.items():
+        frame[name] = _parse_times(frame[name], kind)
     return frame
 
 
-def _pair(frame: Any, cuts: list[slice], *pieces: Any) -> Any:
+def _pair(frame: Any, name: str, cuts: list[slice], *pieces: Any) -> Any:
     import pandas as pd
 
     y = pd.concat([piece.iloc[cut] for piece, cut in zip(pieces, cuts, strict=True)])
@@ -60,10 +77,10 @@ def _pair(frame: Any, cuts: list[slice], *pieces: Any) -> Any:
             "Expected the rows of X and y in the same order, but their indexes differ: "
             f"{frame.index[:3].tolist()}... against {y.index[:3].tolist()}.... {_ONE_TABLE}"
         )
-    return frame.assign(**{TARGET: y.array})
+    return frame.assign(**{name: y.array})
 
 
-def _with_targets(parts: list[Any], sizes: Array, y_parts: list[Any]) -> list[Any]:
+def _with_column(parts: list[Any], sizes: Array, name: str, y_parts: list[Any]) -> list[Any]:
     """Pair rows by position. Dask's own assignment goes by the index, whose labels may repeat."""
     import dask
 
@@ -77,56 +94,47 @@ def _with_targets(parts: list[Any], sizes: Array, y_parts: list[Any]) -> list[An
     for part, start, stop in zip(parts, starts[:-1], starts[1:], strict=True):
         used = np.flatnonzero((y_starts[:-1] < stop) & (y_starts[1:] > start))
         cuts = [slice(max(start - y_starts[i], 0), stop - y_starts[i]) for i in used]
-        paired.append(dask.delayed(_pair)(part, cuts, *(y_parts[i] for i in used)))
+        paired.append(dask.delayed(_pair)(part, name, cuts, *(y_parts[i] for i in used)))
     return paired
 
 
-def read_dask_table(X: Any, y: Any, task_position: int) -> Any:
-    """Return the table with the targets as its last column, ``TARGET``.
-
-    ``y`` is a Dask series, or ``None`` if that column is there already.
-    """
+def read_dask_table(X: Any, series: dict[str, Any], task_positions: tuple[int, ...]) -> Any:
+    """Return the table with some Dask series, by name, as its last columns."""
     import dask
     import dask.dataframe as dd
 
     text = [
         name
         for j, (name, dtype) in enumerate(X.dtypes.items())
-        if dtype == "string" and j != task_position and name != TARGET
+        if dtype == "string" and j not in task_positions and name not in (TARGET, WEIGHT)
     ]
-    if y is None and not text:
+    if not series and not text:
         return X
     # Optimised apart, X and y would each repeat a shared shuffle, perhaps in another order.
-    lazy = X.to_delayed(optimize_graph=y is None)
-    lazy_y = [] if y is None else y.to_delayed(optimize_graph=False)
-    parts, y_parts = dask.persist(lazy, lazy_y)
+    lazy = {name: each.to_delayed(optimize_graph=False) for name, each in series.items()}
+    parts, pieces = dask.persist(X.to_delayed(optimize_graph=not series), lazy)
 
-    # Dask turns every object column into text, numbers too.
-    before = _were_numbers(X, text)
-    text = [name for name in text if before.get(name, True)]
-    described = np.array(dask.compute(*(dask.delayed(_describe)(part, text) for part in parts)))
+    # Dask turns every object column into text, numbers and dates too.
+    before = _kinds_before(X, text)
+    times = {name: kind for name, kind in before.items() if kind in _PRINTED}
+    text = [name for name in text if before.get(name, tables.NUMBER) == tables.NUMBER]
+    describe = dask.delayed(_describe)
+    described = np.array(dask.compute(*(describe(part, text, times) for part in parts)))
     sizes = described[:, 0].astype(np.intp)
     if not sizes.any():
         raise ValueError("Expected at least one task, got a Dask DataFrame with no rows.")
-    counts = zip(text, described[:, 1:].max(axis=0), strict=True)
-    numeric = {name: count for name, count in counts if not np.isnan(count)}
+    found = dict(zip([*text, *times], described[:, 1:].max(axis=0), strict=True))
+    times = {name: kind for name, kind in times.items() if not found[name]}
+    numeric = {name: found[name] for name in text if not np.isnan(found[name])}
     numbers = [name for name, count in numeric.items() if name in before or count > _MOST_LEVELS]
-    if doubtful := [name for name in numeric if name not in numbers]:
-        warnings.warn(
-            f"The columns {doubtful} hold only numbers, but as text, which Dask makes of every "
-            "object column. They are taken as categories. Convert them with astype(float), or "
-            "with astype('category') if they are categories.",
-            UserWarning,
-            stacklevel=2,
-        )
 
     parts = [
-        dask.delayed(_restore_numbers)(part, numbers)
+        dask.delayed(_restore)(part, numbers, times)
         for part, size in zip(parts, sizes, strict=True)
         if size
     ]
-    template = _restore_numbers(dd.utils.make_meta(X), numbers)
-    if y is not None:
-        parts = _with_targets(parts, sizes[sizes > 0], y_parts)
-        template[TARGET] = dd.utils.make_meta(y)
+    template = _restore(dd.utils.make_meta(X), numbers, times)
+    for name, each in series.items():
+        parts = _with_column(parts, sizes[sizes > 0], name, pieces[name])
+        template[name] = dd.utils.make_meta(each)
     return dd.from_delayed(parts, meta=template, verify_meta=False)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.dates import to_days
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array, Rows, Table
@@ -38,27 +39,32 @@ def _bits(values: Array) -> Array:
     return single.view(np.uint32).astype(np.uint64)
 
 
-def _stand_in(column: Table) -> Array:
+def _stand_in(column: Table, days: bool = False) -> Array:
     if isinstance(column, np.ndarray):
         try:
             return column.astype(np.float64)
         except (TypeError, ValueError):
             column = [str(value) for value in column]
-    elif tables.kind_of(column) == tables.NUMBER:
+    elif (kind := tables.kind_of(column)) == tables.NUMBER:
         return tables.to_floats(column)
+    elif days and kind in (tables.DATE, tables.DURATION):
+        return to_days(column)
     codes, labels = tables.factorize(column)
     return np.array([*(zlib.crc32(label.encode()) for label in labels), np.nan])[codes]
 
 
-def as_numbers(X: Table) -> Rows:
-    """Return any table as numbers that identify its cells: text becomes a checksum."""
+def as_numbers(X: Table, days: bool = False) -> Rows:
+    """Return any table as numbers that identify its cells: text becomes a checksum.
+
+    So do dates, unless ``days`` asks for numbers that are alike in every library.
+    """
     if sparse.issparse(X):
         X = X.astype(np.float64)
         X.sum_duplicates()
         return X
     values, others = tables.typed_numbers(X)
     for j in others:
-        values[:, j] = _stand_in(tables.get_column(X, j))
+        values[:, j] = _stand_in(tables.get_column(X, j), days)
     return values
 
 
@@ -93,3 +99,10 @@ def fingerprints_of(examples: Array, offsets: Array) -> Array:
     return np.column_stack(
         [np.add.reduceat(examples, starts), np.minimum.reduceat(examples, starts)]
     )
+
+
+def fold_by_content(tasks: Tasks, n_folds: int) -> Array:
+    """Deal tasks to folds by their rows alone, so that every shard does it alike."""
+    examples = mix(row_hashes(as_numbers(tasks.X, days=True)) + target_hashes(tasks.y))
+    totals = np.add.reduceat(examples * np.ceil(tasks.counts).astype(np.uint64), tasks.offsets[:-1])
+    return (mix(totals) % np.uint64(n_folds)).astype(np.intp)

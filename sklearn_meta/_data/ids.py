@@ -1,8 +1,13 @@
-"""Compare task ids exactly, and find those that differ only by a slip."""
+"""Compare task ids exactly, and find those that differ only by a slip.
+
+The ids from several columns are a structured array, with a field for each column.
+"""
 
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +17,30 @@ _KINDS = {"U": "strings", "S": "bytes", "M": "dates", "m": "durations"}
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
 
 
+def id_parts(ids: Array) -> list[Array]:
+    """Return each column of the ids."""
+    return [ids[name] for name in ids.dtype.names] if ids.dtype.names else [ids]
+
+
+def combine_ids(parts: Sequence[Array], names: Sequence[str] | None) -> Array:
+    """Undo :func:`id_parts`."""
+    if len(parts) == 1:
+        return parts[0]
+    assert names is not None
+    dtype = [(name, part.dtype) for name, part in zip(names, parts, strict=True)]
+    return np.asarray(np.rec.fromarrays(parts, dtype)).view(dtype)
+
+
 def id_type(ids: Array) -> str:
     """Name the kind of ids; only those of one kind can be compared."""
-    return _KINDS.get(ids.dtype.kind, "numbers")
+    return " and ".join(_KINDS.get(part.dtype.kind, "numbers") for part in id_parts(ids))
 
 
 def _comparable(left: Array, right: Array) -> list[Array]:
     """Return both sets in one type that holds every id exactly, as Python numbers if need be."""
+    if left.dtype.names:
+        pairs = map(_comparable, id_parts(left), id_parts(right))
+        return [combine_ids(parts, left.dtype.names) for parts in zip(*pairs, strict=True)]
     kinds = {left.dtype.kind, right.dtype.kind}
     if len(kinds) == 1 or id_type(left) != "numbers":
         return [left, right]
@@ -41,19 +63,38 @@ def find_ids(known: Array, ids: Array) -> Array:
     return np.where(known[places] == ids, places, -1)
 
 
+def _as_text(ids: Array) -> Array:
+    is_whole = ids.dtype.kind == "f" and np.all(ids % 1 == 0)
+    return (ids.astype(np.int64) if is_whole else ids).astype(str)
+
+
+def are_among(ids: Array, known: Array) -> Array:
+    """Mark the ids that are known, in any order, even if they were written in another type."""
+    if len(id_parts(ids)) != len(id_parts(known)):
+        return np.zeros(len(ids), dtype=bool)
+    if id_type(ids) != id_type(known):
+        ids, known = (
+            combine_ids(list(map(_as_text, id_parts(each))), each.dtype.names)
+            for each in (ids, known)
+        )
+    return find_ids(np.sort(known), ids) >= 0
+
+
 def join_ids(known: Array, added: Array) -> Array:
     """Join two arrays of ids without merging any."""
     both = np.concatenate(_comparable(known, added))
-    if both.dtype == object:
-        raise ValueError(
-            f"Task ids must be exact, but no numeric type holds both the fitted ones, from "
-            f"{known.min()} to {known.max()}, and the new ones, from {added.min()} to "
-            f"{added.max()}. Use strings as ids."
-        )
+    for old, new, part in zip(*map(id_parts, (known, added, both)), strict=True):
+        if part.dtype == object:
+            raise ValueError(
+                f"Task ids must be exact, but no numeric type holds both the fitted ones, from "
+                f"{old.min()} to {old.max()}, and the new ones, from {new.min()} to "
+                f"{new.max()}. Use strings as ids."
+            )
     return both
 
 
-def _plain_text(name: str | bytes) -> str:
+def plain_text(name: str | bytes) -> str:
+    """Return a name without its case, spacing, leading zeros or a trailing ``.0``."""
     text = name.decode(errors="replace") if isinstance(name, bytes) else name
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     text = "".join(text.casefold().split())
@@ -61,13 +102,22 @@ def _plain_text(name: str | bytes) -> str:
     return number[1] if number else text
 
 
-def _rough(ids: Array) -> list[object]:
+def _rough(ids: Array) -> list[Any]:
+    if ids.dtype.names:
+        return list(zip(*map(_rough, id_parts(ids)), strict=True))
     if ids.dtype.kind in "US":
-        return [_plain_text(name) for name in ids.tolist()]
+        return [plain_text(name) for name in ids.tolist()]
+    if ids.dtype.kind != "f":
+        return list(ids.tolist())
     return [value if value % 1 == 0 else float(np.float32(value)) for value in ids.tolist()]
 
 
-def _is_rounding(left: float, right: float) -> bool:
+def _is_slip(left: Any, right: Any) -> bool:
+    """Tell whether two ids that are roughly equal may be one; numbers must differ by rounding."""
+    if isinstance(left, tuple):
+        return all(map(_is_slip, left, right))
+    if not (isinstance(left, float) or isinstance(right, float)):
+        return True
     single = np.float32(left)
     is_cast = not {float(single), float(str(single))}.isdisjoint({left, right})
     return is_cast or math.isclose(left, right, rel_tol=1e-12)
@@ -75,11 +125,11 @@ def _is_rounding(left: float, right: float) -> bool:
 
 def near_match(known: Array, unknown: Array) -> tuple[object, object] | None:
     """Return an unknown id and a known one that differ only in case, spacing or precision."""
-    kinds = {known.dtype.kind, unknown.dtype.kind}
-    if len(unknown) == 0 or not (kinds in ({"U"}, {"S"}) or ("f" in kinds and kinds <= set("iuf"))):
+    kinds = {part.dtype.kind for part in id_parts(known) + id_parts(unknown)}
+    if len(unknown) == 0 or id_type(known) != id_type(unknown) or kinds.isdisjoint("USf"):
         return None
     unknown = np.unique(unknown)
     known_of = dict(zip(_rough(known), known.tolist(), strict=True))
     pairs = zip(unknown.tolist(), _rough(unknown), strict=True)
     near = ((name, known_of[key]) for name, key in pairs if key in known_of)
-    return next((pair for pair in near if "f" not in kinds or _is_rounding(*pair)), None)
+    return next((pair for pair in near if _is_slip(*pair)), None)

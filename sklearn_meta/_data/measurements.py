@@ -10,7 +10,9 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.columns import Columns
-from sklearn_meta._data.encoding import Encoder, Labels
+from sklearn_meta._data.encoding.encoder import Encoder
+from sklearn_meta._data.encoding.fit import fit_encoder
+from sklearn_meta._data.encoding.gaps import Gaps
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.ordering import in_canonical_order, sampling_keys
 from sklearn_meta._data.scaling import Scaling, Standardiser, require_in_range
@@ -49,21 +51,15 @@ def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tas
     return (Sample.of(size, keys, rows),), None
 
 
-def _labels(tasks: Tasks) -> Any:
-    return (Labels.of(tasks.X),), None
-
-
-def _measure(encoder: Encoder, target_range: Any, tasks: Tasks) -> Any:
+def _measure(encoder: Encoder, finds_gaps: bool, target_range: Any, tasks: Tasks) -> Any:
     require_in_range(tasks.y, target_range, tasks.locate)
-    rows = encoder(tasks.X, tasks.locate)
+    rows = (encoder.read if finds_gaps else encoder)(tasks.X, tasks.locate)
     with np.errstate(over="ignore", invalid="ignore"):
-        summaries = Moments.of(rows), Moments.of(tasks.y[:, None]), int(sparse.issparse(rows))
-    return summaries, fingerprints(tasks)
+        moments = Moments.of(rows, tasks.weights), Moments.of(tasks.y[:, None], tasks.weights)
+    return (*moments, int(sparse.issparse(rows))), fingerprints(tasks)
 
 
-def _fit_encoder(
-    shards: Shards, columns: Columns, preprocessor: Any, fixed: bool, seed: int
-) -> Encoder:
+def _given_encoder(shards: Shards, preprocessor: Any, seed: int) -> Encoder:
     if isinstance(preprocessor, FrozenEstimator):
         return Encoder(transformer=preprocessor)
     if hasattr(preprocessor, "transform"):
@@ -73,22 +69,27 @@ def _fit_encoder(
         raise ValueError(
             f"preprocessor must be None, 'passthrough' or a transformer, got {preprocessor!r}."
         )
-    if preprocessor is not None or fixed or not tables.is_frame(shards.template):
-        return Encoder()
-    features = tables.take_rows(shards.template, slice(0))
-    if shards.task_position is not None:
-        features = tables.drop_column(features, shards.task_position)
-    if not tables.untyped_columns(features):
-        return Encoder()
-    (labels,), _ = shards.reduce(_labels, "find categories")
-    return Encoder(labels.categories(columns.count))
+    return Encoder()
+
+
+def _default_encoder(shards: Shards, measure: Any, raw_columns: bool) -> tuple[Encoder, Any]:
+    """Return the encoder and its rows' measurements. Plain numbers need only that one pass."""
+    features = tables.drop_columns(
+        tables.take_rows(shards.template, slice(0)), shards.task_positions
+    )
+    if not (tables.is_frame(features) and tables.untyped_columns(features)):
+        measured = measure(Encoder(), finds_gaps=True)
+        if not np.isnan(means := measured[0][0].mean).any():
+            return Encoder(gaps=Gaps(means)), measured
+    encoder = fit_encoder(shards, features, all_indicators=raw_columns)
+    return encoder, measure(encoder)
 
 
 def _encoded_label(columns: Columns, encoder: Encoder, position: int) -> str:
     if encoder.transformer is not None:
         return f"column {position} of the preprocessor's output"
-    names = encoder.output_names(columns.names) if columns.names else range(position + 1)
-    return f"column {names[position]!r}"
+    owner = int(encoder.owners(columns.count)[position])
+    return f"column {columns.names[owner] if columns.names else owner!r}"
 
 
 def measure_tasks(
@@ -101,10 +102,16 @@ def measure_tasks(
     raw_columns: bool = False,
 ) -> Measurements:
     """Fit the scaling. ``fixed`` estimates nothing; ``raw_columns`` leaves X's units alone."""
-    columns = Columns.of(shards.template, shards.task_position)
-    encoder = _fit_encoder(shards, columns, preprocessor, fixed, seed)
-    step = partial(_measure, encoder, target_range)
-    (moments, targets, n_sparse), hashes = shards.reduce(step, "measure rows")
+    columns = Columns.of(shards.template, shards.task_positions)
+
+    def measure(encoder: Encoder, finds_gaps: bool = False) -> Any:
+        return shards.reduce(partial(_measure, encoder, finds_gaps, target_range), "measure rows")
+
+    if preprocessor is None and not fixed:
+        encoder, measured = _default_encoder(shards, measure, raw_columns)
+    else:
+        measured = measure(encoder := _given_encoder(shards, preprocessor, seed))
+    (moments, targets, n_sparse), hashes = measured
 
     if not (np.isfinite(moments.squares).all() and np.isfinite(targets.squares).all()):
         raise ValueError("The squares of X and y must be finite, but they overflow. Rescale them.")
@@ -114,7 +121,7 @@ def measure_tasks(
     width = len(moments.mean)
     standardiser = Standardiser(np.zeros(width), np.ones(width), n_sparse > 0)
     if preprocessor is None and not fixed and not raw_columns:
-        standardiser = Standardiser.of(moments, n_sparse > 0)
+        standardiser = Standardiser(moments.mean, encoder.scales(moments.inverse_std), n_sparse > 0)
     if fixed:
         low, high = target_range or (0.0, 1.0)
         center, scale = low, high - low

@@ -31,7 +31,7 @@ def canonical_order(tasks: Tasks) -> tuple[Array, Array]:
 
     Both depend on ranks alone, so not on the order, form or units of the input.
     """
-    X = as_numbers(tasks.X)
+    X = as_numbers(tasks.X, days=True)
     if sparse.issparse(X):
         X.data[~np.isfinite(X.data)] = 0
         low, high = (tables.to_dense(end).ravel() for end in (X.min(axis=0), X.max(axis=0)))

@@ -1,10 +1,16 @@
 """The frozen path from the data's units to the model's."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data.columns import Columns
-from sklearn_meta._data.encoding import Encoder, Locate, by_row_number
+from sklearn_meta._data.encoding.crossed import N_FOLDS
+from sklearn_meta._data.encoding.encoder import Encoder, Locate, by_row_number
+from sklearn_meta._data.hashes import fold_by_content
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tables import to_dense, with_small_indices
 from sklearn_meta._data.tasks import Tasks
@@ -54,6 +60,11 @@ def require_in_range(y: Array, limits: tuple[float, float] | None, locate: Locat
         )
 
 
+def with_extra(variance: Array | float, extra: Array) -> Array:
+    """Add a row's extra variance. It is a rough figure, so it may take away only so much."""
+    return np.maximum(variance + extra, variance / 4)
+
+
 class Scaling(Part, tag="scaling"):
     """Everything that is done to rows and targets before a kernel sees them."""
 
@@ -73,10 +84,31 @@ class Scaling(Part, tag="scaling"):
         require_in_range(y, self.target_range, locate)
         return (y - self.y_center) / self.y_scale
 
-    def prepare(self, tasks: Tasks) -> Tasks:
-        """Return tasks, whose columns have been checked, in the model's units."""
-        rows, y = self.rows(tasks.X, tasks.locate), self.targets(tasks.y, tasks.locate)
-        return tasks.with_data(rows, y)
+    def prepare(self, tasks: Tasks, cross_fit: bool = False) -> Tasks:
+        """Return tasks, whose columns have been checked, in the model's units.
+
+        To learn from the tasks that were measured, ``cross_fit`` encodes each without its own fold.
+        """
+        folds = None
+        if cross_fit and self.encoder.is_cross_fitted:
+            folds = tasks.per_row(fold_by_content(tasks, N_FOLDS))
+        rows = self.standardiser(self.encoder(tasks.X, tasks.locate, folds))
+        return tasks.with_data(rows, self.targets(tasks.y, tasks.locate))
+
+    def extra_noise(self, X: Table) -> Array | None:
+        """Return :attr:`Tasks.extra_noise` for checked features, if rows can differ in it."""
+        if not self.encoder.has_uneven_noise:
+            return None
+        return self.encoder.extra_variance(X, None) / self.y_scale**2
+
+    def prepare_labelled(self, tasks: Tasks) -> Tasks:
+        """Prepare tasks that a prior is to be adapted to."""
+        return replace(self.prepare(tasks), extra_noise=self.extra_noise(tasks.X))
+
+    def restore_spread(self, spread: Array, X: Table, n_labelled: Array | float) -> Array:
+        """Return standard deviations in the target's units, for the rows of checked features."""
+        spread, extra = self.y_scale * spread, self.encoder.extra_variance(X, n_labelled)
+        return np.sqrt(with_extra(spread**2, extra)) if extra.any() else spread
 
     def restore(self, predictions: Array) -> Array:
         """Return predictions in the target's units, inside its range."""
@@ -85,6 +117,42 @@ class Scaling(Part, tag="scaling"):
     def clip(self, y: Array) -> Array:
         """Bring values in the target's units into its range."""
         return y if self.target_range is None else np.clip(y, *self.target_range)
+
+    def encoded_names(self) -> list[str]:
+        """Return the names of the encoded columns, made up if a user's preprocessor gives none."""
+        try:
+            return self.encoder.output_names(self.columns.labels)
+        except AttributeError:
+            return [f"x{j}" for j in range(len(self.standardiser.center))]
+
+    def mark(self, keys: Iterable[Any], argument: str) -> Array:
+        """Mark the encoded columns that are named, or that come from named columns of the table.
+
+        A user's preprocessor hides where they come from, so its output is what counts.
+        """
+        columns, encoder, width = self.columns, self.encoder, len(self.standardiser.center)
+        marked, transformer = np.zeros(width, dtype=bool), encoder.transformer
+        names = np.array(self.encoded_names(), str)
+        inputs, places, count = names, np.arange(width), width
+        if transformer is None:
+            owners, count = (
+                encoder.owners(columns.count),
+                columns.count + len(columns.task_positions),
+            )
+            inputs, places = np.array(columns.labels, str)[owners], columns.positions[owners]
+        for key in keys:
+            if isinstance(key, str):
+                found = inputs == key if key in inputs else names == key
+            else:
+                found = places == (key + count if key < 0 else key)
+            if not found.any():
+                whose = "X" if transformer is None else "the preprocessor's output"
+                raise ValueError(
+                    f"{argument} must list features of {whose}, by name or position, got {key!r}. "
+                    f"The features are {list(dict.fromkeys(inputs.tolist()))[:50]}."
+                )
+            marked |= found
+        return marked
 
     def probes(self) -> Rows:
         """Return the origin and each unit vector, whose images determine an affine function."""

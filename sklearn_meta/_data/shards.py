@@ -35,14 +35,17 @@ class Shards(Protocol):
         """A table with the tasks' columns, the task column included."""
 
     @property
-    def task_position(self) -> int | None:
-        """The position of the task column."""
+    def task_positions(self) -> tuple[int, ...]:
+        """The positions of the task columns."""
 
     def then(self, stage: Stage) -> "Shards":
         """Return the same tasks, transformed by ``stage`` whenever they are read."""
 
     def reduce(self, step: Step, name: str) -> tuple[tuple[Any, ...], Array | None]:
         """Return the sum of the step's summaries, and its entries for all tasks if kept."""
+
+    def kept(self) -> "Shards":
+        """Return the same tasks, held as transformed so far, for many quick and silent passes."""
 
     def collect(self, why: str) -> Tasks:
         """Return all tasks at once; ``why`` names the option that needs them."""
@@ -56,21 +59,22 @@ def split(source: Source) -> list[Array]:
     return pack_tasks(source.sizes, width + 1, SHARD_CELLS)
 
 
-def run(stages: tuple[Stage, ...], step: Callable[[Tasks], Any], tasks: Tasks) -> Any:
-    """Pass tasks through the stages, then the step."""
+def run(stages: tuple[Callable[[Tasks], Any], ...], tasks: Tasks) -> Any:
+    """Pass tasks through the stages, of which the last may be a step."""
     for stage in stages:
         tasks = stage(tasks)
-    return step(tasks)
+    return tasks
 
 
 class LocalShards:
     """Tasks in this process. The shards do not depend on ``n_jobs``, so no result does."""
 
     def __init__(self, source: Source, n_jobs: int | None = None, track: Tracker = untracked):
-        self.template, self.task_position = source.template, source.task_position
+        self.template, self.task_positions = source.template, source.task_positions
         self._source, self._n_jobs, self._track = source, n_jobs, track
         self._parts = split(source)
         self._stages: tuple[Stage, ...] = ()
+        self._kept: list[Tasks] = []
         # A single shard is gathered and transformed only once.
         self._only = source.take() if len(self._parts) == 1 else None
 
@@ -81,10 +85,17 @@ class LocalShards:
         result._only = None if self._only is None else stage(self._only)
         return result
 
-    def _map(self, step: Step) -> Iterator[Any]:
-        work = delayed(partial(run, self._stages, step))
-        calls = (work(self._source.subset(part).take()) for part in self._parts)
-        return in_rounds(calls, self._n_jobs)
+    def kept(self) -> "LocalShards":
+        """Return the same tasks, held as transformed so far, for many quick and silent passes."""
+        result = copy(self)
+        result._kept = [] if self._only is not None else list(self._map())
+        result._stages, result._track, result._n_jobs = (), untracked, None
+        return result
+
+    def _map(self, *step: Step) -> Iterator[Any]:
+        work = delayed(partial(run, (*self._stages, *step)))
+        parts = self._kept or (self._source.subset(part).take() for part in self._parts)
+        return in_rounds(map(work, parts), self._n_jobs)
 
     def reduce(self, step: Step, name: str) -> tuple[tuple[Any, ...], Array | None]:
         """Return the sum of the step's summaries, and its entries for all tasks."""
@@ -106,4 +117,5 @@ class LocalShards:
         """Return all tasks at once, in their own order."""
         if self._only is not None:
             return self._only
-        return run(self._stages, lambda tasks: tasks, self._source.take())
+        assert not self._kept
+        return run(self._stages, self._source.take())

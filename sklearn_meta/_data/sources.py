@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.ids import combine_ids, id_parts
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
 from sklearn_meta._utils.typing import Array, Table
 
@@ -18,6 +19,8 @@ _NO_IDS = (
     "groups needs sklearn.set_config(enable_metadata_routing=True), and even then no scorer of "
     "scikit-learn's own passes it to predict."
 )
+# Whole weights may add this many rows; beyond that they are carried like any others.
+_MOST_REPEATS = 500_000
 
 
 class SharedRowsTask(tuple):
@@ -34,7 +37,7 @@ class Source:
 
     Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
-    the list ``X``.
+    the list ``X``. Any ``weights`` are in the order of ``y``; a listed row's is positive.
     """
 
     X: Any
@@ -44,9 +47,10 @@ class Source:
     sizes: Array
     names: Array
     has_ids: bool = False
-    task_position: int | None = None
+    task_positions: tuple[int, ...] = ()
     shares_rows: bool = False
     from_pool: bool = False
+    weights: Array | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -75,6 +79,38 @@ class Source:
         starts, sizes, names = self.starts[tasks], self.sizes[tasks], self.names[tasks]
         return replace(self, starts=starts, sizes=sizes, names=names)
 
+    def weighted(self, sample_weight: Any) -> "Source":
+        """Attach the user's weights. Rows of weight zero go, and tasks that have no other."""
+        if isinstance(sample_weight, list | tuple) and any(map(np.ndim, sample_weight[:1])):
+            if list(map(np.size, sample_weight)) != self.sizes.tolist():
+                raise ValueError(
+                    f"sample_weight must hold one array for each of the {len(self)} tasks, as "
+                    f"long as its y, got {len(sample_weight)} that do not match."
+                )
+            sample_weight = np.concatenate(sample_weight)
+        weights = read_weights(sample_weight, len(self.y))
+        if weights is None or (weights == 1).all():
+            return self
+        return replace(self, weights=weights)._repeating((weights > 0).astype(np.intp))
+
+    def repeated(self) -> "Source":
+        """Write whole weights out as repeated rows, unless those would be very many.
+
+        Samples, trees and draws depend on which rows there are, so only this makes them alike.
+        """
+        weights = self.weights
+        if weights is None or (weights % 1).any() or weights.sum() > _MOST_REPEATS + len(weights):
+            return self
+        return replace(self._repeating(weights.astype(np.intp)), weights=None)
+
+    def _repeating(self, times: Array) -> "Source":
+        X, rows = self.X, ranges(self.starts, self.sizes)
+        X, rows = (tables.stack_rows(X), rows) if self.order is None else (X, self.order[rows])
+        sizes = np.add.reduceat(times[rows], offsets_of(self.sizes)[:-1])
+        order, starts = np.repeat(rows, times[rows]), offsets_of(sizes)[:-1]
+        result = replace(self, X=X, order=order, starts=starts, sizes=sizes)
+        return result.subset(np.flatnonzero(sizes))
+
     def take(self, labels: bool = False) -> Tasks:
         """Gather the tasks, less the task column. Targets are floats unless ``labels``."""
         rows = ranges(self.starts, self.sizes)
@@ -83,10 +119,9 @@ class Source:
         else:
             rows = self.order[rows]
             X = tables.take_rows(self.X, rows)
-        y = self.y[rows]
-        if self.task_position is not None:
-            X = tables.drop_column(X, self.task_position)
-        tasks = Tasks(X, y, offsets_of(self.sizes), self.names)
+        X, y = tables.drop_columns(X, self.task_positions), self.y[rows]
+        weights = None if self.weights is None else self.weights[rows]
+        tasks = Tasks(X, y, offsets_of(self.sizes), self.names, weights=weights)
         y = tables.read_labels(y, "class label") if labels else read_targets(y, tasks.locate)
         return tasks.with_data(X, y)
 
@@ -129,26 +164,37 @@ def read_y(y: Any, n_rows: int) -> Array:
     return y
 
 
-def require_rows(X: Table) -> None:
+def require_rows(X: Table, needs_columns: bool = True) -> None:
     """Refuse a table with nothing to learn from."""
     for count, what in zip(X.shape, ("sample", "feature"), strict=True):
-        if count == 0:
+        if count == 0 and (needs_columns or what == "sample"):
             raise ValueError(
                 f"Found 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
             )
 
 
-def read_ids(X: Table, groups: Any, task: Any) -> tuple[Array, int | None]:
-    """Return each row's task id, and the position of the column it came from, if any."""
-    if task is None and groups is None:
-        raise ValueError(_NO_IDS)
+def read_ids(X: Table, groups: Any, task: Any) -> tuple[Array, tuple[int, ...]]:
+    """Return each row's task id, and the positions of any columns that it came from."""
     if np.isscalar(groups):
         raise TypeError(f"groups must hold one task id for each row, got {groups!r}.")
-    position = None if task is None else tables.find_column(X, task, "task")
-    column = groups if position is None else tables.get_column(X, position)
+    if positions := tables.find_columns(X, task, "task"):
+        return ids_at(X, positions), positions
+    if groups is None:
+        raise ValueError(_NO_IDS)
+    return _exact_ids(groups, X.shape[0]), ()
+
+
+def ids_at(X: Table, positions: tuple[int, ...]) -> Array:
+    """Return the ids that some columns hold together."""
+    parts = [_exact_ids(tables.get_column(X, j), X.shape[0]) for j in positions]
+    names = tables.column_names(X)
+    return combine_ids(parts, [names[j] if names else f"x{j}" for j in positions])
+
+
+def _exact_ids(column: Any, n_rows: int) -> Array:
     ids = tables.read_labels(column, "task id")
-    if len(ids) != X.shape[0]:
-        raise ValueError(f"Expected {X.shape[0]} task ids, one for each row, got {len(ids)}.")
+    if len(ids) != n_rows:
+        raise ValueError(f"Expected {n_rows} task ids, one for each row, got {len(ids)}.")
     if ids.dtype.kind == "f" and len(ids):
         largest = max(ids.max(), -ids.min())
         if not largest < 2.0 ** (np.finfo(ids.dtype).nmant + 1):
@@ -156,11 +202,13 @@ def read_ids(X: Table, groups: Any, task: Any) -> tuple[Array, int | None]:
                 f"Task ids must be exact, but {ids.dtype} merges ids as large as {largest:.0f} "
                 "(or inf). Pass integers or strings, in a data frame or as groups=."
             )
-    return ids, position
+    return ids
 
 
 def _stable_order(ids: Array) -> Array:
     size = len(ids)
+    if ids.dtype.names:  # Far quicker than sorting the records.
+        return np.lexsort(id_parts(ids)[::-1])
     if not (ids.dtype.kind in "iu" and size and 0 <= ids.min() <= ids.max() < 2**63 // size):
         return np.argsort(ids, kind="stable")
     # Sorting id and position as one number stays in cache; an indirect sort does not.
@@ -211,11 +259,11 @@ def read_tasks(X: Any, y: Any = None, groups: Any = None, task: Any = None) -> S
             f"{type(X).__name__} and the target y is None. Wrap the pairs in list(...)."
         )
     X = tables.as_table(X)
-    require_rows(X)
+    require_rows(X, needs_columns=groups is None)
     y = read_y(y, X.shape[0])
-    ids, position = read_ids(X, groups, task)
+    ids, positions = read_ids(X, groups, task)
     order, names, sizes = sort_by_id(ids)
-    return Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, position)
+    return Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, positions)
 
 
 def _read_list(pairs: Sequence[Any], task: Any) -> Source:
@@ -238,31 +286,28 @@ def _read_list(pairs: Sequence[Any], task: Any) -> Source:
     if not sizes.all():
         raise ValueError(f"task {sizes.argmin()} has no rows. Remove it from the list.")
     _require_same_columns(Xs)
-    require_rows(Xs[0])
     # Tables cut from a long one may still hold its task column.
-    columns = tables.column_names(Xs[0]) or ()
-    position = columns.index(task) if task in columns else None
-    positions = np.arange(len(Xs))
+    has_ids = not set(tables.as_keys(task)).isdisjoint(tables.column_names(Xs[0]) or ())
+    names = np.arange(len(Xs))
     kinds = set(map(type, pairs))
     marks: dict[str, Any] = {"shares_rows": SharedRowsTask in kinds, "from_pool": Episode in kinds}
     y, starts = np.concatenate(ys), offsets_of(sizes)[:-1]
     if not tables.is_frame(Xs[0]):
-        return Source(Xs, y, None, starts, sizes, positions, **marks)
+        return Source(Xs, y, None, starts, sizes, names, **marks)
     X = tables.stack_rows(Xs)
-    names = positions if position is None else _one_id_each(X, position, starts, sizes)
-    has_ids = position is not None
-    return Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, position, **marks)
+    names, positions = _one_id_each(X, task, starts, sizes) if has_ids else (names, ())
+    return Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, positions, **marks)
 
 
-def _one_id_each(X: Table, position: int, starts: Array, sizes: Array) -> Array:
-    ids, _ = read_ids(X, None, position)
+def _one_id_each(X: Table, task: Any, starts: Array, sizes: Array) -> tuple[Array, tuple[int, ...]]:
+    ids, positions = read_ids(X, None, task)
     n_distinct = len(np.unique(ids))
     if np.any(ids != np.repeat(ids[starts], sizes)) or n_distinct != len(starts):
         raise ValueError(
             f"Each table in a list must be one whole task, but {len(starts)} tables mix or repeat "
-            f"the {n_distinct} ids in {tables.column_label(X, position)}. Pass one long table."
+            f"the {n_distinct} ids in column {task!r}. Pass one long table."
         )
-    return ids[starts]
+    return ids[starts], positions
 
 
 def _require_same_columns(Xs: list[Table]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,7 @@ _CONSTANT = 16 * np.finfo(np.float64).eps
 _LEAST_SPREAD = 1e-140
 
 
-def _is_faint(squares: Array, count: int) -> Array:
+def _is_faint(squares: Array, count: float) -> Array:
     return squares < count * _LEAST_SPREAD**2
 
 
@@ -26,31 +27,39 @@ class Moments:
     ``faint`` marks the columns that vary, but by too little for their squares to show it.
     """
 
-    count: int
+    count: float
     mean: Array
     squares: Array
     faint: Array
 
     @classmethod
-    def of(cls, X: Rows) -> "Moments":
+    def of(cls, X: Rows, weights: Array | None = None) -> "Moments":
         """Summarise rows, centring first so that a large offset costs no digits."""
-        count, width = X.shape
+        count = X.shape[0] if weights is None else float(weights.sum())
         if sparse.issparse(X):
-            mean = np.bincount(X.indices, X.data, width) / count
-            # A second pass removes the rounding of the first, so a constant column is exact.
-            n_zeros = count - np.bincount(X.indices, minlength=width)
-            drift = np.bincount(X.indices, X.data - mean[X.indices], width) - n_zeros * mean
-            mean += drift / count
-            squares = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
-            deviations = np.bincount(X.indices, np.abs(X.data - mean[X.indices]), width)
-            squares += n_zeros * mean**2
-            return cls(count, mean, squares, _is_faint(squares, count) & (deviations > 0))
+            return cls._of_sparse(X, np.ones(X.shape[0]) if weights is None else weights, count)
         shifted = X - X[0]
-        mean = np.einsum("ij->j", shifted) / count
-        squares = np.einsum("ij,ij->j", shifted, shifted) - count * mean**2
+        weighted = shifted if weights is None else shifted * weights[:, None]
+        mean = np.einsum("ij->j", weighted) / count
+        squares = np.einsum("ij,ij->j", weighted, shifted) - count * mean**2
         faint = _is_faint(squares, count)
         faint[faint] = shifted[:, faint].any(axis=0)
         return cls(count, X[0] + mean, np.maximum(squares, 0), faint)
+
+    @classmethod
+    def _of_sparse(cls, X: Rows, weights: Array, count: float) -> "Moments":
+        weights = np.repeat(weights, np.diff(X.indptr))
+
+        def total(values: Any) -> Array:
+            return np.bincount(X.indices, weights * values, X.shape[1])
+
+        is_full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+        mean, n_zeros = total(X.data) / count, np.where(is_full, 0, count - total(1))
+        # A second pass removes the rounding of the first, so a constant column is exact.
+        mean += (total(X.data - mean[X.indices]) - n_zeros * mean) / count
+        gaps = X.data - mean[X.indices]
+        squares = total(gaps**2) + n_zeros * mean**2
+        return cls(count, mean, squares, _is_faint(squares, count) & (total(np.abs(gaps)) > 0))
 
     def __add__(self, other: "Moments") -> "Moments":
         count, step = self.count + other.count, other.mean - self.mean

@@ -3,8 +3,8 @@
 Frames stay in their own library, as a user's preprocessor expects, and are read through narwhals.
 """
 
-from collections.abc import Hashable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Collection, Hashable, Sequence
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -15,9 +15,9 @@ from scipy import sparse
 
 from sklearn_meta._utils.typing import Array, Table
 
-NUMBER, CATEGORY, OTHER = "number", "category", "other"
+NUMBER, CATEGORY, DATE, DURATION, OTHER = "numbers", "categories", "dates", "durations", "other"
 _CATEGORICAL = (nw.Categorical, nw.Enum)
-_JOIN = "Join the parts of each tuple into one string, such as 'north/12'."
+_JOIN = "Give each part a column of its own, and pass the list of their names as task."
 
 
 def is_frame(X: Any) -> bool:
@@ -25,7 +25,7 @@ def is_frame(X: Any) -> bool:
     return hasattr(X, "columns")
 
 
-def _read(data: Any) -> Any:
+def wrap(data: Any) -> Any:
     """Wrap a data frame or a series in narwhals; leave anything else."""
     if isinstance(data, np.ndarray | nw.DataFrame):  # narwhals is slow to tell.
         return data
@@ -130,6 +130,25 @@ def find_column(X: Table, key: Any, argument: str) -> int:
     )
 
 
+def find_columns(X: Table, keys: Any, argument: str) -> tuple[int, ...]:
+    """Do the same for one column, or a list of them."""
+    positions = tuple(find_column(X, key, argument) for key in as_keys(keys))
+    if len(set(positions)) < len(positions):
+        raise ValueError(f"{argument}={keys!r} names a column twice. Name each one once.")
+    return positions
+
+
+def as_keys(keys: Any) -> list[Any]:
+    """Return an argument that names no column, one or several as a list."""
+    is_many = isinstance(keys, Collection) and not isinstance(keys, str)
+    return [] if keys is None else list(keys) if is_many else [keys]
+
+
+def has_positions(keys: Any) -> bool:
+    """Tell whether such an argument gives any column by its number."""
+    return not all(isinstance(key, str) for key in as_keys(keys))
+
+
 def take_rows(X: Table, rows: Array | slice) -> Table:
     """Return rows by position; ``rows`` is never a mask."""
     if isinstance(X, np.ndarray) and X.flags.c_contiguous and not isinstance(rows, slice):
@@ -138,26 +157,40 @@ def take_rows(X: Table, rows: Array | slice) -> Table:
     if not is_frame(X):
         return X[rows]
     # narwhals takes a slice between NumPy integers for one between column names.
-    return _read(X)[slice(*rows.indices(len(X))) if isinstance(rows, slice) else rows].to_native()
+    return wrap(X)[slice(*rows.indices(len(X))) if isinstance(rows, slice) else rows].to_native()
 
 
 def get_column(X: Table, position: int) -> Any:
     """Return one column by position, as a series or a 1-D array."""
     if sparse.issparse(X):
         return X[:, [position]].toarray().ravel()
-    return _read(X)[:, position].to_native() if is_frame(X) else X[:, position]
+    return wrap(X)[:, position].to_native() if is_frame(X) else X[:, position]
 
 
-def drop_column(X: Table, position: int) -> Table:
-    """Return the table without one column."""
-    keep = [j for j in range(X.shape[1]) if j != position]
-    return _read(X)[:, keep].to_native() if is_frame(X) else X[:, keep]
+def drop_columns(X: Table, positions: Sequence[int]) -> Table:
+    """Return the table without some columns."""
+    if not positions:
+        return X
+    keep = [j for j in range(X.shape[1]) if j not in positions]
+    if not keep:  # Some data frames would forget how many rows they have.
+        return np.empty((X.shape[0], 0))
+    return wrap(X)[:, keep].to_native() if is_frame(X) else X[:, keep]
+
+
+def with_column_from(X: Table, other: Table, position: int) -> Table:
+    """Return a copy of a table, with one column taken from another of the same shape."""
+    if is_frame(X):
+        return wrap(X).with_columns(wrap(other)[:, position]).to_native()
+    is_taken = np.arange(X.shape[1]) == position
+    if sparse.issparse(X):
+        return sparse.csr_array(X * ~is_taken + other * is_taken)
+    return np.where(is_taken, other, X)
 
 
 def stack_rows(parts: Sequence[Table]) -> Table:
     """Join tables of one kind and the same columns, one below the other."""
     if is_frame(parts[0]):
-        return _stack_frames([_read(part) for part in parts]).to_native()
+        return _stack_frames([wrap(part) for part in parts]).to_native()
     if sparse.issparse(parts[0]):
         return sparse.csr_array(sparse.vstack(parts))
     return np.concatenate(parts)
@@ -207,23 +240,45 @@ def _is_numpy_backed(X: Table) -> bool:
 def untyped_columns(X: Table) -> list[int]:
     """Return the positions of the columns whose types do not say that they hold numbers."""
     if is_frame(X):
-        return [j for j, dtype in enumerate(_read(X).schema.dtypes()) if not _is_number(dtype)]
+        return [j for j, dtype in enumerate(wrap(X).schema.dtypes()) if not _is_number(dtype)]
     return [] if _is_numpy_backed(X) else list(range(X.shape[1]))
 
 
 def kind_of(column: Any) -> str:
-    """Classify a data frame's column as ``NUMBER``, ``CATEGORY`` or ``OTHER``."""
-    series = _read(column)
+    """Say what a data frame's column holds. Any text makes all of its cells categories."""
+    series = wrap(column)
     dtype = series.dtype
     # narwhals judges a column of objects by its first cells alone.
     if dtype in (nw.Object, nw.Unknown) or getattr(column, "dtype", None) is np.dtype(object):
-        types = set(map(type, series.drop_nulls().to_list()))
-        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
-            return NUMBER
-        return CATEGORY if all(issubclass(kind, str) for kind in types) else OTHER
+        kinds = set(map(_kind_of_cell, set(map(type, series.drop_nulls().to_list())))) or {NUMBER}
+        if len(kinds) == 1:
+            return kinds.pop()
+        return CATEGORY if CATEGORY in kinds and OTHER not in kinds else OTHER
     if _is_number(dtype):
         return NUMBER
+    if dtype.is_temporal():
+        return DATE if dtype in (nw.Date, nw.Datetime) else DURATION
     return CATEGORY if dtype in (nw.String, *_CATEGORICAL) else OTHER
+
+
+def _kind_of_cell(kind: type) -> str:
+    if issubclass(kind, timedelta | time | np.timedelta64):
+        return DURATION
+    if issubclass(kind, date | np.datetime64) or hasattr(kind, "to_timestamp"):
+        return DATE
+    if issubclass(kind, Real | Decimal | np.bool_):
+        return NUMBER
+    return CATEGORY if issubclass(kind, str) else OTHER
+
+
+def is_declared_category(column: Any) -> bool:
+    """Tell whether a data frame's column has a categorical type, rather than plain text."""
+    return wrap(column).dtype in _CATEGORICAL
+
+
+def is_blank(column: Any) -> bool:
+    """Tell whether every cell of a data frame's column is missing."""
+    return wrap(column).null_count() == len(column)
 
 
 def to_floats(column: Any) -> Array:
@@ -238,12 +293,12 @@ def typed_numbers(X: Table) -> tuple[Array, list[int]]:
     """
     if _is_numpy_backed(X):
         return np.asarray(X, dtype=np.float64), []
-    values, others = np.empty(X.shape), untyped_columns(frame := _read(X))
+    values, others = np.empty(X.shape), untyped_columns(frame := wrap(X))
     if typed := sorted(set(range(X.shape[1])) - set(others)):
         block = frame[:, typed].to_native() if others else X
         if not _is_numpy_backed(block):
             # Only whole columns say reliably which of their objects stand for a missing cell.
-            array = _read(block).to_numpy()
+            array = wrap(block).to_numpy()
             block = to_values(block) if array.dtype == object else array
         values[:, typed] = np.asarray(block, dtype=np.float64)
     return values, others
@@ -251,7 +306,7 @@ def typed_numbers(X: Table) -> tuple[Array, list[int]]:
 
 def to_values(column: Any) -> Array:
     """Return any column as an array, with ``None`` or NaN for what is missing."""
-    data = _read(column)
+    data = wrap(column)
     if isinstance(data, nw.DataFrame):
         return np.column_stack([to_values(each.to_native()) for each in data.iter_columns()])
     if isinstance(data, nw.Series) and data.null_count():
@@ -275,16 +330,27 @@ def is_missing(values: Array) -> Array:
     return missing | np.equal(values, np.array(None)) if values.dtype == object else missing
 
 
+def missing_cells(column: Any) -> Array:
+    """Mark those of any column, whether they are nulls or NaN."""
+    if not isinstance(series := wrap(column), nw.Series):
+        return is_missing(to_values(column))
+    nulls = series.is_null()
+    return (
+        nulls | series.is_nan().fill_null(True) if series.dtype.is_float() else nulls
+    ).to_numpy()
+
+
 def factorize(column: Any) -> tuple[Array, list[str]]:
     """Return a code for each row, -1 if missing, and the label of each code."""
     if hasattr(column, "factorize"):  # Many times faster, and narwhals has no such method.
-        codes, values = column.factorize()
+        codes, index = column.factorize()
+        values = index.tolist()
     else:
         seen: dict[Any, int] = {None: -1}
-        cells = column if isinstance(column, list) else _read(column).to_list()
+        cells = column if isinstance(column, list) else wrap(column).to_list()
         codes = np.array([seen.setdefault(value, len(seen) - 1) for value in cells], dtype=int)
         values = list(seen)[1:]
-    return codes, [_label(value) for value in values]
+    return codes, [value if type(value) is str else _label(value) for value in values]
 
 
 def _label(value: Any) -> str:

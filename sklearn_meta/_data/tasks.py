@@ -43,8 +43,9 @@ def pack_tasks(sizes: Array, width: int, cells: int) -> list[Array]:
 class Tasks(Part, tag="tasks"):
     """Rows stored task by task: task ``t`` is rows ``offsets[t]:offsets[t + 1]``.
 
-    ``names`` holds each task's id, or its position in the user's list. ``time`` and ``weights``
-    have an entry for each row, if they are given. Rows keep the order in which they came.
+    ``names`` holds each task's id, or its position in the user's list. The arrays after it have
+    an entry for each row, if they are given. Rows keep the order in which they came.
+    ``extra_noise`` is what a row's gaps and rare levels add to its variance, in the model's units.
     """
 
     X: Table
@@ -53,11 +54,14 @@ class Tasks(Part, tag="tasks"):
     names: Array
     time: Array | None = None
     weights: Array | None = None
+    extra_noise: Array | None = None
 
     @classmethod
-    def single(cls, X: Table, y: Array, weights: Array | None = None) -> "Tasks":
+    def single(
+        cls, X: Table, y: Array, weights: Array | None = None, extra_noise: Array | None = None
+    ) -> "Tasks":
         """Return the rows as one task."""
-        return cls(X, y, np.array([0, len(y)]), np.zeros(1, dtype=int), weights=weights)
+        return cls(X, y, np.array([0, len(y)]), np.zeros(1, dtype=int), None, weights, extra_noise)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -72,6 +76,18 @@ class Tasks(Part, tag="tasks"):
         return np.diff(self.offsets)
 
     @property
+    def counts(self) -> Array:
+        """How many times each row counts."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def totals(self) -> Array:
+        """The number of rows in each task, each counted by its weight."""
+        if self.weights is None:
+            return self.sizes
+        return np.add.reduceat(self.weights, self.offsets[:-1])
+
+    @property
     def task_of_row(self) -> Array:
         """The position of each row's task."""
         return self.per_row(np.arange(len(self)))
@@ -81,8 +97,12 @@ class Tasks(Part, tag="tasks"):
         return np.repeat(values, self.sizes, axis=0)
 
     def means(self, values: Array) -> Array:
-        """Return each task's mean of its rows' values."""
-        return (np.add.reduceat(values, self.offsets[:-1]).T / self.sizes).T
+        """Return each task's weighted mean of its rows' values."""
+        return (np.add.reduceat(self.weigh(values), self.offsets[:-1]).T / self.totals).T
+
+    def weigh(self, values: Array, power: float = 1) -> Array:
+        """Multiply each row's values by a power of its weight."""
+        return values if self.weights is None else (values.T * self.weights**power).T
 
     def within(self, values: Array) -> Array:
         """Return the rows' values less their task's mean."""
@@ -104,8 +124,9 @@ class Tasks(Part, tag="tasks"):
 
     def regroup(self, rows: Array, sizes: Array, names: Array) -> "Tasks":
         """Return some rows, in the order given, as tasks of these sizes."""
-        time, weights = (None if each is None else each[rows] for each in (self.time, self.weights))
-        return Tasks(take_rows(self.X, rows), self.y[rows], offsets_of(sizes), names, time, weights)
+        optional = self.time, self.weights, self.extra_noise
+        kept = (None if each is None else each[rows] for each in optional)
+        return Tasks(take_rows(self.X, rows), self.y[rows], offsets_of(sizes), names, *kept)
 
     def take(self, tasks: Array) -> "Tasks":
         """Return some of the tasks, by position."""
@@ -143,4 +164,7 @@ class Tasks(Part, tag="tasks"):
             return None if all(part is None for part in parts) else np.concatenate(parts)
 
         X, offsets = stack_rows([self.X, other.X]), offsets_of(both("sizes"))
-        return Tasks(X, both("y"), offsets, both("names"), both("time"), both("weights"))
+        weights = None if self.weights is other.weights is None else both("counts")
+        return Tasks(
+            X, both("y"), offsets, both("names"), both("time"), weights, both("extra_noise")
+        )

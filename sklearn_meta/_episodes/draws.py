@@ -28,15 +28,15 @@ class Draws:
 
     def weights(self) -> Array:
         """Give the predicted rows of each task a total weight of one."""
-        query = self.query
-        counts = np.add.reduceat(query.sum(axis=0), self.tasks.offsets[:-1])
-        return query / self.tasks.per_row(counts)
+        counted = self.query * self.tasks.counts
+        totals = np.add.reduceat(counted, self.tasks.offsets[:-1], axis=1)
+        return counted / self.tasks.per_row(len(counted) * totals.T).T
 
     def episode_means(self, losses: Array) -> Array:
         """Average losses, shaped like ``query``, over each draw's predicted rows of each task."""
-        query, starts = self.query, self.tasks.offsets[:-1]
-        counts = np.add.reduceat(query, starts, axis=1, dtype=np.intp)
-        return np.add.reduceat(np.where(query, losses, 0.0), starts, axis=1) / counts
+        query, counts, starts = self.query, self.tasks.counts, self.tasks.offsets[:-1]
+        totals = np.add.reduceat(query * counts, starts, axis=1)
+        return np.add.reduceat(np.where(query, losses * counts, 0.0), starts, axis=1) / totals
 
     def task_means(self, losses: Array) -> Array:
         """Average losses, shaped like ``query``, into one number for each task."""

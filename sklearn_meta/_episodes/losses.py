@@ -11,7 +11,7 @@ from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import learned_model
-from sklearn_meta._utils.checks import check_target_range
+from sklearn_meta._utils.checks import check_target_range, is_bounded
 from sklearn_meta._utils.typing import Array
 
 ONE_CLASS = "Expected labelled rows of at least two classes"
@@ -26,10 +26,11 @@ def range_of(learner: Any) -> tuple[float, float] | None:
 
 def loss_range(target_range: tuple[float, float] | None) -> float:
     """Return the largest possible squared error."""
-    if target_range is None:
+    if target_range is None or not is_bounded(target_range):
         raise ValueError(
-            "A bound on the squared error needs the range of the target, but target_range is None. "
-            "Give the learner target_range=(low, high), known in advance and not read off the data."
+            "A bound on the squared error needs the range of the target, with both ends, but "
+            f"target_range is {target_range}. Give the learner target_range=(low, high), known in "
+            "advance and not read off the data."
         )
     return (target_range[1] - target_range[0]) ** 2
 

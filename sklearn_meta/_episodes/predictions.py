@@ -24,8 +24,13 @@ def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Array, 
     for piece in memory_pieces(tasks.sizes, prior):
         place = ranges(tasks.offsets[piece], tasks.sizes[piece])
         chosen = None if draws.support is None else draws.support[:, place]
-        prepared = model.scaling.prepare(tasks.take(piece))
-        batch = prior.embed(prepared.X)
+        prepared = model.scaling.prepare_labelled(tasks.take(piece))
+        batch = prior.embed(prepared.X, prepared.extra_noise)
+        if prepared.weights is not None:  # They weigh a task's rows against one another.
+            relative = prepared.weights * prepared.per_row(prepared.sizes / prepared.totals)
+            batch = replace(
+                batch, factors=relative * (1 if batch.factors is None else batch.factors)
+            )
         for rows, support in Draws(prepared, chosen).batches(prior.basis.width):
             support = support if support.size else support[:, :1]  # Empty draws are all alike.
             query = None if chosen is None else batch.at(rows[:, None])
@@ -48,7 +53,12 @@ def predict_draws(model: Model, draws: Draws, std: bool = False) -> tuple[Array,
         means[:, rows] = predictive.mean().swapaxes(0, 1)
         if std:
             spreads[:, rows] = predictive.spread().swapaxes(0, 1)
-    return model.scaling.restore(means), model.scaling.y_scale * spreads
+    if std:
+        tasks = model.scaling.columns.select("Chorus", draws.tasks)
+        n_queried = np.add.reduceat(draws.query[0], tasks.offsets[:-1], dtype=np.intp)
+        n_labelled = tasks.per_row(tasks.sizes - (1 if draws.support is None else n_queried))
+        spreads = model.scaling.restore_spread(spreads, tasks.X, n_labelled)
+    return model.scaling.restore(means), spreads
 
 
 def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.ids import find_ids, id_type
+from sklearn_meta._data.sources import Source
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
@@ -28,6 +29,8 @@ class Record(Frozen, tag="record"):
         Those that it was given and learned nothing from, though a search may have chosen it there.
     was_selected : bool
         Whether its settings were chosen by looking at tasks.
+    was_weighted : bool
+        Whether it learned from rows with sample weights.
     folds_by_id : tuple
         Sorted ids of past tasks, with their folds in the model. Content changes with rounding.
     """
@@ -37,7 +40,14 @@ class Record(Frozen, tag="record"):
     calibrated_on: Seen | None = None
     ignored: Seen | None = None
     was_selected: bool = False
+    was_weighted: bool = False
     folds_by_id: tuple[tuple[Array, Array], ...] = ()
+
+    @classmethod
+    def of(cls, source: Source, hashes: Array | None = None) -> "Record":
+        """Record past tasks. Their ``hashes`` may be known, unless weights repeated their rows."""
+        is_weighted = source.weights is not None
+        return cls(Seen.of(source, None if is_weighted else hashes), was_weighted=is_weighted)
 
     def with_seen(self, more: Seen | None) -> "Record":
         """Add seen tasks."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
@@ -57,18 +58,19 @@ def score_fold(
 
     mus, lams = np.array(grid["mu"]), np.array(grid["lam"])
     scores = np.empty((len(lams), len(mus), len(fits)))
-    if isinstance(scoring, LossScorer) and scoring.loss == "squared":
-        learner = make_learner(fits[0], seen, train.template, mus[0], lams[0])
-        draws = scoring.sampler.draw(scoring.checked_tasks(learner, test))
-        score = partial(scoring.score_losses, target_range=settings.target_range)
-        for k, fit in enumerate(fits):
-            losses = grid_losses(fit.model(0, 1), draws, mus, lams)
-            scores[..., k] = np.apply_along_axis(score, -1, losses).T
-    else:
-        tasks = list(test.take())
-        for i, j, k in np.ndindex(scores.shape):
-            learner = make_learner(fits[k], seen, train.template, mus[j], lams[i])
-            scores[i, j, k] = scoring(learner, tasks)
+    with expecting_unseen_values():
+        if isinstance(scoring, LossScorer) and scoring.loss == "squared":
+            learner = make_learner(fits[0], seen, train.template, mus[0], lams[0])
+            draws = scoring.sampler.draw(scoring.checked_tasks(learner, test))
+            score = partial(scoring.score_losses, target_range=settings.target_range)
+            for k, fit in enumerate(fits):
+                losses = grid_losses(fit.model(0, 1), draws, mus, lams)
+                scores[..., k] = np.apply_along_axis(score, -1, losses).T
+        else:
+            tasks = list(test.take())
+            for i, j, k in np.ndindex(scores.shape):
+                learner = make_learner(fits[k], seen, train.template, mus[j], lams[i])
+                scores[i, j, k] = scoring(learner, tasks)
     return scores.ravel(), fit_time, time.perf_counter() - start - fit_time
 
 

@@ -6,7 +6,7 @@ from dataclasses import field
 import numpy as np
 
 from sklearn_meta._data.hashes import fingerprints, row_hashes
-from sklearn_meta._data.ids import find_ids, id_type, near_match
+from sklearn_meta._data.ids import are_among, near_match
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
@@ -18,17 +18,6 @@ _REMEDY = (
     "cv=sklearn_meta.model_selection.TaskKFold(); cv=5 on a long table splits its rows."
 )
 _OVERRIDE = "If they are equal by chance, give certify, calibrate or a scorer assume_unseen=True."
-
-
-def _as_text(ids: Array) -> Array:
-    is_whole = ids.dtype.kind == "f" and np.all(ids % 1 == 0)
-    return (ids.astype(np.int64) if is_whole else ids).astype(str)
-
-
-def _are_among(ids: Array, known: Array) -> Array:
-    if id_type(ids) != id_type(known):
-        ids, known = _as_text(ids), _as_text(known)
-    return find_ids(np.sort(known), ids) >= 0
 
 
 def refuse_copies(tasks: Tasks, past: "Seen | None" = None) -> int:
@@ -89,9 +78,11 @@ class Seen(Frozen, tag="seen"):
 
     def known_ids(self, ids: Array | None) -> Array:
         """Return those of the ids that were seen."""
-        if ids is None or not self.ids:
-            return np.empty(0)
-        return ids[np.any([_are_among(ids, known) for known in self.ids], axis=0)]
+        return np.empty(0) if ids is None else ids[self.has_ids(ids)]
+
+    def has_ids(self, ids: Array) -> Array:
+        """Mark the ids that were seen."""
+        return np.any([np.zeros(len(ids), bool), *(are_among(ids, k) for k in self.ids)], axis=0)
 
     def known_content(self, tasks: Tasks) -> Array:
         """Mark the tasks whose rows were seen, unless chance explains that."""

@@ -10,7 +10,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn_meta._data.sources import is_task_list, read_ids
 from sklearn_meta._data.tables import as_table
 from sklearn_meta._utils.checks import check_count, seed_from
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.typing import Array, ColumnKeys
 
 
 class TaskKFold(BaseCrossValidator):
@@ -23,7 +23,7 @@ class TaskKFold(BaseCrossValidator):
     ----------
     n_splits : int, default=5
         The number of folds. Their counts of tasks differ by at most one.
-    task : str or int, default=None
+    task : str, int or list of them, default=None
         The name or position of a long table's task column, used when there is no ``groups``.
     shuffle : bool, default=True
         With ``False``, folds are runs of tasks in the order of their list, or of their ids.
@@ -44,7 +44,7 @@ class TaskKFold(BaseCrossValidator):
         self,
         n_splits: int = 5,
         *,
-        task: str | int | None = None,
+        task: ColumnKeys | None = None,
         shuffle: bool = True,
         random_state: Any = 0,
     ):

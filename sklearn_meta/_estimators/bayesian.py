@@ -4,19 +4,33 @@ import warnings
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_meta._data.measurements import measure_tasks
 from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._episodes.record import Record
-from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.summary import Summary, summarise
+from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
-from sklearn_meta._utils.state import updating
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.typing import Array, ColumnKeys
+
+
+def _warn_of_small_weights(weights: Array | None) -> None:
+    if weights is not None and (typical := weights[weights > 0].mean()) < 0.1:
+        warnings.warn(
+            f"A weight of k counts a row k times, but the mean of sample_weight is {typical:.2g}, "
+            "so the past tasks count as nearly empty. If the weights are only relative, divide "
+            "them by their mean.",
+            UserWarning,
+            stacklevel=4,
+        )
 
 
 class BayesianMetaRidge(Learner):
@@ -27,7 +41,7 @@ class BayesianMetaRidge(Learner):
     and a pooled tree model, and several priors are combined. There is nothing to tune.
 
     ``kernel="linear", mean="linear", shrinkage=0`` is the maximum-likelihood linear mixed model,
-    with a random intercept and random slopes of full covariance.
+    with a random intercept, and random slopes of full covariance for the ``varying`` columns.
 
     Parameters
     ----------
@@ -43,12 +57,18 @@ class BayesianMetaRidge(Learner):
         How many tasks' worth of weight pulls the covariance towards a diagonal one. ``"auto"``
         combines several priors. A number that the tasks cannot bear gets a warning; with
         non-linear features a diagonal covariance is used instead, and 0 is refused.
+    varying : "all" or list of str or int, default="all"
+        The columns along which tasks may differ, by name or position in ``X``; ``[]`` leaves a
+        random intercept. Other columns have the same effect in every task. ``"all"`` leaves out
+        the columns that are constant within every task, which describe the task itself. A name
+        may also be one of ``chorus_.coef_names``, and with a ``preprocessor`` it must be.
     target_range : (float, float), default=None
-        The range of every possible target. Predictions are clipped to it, and certificates need it.
+        The range of every possible target, to which predictions are clipped. An end may be
+        ``None``, but certificates need both.
     preprocessor : transformer or "passthrough", default=None
-        As in :class:`MetaRidge`. More than 512 columns are then reduced to 128 principal ones.
-    task : str or int, default=None
-        The name or position of a long table's task column.
+        As in :class:`MetaRidge`. More than 512 columns are then reduced to principal ones.
+    task : str, int or list of them, default=None
+        The name or position of a long table's task column, or of several that make up the id.
     max_iter : int, default=None
         The limit on the optimiser's iterations, if not its own.
     tol : float, default=None
@@ -84,6 +104,9 @@ class BayesianMetaRidge(Learner):
     ((3, 3), 0.5)
     """
 
+    _explanation: Explanation
+    _form: str
+
     def __init__(
         self,
         *,
@@ -91,9 +114,10 @@ class BayesianMetaRidge(Learner):
         kernel_params: dict[str, Any] | None = None,
         mean: Any = "auto",
         shrinkage: str | float = "auto",
+        varying: ColumnKeys = "all",
         target_range: tuple[float, float] | None = None,
         preprocessor: Any = None,
-        task: str | int | None = None,
+        task: ColumnKeys | None = None,
         max_iter: int | None = None,
         tol: float | None = None,
         n_jobs: int | None = None,
@@ -103,6 +127,7 @@ class BayesianMetaRidge(Learner):
         self.kernel_params = kernel_params
         self.mean = mean
         self.shrinkage = shrinkage
+        self.varying = varying
         self.target_range = target_range
         self.preprocessor = preprocessor
         self.task = task
@@ -112,7 +137,7 @@ class BayesianMetaRidge(Learner):
         self.random_state = random_state
 
     @with_callbacks
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the chorus from past tasks, dropping any calibration.
 
         Parameters
@@ -123,15 +148,19 @@ class BayesianMetaRidge(Learner):
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times. For a list, one array for each task.
 
         Returns
         -------
         self
             The fitted learner.
         """
-        options, source = Options.checked(dict(vars(self))), self._read_past(X, y, groups)
+        options = Options.checked(dict(vars(self)))
+        source = self._read_past(X, y, groups, sample_weight)
+        _warn_of_small_weights(source.weights)
         with progress(self) as track:
-            shards = LocalShards(source, self.n_jobs, track)
+            shards = LocalShards(source.repeated(), self.n_jobs, track)
             measured = measure_tasks(
                 shards,
                 preprocessor=self.preprocessor,
@@ -157,15 +186,15 @@ class BayesianMetaRidge(Learner):
                     UserWarning,
                     stacklevel=3,
                 )
-            model, record = fit.model, Record(Seen.of(source, measured.hashes))
+            model, record = fit.model, Record.of(source, measured.hashes)
             if source.has_ids and model.past is not None:
                 record = record.with_folds(fit.names, model.past.fold_of_task)
-            noise = model.prior.by_member("weights") @ model.prior.by_member("noises")
             with updating(self) as draft:
                 draft._store(model, record, source.template)
-                draft.noise_variance_ = float(model.scaling.y_scale**2 * noise)
+                draft.noise_variance_ = model.scaling.y_scale**2 * model.prior.mean_noise
                 draft.log_marginal_likelihood_ = fit.log_likelihood
                 draft.n_iter_ = fit.search.n_iter
+                draft._explanation, draft._form = fit.explanation, options.description
         return self
 
     @property
@@ -180,6 +209,65 @@ class BayesianMetaRidge(Learner):
 
     @property
     def covariance_(self) -> Array:
-        """The linear form's covariance of intercept and slopes over tasks, intercept first."""
+        """The linear form's covariance of intercept and slopes over tasks, intercept first.
+
+        The row and column of a slope that does not vary are zero.
+        """
         root = self._fitted_model().coefficients()[1]
         return root.T @ root
+
+    def _explained(self) -> tuple[Model, Explanation]:
+        state = snapshot(self)
+        model = state._fitted_model()
+        if not hasattr(state, "_explanation"):
+            raise AttributeError(
+                "Standard errors, importances and summaries are measured in fit, but this learner "
+                "was saved by a release that did not. Fit it again."
+            )
+        return model, state._explanation
+
+    @property
+    def intercept_std_error_(self) -> float:
+        """The standard error of ``intercept_``."""
+        model, explanation = self._explained()
+        return float(explanation.std_errors(model)[0])
+
+    @property
+    def coef_std_error_(self) -> Array:
+        """The standard errors of ``coef_``. As in lme4, they take the covariance as known.
+
+        Unless ``shrinkage=0``, the slopes are shrunk; these are the errors of unshrunk ones.
+        """
+        model, explanation = self._explained()
+        return explanation.std_errors(model)[1:]
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share in the variation of a task's predictions; they add up to one.
+
+        It is the mean squared change when that column is shuffled, over past rows and tasks. There
+        is one for each of ``feature_names_in_``, and that of a task column is zero.
+        """
+        model, explanation = self._explained()
+        if explanation.importances is None:
+            raise AttributeError(
+                "Importances come from shuffling each column of X, but the preprocessor or mean "
+                "refused such rows, or has over 512 columns as its input. Transform X beforehand."
+            )
+        columns = model.scaling.columns
+        shares = np.zeros(columns.count + len(columns.task_positions))
+        shares[columns.positions] = explanation.importances
+        return shares
+
+    def summary(self) -> Summary:
+        """Describe what was learned, for a terminal or a notebook.
+
+        Returns
+        -------
+        Summary
+            The data used, the variance components and the share of variance between tasks; and a
+            linear form's effects with their standard errors, or else the most important columns.
+        """
+        state = snapshot(self)
+        fit = state._explained()
+        return summarise(*fit, state._form, state.noise_variance_, state.log_marginal_likelihood_)

@@ -14,6 +14,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.losses import ONE_CLASS
 from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._model.adapted import adapt
+from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.typing import Array, Table
 
@@ -82,8 +83,8 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 "Use CPRegressor for a numeric target."
             )
         weights = read_weights(sample_weight, len(y))
-        chorus, rows = self._chorus_for(table, np.zeros(len(y)), weights)
-        classes = np.unique(y)
+        chorus, features = self._chorus_for(table, np.zeros(len(y)), weights)
+        rows, classes = model_of(chorus).scaling.rows(features), np.unique(y)
         targets = np.where(y == (classes[1:] if len(classes) == 2 else classes)[:, None], 1.0, -1.0)
         offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
         task, offsets = Tasks.single(rows, targets.T - offsets, weights), tuple(offsets.tolist())

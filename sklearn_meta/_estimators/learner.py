@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked
+from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
 from sklearn_meta._episodes.conformal import calibrated
 from sklearn_meta._episodes.predictions import predict_draws
@@ -22,7 +23,7 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_shot_counts
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array, ColumnKeys, Table
 
 
 class Learner(
@@ -39,12 +40,16 @@ class Learner(
     __metadata_request__score = {"groups": True}
 
     kernel: Any
-    task: str | int | None
+    preprocessor: Any
+    task: ColumnKeys | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.sparse = True
+        fills_gaps = self.preprocessor is None and getattr(self, "scaling", None) != "fixed"
+        # The tag speaks of every column of an array, and ids must not be missing.
+        tags.input_tags.allow_nan = fills_gaps and not has_positions(self.task)
         return tags
 
     def set_params(self, **params: Any) -> Self:
@@ -64,13 +69,13 @@ class Learner(
             params["kernel"] = clone(params.get("kernel", self.kernel), safe=False)
         return super().set_params(**params)
 
-    def _read_past(self, X: Any, y: Any, groups: Any) -> Source:
-        if is_task_list(X) and not isinstance(self.task, str | None):
+    def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
+        if is_task_list(X) and has_positions(self.task):
             raise ValueError(
                 f"task={self.task!r} numbers a column of a long table, but X is a list of tasks. "
                 "Leave task unset for a list."
             )
-        return read_tasks(X, y, groups, self.task)
+        return read_tasks(X, y, groups, self.task).weighted(sample_weight)
 
     def _store(self, model: Model, record: Record, template: Table) -> None:
         self.chorus_, self._task_record = Chorus(model), record
@@ -146,7 +151,7 @@ class Learner(
         return model.combine(stacked(X), model.prior.kernel_root(), type(self).__name__)
 
     def score(
-        self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: None = None
+        self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None
     ) -> float:
         """Return minus the five-shot mean squared error on unseen tasks, on fixed draws.
 
@@ -158,19 +163,19 @@ class Learner(
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
-        sample_weight : None
-            Not supported. A ``Pipeline`` passes it on even when it is ``None``.
+        sample_weight : array-like of shape (n_samples,), default=None
+            As in ``fit``. It weighs a task's rows against one another; tasks count alike.
 
         Returns
         -------
         float
             The same as :func:`sklearn_meta.metrics.make_few_shot_scorer` by default.
         """
-        if sample_weight is not None:
-            raise ValueError("score gives every task equal weight, so sample_weight must be None.")
         source, state = read_tasks(X, y, groups, self.task), snapshot(self)
-        model = state._fitted_model()
-        draws = RandomRows(n_shots=5, n_draws=5, seed=0).draw(unseen_tasks([state], source))
+        model, tasks = state._fitted_model(), unseen_tasks([state], source)
+        if sample_weight is not None:
+            tasks = source.weighted(sample_weight).take()
+        draws = RandomRows(n_shots=5, n_draws=5, seed=0).draw(tasks)
         predictions, _ = predict_draws(model, draws)
         return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
 

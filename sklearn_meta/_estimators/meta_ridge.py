@@ -20,7 +20,7 @@ from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import Tracker, progress, untracked, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array, ColumnKeys, Table
 
 
 class PrototypeLearner(Learner):
@@ -46,6 +46,12 @@ class PrototypeLearner(Learner):
                 f"kappa={self.kappa!r} cannot be combined with scaling='auto', which sets the "
                 "chorus's size from the data. Use scaling='fixed', or leave kappa unset."
             )
+        target_range = checks.check_target_range(self.target_range)
+        if fixed and target_range is not None and not checks.is_bounded(target_range):
+            raise ValueError(
+                "scaling='fixed' maps target_range onto [0, 1], so it needs both ends, got "
+                f"{self.target_range!r}. Give both, or use scaling='auto'."
+            )
         if self.primer is not None and not hasattr(self.primer, "predict"):
             raise TypeError(f"primer must be None or a regressor, got {self.primer!r}.")
         return Settings(
@@ -53,7 +59,7 @@ class PrototypeLearner(Learner):
             fixed=fixed,
             kappa=None if self.kappa is None else checks.check_positive(self.kappa, "kappa"),
             primer=clone(self.primer, safe=False),
-            target_range=checks.check_target_range(self.target_range),
+            target_range=target_range,
             n_components=n_components,
             preprocessor=self.preprocessor,
             n_jobs=self.n_jobs,
@@ -64,7 +70,7 @@ class PrototypeLearner(Learner):
         self, shards: Shards, source: Source | None, settings: Settings, **chosen: float
     ) -> None:
         setup, hashes = fit_setup(shards, settings)
-        record = Record(is_lost=True) if source is None else Record(Seen.of(source, hashes))
+        record = Record(is_lost=True) if source is None else Record.of(source, hashes)
         fit = PrototypeFit.of(shards, setup, chosen.pop("prototype_lam"))
         self._keep(fit, record, shards.template, **chosen)
 
@@ -138,18 +144,18 @@ class MetaRidge(PrototypeLearner):
         With ``scaling="fixed"``, the norm to which prototypes are clipped. ``None`` means
         ``prototype_lam ** -0.5``, which no prototype exceeds on targets in [0, 1].
     target_range : (float, float), default=None
-        The range of every possible target. Predictions are clipped to it, and certificates need
-        it. ``scaling="fixed"`` maps it onto [0, 1].
+        The range of every possible target, to which predictions are clipped. An end may be
+        ``None``, but certificates need both, as does ``scaling="fixed"``, to map it onto [0, 1].
     n_components : int, "auto" or None, default="auto"
         The size of a Nystroem approximation; ``None`` is exact. ``"auto"`` is exact up to 2,000
         past rows, or with ``scaling="fixed"``, and 64 otherwise. A linear kernel is approximated
         only if this is an integer and there are more than 1,024 columns.
     preprocessor : transformer or "passthrough", default=None
         Fitted once on all past rows and frozen in the chorus. It replaces the default, which
-        one-hot encodes a data frame's string and categorical columns and standardises all columns
+        encodes gaps, dates and categories (see :doc:`/tables`) and standardises all columns
         (except for ``"chi2"``, object and callable kernels).
-    task : str or int, default=None
-        The name or position of a long table's task column.
+    task : str, int or list of them, default=None
+        The name or position of a long table's task column, or of several that make up the id.
     n_jobs : int, default=None
         Workers, through joblib. It changes no result.
     random_state : int, default=None
@@ -194,7 +200,7 @@ class MetaRidge(PrototypeLearner):
         target_range: tuple[float, float] | None = None,
         n_components: int | str | None = "auto",
         preprocessor: Any = None,
-        task: str | int | None = None,
+        task: ColumnKeys | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ):
@@ -213,11 +219,12 @@ class MetaRidge(PrototypeLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _shards(self, X: Any, y: Any, groups: Any, track: Tracker) -> tuple[Shards, Source | None]:
+    def _shards(self, data: tuple[Any, ...], track: Tracker) -> tuple[Shards, Source | None]:
+        X, y, groups, sample_weight = data
         if tables.is_dask(X):
-            return DaskShards.read(X, y, groups, self.task, track), None
-        source = self._read_past(X, y, groups)
-        return LocalShards(source, self.n_jobs, track), source
+            return DaskShards.read(X, y, groups, sample_weight, self.task, track), None
+        source = self._read_past(X, y, groups, sample_weight)
+        return LocalShards(source.repeated(), self.n_jobs, track), source
 
     def _penalties(self) -> dict[str, float]:
         return {
@@ -227,7 +234,7 @@ class MetaRidge(PrototypeLearner):
         }
 
     @with_callbacks
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the chorus from past tasks, dropping any calibration.
 
         Parameters
@@ -236,9 +243,12 @@ class MetaRidge(PrototypeLearner):
             Tasks of any sizes. A table is an array, a sparse matrix, or a data frame, which may be
             Dask's.
         y : array-like of shape (n_samples,), default=None
-            A long table's targets. With Dask, a series or the name of a column of ``X``.
+            A long table's targets. With Dask, this and ``sample_weight`` are each a series or
+            the name of a column of ``X``.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times. For a list, one array for each task.
 
         Returns
         -------
@@ -247,11 +257,13 @@ class MetaRidge(PrototypeLearner):
         """
         settings, chosen = self._checked_settings(), self._penalties()
         with progress(self) as track:
-            shards, source = self._shards(X, y, groups, track)
+            shards, source = self._shards((X, y, groups, sample_weight), track)
             self._learn(shards, source, settings, **chosen)
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Add past tasks, dropping any calibration.
 
         The scaling, the landmarks and every argument but ``mu`` and ``lam`` stay as in the first
@@ -266,6 +278,8 @@ class MetaRidge(PrototypeLearner):
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times. For a list, one array for each task.
 
         Returns
         -------
@@ -273,14 +287,14 @@ class MetaRidge(PrototypeLearner):
             The fitted learner.
         """
         if not hasattr(self, "chorus_"):
-            return self.fit(X, y, groups)
+            return self.fit(X, y, groups, sample_weight)
         with updating(self) as draft:
-            draft._add(X, y, groups)
+            draft._add((X, y, groups, sample_weight))
         return self
 
-    def _add(self, X: Any, y: Any, groups: Any) -> None:
+    def _add(self, data: tuple[Any, ...]) -> None:
         chosen, fit, record = self._penalties(), self._prototype_fit, self._task_record
-        shards, source = self._shards(X, y, groups, untracked)
+        shards, source = self._shards(data, untracked)
         checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
         fit, seen = PrototypeFit.of(checked, fit.setup, fit.lam, fit.prototypes), None
         if source is not None and record.seen is not None:
@@ -292,5 +306,8 @@ class MetaRidge(PrototypeLearner):
                     UserWarning,
                     stacklevel=3,
                 )
-        record = Record(seen, is_lost=seen is None, was_selected=record.was_selected)
+        was_weighted = record.was_weighted or (source is not None and source.weights is not None)
+        record = Record(
+            seen, is_lost=seen is None, was_selected=record.was_selected, was_weighted=was_weighted
+        )
         self._keep(fit, record, shards.template, chosen["mu"], chosen["lam"])

@@ -20,7 +20,7 @@ from sklearn_meta._utils import checks
 from sklearn_meta._utils.parallel import in_rounds
 from sklearn_meta._utils.progress import progress, with_callbacks
 from sklearn_meta._utils.state import updating
-from sklearn_meta._utils.typing import Table
+from sklearn_meta._utils.typing import ColumnKeys, Table
 
 _MUS = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99)
 _LAMS = (1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
@@ -120,7 +120,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         target_range: tuple[float, float] | None = None,
         n_components: int | str | None = "auto",
         preprocessor: Any = None,
-        task: str | int | None = None,
+        task: ColumnKeys | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ):
@@ -157,7 +157,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         return scoring, sampler
 
     @with_callbacks
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Choose the settings, then learn the chorus from all tasks.
 
         Parameters
@@ -168,6 +168,8 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times. For a list, one array for each task.
 
         Returns
         -------
@@ -184,7 +186,8 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
                 ("prototype_lam", partial(checks.check_positive, name="prototype_lam")),
             ]
         }
-        source = self._read_past(X, y, groups)
+        past = self._read_past(X, y, groups, sample_weight)
+        source = past.repeated()
         folds = split_tasks(self.cv, len(source))
         # A fold with no row to predict is skipped. If all are so, drawing from one says why.
         usable = source.sizes > sampler.too_few
@@ -202,7 +205,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             index = int(results["rank_test_score"].argmin())
             best = results["params"][index]
             with updating(self) as draft:
-                draft._learn(LocalShards(source, self.n_jobs, track), source, settings, **best)
+                draft._learn(LocalShards(source, self.n_jobs, track), past, settings, **best)
                 mark_selected(draft, None)
                 draft.cv_results_, draft.n_splits_ = results, len(folds)
                 draft.best_index_, draft.best_params_ = index, dict(best)

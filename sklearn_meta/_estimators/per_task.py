@@ -13,7 +13,7 @@ from sklearn_meta._episodes.record import Recording
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_target_range
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array, ColumnKeys, Table
 
 
 class ClippedRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator):
@@ -47,9 +47,10 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
     estimator : regressor or classifier
         Cloned for each task. It gets raw rows, without the task column.
     target_range : (float, float), default=None
-        The range of every possible target. Predictions are clipped to it, and certificates need it.
-    task : str or int, default=None
-        The name or position of a long table's task column.
+        The range of every possible target, to which predictions are clipped. An end may be
+        ``None``, but certificates need both.
+    task : str, int or list of them, default=None
+        The name or position of a long table's task column, or of several that make up the id.
 
     Examples
     --------
@@ -67,7 +68,7 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         estimator: Any,
         *,
         target_range: tuple[float, float] | None = None,
-        task: str | int | None = None,
+        task: ColumnKeys | None = None,
     ):
         self.estimator = estimator
         self.target_range = target_range

@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 
 from sklearn_meta._data.columns import record_columns
-from sklearn_meta._data.encoding import by_row_number
+from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import read_targets, read_weights, read_y
 from sklearn_meta._data.tables import as_table
 from sklearn_meta._data.tasks import Tasks
@@ -74,8 +74,10 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         table = as_table(X)
         y = read_targets(read_y(y, table.shape[0]), by_row_number)
         weights = read_weights(sample_weight, len(y))
-        chorus, rows = self._chorus_for(table, y, weights)
-        task = Tasks.single(rows, model_of(chorus).scaling.targets(y), weights)
+        chorus, features = self._chorus_for(table, y, weights)
+        scaling = model_of(chorus).scaling
+        rows, extra_noise = scaling.rows(features), scaling.extra_noise(features)
+        task = Tasks.single(rows, scaling.targets(y), weights, extra_noise)
         fitted = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
         with updating(self) as draft:
             draft._adapted, draft.loo_predictions_ = fitted
@@ -156,7 +158,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
     def coef_(self) -> Array:
         """A linear model's slopes, in the data's units.
 
-        There is one for each column after one-hot encoding, or after the user's preprocessor.
+        There is one for each of the chorus's ``coef_names``: the columns after encoding.
         """
         return self._fitted()._adapted.coefficients()[1]
 

@@ -8,10 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
 from sklearn_meta._data.tasks import Tasks
@@ -27,7 +29,7 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.state import snapshot, updating
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Table
 
 _SCORING_MODULES = ("sklearn.metrics", "sklearn.model_selection._validation")
 
@@ -72,7 +74,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
     meta_ : learner
         The fitted learner.
     tasks_ : ndarray of shape (n_tasks,)
-        The ids of the known tasks, sorted.
+        The ids of the known tasks, sorted. Several id columns give a field each.
     n_features_in_ : int
         The number of columns seen in ``fit``, a task column included.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -102,6 +104,10 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        learner = getattr(self.meta, "estimator", self.meta)
+        tags.input_tags.allow_nan = (
+            isinstance(learner, Learner) and get_tags(learner).input_tags.allow_nan
+        )
         return tags
 
     def _learner(self) -> Learner:
@@ -120,12 +126,12 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         fitted, calibrated = (
             np.full(len(tasks), all_seen)
             if all_seen or seen is None
-            else seen.known_content(tasks) | np.isin(tasks.names, seen.known_ids(source.ids))
+            else seen.known_content(tasks) | (source.has_ids & seen.has_ids(source.names))
             for seen in (record.seen, record.calibrated_on)
         )
-        return scaling.prepare(tasks), fitted, calibrated
+        return scaling.prepare_labelled(tasks), fitted, calibrated
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the tasks, and adapt to each of them.
 
         Parameters
@@ -136,6 +142,8 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times.
 
         Returns
         -------
@@ -144,7 +152,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         """
         checks.check_option(self.handle_unknown, "handle_unknown", ["prior", "error"])
         learner = self._learner()
-        source = learner._read_past(X, y, groups)
+        source = learner._read_past(X, y, groups, sample_weight)
         is_frozen = learner is not self.meta
         if is_frozen:
             check_is_fitted(learner)
@@ -154,7 +162,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         with updating(self) as draft:
             draft.meta_, draft.tasks_ = learner, by_id.names
             tasks, fitted, calibrated = draft._prepare(by_id, all_seen=not is_frozen)
-            learner._cross_fit(by_id.subset(np.flatnonzero(fitted)))
+            learner._cross_fit(by_id.subset(np.flatnonzero(fitted)).repeated())
             if (past := learner._fitted_model().past) is not None:
                 learner._task_record = learner._task_record.with_folds(
                     by_id.names, past.folds(tasks)
@@ -164,7 +172,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             record_columns(draft, source.template)
         return self
 
-    def partial_fit(self, X: Table, y: Any, groups: Any = None) -> Self:
+    def partial_fit(self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to known tasks, or new tasks. The chorus stays as it is.
 
         Parameters
@@ -175,6 +183,8 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             Targets.
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
+        sample_weight : array-like of shape (n_samples,), default=None
+            A weight of ``k`` counts a row ``k`` times.
 
         Returns
         -------
@@ -182,9 +192,10 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             The updated regressor. If it was unfitted, this is ``fit``.
         """
         if not hasattr(self, "meta_"):
-            return self.fit(X, y, groups)
+            return self.fit(X, y, groups, sample_weight)
         with updating(self) as draft:
             source = read_tasks(draft._checked(X), y, groups, draft.meta_.task)
+            source = source.weighted(sample_weight)
             draft._known.find(source.names)
             added, fitted, calibrated = draft._prepare(source)
             draft._known = draft._known.extended(added, source.names[fitted | calibrated])
@@ -202,7 +213,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         if is_task_list(X):
             raise TypeError("Expected a long table with task ids, got a list of tasks. Stack them.")
         X = tables.as_table(X)
-        require_rows(X)
+        require_rows(X, needs_columns=False)
         self._meta_model().scaling.columns.require_task(X, self.meta_.task, type(self).__name__)
         return X
 
@@ -215,36 +226,43 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
             )
         return model
 
-    def _read(self, X: Table, groups: Any) -> tuple[Rows, Array, Array]:
-        """Return standardised rows, their ids, and their places in ``tasks_`` or -1."""
+    def _read(self, X: Table, groups: Any) -> tuple[Table, Array, Array]:
+        """Return the checked features, their ids, and their places in ``tasks_`` or -1."""
         X = self._checked(X)
-        ids, position = read_ids(X, groups, self.meta_.task)
+        ids, positions = read_ids(X, groups, self.meta_.task)
         task = self._known.find(ids)
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(
                 f"Expected known tasks, got the unknown ids {np.unique(ids[task < 0])[:5].tolist()}"
                 ". Add them with partial_fit, or use handle_unknown='prior'."
             )
-        features = X if position is None else tables.drop_column(X, position)
-        return self._meta_model().rows(features, type(self).__name__), ids, task
+        features = tables.drop_columns(X, positions)
+        return self._meta_model().select(features, type(self).__name__), ids, task
 
-    def _predict(self, rows: Rows, task: Array, std: bool) -> tuple[Array, Array]:
+    def _predict(self, X: Table, task: Array) -> Array:
         model = self._meta_model()
-        mean, spread = self._known.predict(model.prior, rows, task, std)
-        return model.scaling.restore(mean), model.scaling.y_scale * spread
+        return model.scaling.restore(
+            self._known.predict(model.prior, model.scaling.rows(X), task)[0]
+        )
 
-    def _predict_spread(self, rows: Rows, task: Array) -> tuple[Array, Array, Array]:
-        """Return the means and standard deviations, and mark the rows of past tasks."""
-        model, folds = self._meta_model(), record_of(self.meta_).folds_of(self.tasks_)
-        (mean, spread), is_past = self._known.predict_spread(model, folds, rows, task)
-        return model.scaling.restore(mean), model.scaling.y_scale * spread, is_past
+    def _predict_spread(self, X: Table, task: Array, corrected: bool = True) -> tuple[Array, ...]:
+        """Return the means and standard deviations; and mark the rows of past tasks, if asked."""
+        model, known = self._meta_model(), self._known
+        rows, is_past = model.scaling.rows(X), np.zeros(len(task), dtype=bool)
+        if corrected:
+            folds = record_of(self.meta_).folds_of(self.tasks_)
+            (mean, spread), is_past = known.predict_spread(model, folds, rows, task)
+        else:
+            mean, spread = known.predict(model.prior, rows, task, std=True)
+        spread = model.scaling.restore_spread(spread, X, known.n_labelled(task))
+        return model.scaling.restore(mean), spread, is_past
 
     def _require_unseen(self, ids: Array) -> None:
         ids, record = np.unique(ids), record_of(self.meta_)
         seen = find_ids(self._known.seen_ids, ids) >= 0
         # The learner may have been calibrated, or extended, since the rows came.
         for each in filter(None, [record.seen, record.calibrated_on]):
-            seen |= np.isin(ids, each.known_ids(ids))
+            seen |= each.has_ids(ids)
         if seen.any():
             raise ValueError(
                 f"Conformal intervals hold for unseen tasks, but the learner has seen "
@@ -277,8 +295,9 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         if task.max() < 0 and _is_being_scored():
             _warn_of_unknown_tasks()
         if return_std:
-            return state._predict_spread(rows, task)[:2]
-        return state._predict(rows, task, std=False)[0]
+            mean, std, _ = state._predict_spread(rows, task)
+            return mean, std
+        return state._predict(rows, task)
 
     def predict_interval(
         self, X: Table, coverage: float = 0.9, *, groups: Any = None, conformal: bool | None = None
@@ -308,13 +327,13 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:
             state._require_unseen(ids)
-            (mean, std), is_past = state._predict(rows, task, std=True), np.zeros(len(task), bool)
-        else:
-            mean, std, is_past = state._predict_spread(rows, task)
-        sizes = np.append(state._known.tasks.sizes, 0)[task]
-        cases, place = np.unique(2 * sizes + is_past, return_inverse=True)
+            state._known.require_unweighted(task)
+        mean, std, is_past = state._predict_spread(rows, task, corrected=not conformal)
+        # Sizes are never negative, so a sign can mark past tasks.
+        signed = np.where(is_past, -1, 1) * state._known.n_labelled(task)
+        cases, place = np.unique(signed, return_inverse=True)
         multipliers = [
-            intervals.multiplier(model, case // 2, coverage, conformal, case % 2) for case in cases
+            intervals.multiplier(model, abs(case), coverage, conformal, case < 0) for case in cases
         ]
         return intervals.interval(model, mean, np.array(multipliers)[place] * std)
 
@@ -341,7 +360,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         rows, _, task = state._read(X, groups)
         if task.max() < 0:
             _warn_of_unknown_tasks()
-        predictions, _ = state._predict(rows, task, std=False)
+        predictions = state._predict(rows, task)
         return float(r2_score(tables.unmasked(y), predictions, sample_weight=sample_weight))
 
     def task_errors(self, X: Any, y: Any = None, groups: Any = None, *, cv: Any = 5) -> Array:
@@ -373,7 +392,9 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         for train, test in split_tasks(cv, len(source)):
             model = model_of(clone(learner).fit(source.subset(train)).chorus_)
             draws = Draws(source.subset(test).take())
-            errors[test] = draws.task_means((predict_draws(model, draws)[0] - draws.tasks.y) ** 2)
+            with expecting_unseen_values():
+                predictions, _ = predict_draws(model, draws)
+            errors[test] = draws.task_means((predictions - draws.tasks.y) ** 2)
         return errors
 
     @property

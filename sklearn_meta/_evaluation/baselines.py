@@ -53,6 +53,11 @@ def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
     return predictions
 
 
+def _with_a_column(tasks: Tasks) -> Tasks:
+    """Give a table of nothing but ids a column of zeros, as ``Ridge`` needs one."""
+    return tasks if tasks.X.shape[1] else tasks.with_data(np.zeros((len(tasks.y), 1)), tasks.y)
+
+
 @dataclass(frozen=True, eq=False)
 class Baselines:
     """Per-task ridge, pooled ridge, and pooled ridge with a shrunken offset for each task."""
@@ -71,7 +76,7 @@ class Baselines:
         )
         standardiser = Standardiser.of(measured.moments, measured.scaling.standardiser.is_sparse)
         scaling = replace(measured.scaling, standardiser=standardiser)
-        tasks = scaling.prepare(past.take())
+        tasks = _with_a_column(scaling.prepare(past.take(), cross_fit=True))
         pooled = Ridge().fit(tasks.X, tasks.y)
         residuals, sizes = tasks.y - pooled.predict(tasks.X), tasks.sizes
         offsets = tasks.means(residuals)
@@ -80,7 +85,7 @@ class Baselines:
 
     def squared_errors(self, draws: Draws) -> dict[str, Array]:
         """Return each baseline's squared errors, shaped like the query."""
-        tasks, support = self.scaling.prepare(draws.tasks), ~draws.query
+        tasks, support = _with_a_column(self.scaling.prepare(draws.tasks)), ~draws.query
         pooled = self.pooled.predict(tasks.X)
         sums = np.add.reduceat(support * (tasks.y - pooled), tasks.offsets[:-1], axis=1)
         n_shots = support[0, : tasks.offsets[1]].sum()

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
+from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.conditions import unseen_tasks
 from sklearn_meta._episodes.losses import range_of, squared_errors
@@ -21,7 +22,7 @@ from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET, Baselines
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_count, check_shot_counts, seed_from
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.typing import Array, ColumnKeys
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
 
@@ -174,14 +175,15 @@ def _fold_errors(
     results = []
     for sampler in samplers:
         draws = sampler.draw(tasks)
-        errors = baselines.squared_errors(draws)
-        own = {
-            # With no rows to fit, a plain regressor knows what per-task ridge knows.
-            name: errors[PER_TASK]
-            if sampler.n_shots == 0 and isinstance(learner, PerTaskLearner)
-            else squared_errors(learner, draws, range_of(learner))
-            for name, learner in fitted.items()
-        }
+        with expecting_unseen_values():
+            errors = baselines.squared_errors(draws)
+            own = {
+                # With no rows to fit, a plain regressor knows what per-task ridge knows.
+                name: errors[PER_TASK]
+                if sampler.n_shots == 0 and isinstance(learner, PerTaskLearner)
+                else squared_errors(learner, draws, range_of(learner))
+                for name, learner in fitted.items()
+            }
         results.append({name: draws.task_means(e) for name, e in (own | errors).items()})
     return results
 
@@ -193,7 +195,7 @@ def few_shot_curve(
     *,
     groups: Any = None,
     n_shots: Any = None,
-    task: str | int | None = None,
+    task: ColumnKeys | None = None,
     cv: Any = 3,
     n_draws: int = 5,
     random_state: Any = 0,
@@ -265,7 +267,7 @@ def compare(
     *,
     groups: Any = None,
     n_shots: int = 5,
-    task: str | int | None = None,
+    task: ColumnKeys | None = None,
     cv: Any = 3,
     n_draws: int = 5,
     random_state: Any = 0,
@@ -290,7 +292,7 @@ def compare(
         A long table's task ids, unless ``task`` names their column.
     n_shots : int, default=5
         The rows learned from. Tasks with no more are not scored.
-    task : str or int, default=None
+    task : str, int or list of them, default=None
         A long table's task column, if the learners do not name it.
     cv : int, splitter or iterable, default=3
         Splits tasks, never rows. An integer means :class:`TaskKFold`.

@@ -14,7 +14,7 @@ from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.assumptions import certifying_tasks
 from sklearn_meta._model.calibration import conformal_quantiles, tasks_needed
-from sklearn_meta._utils.checks import check_option, check_probability
+from sklearn_meta._utils.checks import check_option, check_probability, is_bounded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.bounds._certificate import Certificate, rounded_up, with_rmse
 from sklearn_meta.bounds._held_out import METHODS
@@ -199,7 +199,7 @@ class HeldOutLosses:
             "Nothing else was chosen by looking at these tasks.",
             scope,
         ]
-        is_bounded = self.loss == "zero_one" or self.limits is not None
+        has_largest = self.loss == "zero_one" or is_bounded(self.limits)
         return Certificate(
             bound=bound,
             estimate=estimate,
@@ -208,7 +208,7 @@ class HeldOutLosses:
             n_tasks=n_tasks,
             n_left_out=self.n_left_out,
             terms=terms,
-            vacuous=is_bounded and bound >= self.largest,
+            vacuous=has_largest and bound >= self.largest,
             method=method,
             statement=statement,
             assumptions=tuple(assumptions),

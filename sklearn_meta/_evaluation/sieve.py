@@ -28,7 +28,7 @@ from sklearn_meta._utils.progress import (
     with_callbacks,
 )
 from sklearn_meta._utils.seeding import seeded_clone
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.typing import Array, ColumnKeys
 from sklearn_meta.bounds._certificate import Certificate
 
 _DEFAULT_DELTA = 0.05
@@ -106,7 +106,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         and not refitted. If all candidates are plain or frozen, all tasks certify.
     target_range : (float, float), default=None
         The range of the target, for plain regressors. Learners have their own.
-    task : str or int, default=None
+    task : str, int or list of them, default=None
         A long table's task column, if the learners do not name it.
     n_jobs : int, default=None
         Candidates tried at once, through joblib.
@@ -155,7 +155,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         weights: Any = None,
         holdout: float = 0.5,
         target_range: tuple[float, float] | None = None,
-        task: str | int | None = None,
+        task: ColumnKeys | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
         verbose: int = 0,

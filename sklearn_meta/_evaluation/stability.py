@@ -49,6 +49,11 @@ def stable_learner(meta: Any) -> MetaRidge:
             f"A stability bound allows no fitted preprocessor, got {transformer!r}. Use "
             f"Normalizer, or transform the data yourself in a way fixed in advance, {_OR_HELD_OUT}"
         )
+    if record_of(meta).was_weighted:
+        raise ValueError(
+            "A stability bound is proved for rows that count alike, but the learner was fitted "
+            f"with sample_weight. Fit without it, {_OR_HELD_OUT}"
+        )
     if record_of(meta).is_lost:
         raise ValueError(
             "A stability bound needs the fitted tasks, but a fit on a Dask DataFrame keeps no "

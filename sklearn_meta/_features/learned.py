@@ -5,6 +5,8 @@ from scipy import sparse
 
 from sklearn_meta._data.scaling import Standardiser
 from sklearn_meta._data.summaries import Moments
+from sklearn_meta._data.tables import to_dense
+from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._features.pooled import Forest, PooledRegressor
@@ -17,28 +19,51 @@ MAX_COLUMNS = 512
 _N_PRINCIPAL = 128
 
 
+def _principal_components(rows: Rows, seed: int) -> Array:
+    """Return their weights on the centred rows, by randomised subspace iteration."""
+    moments = Moments.of(rows)
+    scales, shape = moments.inverse_std[:, None], (rows.shape[1], min(_N_PRINCIPAL, rows.shape[0]))
+    directions = np.random.default_rng(seed).standard_normal(shape)
+    for _ in range(4):
+        scores = Projection(moments.mean, scales * directions)(rows)
+        products = rows.T @ scores - np.outer(moments.mean, scores.sum(axis=0))
+        directions, sizes, _ = np.linalg.svd(scales * products, False)
+        directions = directions[:, : max(1, np.sum(sizes > 1e-9 * sizes[0]))]
+    largest = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
+    return scales * directions * np.sign(largest)
+
+
+def _has_two_values(rows: Rows) -> Array:
+    low, high = (to_dense(end).ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
+    if not sparse.issparse(rows):
+        return ((rows == low) | (rows == high)).all(axis=0)
+    is_between = (rows.data > low[rows.indices]) & (rows.data < high[rows.indices])
+    return (np.bincount(rows.indices, is_between, len(low)) == 0) & ((low >= 0) | (high <= 0))
+
+
 class Projection(Frozen, tag="projection"):
-    """The leading principal components of many columns: ``(rows - center) @ weights``."""
+    """Fewer columns in the place of many: ``(rows - center) @ weights``."""
 
     center: Array
     weights: Array
 
     @classmethod
-    def of(cls, rows: Rows, seed: int) -> "Projection":
-        """Find those of the standardised rows, by randomised subspace iteration."""
-        moments = Moments.of(rows)
-        scales, shape = (
-            moments.inverse_std[:, None],
-            (rows.shape[1], min(_N_PRINCIPAL, rows.shape[0])),
-        )
-        directions = np.random.default_rng(seed).standard_normal(shape)
-        for _ in range(4):
-            scores = cls(moments.mean, scales * directions)(rows)
-            products = rows.T @ scores - np.outer(moments.mean, scores.sum(axis=0))
-            directions, sizes, _ = np.linalg.svd(scales * products, False)
-            directions = directions[:, : max(1, np.sum(sizes > 1e-9 * sizes[0]))]
-        largest = directions[np.abs(directions).argmax(axis=0), np.arange(directions.shape[1])]
-        return cls(moments.mean, scales * directions * np.sign(largest))
+    def of(cls, rows: Rows, varies: Array | None, seed: int) -> "Projection":
+        """Reduce the most numerous kinds of column to principal components, until few remain.
+
+        Numbers are never mixed with indicators, nor the columns that ``varies`` marks with others.
+        """
+        kinds = group_equal(2 * _has_two_values(rows) + (0 if varies is None else varies))
+        width, blocks = rows.shape[1], []
+        for columns in sorted(kinds, key=len, reverse=True):
+            if width > MAX_COLUMNS:
+                weights = _principal_components(rows[:, columns], seed)
+            else:
+                weights = np.eye(len(columns))
+            width -= len(columns) - weights.shape[1]
+            blocks.append(np.zeros((rows.shape[1], weights.shape[1])))
+            blocks[-1][columns] = weights
+        return cls(Moments.of(rows).mean, np.hstack(blocks))
 
     def __call__(self, rows: Rows) -> Array:
         """Return dense rows."""

@@ -15,6 +15,7 @@ from sklearn.tree import ExtraTreeRegressor
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._linalg.clusters import GRID, snap
 from sklearn_meta._persistence.parts import Frozen, Part
+from sklearn_meta._utils.checks import weight_argument
 from sklearn_meta._utils.typing import Array
 
 # Each round grows a tree without each fold. The trees take most of a default fit's time.
@@ -123,7 +124,8 @@ def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> Po
         tree = ExtraTreeRegressor(
             min_samples_leaf=3, max_features=min(X.shape[1], _MAX_FEATURES), random_state=seed
         )
-        return tree.fit(cells[~held], target[~held], check_input=False)
+        weights = None if tasks.weights is None else tasks.weights[~held]
+        return tree.fit(cells[~held], target[~held], sample_weight=weights, check_input=False)
 
     with Parallel(n_jobs, require="sharedmem") as parallel:
         for done in range(_N_ROUNDS):
@@ -148,9 +150,12 @@ def fit_regressor(
             regressor.set_params(**{name: int(rng.integers(2**31))})
     target = snap(y - task_levels(y - X @ _within_slopes(tasks), tasks))
     folds = _folds(tasks, rng)
+    kept = (np.flatnonzero(~held) for held in (*folds, np.zeros(len(y), dtype=bool)))
     *models, final = Parallel(n_jobs)(
-        delayed(clone(regressor).fit)(snap(X[~held]), target[~held])
-        for held in (*folds, np.zeros(len(y), dtype=bool))
+        delayed(clone(regressor).fit)(
+            some.X, some.y, **weight_argument(regressor, some.weights, "mean")
+        )
+        for some in map(tasks.with_data(snap(X), target).select, kept)
     )
     crossed = np.empty(len(y))
     for model, held in zip(models, folds, strict=True):
@@ -171,14 +176,15 @@ def _folds(tasks: Tasks, rng: np.random.Generator) -> list[Array]:
 def _within_slopes(tasks: Tasks) -> Array:
     """Return the ridge slopes that all tasks share, when each has its own intercept."""
     centred = tasks.within(tasks.X)
-    return np.linalg.solve(centred.T @ centred + 10 * np.eye(centred.shape[1]), centred.T @ tasks.y)
+    weighted = tasks.weigh(centred).T
+    return np.linalg.solve(weighted @ centred + 10 * np.eye(centred.shape[1]), weighted @ tasks.y)
 
 
 def task_levels(residuals: Array, tasks: Tasks) -> Array:
     """Return each row's random intercept, with the variances estimated by moments."""
-    means, sizes = tasks.means(residuals), tasks.sizes
+    means, sizes = tasks.means(residuals), tasks.totals
     if len(residuals) == len(tasks):
         return np.zeros(len(residuals))
-    noise = np.sum(tasks.within(residuals) ** 2) / (len(residuals) - len(tasks))
+    noise = np.sum(tasks.weigh(tasks.within(residuals) ** 2)) / max(sizes.sum() - len(tasks), 1)
     between = max(means.var() - np.mean(noise / sizes), 1e-12)
     return tasks.per_row((means - means.mean()) * between / (between + noise / sizes))

@@ -50,6 +50,7 @@ def thin_root(covariance: Array) -> Array:
     values, vectors = np.linalg.eigh(covariance)
     keep = values > np.finfo(float).eps * values[-1]
     keep[-1] = True
+    vectors[np.diag(covariance) == 0] = 0  # A variance of zero stays exact.
     return vectors[:, keep] * np.sqrt(np.maximum(values[keep], 0))
 
 

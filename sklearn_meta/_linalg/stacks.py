@@ -25,7 +25,7 @@ class TaskStacks:
     members : tuple of ndarray of shape (n_stacked,)
         The tasks in each stack.
     sizes : ndarray of shape (n_tasks,)
-        Each task's original number of rows.
+        Each task's original number of rows, each counted by its weight.
     """
 
     stacks: tuple[Array, ...]
@@ -33,8 +33,11 @@ class TaskStacks:
     sizes: Array
 
     @classmethod
-    def of(cls, rows: Array, offsets: Array) -> "TaskStacks":
-        """Stack the tasks ``rows[offsets[t]:offsets[t + 1]]``, whose last column is the target."""
+    def of(cls, rows: Array, offsets: Array, totals: Array | None = None) -> "TaskStacks":
+        """Stack the tasks ``rows[offsets[t]:offsets[t + 1]]``, whose last column is the target.
+
+        Weighted rows come multiplied by the roots of their weights, which add up to ``totals``.
+        """
         sizes, n_columns = np.diff(offsets), rows.shape[1]
         # Sizes in one class differ by a factor of at most sqrt(2), which bounds the padding.
         classes = np.ceil(2 * np.log2(sizes))
@@ -53,7 +56,7 @@ class TaskStacks:
         for height, parts in by_height.items():
             stacks += _chunks(np.concatenate([stack for stack, _ in parts]), height * n_columns)
             members += _chunks(np.concatenate([tasks for _, tasks in parts]), height * n_columns)
-        return cls(tuple(stacks), tuple(members), sizes)
+        return cls(tuple(stacks), tuple(members), sizes if totals is None else totals)
 
     @property
     def width(self) -> int:

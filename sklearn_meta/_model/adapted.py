@@ -70,8 +70,9 @@ class Adapted(Frozen, tag="adapted"):
             mean, other = own.mean(), own if held_out is None else held_out.at(rows)
             return np.vstack([mean[0], spread_around(mean, other.mean(), other.spread())[0]]).T
 
-        mean, spread = model.map(X, both, owner).T
-        return model.scaling.restore(mean), model.scaling.y_scale * spread
+        X, scaling = model.select(X, owner), model.scaling
+        mean, spread = model.map_selected(X, both).T
+        return scaling.restore(mean), scaling.restore_spread(spread, X, self.solution.n_rows)
 
     def predict_interval(
         self, X: Table, owner: str, coverage: float, conformal: bool | None
@@ -118,7 +119,9 @@ def adapt(
     prior = _prior_of(chorus, mu, lam, keeps_mean)
     if prior.exact_share:
         require_gram(len(task.y))
-    posterior = prior.condition(prior.embed(task.X), np.atleast_2d(task.y.T)[None], task.weights)
+    posterior = prior.condition(
+        prior.embed(task.X, task.extra_noise), np.atleast_2d(task.y.T)[None], task.weights
+    )
     mu, lam, is_weighted = prior.mu, prior.lam, task.weights is not None
     return Adapted(chorus, mu, lam, keeps_mean, posterior.solve(), is_weighted), posterior
 

@@ -71,8 +71,7 @@ class Chorus(Versioned):
     @property
     def coef_names(self) -> tuple[str, ...]:
         """The names of the columns after encoding, to which any ``coef_`` refers."""
-        names = self.feature_names or tuple(f"x{j}" for j in range(self.n_features))
-        return tuple(self._model.scaling.encoder.output_names(names))
+        return tuple(self._model.scaling.encoded_names())
 
     @property
     def target_range(self) -> tuple[float, float] | None:

@@ -5,6 +5,7 @@ import numpy as np
 from sklearn_meta._model.calibration import Calibration, tasks_needed
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.predictive import standard_quantile
+from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
 
 OPT_OUT = "or pass conformal=False for the model's own interval, which has no guarantee."
@@ -39,7 +40,7 @@ def multiplier(
         )
     calibration = by_shots[n_rows]
     result = calibration.multiplier(coverage)
-    if np.isinf(result) and model.scaling.target_range is None:
+    if np.isinf(result) and not is_bounded(model.scaling.target_range):
         raise ValueError(
             f"coverage={coverage} needs at least {tasks_needed(coverage)} calibration tasks, got "
             f"{calibration.n_tasks}. Calibrate on more, lower the coverage, {OPT_OUT}"

@@ -10,6 +10,7 @@ from sklearn_meta._data.ids import find_ids, id_type, join_ids, near_match
 from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.sources import sort_by_id
 from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of, pack_tasks, ranges
+from sklearn_meta._model.intervals import OPT_OUT
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.past import spread_around, warn_of_past_task
 from sklearn_meta._model.posterior import fitted_mean, predict_unadapted
@@ -24,11 +25,19 @@ def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
     return pack_tasks(sizes, prior.basis.width, min(memory.SHARD_CELLS, memory.working_cells()))
 
 
+def _is_weighted(tasks: Tasks) -> Array:
+    if tasks.weights is None:
+        return np.zeros(len(tasks), dtype=bool)
+    return np.logical_or.reduceat(tasks.weights != 1, tasks.offsets[:-1])
+
+
 def _aligned_batches(tasks: Tasks, counts: Array, width: int) -> Iterator[tuple[Array, Array]]:
     """Yield support and query rows of tasks alike in size; queries repeat to fill a batch."""
     sizes, starts = tasks.sizes, offsets_of(counts)
     # Counts within a factor of two share a batch, so repeats at most double the work.
-    for group in group_equal(sizes * 64 + np.log2(counts).astype(int)):
+    keys = sizes * 64 + np.log2(counts).astype(int)
+    # A posterior takes one set of weights for its whole batch.
+    for group in group_equal(np.where(_is_weighted(tasks), -1 - np.arange(len(keys)), keys)):
         size, longest = sizes[group[0]], counts[group].max()
         for part in memory.chunks(len(group), (size + longest) * width, memory.BATCH_CELLS):
             batch = group[part, None, None]
@@ -66,6 +75,19 @@ class KnownTasks(Frozen, tag="known_tasks"):
             )
         return task
 
+    def n_labelled(self, task: Array) -> Array:
+        """Return the number of labelled rows of each row's task, counted by their weights."""
+        return np.append(self.tasks.totals, 0)[task]
+
+    def require_unweighted(self, task: Array) -> None:
+        """Refuse conformal intervals for tasks whose rows have weights."""
+        if (is_weighted := np.append(_is_weighted(self.tasks), False)[task]).any():
+            raise ValueError(
+                "Intervals are calibrated for unweighted rows, but task "
+                f"{self.tasks.names[task[is_weighted][0]].item()!r} came with sample_weight. Add "
+                f"it without weights, {OPT_OUT}"
+            )
+
     def extended(self, added: Tasks, seen_ids: Array) -> "KnownTasks":
         """Add rows to known tasks, or new tasks."""
         ids, both = join_ids(self.tasks.names, added.names), self.tasks + added
@@ -88,12 +110,13 @@ class KnownTasks(Frozen, tag="known_tasks"):
         for piece in memory_pieces(self.tasks.sizes[wanted] + counts[wanted], prior):
             piece = wanted[piece]
             tasks, place = self.tasks.take(piece), order[ranges(starts[piece], counts[piece])]
-            past, new = prior.embed(tasks.X), prior.embed(rows[place])
+            past, new = prior.embed(tasks.X, tasks.extra_noise), prior.embed(rows[place])
             for support, query in _aligned_batches(tasks, counts[piece], width):
                 labelled, at = (past.at(support), tasks.y[support]), place[query]
-                if std:
-                    predictive = prior.condition(*labelled).predict(new.at(query))
-                    result[0, at], result[1, at] = predictive.mean(), predictive.spread()
+                weights = None if tasks.weights is None else tasks.weights[support[0, 0]]
+                if std or (weights is not None and (weights != 1).any()):
+                    predictive = prior.condition(*labelled, weights).predict(new.at(query))
+                    result[0, at], result[1, at] = predictive.mean(), std and predictive.spread()
                 else:
                     result[0, at] = fitted_mean(prior, *labelled, new.at(query))
         return result

@@ -36,7 +36,7 @@ class Model(Frozen, tag="model"):
     def select(self, X: Table, owner: str = "Chorus") -> Table:
         """Check a user's table, and return its features. Errors name the ``owner``."""
         X = self.scaling.columns.split(X, owner)[0]
-        require_rows(X)
+        require_rows(X, needs_columns=False)
         return X
 
     def rows(self, X: Table, owner: str = "Chorus") -> Rows:
@@ -45,7 +45,11 @@ class Model(Frozen, tag="model"):
 
     def map(self, X: Table, function: Callable[[Rows], Array], owner: str = "Chorus") -> Array:
         """Apply a function to a user's table, standardised a bounded number of rows at a time."""
-        X, standardiser = self.select(X, owner), self.scaling.standardiser
+        return self.map_selected(self.select(X, owner), function)
+
+    def map_selected(self, X: Table, function: Callable[[Rows], Array]) -> Array:
+        """Do the same with features that have been checked."""
+        standardiser = self.scaling.standardiser
         width = self.prior.basis.width + (0 if standardiser.is_sparse else len(standardiser.center))
 
         def apply(part: slice) -> Array:
@@ -73,11 +77,14 @@ class Model(Frozen, tag="model"):
             )
         return self.scaling.probes()
 
+    def to_data_units(self) -> Array:
+        """Return the intercept and slopes of each of a linear basis's functions."""
+        intercepts, slopes = self.scaling.affine(self.prior.basis(self.probes()).T)
+        return np.column_stack([intercepts - self.scaling.y_center, slopes])
+
     def coefficients(self) -> tuple[Array, Array]:
         """Return the mean of a task's intercept and slopes, and a root of their covariance."""
-        scaling = self.scaling
-        intercepts, slopes = scaling.affine(self.prior.basis(self.probes()).T)
-        to_data = np.column_stack([intercepts - scaling.y_center, slopes])
+        to_data = self.to_data_units()
         center = self.prior.average_mean() @ to_data
-        center[0] += scaling.y_center
+        center[0] += self.scaling.y_center
         return center, self.prior.joined_factors().T @ to_data

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data.columns import Columns
-from sklearn_meta._data.encoding import Encoder, by_row_number
+from sklearn_meta._data.encoding.encoder import Encoder, by_row_number
 from sklearn_meta._data.scaling import Scaling, Standardiser
 from sklearn_meta._data.summaries import Moments, require_measurable
 from sklearn_meta._features.basis import Basis, LinearBasis

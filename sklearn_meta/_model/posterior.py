@@ -25,17 +25,20 @@ class Batch:
     """Standardised rows and the basis's ``values`` at them, from which ``index`` picks some.
 
     ``index`` has the shape (tasks, draws, rows); rows to predict may have one draw for all.
-    ``design`` holds the picked rows' values, one below the other.
+    ``design`` holds the picked rows' values, one below the other. ``factors``, if any, multiply
+    the weights of ``rows`` without making them count as more or fewer.
     """
 
     rows: Rows
     values: Array
     index: Array
     design: Array
+    factors: Array | None = None
 
     def at(self, index: Array) -> "Batch":
         """Pick other rows."""
-        return Batch(self.rows, self.values, index, self.values.take(index.ravel(), axis=0))
+        design = self.values.take(index.ravel(), axis=0)
+        return Batch(self.rows, self.values, index, design, self.factors)
 
 
 class Fit(Frozen, tag="fit"):
@@ -119,7 +122,10 @@ class Posterior:
         cls, prior: "Prior", support: Batch, y: Array, counts: Array | None, factors: Array | None
     ) -> "Posterior":
         """Decompose the problems for Gaussian targets."""
-        index, is_weighted = support.index, counts is not None or factors is not None
+        index = support.index
+        if support.factors is not None:
+            factors = support.factors[index] * (1 if factors is None else factors)
+        is_weighted = counts is not None or factors is not None
         weights = np.ones(index.shape[-1]) if counts is None else counts
         roots = np.sqrt(weights if factors is None else weights * factors)
         if prior.exact_share:
@@ -223,6 +229,10 @@ def fitted_mean(prior: "Prior", support: Batch, y: Array, query: Batch) -> Array
     (component,) = prior.components
     (penalty,) = prior.penalties(component, y.shape[-1])
     mean, features = prior.lift(component, support)
-    coefficients = ridge.coefficients(features[:, 0], (y - mean)[:, 0], penalty)
+    residuals = y - mean
+    if support.factors is not None:
+        roots = np.sqrt(support.factors[support.index])
+        features, residuals = features * roots[..., None], residuals * roots
+    coefficients = ridge.coefficients(features[:, 0], residuals[:, 0], penalty)
     mean, features = prior.lift(component, query)
     return mean + ridge.matvec(features, coefficients[:, None])

@@ -8,11 +8,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from sklearn_meta._data.scaling import with_extra
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.nystroem import ApproximatedBasis
 from sklearn_meta._linalg import ridge
 from sklearn_meta._model.likelihoods import Gaussian, Likelihood
 from sklearn_meta._model.posterior import Batch, Posterior
+from sklearn_meta._model.predictive import TINY
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.checks import check_mu, check_positive
 from sklearn_meta._utils.memory import gram_cells, working_cells
@@ -58,6 +60,11 @@ class Prior(Frozen):
         """Whether there is just one member."""
         return len(self.components) == len(self.components[0].noises) == 1
 
+    @property
+    def mean_noise(self) -> float:
+        """The noise variance of the past tasks."""
+        return float(self.by_member("weights") @ self.by_member("noises"))
+
     def tuned(self, mu: Any, lam: Any) -> "Prior":
         """Return the prior under a user's ``mu`` and ``lam``; ``None`` means as it was learned."""
         raise NotImplementedError
@@ -92,7 +99,8 @@ class Prior(Frozen):
 
     def joined_factors(self) -> Array:
         """Return a root of the mixture's covariance, within components and between them."""
-        mean = self.average_mean()
+        means = np.array([each.mean for each in self.components])
+        mean = np.where(np.ptp(means, axis=0) == 0, means[0], self.average_mean())  # No rounding.
         return np.hstack(
             [
                 each.weights.sum() ** 0.5 * np.column_stack([each.factor, each.mean - mean])
@@ -121,10 +129,13 @@ class Prior(Frozen):
         part = replace(part, mean=np.pad(part.mean, (base.width, 0)), factor=factor.tocsr())
         return replace(self, basis=ApproximatedBasis(base, self.basis), components=(part,))
 
-    def embed(self, rows: Rows) -> Batch:
+    def embed(self, rows: Rows, extra_noise: Array | None = None) -> Batch:
         """Evaluate the basis at standardised rows, and return them as one task."""
-        values = self.basis(rows)
-        return Batch(rows, values, np.arange(len(values))[None, None], values)
+        values, factors = self.basis(rows), None
+        if extra_noise is not None:
+            noise = max(self.mean_noise, TINY)
+            factors = noise / with_extra(noise, extra_noise)
+        return Batch(rows, values, np.arange(len(values))[None, None], values, factors)
 
     def lift(self, component: Component, batch: Batch) -> tuple[Array, Array]:
         """Return a component's mean and finite features at some rows."""
@@ -199,6 +210,9 @@ class PrototypePrior(Prior, tag="prototype_prior"):
         if np.ndim(self.lam):  # A search wants only the means.
             return np.full(1, np.nan)
         ((residuals, complements),) = posterior.residuals(posterior.n_rows)
+        if posterior.counts is not None:  # Only one of a row's repeats is held out.
+            repeats = np.maximum(posterior.counts, 1)[:, None]
+            complements = (complements + (repeats - 1)) / repeats
         errors = np.einsum("...rm,...rm->...m", residuals, residuals / complements)
         return (_PRIOR_ROWS * self.components[0].noises + errors) / self.degrees(posterior.n_rows)
 

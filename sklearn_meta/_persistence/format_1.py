@@ -48,8 +48,6 @@ _MODULES = {
 _TAGS = {
     "ApproximatedBasis": "approximated_basis",
     "Calibration": "calibration",
-    "Columns": "columns",
-    "Encoder": "encoder",
     "ExpansionBasis": "expansion_basis",
     "Forest": "forest",
     "LinearBasis": "linear_basis",
@@ -101,6 +99,24 @@ def _component(old: Any) -> dict[str, Any]:
     return _part("component", **kept)
 
 
+def _columns(old: Any) -> dict[str, Any]:
+    positions, names = (
+        () if each is None else (each,) for each in (old.task_position, old.task_name)
+    )
+    return _part(
+        "columns", count=old.count, names=old.names, task_positions=positions, task_names=names
+    )
+
+
+def _encoder(old: Any) -> dict[str, Any]:
+    codings = [
+        None if each is None else _part("indicators", labels=each) for each in old.categories
+    ]
+    return _part(
+        "encoder", codings=tuple(codings) if any(codings) else (), transformer=old.transformer
+    )
+
+
 def _sampler(old: Any) -> dict[str, Any]:
     return _part("leave_one_out") if old.n_shots is None else _part("random_rows", **vars(old))
 
@@ -147,7 +163,9 @@ def _learned_basis(old: Any) -> dict[str, Any]:
 
 
 _CHANGED: dict[str, Callable[[Any], dict[str, Any]]] = {
+    "Columns": _columns,
     "Component": _component,
+    "Encoder": _encoder,
     "LearnedBasis": _learned_basis,
     "Matern": _smooth_block,
     "Protocol": _sampler,
@@ -232,6 +250,8 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         state["_prototype_fit"] = _part(
             "prototype_fit", setup=setup, prototypes=prototypes, lam=lam
         )
+    if "shrinkage" in state:
+        state.setdefault("varying", "all")
     if "_calibrated_on" in state or isinstance(state.get("_seen"), _Old):
         seen, calibrated_on = state.pop("_seen"), state.pop("_calibrated_on", None)
         state["_task_record"] = _part(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_meta._utils.typing import Array
 
@@ -68,16 +69,23 @@ def check_option(value: Any, name: str, options: Collection[str]) -> None:
 
 
 def check_target_range(value: Any) -> tuple[float, float] | None:
-    """Return ``None`` or a finite, increasing pair."""
+    """Return ``None`` or an increasing pair, of which one end may be infinite."""
     if value is None:
         return None
-    is_pair = np.shape(value) == (2,) and all(isinstance(end, Real) for end in value)
-    if not (is_pair and -math.inf < value[0] < value[1] < math.inf):
-        raise ValueError(
-            f"target_range must be None or a finite pair (low, high) with low < high, "
-            f"got {value!r}."
-        )
-    return float(value[0]), float(value[1])
+    if np.shape(value) == (2,) and all(isinstance(end, Real | None) for end in value):
+        ends = zip(value, (-math.inf, math.inf), strict=True)
+        low, high = (default if end is None else float(end) for end, default in ends)
+        if low < high:
+            return None if (low, high) == (-math.inf, math.inf) else (low, high)
+    raise ValueError(
+        "target_range must be None or a pair (low, high) with low < high, where None leaves an "
+        f"end open; got {value!r}."
+    )
+
+
+def is_bounded(target_range: tuple[float, float] | None) -> bool:
+    """Tell whether a checked range has both of its ends."""
+    return target_range is not None and math.isfinite(target_range[1] - target_range[0])
 
 
 def check_values(
@@ -115,6 +123,18 @@ def check_sizes(sizes: ArrayLike, name: str, length: int) -> Array:
     if fractional.size:
         raise ValueError(f"{name} must be whole numbers; got {fractional[0]:g}.")
     return array
+
+
+def weight_argument(estimator: Any, weights: Array | None, name: str) -> dict[str, Any]:
+    """Return the keyword that hands weights to the ``fit`` of a user's estimator, if any."""
+    if weights is None:
+        return {}
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise ValueError(
+            f"With these weights, {name} must take sample_weight in fit, but "
+            f"{type(estimator).__name__} does not. Use another, or small whole weights."
+        )
+    return {"sample_weight": weights}
 
 
 def seed_from(random_state: Any) -> int:

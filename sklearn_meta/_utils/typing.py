@@ -1,5 +1,6 @@
 """Names for the kinds of data that pass between modules."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -9,3 +10,5 @@ Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = Any
 # Rows as the user holds them: an array, a sparse matrix, or a data frame.
 Table: TypeAlias = Any
+# The name or position of a column, or a list of them.
+ColumnKeys: TypeAlias = str | int | Sequence[str | int]

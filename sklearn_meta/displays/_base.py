@@ -2,6 +2,8 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from sklearn_meta._data import tables
 from sklearn_meta._utils.typing import Array, Table
 
@@ -46,8 +48,14 @@ def literal(text: Any) -> str:
 
 
 def feature_values(X: Table, feature: str | int) -> tuple[Array, str]:
-    """Return one column of a table, and its name."""
+    """Return one column of a table, and its name. A missing number or date is not drawn."""
     X = tables.as_table(X)
     position, names = tables.find_column(X, feature, "feature"), tables.column_names(X)
-    values = tables.read_labels(tables.get_column(X, position), "feature value")
+    column = tables.get_column(X, position)
+    is_missing = tables.missing_cells(column)
+    present = tables.read_labels(tables.to_values(column)[~is_missing], "feature value")
+    gap = np.array({"U": "(missing)", "M": "NaT", "m": "NaT"}.get(present.dtype.kind, np.nan))
+    gap = gap.astype(present.dtype) if present.dtype.kind in "mM" else gap
+    values = np.append(present, gap)[np.where(is_missing, -1, np.cumsum(~is_missing) - 1)]
+    values = values if is_missing.any() else present
     return values, f"column {position}" if names is None else names[position]

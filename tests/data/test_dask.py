@@ -6,14 +6,16 @@ import dask
 import dask.dataframe as dd
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
-from support import RANGE, in_unit_ball, learner, long_table, make_tasks
+from support import RANGE, in_unit_ball, learner, long_table, make_tasks, messy_table
 
 from sklearn_meta import MetaRidge, certify, certify_by_stability
 from sklearn_meta.metrics import make_few_shot_scorer
@@ -205,6 +207,7 @@ def test_targets_in_another_order_or_number_are_refused(files):
             MetaRidge(task="store").fit(X, y)
 
 
+@pytest.mark.filterwarnings("ignore:The text in column '(code|flag)' looks like numbers")
 def test_object_columns_are_read_as_in_memory(table, client):
     code = (10 * table["x1"]).round().astype(int)
     table = table.assign(whole=code, flag=code > 0, code=code.astype(str))
@@ -213,11 +216,44 @@ def test_object_columns_are_read_as_in_memory(table, client):
     meta = MetaRidge(task="store").fit(lazy, "y")
     assert meta.chorus_.coef_names == expected.chorus_.coef_names
     assert_allclose(predictions(meta, table), predictions(expected, table), atol=1e-8)
-    with pytest.warns(UserWarning, match=r"\['whole'.*only numbers, but as text"):
+    with pytest.warns(UserWarning, match="column 'whole' looks like numbers"):
         assert "x0" in MetaRidge(task="store").fit(lazy.persist(), "y").chorus_.coef_names
 
 
 def test_text_made_on_dask_stays_text(table, client):
     lazy = dd.from_pandas(table.assign(a=1, b=2).astype({"b": object}), 2, sort=False)
     lazy = lazy.assign(a=lazy["a"].astype("string"), b="zone" + lazy["b"])
-    assert MetaRidge(task="store").fit(lazy, "y").chorus_.coef_names[-2:] == ("a_1", "b_zone2")
+    with pytest.warns(UserWarning, match="column 'a' looks like numbers"):
+        assert MetaRidge(task="store").fit(lazy, "y").chorus_.coef_names[-2:] == ("a_1", "b_zone2")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(client, kernel):
+    X, y = messy_table(60, 12)
+    X = X.assign(opened=X["day"].dt.date, chain=X["store"] % 7, store=X["store"] // 7)
+    wait = pd.to_timedelta(np.arange(len(y)) % 50, unit="h")
+    X = X.assign(wait=wait.astype(object), clock=(X["day"] + wait).dt.time)
+    weights = np.random.default_rng(0).integers(0, 4, len(y))
+    meta = MetaRidge(task=["chain", "store"], kernel=kernel, n_components=20)
+    expected = clone(meta).fit(X, y, sample_weight=weights).chorus_
+    lazy = dd.from_pandas(X.assign(y=y, w=weights).sample(frac=1, random_state=0), 4, sort=False)
+    for data in [(lazy, "y", None, "w"), (lazy[list(X)], lazy["y"], None, lazy["w"])]:
+        found = meta.fit(*data).chorus_
+        assert found.coef_names == expected.coef_names
+        assert {"product_effect", "opened_year_sin1", "price_missing"} <= set(found.coef_names)
+        used = X[weights > 0]
+        assert_allclose(found.prior_mean(used), expected.prior_mean(used), atol=1e-5)
+
+
+def test_mistyped_text_and_a_table_of_only_ids_on_dask(client):
+    X, y = messy_table(30, 8)
+    table = X[["store"]].assign(y=y)
+    found = MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y").chorus_
+    assert_allclose(found.prior_mean(X[["store"]]), y.mean(), rtol=1e-3)
+    table = table.assign(size=[*np.arange(239) / 7, "?"], day=X["day"].astype(str))
+    with pytest.warns(UserWarning) as caught:
+        MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y")
+    size, day = (str(each.message) for each in caught if "looks like" in str(each.message))
+    assert "'size' looks like numbers, as in the cell '?'" in size and "to_datetime" in day
+    with pytest.raises(ValueError, match="sample_weight must be a Dask Series"):
+        MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y", sample_weight=np.ones(240))

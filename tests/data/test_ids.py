@@ -73,5 +73,5 @@ def test_numpy_strings_of_either_type_are_the_same_ids(data):
 @pytest.mark.parametrize("form", [list, pd.Series, pd.MultiIndex.from_tuples])
 def test_tuples_are_refused_with_the_fix(data, form):
     X, y, ids = data
-    with pytest.raises(ValueError, match="Join the parts of each tuple"):
+    with pytest.raises(ValueError, match="Give each part a column of its own"):
         MetaRidge().fit(X, y, form([("north", task) for task in ids]))

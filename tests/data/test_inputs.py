@@ -139,27 +139,26 @@ def test_loaded_tables_equal_their_one_hot_encoding(load):
 
 
 @each_loader
-@pytest.mark.parametrize("column", ["x1", "count", "promo", "colour", "store"])
-def test_a_missing_value_names_its_column_and_task(load, column):
+def test_a_missing_id_names_its_row(load):
     text, y = messy_csv()
     table = pd.read_csv(io.StringIO(text), dtype=str)
-    table.loc[20, column] = None
-    message = "task id is missing.*row 20" if column == "store" else f"{column}.*s00003"
-    with pytest.raises(ValueError, match=message):
+    table.loc[20, "store"] = None
+    with pytest.raises(ValueError, match=r"task id is missing.*row 20"):
         MetaRidge(task="store").fit(load(io.StringIO(table.to_csv(index=False))), y)
 
 
 @each_loader
-@pytest.mark.parametrize("value", [None, "2020-01-31"], ids=["empty", "dates"])
-def test_an_empty_or_date_column_is_named(load, value):
+def test_gaps_and_an_empty_column_are_read_alike_by_every_loader(load):
     text, y = messy_csv()
-    table = load(io.StringIO(pd.read_csv(io.StringIO(text)).assign(odd=value).to_csv(index=False)))
-    if value and isinstance(table, pl.DataFrame):
-        table = table.with_columns(pl.col("odd").str.to_date())
-    elif value:
-        table["odd"] = pd.to_datetime(table["odd"])
-    with pytest.raises(ValueError, match="column 'odd'"):
-        MetaRidge(task="store").fit(table, y)
+    table = pd.read_csv(io.StringIO(text), dtype=str).assign(empty=None)
+    for row, column in enumerate(["x1", "count", "promo", "colour"]):
+        table.loc[row::7, column] = None
+    text = table.to_csv(index=False)
+    ours, expected = (
+        TaskRegressor(MetaRidge(task="store")).fit(X, y).predict(X, return_std=True)
+        for X in (load(io.StringIO(text)), pd.read_csv(io.StringIO(text)))
+    )
+    assert_allclose(ours, expected)
 
 
 @pytest.mark.parametrize("loader", ["pandas", "nullable", "arrow", "polars"])
@@ -185,7 +184,8 @@ def test_an_unknown_category_encodes_as_zeros():
     table = pd.read_csv(io.StringIO(text)).drop(columns="store")
     regressor = MetaRidge().fit(table, y, np.arange(60) // 6).make_regressor().fit(table[:5], y[:5])
     expected = table.iloc[:, :4].to_numpy(float) @ regressor.coef_[:4] + regressor.intercept_
-    assert_allclose(regressor.predict(table.assign(colour="mauve")), expected)
+    with pytest.warns(UserWarning, match="No past task had the level 'mauve' in column 'colour'"):
+        assert_allclose(regressor.predict(table.assign(colour="mauve")), expected)
     with (
         pytest.warns(UserWarning, match="feature names"),
         pytest.raises(ValueError, match="data frame"),
@@ -225,12 +225,16 @@ X8, Y8, IDS8 = stack(make_tasks(2, 4))
         ({}, (X8, Y8 + 1j, IDS8), "Complex"),
         ({}, (X8, IDS8.astype("datetime64[D]"), IDS8), "y must be numeric"),
         ({}, (np.c_[X8.astype(object), list("abcdefgh")], Y8, IDS8), "column 2"),
-        ({}, (frame(X8).assign(day=datetime.date(2020, 1, 1)), Y8, IDS8), "column 'day'"),
+        ({}, (frame(X8).assign(day=[datetime.date(2020, 1, 1), 3] * 4), Y8, IDS8), "column 'day'"),
+        ({}, (frame(X8).assign(tags=[["a"]] * 8), Y8, IDS8), "column 'tags'"),
+        ({}, (frame(X8).assign(c="a", x1=-np.inf), Y8, IDS8), "infinity, in column 'x1' of task 0"),
+        ({}, (frame(X8).assign(c="a"), Y8 * 1e160, IDS8), "overflow"),
+        ({"task": ["x0", 0]}, (frame(X8), Y8), "names a column twice"),
+        ({"task": []}, (frame(X8), Y8), "Expected a task id"),
         ({}, (frame(X8)[["x0", "x0"]], Y8, IDS8), "unique column names"),
         ({"task": "shop"}, (frame(X8), Y8), r"task='shop'.*\['x0', 'x1'\]"),
         ({"task": 1}, (pd.DataFrame(X8, columns=[1, 0]), Y8), "has that label"),
         ({"task": 5}, (X8, Y8), "2 unnamed columns"),
-        ({"task": 0}, (IDS8[:, None], Y8), "beside the task column"),
         ({"scaling": "fixed"}, (frame(X8).assign(c="a"), Y8, IDS8), "column 'c'"),
     ],
 )

@@ -81,11 +81,11 @@ def test_labels_that_are_no_names_may_repeat_or_be_missing(past, new, labels):
     assert_allclose(adapt(MetaRidge().fit(tasks), new), adapt(MetaRidge().fit(past), new))
 
 
-def test_a_number_far_down_a_column_of_text_is_noticed(past):
+def test_a_number_far_down_a_column_of_text_is_one_more_level(past):
     X, y = long_table(past)
     mixed = pd.Series(["p"] * 159 + [1.5], dtype=object)
-    with pytest.raises(ValueError, match="must be numeric in column 'kind'"):
-        MetaRidge(task="store").fit(X.assign(kind=mixed), y)
+    chorus = MetaRidge(task="store").fit(X.assign(kind=mixed), y).chorus_
+    assert chorus.coef_names[2:] == ("kind_1.5", "kind_p")
 
 
 @pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])
@@ -104,7 +104,7 @@ def test_a_masked_cell_is_missing_and_an_empty_mask_is_nothing(past, new):
         data = [np.ma.array(part) for part in (X, y, ids)]
         data[place][9] = np.ma.masked
         with pytest.raises(ValueError, match=message):
-            MetaRidge().fit(*data)
+            MetaRidge(preprocessor="passthrough").fit(*data)
     with pytest.raises(ValueError, match="sample_weight contains NaN"):
         CPRegressor().fit(X, y, np.ma.masked_equal(ids, 3))
 

@@ -129,7 +129,7 @@ def test_the_wide_route_equals_the_narrow_one(monkeypatch, form, working_memory)
     *past, (X, y) = sparse_tasks(21, 8, 60)
     narrow = MetaRidge().fit(past)
     expected = narrow.make_regressor().fit(X[:5], y[:5])
-    for module in ["_learning.prototypes.setup", "_data.encoding"]:
+    for module in ["_learning.prototypes.setup", "_data.encoding.encoder"]:
         monkeypatch.setattr(f"sklearn_meta.{module}.MAX_NARROW", 20)
     with config_context(working_memory=working_memory):
         wide = MetaRidge().fit([(form(A), t) for A, t in past])
@@ -183,10 +183,10 @@ def test_the_bayesian_learner_reduces_wide_rows_alike_in_either_form():
     )
 
 
-def test_thousands_of_categories_are_encoded_sparsely():
+def test_thousands_of_levels_are_sparse_indicators_for_a_users_own_kernel():
     X, y, ids = stack(make_tasks(400, 8))
     table = pd.DataFrame({"x": X[:, 0], "customer": [f"c{i % 3000}" for i in range(3200)]})
-    meta = MetaRidge().fit(table, y, ids)
+    meta = MetaRidge(kernel=lambda A, B: A @ B.T).fit(table, y, ids)
     assert meta.chorus_._model.scaling.standardiser.is_sparse
     assert len(meta.chorus_.coef_names) == 3001
 

@@ -3,10 +3,11 @@ import sys
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
-from support import RANGE, each_learner, frame, in_unit_ball, learner, long_table
+from support import RANGE, each_learner, frame, in_unit_ball, learner, long_table, messy_table
 
 from sklearn_meta import CPRegressor, MetaRidge, TaskRegressor, certify, displays
 from sklearn_meta.datasets import make_low_rank_environment
@@ -118,3 +119,15 @@ def test_users_names_stay_text_in_a_notebook(past, unseen, name):
     shown += [measure({ODD: MetaRidge()}, past) for measure in (compare, few_shot_curve)]
     assert not any("<img" in each._repr_html_() for each in shown)
     assert "&lt;img" in shown[0]._repr_html_() and "&lt;img" in shown[-1]._repr_html_()
+
+
+@pytest.mark.parametrize("feature", ["price", "day", "colour"])
+def test_a_feature_may_have_gaps(feature):
+    X, y = messy_table(20, 12)
+    X.loc[::5, feature] = None
+    meta = MetaRidge(task="store").fit(X, y)
+    regressor = meta.make_regressor().fit(X[:5], y[:5])
+    fit = displays.TaskFitDisplay.from_estimator(regressor, X[:12], y[:12], feature=feature)
+    assert pd.isna(fit.values[5]) or fit.values[5] == "(missing)"
+    assert fit.values[1] == X[feature][1]
+    displays.ChorusDisplay.from_estimator(meta, X, feature=feature).figure_.canvas.draw()

@@ -1,5 +1,7 @@
 """scikit-learn's checks, and tests for what they cannot cover."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,6 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as checks
+from sklearn.utils import get_tags
 from support import each_learner, frame, learner, long_table
 
 from sklearn_meta import (
@@ -54,13 +57,15 @@ def every_check():
     for estimator in LEARNERS + CONSUMERS:
         for instance, check in checks.estimator_checks_generator(estimator):
             name = check.func.__name__
+            if isinstance(estimator, MetaRidgeCV) and "sample_weight_equivalence" in name:
+                continue  # It gives cv positions of rows, not of tasks. See test_weights.py.
             reason = BY_DESIGN.get(name) if estimator in LEARNERS else None
             yield pytest.param(instance, check, reason, id=f"{type(estimator).__name__}-{name}")
 
 
 def without_task_column(monkeypatch, learner):
     """Deal the rows to three tasks, and let those be scored."""
-    monkeypatch.setattr(sources, "read_ids", lambda X, *_: (np.arange(X.shape[0]) % 3, None))
+    monkeypatch.setattr(sources, "read_ids", lambda X, *_: (np.arange(X.shape[0]) % 3, ()))
     monkeypatch.setattr(Seen, "refuse_overlap", lambda *_: None)
     return clone(learner).set_params(task=None)
 
@@ -71,6 +76,10 @@ def test_default_checks(monkeypatch, estimator, check, reason):
         with pytest.raises((AssertionError, ValueError), match=reason):
             check(estimator)
         estimator = without_task_column(monkeypatch, estimator)
+        if reason == BY_DESIGN["check_estimators_nan_inf"]:
+            # With no task column, gaps are allowed, and scikit-learn checks that instead.
+            assert get_tags(estimator).input_tags.allow_nan
+            check = partial(checks.check_estimators_pickle, type(estimator).__name__)
     check(estimator)
 
 
@@ -126,8 +135,8 @@ def test_contract_with_a_chorus(past, new, consumer):
     assert model.predict(X[::-1]) == pytest.approx(
         [model.predict(X[i : i + 1])[0] for i in range(5)][::-1]
     )
-    with pytest.raises(ValueError, match="NaN"):
-        model.predict(X * np.nan)
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(X * np.inf)
     with pytest.raises(ValueError, match="0 sample"):
         model.predict(X[:0])
     with pytest.raises(ValueError, match="X has 1 features"):

@@ -131,7 +131,7 @@ def test_a_missing_value_names_its_task_and_field(past, name):
     with pytest.raises(ValueError, match=r"y contains NaN.*task 3"):
         learner(name).fit(past)
     X[40, 1] = np.inf
-    with pytest.raises(ValueError, match=r"X contains NaN or infinity.*column 1 of task 5"):
+    with pytest.raises(ValueError, match=r"X contains infinity.*column 1 of task 5"):
         learner(name).fit(X, y, groups=ids)
 
 

@@ -102,14 +102,14 @@ def test_inputs_are_neither_changed_nor_kept(past, unseen, name, form):
 def test_a_failed_fit_leaves_the_estimator_as_it_was(past, estimator):
     X, y, ids = stack(past)
     rest = (y > 2,) if isinstance(estimator, CPRegressor | CPClassifier) else (y, ids)
-    spoilt = np.c_[X, np.r_[np.ones(159), np.nan]]
-    with pytest.raises(ValueError, match="NaN"):
+    spoilt = np.c_[X, np.r_[np.ones(159), np.inf]]
+    with pytest.raises(ValueError, match="infinity"):
         estimator.fit(spoilt, *rest)
     with pytest.raises(NotFittedError):
         check_is_fitted(estimator)
     state = dict(vars(estimator.fit(X, *rest)))
     for method in {"fit", "partial_fit"} & set(dir(estimator)):
-        with pytest.raises(ValueError, match="NaN"):
+        with pytest.raises(ValueError, match="infinity"):
             getattr(estimator, method)(spoilt if method == "fit" else spoilt[:, 1:], *rest)
         assert vars(estimator).keys() == state.keys()
         assert all(vars(estimator)[name] is value for name, value in state.items())

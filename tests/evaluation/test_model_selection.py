@@ -228,8 +228,6 @@ def test_routing_lets_through_pipelines_sieves_and_groups_of_tasks(past):
         assert score == pytest.approx(MetaRidge().fit(past[:10]).score(past[10:]))
         assert_allclose(run(MetaRidge(), past, params={"groups": np.arange(20)}), expected)
         assert np.all(run(sieve, X, y, params={"groups": ids}) < 0)
-    with pytest.raises(ValueError, match="sample_weight"):
-        MetaRidge().fit(past).score(past, sample_weight=y)
 
 
 def test_meta_ridge_cv_skips_a_fold_of_tasks_too_small_to_score():

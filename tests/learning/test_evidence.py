@@ -47,7 +47,7 @@ def second_moment(tasks, at):
 
 def maximum(F, y, offsets, max_iter=5000):
     stacks = TaskStacks.of(np.column_stack([F, y]), offsets)
-    return maximise_likelihood(stacks, max_iter=max_iter, tol=1e-3)
+    return maximise_likelihood(stacks, np.ones(F.shape[1], bool), max_iter=max_iter, tol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_shrunk_and_diagonal_covariances_solve_their_equations():
     for nu in (5.0, None):
         options = {"max_iter": 2000, "tol": 1e-11}
         if nu:
-            fit = fit_shrunk(stacks, Blocks(labels, labels), nu, **options)
+            fit = fit_shrunk(stacks, Blocks(labels, labels, labels >= 0), nu, **options)
         else:
-            fit = fit_diagonal(stacks, Blocks(labels, labels), **options)
+            fit = fit_diagonal(stacks, Blocks(labels, labels, labels >= 0), **options)
         at = Profile.of(stacks, fit.root, fit.penalty)
         S = second_moment(split(F, y, offsets), at)
         T = np.diag([S[0, 0], *[np.diag(S)[1:].mean()] * 3])

@@ -30,10 +30,12 @@ from saved_models import (
 from scipy import sparse
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.linear_model import Ridge
+from support import messy_table
 
 from sklearn_meta import (
     BayesianMetaRidge,
     CPRegressor,
+    MetaRidge,
     PerTaskLearner,
     TaskRegressor,
     certify,
@@ -227,3 +229,17 @@ def test_a_newer_format_is_refused_even_if_its_parts_are_unknown(monkeypatch, tm
     for load in [lambda: pickle.loads(renamed), lambda: load_skops(tmp_path / "model.skops")]:
         with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
             load()
+
+
+@pytest.mark.parametrize("meta", [BayesianMetaRidge(varying=["price"]), MetaRidge()], ids=repr)
+def test_a_model_of_a_messy_table_is_saved_whole(meta):
+    X, y = messy_table(30, 12)
+    X, weights = X.assign(chain="a", empty=None), 0.5 + np.arange(len(y)) % 3
+    model = TaskRegressor(meta.set_params(task=["chain", "store"])).fit(X, y, None, weights)
+    pickled, saved = pickle.dumps(model), skops.io.dumps(model)
+    assert b"sklearn_meta._" not in pickled
+    trusted = skops.io.get_untrusted_types(data=saved)
+    for loaded in (pickle.loads(pickled), skops.io.loads(saved, trusted=trusted)):
+        assert_allclose(loaded.predict_interval(X), model.predict_interval(X))
+        if hasattr(meta, "summary"):
+            assert str(loaded.meta_.summary()) == str(model.meta_.summary())

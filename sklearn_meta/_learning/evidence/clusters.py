@@ -34,9 +34,8 @@ def split_prior(
     ``at`` is the single prior, fitted to these tasks, and ``uncertainty`` its mean's covariance.
     """
     # Here the prior's covariance is the identity, and a task's gradient is its posterior mean.
-    whitened, _ = design.stacks.whitened(at.root)
-    squares, _ = whitened.residuals(at.mean)
-    whitened = whitened.in_basis(at.root)
+    squares, _ = at.whitened.residuals(at.mean)
+    whitened = at.whitened.in_basis(at.root)
     means = at.gradients @ at.root
     noises = _task_noises(
         squares - at.noise * (means**2).sum(axis=1), whitened.sizes - whitened.energies()

@@ -11,7 +11,9 @@ from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection
 from sklearn_meta._features.pooled import PooledFit
+from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.design import PriorFit
+from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import kernel_features, learn_features
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
@@ -41,6 +43,7 @@ class EvidenceFit:
     log_likelihood: float
     names: Array
     noise_is_identified: bool
+    explanation: Explanation
 
 
 def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) -> EvidenceFit:
@@ -51,33 +54,47 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
             f"shrinkage=0 fits a full covariance over at most {MAX_COLUMNS} columns, got "
             f"{n_columns}. Use shrinkage='auto', or fewer columns."
         )
-    tasks = shards.collect("BayesianMetaRidge")
+    varies = None if options.varying is None else scaling.mark(options.varying, "varying")
+    raw = shards.collect("BayesianMetaRidge")
     # Samples and folds go by position. Maximum likelihood alone takes none.
     if not (options.is_linear_form and options.shrinkage == 0):
-        tasks, _ = in_canonical_order(tasks)
-    tasks, n_tasks, rng = scaling.prepare(tasks), len(tasks), np.random.default_rng(options.seed)
+        raw, _ = in_canonical_order(raw)
+    tasks, rng = scaling.prepare(raw, cross_fit=True), np.random.default_rng(options.seed)
     nystroem = kernel_features(options.kernel, shards, measured, options.seed)
-    projection = Projection.of(tasks.X, options.seed) if n_columns > MAX_COLUMNS else None
+    projection = Projection.of(tasks.X, varies, options.seed) if n_columns > MAX_COLUMNS else None
+    used = np.arange(len(tasks.y))
+    if not options.is_linear_form:
+        used, weights = distinct_rows(tasks)
+        tasks = replace(tasks.select(used), weights=weights)
     if not options.is_linear_form or options.shrinkage == "auto":
-        tasks = tasks.select(tasks.sample(MAX_ROWS))
+        sample = tasks.sample(MAX_ROWS)
+        used, tasks = used[sample], tasks.select(sample)
 
-    basis, design, pooled = learn_features(tasks, projection, nystroem, options, rng)
+    basis, design, pooled = learn_features(tasks, projection, nystroem, varies, options, rng)
     if options.shrinkage == "auto":
         search = learn_mixture(design, options.max_iter, options.tol or 1e-2, rng)
     else:
         search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
-    model = Model(scaling, MixturePrior(basis, search.components), n_tasks)
+    model = Model(scaling, MixturePrior(basis, search.components), len(raw))
+    # A past task will come back with the effects that all tasks gave, not its fold's.
+    returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
     return EvidenceFit(
-        _with_past(model, basis, search, pooled, tasks),
+        _with_past(model, basis, search, pooled, tasks, returning),
         search,
-        float(search.log_likelihood - len(tasks.y) * np.log(scaling.y_scale)),
+        float(search.log_likelihood - design.n_rows * np.log(scaling.y_scale)),
         tasks.names,
-        noise_is_identified(design.tasks, has_curves=bool(basis.smooth or nystroem)),
+        noise_is_identified(design, has_curves=bool(basis.smooth or nystroem)),
+        Explanation.of(model, search, design, raw, measured),
     )
 
 
 def _with_past(
-    model: Model, basis: LearnedBasis, search: PriorFit, pooled: PooledFit | None, tasks: Tasks
+    model: Model,
+    basis: LearnedBasis,
+    search: PriorFit,
+    pooled: PooledFit | None,
+    tasks: Tasks,
+    returning: Tasks,
 ) -> Model:
     """Add what the cross-fitting left: for each past task, a basis and a prior that lack it."""
     bases, priors = [basis], search.held_out or [search.components]
@@ -87,7 +104,7 @@ def _with_past(
         folds += len(priors) * pooled.folds[tasks.offsets[:-1]]
     if len(bases) == len(priors) == 1:
         return model
-    past = Past(PastRows.of(tasks), folds, tuple(product(bases, priors)))
+    past = Past(PastRows.of(returning), folds, tuple(product(bases, priors)))
     errors = _held_out_errors(replace(model, past=past), tasks, folds)
     return replace(model, past=replace(past, errors=errors))
 

@@ -26,26 +26,44 @@ def learn_mixture(design: Design, max_iter: int, tol: float, rng: np.random.Gene
             sample.stacks, diagonal, max_iter=max_iter, tol=tol
         )
     at = Profile.of(design.stacks, single.root, single.penalty)
-    kinds = split_prior(design, at, shrunk.mean_uncertainty(at, single.penalty), rng)
+    uncertainty = shrunk.mean_uncertainty(at, single.penalty)
+    kinds = split_prior(design, at, _as_variation(uncertainty, design), rng)
     n_iter = max(diagonal.n_iter, single.n_iter)
     converged = diagonal.converged and single.converged
-    held_out = tuple((_with_noises(fold, single.penalty, kinds),) for fold in folds)
-    return PriorFit((*kinds, _vague_prior(sample)), at.log_likelihood, n_iter, converged, held_out)
+    held_out = tuple((_with_noises(fold, single.penalty, kinds, design),) for fold in folds)
+    components, covariance = (*kinds, _vague_prior(sample, at.mean)), shrunk.sampling_covariance(at)
+    return PriorFit(components, at.log_likelihood, covariance, n_iter, converged, held_out)
 
 
-def _vague_prior(design: Design) -> Component:
+def _as_variation(uncertainty: Array, design: Design) -> Array:
+    """Return the mean's uncertainty as a covariance between tasks, which fixed features lack.
+
+    What their slopes leave unknown of a task's level goes to the constant instead.
+    """
+    if not design.fixed:
+        return uncertainty
+    varies = design.blocks.varies
+    levels = np.hstack([design.tasks.means(part) for part in design.parts]) * ~varies
+    variation = uncertainty * varies * varies[:, None]
+    variation[0, 0] += np.vdot(levels @ uncertainty, levels) / len(levels)
+    return variation
+
+
+def _vague_prior(design: Design, mean: Array) -> Component:
     """Return a prior that takes over when a task's rows rule out all the others.
 
     Without it, past tasks that are all alike would make the model ignore a new task's rows.
     """
     variances = shrunk.block_variances(design.stacks, design.blocks.of_mean)
     variances[0] = 10  # A level three standard deviations from the past ones is ordinary.
-    mean, factor = np.zeros(len(variances)), np.diag(np.sqrt(variances))
+    varies = design.blocks.varies
+    mean, factor = mean * ~varies, np.diag(np.sqrt(variances))[:, varies]
     return Component.single(mean, factor, 1.0, _VAGUE_WEIGHT)
 
 
-def _with_noises(at: Profile, penalty: Array, kinds: list[Component]) -> Component:
+def _with_noises(at: Profile, penalty: Array, kinds: list[Component], design: Design) -> Component:
     """Return one fold's prior at each of the mixture's noise levels."""
-    factor = thin_root(at.factor @ at.factor.T + shrunk.mean_uncertainty(at, penalty))
+    uncertainty = _as_variation(shrunk.mean_uncertainty(at, penalty), design)
+    factor = thin_root(at.factor @ at.factor.T + uncertainty)
     noises, weights = np.hstack([[each.noises, each.weights] for each in kinds])
     return Component(at.mean, factor, noises, weights)

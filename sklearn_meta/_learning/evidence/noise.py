@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._linalg.clusters import snap
 
 # A learned curve follows any pattern on so few values; on more, its smoothness sets noise apart.
@@ -11,14 +11,17 @@ _FREE_VALUES = 4
 _SPARE = 0.05
 
 
-def noise_is_identified(tasks: Tasks, has_curves: bool) -> bool:
+def noise_is_identified(design: Design, has_curves: bool) -> bool:
     """Tell whether enough tasks have two rows that their own coefficients cannot move apart.
 
     Otherwise noise looks just like a task's own effect for each of its rows, as when every task
     has one row for each level of a category.
     """
-    X, starts, needed = tasks.X, tasks.offsets[:-1], _SPARE * len(tasks.y)
-    if np.maximum(tasks.sizes - max(X.shape[1] + 1, _FREE_VALUES), 0).sum() >= needed:
+    tasks = design.tasks
+    X = tasks.X[:, design.blocks.varies[1 : 1 + tasks.X.shape[1]]]
+    starts, needed = tasks.offsets[:-1], _SPARE * len(tasks.y)
+    n_repeats = np.maximum(tasks.counts - 1, 0).sum()
+    if np.maximum(tasks.sizes - max(X.shape[1] + 1, _FREE_VALUES), 0).sum() + n_repeats >= needed:
         return True
     has_own_column = np.zeros(len(X), dtype=bool)
     for column in snap(X).T:

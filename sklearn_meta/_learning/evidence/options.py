@@ -1,20 +1,22 @@
 """The checked arguments of a Bayesian learner."""
 
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
 
+from sklearn_meta._data.tables import as_keys
 from sklearn_meta._features.kernels import Kernel, make_kernel
 from sklearn_meta._utils.checks import check_count, check_positive, seed_from
 
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """As on :class:`~sklearn_meta.BayesianMetaRidge`. No ``kernel`` means the default features.
+    """As on :class:`~sklearn_meta.BayesianMetaRidge`.
 
+    No ``kernel`` means the default features, and no ``varying`` means ``"all"``.
     With ``shrinkage=0``, ``tol`` is the scaled gradient at convergence (by default 1e-3, or 1e-2
     from 1000 tasks). Otherwise it is the change in log-likelihood per task (1e-2 for ``"auto"``,
     else 1e-3).
@@ -23,6 +25,7 @@ class Options:
     kernel: Kernel | None
     mean: Any
     shrinkage: Any
+    varying: tuple[Any, ...] | None
     max_iter: int
     tol: float | None
     n_jobs: int | None
@@ -49,11 +52,21 @@ class Options:
             raise ValueError(
                 f"shrinkage must be 'auto' or a finite number >= 0, got {shrinkage!r}."
             )
+        varying = params["varying"]
+        if varying is None or not all(
+            isinstance(key, str | Integral) and not isinstance(key, bool)
+            for key in as_keys(varying)
+        ):
+            raise TypeError(
+                "varying must be 'all', or a list of columns' names or positions, got "
+                f"{varying!r}. For a random intercept alone, pass []."
+            )
         max_iter, tol, most = params["max_iter"], params["tol"], 5000 if shrinkage == 0 else 1000
         return cls(
             None if is_auto else make_kernel(kernel, params["kernel_params"]),
             mean,
             shrinkage,
+            None if isinstance(varying, str) and varying == "all" else tuple(as_keys(varying)),
             most if max_iter is None else check_count(max_iter, "max_iter"),
             None if tol is None else check_positive(tol, "tol"),
             params["n_jobs"],
@@ -64,3 +77,10 @@ class Options:
     def is_linear_form(self) -> bool:
         """Whether the features are just the constant and the columns."""
         return self.kernel is not None and self.kernel.is_linear and self.mean == "linear"
+
+    @property
+    def description(self) -> str:
+        """The form of the model, in a few words."""
+        priors = {"auto": "with a mixture of priors", 0: "by maximum likelihood"}
+        prior = priors.get(self.shrinkage) or f"with shrinkage {self.shrinkage:g}"
+        return f"{'linear' if self.is_linear_form else 'non-linear'} mixed model, {prior}"

@@ -31,6 +31,8 @@ class Profile:
         The likelihood's gradient in ``L L'`` is half of ``gradients' gradients - information``.
     log_likelihoods : ndarray of shape (n_tasks,)
         The log-likelihood of each task, fitted or not.
+    whitened : TaskStacks
+        The tasks, whitened under the root.
     """
 
     root: Array
@@ -39,6 +41,7 @@ class Profile:
     information: Array
     gradients: Array
     log_likelihoods: Array
+    whitened: TaskStacks
 
     @classmethod
     def of(cls, tasks: TaskStacks, root: Array, penalty: Array, among: Any = None) -> "Profile":
@@ -51,7 +54,8 @@ class Profile:
         fitted = slice(None) if among is None else among
         noise = float(max(squares[fitted].sum() / tasks.sizes[fitted].sum(), NOISE_FLOOR))
         values = -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
-        return cls(root, mean, noise, information, gradients[fitted] / np.sqrt(noise), values)
+        gradients = gradients[fitted] / np.sqrt(noise)
+        return cls(root, mean, noise, information, gradients, values, whitened)
 
     @property
     def log_likelihood(self) -> float:

@@ -28,10 +28,14 @@ _VARIANCE_RANGE = (1e-10, 1e10)
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Labels from 0 for the columns whose means are shrunk alike, and that vary alike by task."""
+    """Labels from 0 for the columns whose means are shrunk alike, and that vary alike by task.
+
+    A root is zero in the rows of the columns that ``varies`` does not mark.
+    """
 
     of_mean: Array
     of_tasks: Array
+    varies: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +53,29 @@ def fit_diagonal(tasks: TaskStacks, blocks: Blocks, *, max_iter: int, tol: float
     variances, penalty = _starting_point(tasks, blocks)
     previous, labels = -np.inf, blocks.of_tasks
     for n_iter in range(1, max_iter + 1):
+        variances *= blocks.varies
         at = Profile.of(tasks, np.diag(np.sqrt(variances)), penalty)
         penalty = _next_penalty(at, penalty, blocks.of_mean)
         if abs(at.log_likelihood - previous) < tol * len(tasks.sizes):
             return Estimate(at.root, penalty, n_iter, True)
         previous = at.log_likelihood
         scatter = np.bincount(labels, variances * (at.gradients**2).sum(axis=0))
+        if not blocks.varies.all():
+            scatter[0] += variances[0] * _absorbed_scatter(at, penalty)
         information = np.bincount(labels, variances * np.diag(at.information))
         growth = (scatter + _VARIANCE_DAMPING) / (information + _VARIANCE_DAMPING)
         variances = np.clip(variances * growth[labels], *_VARIANCE_RANGE)
     return Estimate(at.root, penalty, max_iter, False)
+
+
+def _absorbed_scatter(at: Profile, penalty: Array) -> float:
+    """Return the scatter of the constant's gradients that fitting the mean took away, as in REML.
+
+    With few tasks, columns that describe the task would otherwise explain their levels by chance.
+    """
+    shifts = np.eye(2, len(at.mean), -1)
+    responses = np.subtract(*(at.whitened.residuals(shift)[1] for shift in shifts))
+    return float(np.vdot(responses @ mean_uncertainty(at, penalty), responses) / at.noise)
 
 
 def fit_by_validation(
@@ -102,8 +119,9 @@ def fit_shrunk(
     within each of ``blocks.of_mean``.
     """
     labels, n_tasks = blocks.of_mean, len(tasks.sizes)
-    variances, penalty = _starting_point(tasks, Blocks(labels, labels))
-    root, previous = np.diag(np.sqrt(variances)), -np.inf
+    (variances, penalty), varies = _starting_point(tasks, blocks), blocks.varies
+    root, previous = np.diag(np.sqrt(variances))[:, varies], -np.inf
+    block = np.unique(labels[varies], return_inverse=True)[1]
     for n_iter in range(1, max_iter + 1):
         at = Profile.of(tasks, root, penalty)
         penalty = _next_penalty(at, penalty, labels)
@@ -112,14 +130,27 @@ def fit_shrunk(
         previous, covariance = at.log_likelihood, root @ root.T
         change = covariance @ (at.gradients.T @ at.gradients - at.information) / n_tasks
         moments = np.diag(covariance) + (change * covariance).sum(axis=1)
-        target = np.clip(np.bincount(labels, moments) / np.bincount(labels), *_VARIANCE_RANGE)
-        root = _step(at, shrinkage, np.linalg.solve(root, np.diag(np.sqrt(target[labels]))))
+        target = np.clip(np.bincount(block, moments[varies]) / np.bincount(block), *_VARIANCE_RANGE)
+        root = _step(at, shrinkage, np.linalg.solve(root[varies], np.diag(np.sqrt(target[block]))))
     return Estimate(at.root, penalty, max_iter, False)
 
 
 def mean_uncertainty(at: Profile, penalty: Array) -> Array:
     """Return the posterior covariance of the mean, which a new task's prior has to include."""
     return at.noise * np.linalg.inv(at.information + np.diag(penalty))
+
+
+def sampling_covariance(at: Profile) -> Array:
+    """Return the covariance of the mean's estimate, with no credit for its being shrunk.
+
+    The penalties were fitted to that same estimate, so they would understate its error.
+    """
+    return mean_uncertainty(at, np.full(len(at.mean), _least_penalty(at)))
+
+
+def _least_penalty(at: Profile) -> float:
+    """No coefficient's prior variance exceeds 10, and the system stays positive definite."""
+    return max(at.noise / 10, 1e-12 * np.diag(at.information).max())
 
 
 def _step(at: Profile, damping: float, target_root: Array) -> Array:
@@ -155,7 +186,5 @@ def _next_penalty(at: Profile, penalty: Array, labels: Array) -> Array:
         size = np.bincount(labels, penalty * (inverse @ moments) ** 2) / at.noise
         freedom = np.bincount(labels, np.maximum(1 - penalty * np.diag(inverse), 0))
         growth = (freedom + _VARIANCE_DAMPING) / (size + _VARIANCE_DAMPING)
-        # No coefficient's prior variance exceeds 10, and the system stays positive definite.
-        least = max(at.noise / 10, 1e-12 * np.diag(at.information).max())
-        penalty = np.clip(penalty * growth[labels], least, 1e10)
+        penalty = np.clip(penalty * growth[labels], _least_penalty(at), 1e10)
     return penalty

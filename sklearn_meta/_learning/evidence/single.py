@@ -10,7 +10,12 @@ import numpy as np
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.maximum import maximise_likelihood
 from sklearn_meta._learning.evidence.profile import Profile
-from sklearn_meta._learning.evidence.shrunk import N_FOLDS, Blocks, fit_diagonal, fit_shrunk
+from sklearn_meta._learning.evidence.shrunk import (
+    N_FOLDS,
+    fit_diagonal,
+    fit_shrunk,
+    sampling_covariance,
+)
 from sklearn_meta._model.priors import Component
 
 # With fewer, the mixed model's simulated errors were about a quarter above the default's, or more.
@@ -21,23 +26,27 @@ _LARGEST_LOSS = np.log(1.25)
 
 def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> PriorFit:
     if shrinkage > 0:
-        tasks, labels, tol = design.stacks, design.blocks.of_mean, 1e-3 if tol is None else tol
+        tasks, blocks, tol = design.stacks, design.blocks, 1e-3 if tol is None else tol
         if shrinkage == np.inf:
-            fit = fit_diagonal(tasks, Blocks(labels, labels), max_iter=max_iter, tol=tol)
+            fit = fit_diagonal(
+                tasks, replace(blocks, of_tasks=blocks.of_mean), max_iter=max_iter, tol=tol
+            )
         else:
-            fit = fit_shrunk(tasks, design.blocks, shrinkage, max_iter=max_iter, tol=tol)
-        return PriorFit.single(Profile.of(tasks, fit.root, fit.penalty), fit.n_iter, fit.converged)
+            fit = fit_shrunk(tasks, blocks, shrinkage, max_iter=max_iter, tol=tol)
+        at = Profile.of(tasks, fit.root, fit.penalty)
+        prior, uncertainty = Component.single(at.mean, at.factor, at.noise), sampling_covariance(at)
+        return PriorFit((prior,), at.log_likelihood, uncertainty, fit.n_iter, fit.converged)
     if tol is None:
         # With many tasks the likelihood is nearly quadratic, and a looser gradient is safe.
         tol = 1e-2 if len(design.tasks) >= 1000 else 1e-3
-    return maximise_likelihood(design.stacks, max_iter=max_iter, tol=tol)
+    return maximise_likelihood(design.stacks, design.blocks.varies, max_iter=max_iter, tol=tol)
 
 
 def _log_likelihood(design: Design, fit: PriorFit) -> float:
     (prior,), (noise,) = fit.components, fit.components[0].noises
     whitened, log_dets = design.stacks.whitened(prior.factor / np.sqrt(noise))
     total = log_dets.sum() + whitened.residuals(prior.mean)[0].sum() / noise
-    return -0.5 * float(total + len(design.tasks.y) * np.log(2 * np.pi * noise))
+    return -0.5 * float(total + design.n_rows * np.log(2 * np.pi * noise))
 
 
 def _shortfall(learned: PriorFit, fitted: Design, judged: Design) -> float:
@@ -57,14 +66,17 @@ def _validate(
         learned = fit(fitted)
         priors.append(learned.components)
         shortfall += _shortfall(learned, fitted, held)
-        if not shortfall <= _LARGEST_LOSS * len(design.tasks.y):
+        if not shortfall <= _LARGEST_LOSS * design.n_rows:
             return None
     return tuple(priors)
 
 
 def _n_parameters(design: Design) -> int:
-    width = int(np.linalg.matrix_rank(design.stacks.gram()[:-1, :-1], hermitian=True))
-    return width * (width + 3) // 2
+    gram, varies = design.stacks.gram()[:-1, :-1], design.blocks.varies
+    n_means, n_varying = (
+        int(np.linalg.matrix_rank(each, hermitian=True)) for each in (gram, gram[varies][:, varies])
+    )
+    return n_means + n_varying * (n_varying + 1) // 2
 
 
 def _attempt(
@@ -79,7 +91,7 @@ def _attempt(
         learned = replace(fit(design), held_out=held_out or ())
     except np.linalg.LinAlgError:
         return None, True
-    is_sound = _shortfall(learned, design, design) <= _LARGEST_LOSS * len(design.tasks.y)
+    is_sound = _shortfall(learned, design, design) <= _LARGEST_LOSS * design.n_rows
     return learned if is_sound else None, held_out is None
 
 
@@ -89,10 +101,10 @@ def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | N
     A linear form that overfits is kept, with a warning, since its estimates may be what the user
     is after. Other fits that overfit or diverge predict wildly, and are never returned.
     """
-    is_linear, n_rows = not design.extra, len(design.tasks.y)
+    is_linear, n_rows = not design.extra, design.n_rows
     complaint = (
         f"shrinkage={shrinkage} overfits the covariance of {design.stacks.width} features on "
-        f"{n_rows} rows in {len(design.tasks)} task(s), which spoils predictions and "
+        f"{n_rows:.0f} rows in {len(design.tasks)} task(s), which spoils predictions and "
         "intervals. Use shrinkage='auto', or a larger number"
     )
 

@@ -31,6 +31,16 @@ def _grams(setup: PrototypeSetup, tasks: Tasks) -> Iterator[tuple[Array, Array]]
         yield rows, gram
 
 
+def _penalties(tasks: Tasks, lam: float) -> Array:
+    """Return what each row adds to the diagonal of its task's Gram matrix."""
+    return lam * tasks.per_row(tasks.totals) / tasks.counts
+
+
+def _whitened(gram: Array, penalties: Array) -> Array:
+    """Rescale Gram matrices so that every row's penalty is one."""
+    return gram / np.sqrt(penalties[..., None] * penalties[..., None, :])
+
+
 def _block_diagonal(blocks: list[tuple[Array, Array]], size: int) -> sparse.csr_array:
     rows = np.concatenate([np.repeat(index, index.shape[1]) for index, _ in blocks])
     columns = np.concatenate([np.tile(index, index.shape[1]).ravel() for index, _ in blocks])
@@ -76,14 +86,14 @@ def _solve_for_mean(setup: PrototypeSetup, tasks: Tasks, lam: float) -> tuple[Ar
     # The blocks of small tasks take memory in proportion to the input, like the input itself.
     large = tasks.sizes[tasks.sizes > _SMALL_TASK]
     memory.require_cells(8 * int(large @ large), "The exact kernel within tasks", remedy)
-    grams = list(_grams(setup, tasks))
+    grams, penalties = list(_grams(setup, tasks)), _penalties(tasks, lam)
     penalised = [
-        (rows, prototypes.MEAN_PENALTY * (gram + lam * rows.shape[1] * np.eye(rows.shape[1])))
+        (rows, prototypes.MEAN_PENALTY * (gram + penalties[rows, None] * np.eye(rows.shape[1])))
         for rows, gram in grams
     ]
     within = _block_diagonal(penalised, size)
-    spectra = ((np.linalg.eigvalsh(gram).clip(0), lam * rows.shape[1]) for rows, gram in grams)
-    n_fitted = sum(float(np.sum(values / (values + penalty))) for values, penalty in spectra)
+    spectra = (np.linalg.eigvalsh(_whitened(gram, penalties[rows])).clip(0) for rows, gram in grams)
+    n_fitted = sum(float(np.sum(values / (values + 1))) for values in spectra)
     if size <= 2 * MAX_EXACT_ROWS and memory.gram_cells(size) <= memory.working_cells():
         system = setup.kernel(tasks.X, tasks.X) + within
         # LU, unlike Cholesky, survives a kernel that rounding has made indefinite.
@@ -120,20 +130,24 @@ def _dual_basis(setup: PrototypeSetup, tasks: Tasks, weights: sparse.csc_array) 
 def fit_dual(tasks: Tasks, setup: PrototypeSetup, lam: float) -> prototypes.Prototypes:
     """Fit the prior mean and the prototypes to tasks in the model's units."""
     memory.require_gram(int(tasks.sizes.max()))
-    size, settings = len(tasks.y), setup.settings
+    size, settings, penalties = len(tasks.y), setup.settings, _penalties(tasks, lam)
     if settings.fixed:
         mean, n_fitted = np.zeros(size), 0.0
         alphas, factors = np.empty(size), np.ones(size)
         for rows, gram in _grams(setup, tasks):
-            alphas[rows] = alpha = ridge.solve(gram, tasks.y[rows], lam * rows.shape[1])
+            roots = np.sqrt(penalties[rows])
+            alpha = ridge.solve(_whitened(gram, penalties[rows]), tasks.y[rows] / roots, 1) / roots
+            alphas[rows] = alpha
             if settings.kappa is not None:
                 squared_norms = (alpha * ridge.matvec(gram, alpha)).sum(axis=1)
                 factors[rows] = prototypes.clipping(squared_norms, settings.kappa)[:, None]
     else:
         mean, n_fitted = _solve_for_mean(setup, tasks, lam)
         alphas, factors = prototypes.MEAN_PENALTY * mean, np.ones(size)
-    residuals = lam * np.repeat(tasks.sizes, tasks.sizes) * alphas
-    noise = prototypes.noise_level(residuals @ residuals, size, n_fitted)
+    counts = tasks.counts
+    noise = prototypes.noise_level(
+        np.sum(counts * (penalties * alphas) ** 2), counts.sum(), n_fitted
+    )
 
     each = sparse.csc_array((alphas * factors, np.arange(size), tasks.offsets), (size, len(tasks)))
     columns = [sparse.csc_array(mean[:, None])] + ([each] if settings.primer is None else [])
@@ -143,7 +157,6 @@ def fit_dual(tasks: Tasks, setup: PrototypeSetup, lam: float) -> prototypes.Prot
         gain = prototypes.worst_case_gain(settings, lam, n_tasks)
     else:
         parts = memory.chunks(size, basis.width)
-        gain = prototypes.unit_gain(
-            sum((basis(tasks.X[part])[:, 1:] ** 2).sum() for part in parts) / size
-        )
+        squares = sum((counts[part] @ basis(tasks.X[part])[:, 1:] ** 2).sum() for part in parts)
+        gain = prototypes.unit_gain(squares / counts.sum())
     return prototypes.trailing_prototypes(basis, np.ones(1), n_tasks, gain, noise, tasks)

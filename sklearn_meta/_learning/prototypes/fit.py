@@ -1,6 +1,7 @@
 """From past tasks to prototypes, and from those to a model."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -43,7 +44,7 @@ class PrototypeFit(Frozen, tag="prototype_fit"):
         cls, shards: Shards, setup: PrototypeSetup, lam: float, earlier: Prototypes | None = None
     ) -> "PrototypeFit":
         """Fit a prototype to each raw task, adding to ``earlier`` ones if given."""
-        shards = shards.then(setup.prepare)
+        shards = shards.then(partial(setup.prepare, cross_fit=earlier is None))
         if setup.settings.primer is None:
             return cls(setup, _by_ridge(shards, setup, lam, earlier), lam)
         tasks = shards.collect("A primer")
@@ -61,7 +62,9 @@ class PrototypeFit(Frozen, tag="prototype_fit"):
         """Assemble the model, which holds nothing that only the learner needs."""
         prototypes, tasks = self.prototypes, self.prototypes.tasks
         prior = PrototypePrior(prototypes.basis, (prototypes.component,), mu, lam)
-        past = Past.of(tasks) if tasks is not None and self.flatters_its_tasks else None
+        # Cross-fitted rows are not those that the same tasks will come with.
+        can_tell = self.flatters_its_tasks and not self.setup.scaling.encoder.is_cross_fitted
+        past = Past.of(tasks) if tasks is not None and can_tell else None
         return Model(self.setup.scaling, prior, prototypes.n_tasks, past=past)
 
     def with_past(self, model: Model, past: Source) -> Model:

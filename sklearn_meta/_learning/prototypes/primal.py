@@ -1,5 +1,6 @@
 """Prototypes under a kernel with finite features, from sums that merge across shards."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,20 @@ from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
 
+def _weighted(basis: Basis, tasks: Tasks) -> Iterator[tuple[Array, Array, Array, Array | None]]:
+    """Yield like tasks' positions, features, targets and mean weights.
+
+    Rows are scaled as by weights whose mean is one, so that the tasks share one penalty.
+    """
+    for positions, rows in tasks.batches(basis.width):
+        features, y, scales = _features(basis, tasks, rows), tasks.y[rows], None
+        if tasks.weights is not None:
+            scales = tasks.weights[rows].mean(axis=1, keepdims=True)
+            roots = np.sqrt(tasks.weights[rows] / scales)
+            features, y = features * roots[..., None], y * roots
+        yield positions, features, y, scales
+
+
 def _features(basis: Basis, tasks: Tasks, rows: Array) -> Array:
     first, last = rows[0, 0], rows[-1, -1]
     # Shards are sorted by size, so a batch is usually a run of rows that needs no copy.
@@ -25,9 +40,9 @@ def _features(basis: Basis, tasks: Tasks, rows: Array) -> Array:
 def _mean_equations(basis: Basis, lam: float, tasks: Tasks) -> Any:
     response, target = np.zeros((basis.width, basis.width)), np.zeros(basis.width)
     second_moment = np.zeros_like(response)
-    for _, rows in tasks.batches(basis.width):
-        features = _features(basis, tasks, rows)
-        A, b = ridge.summed_response(features, tasks.y[rows], lam * rows.shape[1])
+    for _, features, y, scales in _weighted(basis, tasks):
+        A, b = ridge.summed_response(features, y, lam * y.shape[1])
+        features = features if scales is None else features * np.sqrt(scales[..., None])
         flat = features.reshape(-1, basis.width)
         response += A
         target += b
@@ -37,15 +52,14 @@ def _mean_equations(basis: Basis, lam: float, tasks: Tasks) -> Any:
 
 def _fit_each(basis: Basis, mean: Array, lam: float, kappa: float | None, tasks: Tasks) -> Any:
     weights, squares = np.empty((len(tasks), basis.width)), 0.0
-    for positions, rows in tasks.batches(basis.width):
-        features = _features(basis, tasks, rows)
-        residuals = tasks.y[rows] - features @ mean
-        weights[positions] = fitted = ridge.coefficients(features, residuals, lam * rows.shape[1])
+    for positions, features, y, scales in _weighted(basis, tasks):
+        residuals = y - features @ mean
+        weights[positions] = fitted = ridge.coefficients(features, residuals, lam * y.shape[1])
         residuals -= ridge.matvec(features, fitted)
-        squares += np.vdot(residuals, residuals)
+        squares += np.vdot(residuals, residuals if scales is None else scales * residuals)
     if kappa is not None:
         weights *= prototypes.clipping((weights**2).sum(axis=1), kappa)[:, None]
-    return (weights.T @ weights, squares, len(tasks), len(tasks.y)), weights
+    return (weights.T @ weights, squares, len(tasks), tasks.totals.sum()), weights
 
 
 def fit_primal(

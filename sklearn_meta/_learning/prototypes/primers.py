@@ -10,9 +10,9 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import PrimedBasis
 from sklearn_meta._learning.prototypes.prototypes import Prototypes, trailing_prototypes, unit_gain
 from sklearn_meta._learning.prototypes.setup import PrototypeSetup, Settings
+from sklearn_meta._utils.checks import weight_argument
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.seeding import seeded_clone
-from sklearn_meta._utils.typing import Array, Rows
 
 
 def primed(
@@ -37,17 +37,19 @@ def _fit_primers(tasks: Tasks, by_ridge: Prototypes, settings: Settings) -> tupl
     prior = np.concatenate([by_ridge.basis(tasks.X[p]) @ by_ridge.component.mean for p in parts])
     # Trees break ties by the last digits, which depend on the order of the input.
     residuals = tasks.with_data(tasks.X, np.round(tasks.y - prior, 9))
+    each = (residuals.take(np.array([task])) for task in range(len(tasks)))
     primers = Parallel(settings.n_jobs)(
-        delayed(_fit_primer)(seeded_clone(settings.primer, settings.seed), X, y, name)
-        for (X, y), name in zip(residuals, tasks.names.tolist(), strict=True)
+        delayed(_fit_primer)(seeded_clone(settings.primer, settings.seed), task) for task in each
     )
     return tuple(primers[i] for i in np.argsort(order))
 
 
-def _fit_primer(primer: Any, X: Rows, y: Array, name: Any) -> Any:
+def _fit_primer(primer: Any, task: Tasks) -> Any:
+    weights = weight_argument(primer, task.weights, "primer")
     try:
         # Some regressors, such as nearest neighbours, fail on a small task only when they predict.
-        primer.fit(X, y).predict(X[:1])
+        primer.fit(task.X, task.y, **weights).predict(task.X[:1])
     except ValueError as error:
-        raise ValueError(f"The primer failed on task {name!r} of {len(y)} rows: {error}") from error
+        where = f"{task.locate(0)} of {len(task.y)} rows"
+        raise ValueError(f"The primer failed on {where}: {error}") from error
     return primer

@@ -54,7 +54,7 @@ def unit_gain(mean_diagonal: float) -> float:
     return 1 / mean_diagonal if mean_diagonal > _SILENT else 0.0
 
 
-def noise_level(squares: float, n_rows: int, n_fitted: float) -> float:
+def noise_level(squares: float, n_rows: float, n_fitted: float) -> float:
     """Estimate the noise variance from the prototypes' residuals and degrees of freedom."""
     return float(squares / max(n_rows - n_fitted, 1))
 

@@ -44,9 +44,9 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
     basis: Basis | None
     sample: Rows
 
-    def prepare(self, tasks: Tasks) -> Tasks:
+    def prepare(self, tasks: Tasks, cross_fit: bool) -> Tasks:
         """Return tasks in the model's units, checked against what the scaling assumes."""
-        tasks = self.scaling.prepare(tasks)
+        tasks = self.scaling.prepare(tasks, cross_fit)
         if self.settings.fixed:
             diagonal = self.kernel.diagonal(tasks.X)
             if diagonal.max() > _UNIT_BALL:
@@ -58,7 +58,7 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
         return tasks
 
 
-def _n_landmarks(settings: Settings, n_rows: int, is_wide: bool) -> int | None:
+def _n_landmarks(settings: Settings, n_rows: float, is_wide: bool) -> int | None:
     wanted = settings.n_components
     if settings.kernel.is_linear:
         return wanted if is_wide and isinstance(wanted, int) else None
@@ -80,10 +80,13 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
     standardiser, n_rows = measured.scaling.standardiser, measured.moments.count
     kernel = replace(settings.kernel, center=standardiser.pending_center)
     n_columns = len(standardiser.center)
+    if n_columns == 0:  # Every kernel is then a constant.
+        kernel = Kernel("linear", {})
+        settings = replace(settings, kernel=kernel, primer=None)
     n_landmarks = _n_landmarks(settings, n_rows, n_columns > MAX_NARROW)
     if n_landmarks is not None:
         what = f"n_components={n_landmarks}"
-        require_cells(8 * min(n_landmarks, n_rows) ** 2, what, "Lower n_components")
+        require_cells(8 * int(min(n_landmarks, n_rows)) ** 2, what, "Lower n_components")
 
     sample = None
     if not kernel.is_linear or n_landmarks or settings.primer is not None:

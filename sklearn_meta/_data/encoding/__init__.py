@@ -1,0 +1,1 @@
+"""From a table as it is, with gaps, dates and text, to finite numbers."""

@@ -1,0 +1,137 @@
+"""Categories: an indicator for each of a few levels, or one shrunken effect for many."""
+
+from dataclasses import field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import bdtrc
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
+from sklearn_meta._data.ids import plain_text
+from sklearn_meta._utils.typing import Array, Rows
+
+# New levels get a warning if the past tasks give so many of them less than this chance,
+_SURPRISING = 1e-3
+# or if they fill this many times as many rows as expected.
+_TOO_COMMON = 20
+
+
+def _plain(label: str) -> str:
+    text = plain_text(label)
+    return {"false": "0", "true": "1"}.get(text, text)
+
+
+class Categories(Coding):
+    """The past levels: sorted ``labels``, and then the missing value if there was one.
+
+    ``novelty`` is the share of past rows whose level no other task had. ``variances`` holds each
+    level's :meth:`extra_variance`, and lastly a new level's; or only that.
+    """
+
+    labels: tuple[str, ...]
+    has_missing: bool = field(default=False, kw_only=True)
+    novelty: float = field(default=1.0, kw_only=True)
+    is_task_level: bool = field(default=False, kw_only=True)
+    variances: Array = field(default_factory=lambda: np.zeros(1), kw_only=True)
+
+    @property
+    def n_levels(self) -> int:
+        """The labels, and any missing value."""
+        return len(self.labels) + self.has_missing
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {label: place for place, label in enumerate(self.labels)}
+
+    @cached_property
+    def _by_plain_text(self) -> dict[str, str]:
+        return {_plain(label): label for label in self.labels}
+
+    def codes(self, column: Any, label: str | None = None) -> Array:
+        """Return each row's level, or -1 for a new one. With a ``label``, warn of odd new ones."""
+        codes, found = tables.factorize(column)
+        places = [self._places.get(each, -1) for each in found]
+        levels = np.array([*places, len(self.labels) if self.has_missing else -1])[codes]
+        if label is not None and levels.min(initial=0) < 0:
+            new = [found[code] if code >= 0 else None for code in np.unique(codes[levels < 0])]
+            self._warn_of(new, levels < 0, label)
+        return levels
+
+    def _warn_of(self, new: list[str | None], is_new: Array, label: str) -> None:
+        outcome = "It gets an average effect, and wider intervals."
+        for each in new:
+            if each is not None and (known := self._by_plain_text.get(_plain(each))) is not None:
+                warn_of_unseen(
+                    f"In {label}, {each!r} is taken as a new level, but it nearly matches the past "
+                    f"level {known!r}. {outcome} If they are one, write it as it was fitted."
+                )
+                return
+        are_common = is_new.sum() > 1 + _TOO_COMMON * self.novelty * len(is_new)
+        if are_common or bdtrc(len(new) - 1, len(is_new), self.novelty) < _SURPRISING:
+            what = "a missing value" if new[0] is None else f"the level {new[0]!r}"
+            warn_of_unseen(
+                f"No past task had {what} in {label}; they had levels such as "
+                f"{list(self.labels[:5])}. {outcome} Check the spelling, or fit on tasks with it."
+            )
+
+    def extra_variance(self, column: Any, kept: Array | float | None) -> Array | float:
+        """Return what is not known of each row's level."""
+        # Where levels are few, or are tasks' own, a new one is shared by many of a task's rows.
+        is_shared = self.is_task_level or isinstance(self, Indicators)
+        if not self.variances.any() or (kept is None and is_shared):
+            return 0.0
+        padded = np.pad(self.variances, (self.n_levels + 1 - len(self.variances), 0))
+        return padded[self.codes(column)] * (
+            kept**2 if self.is_task_level and kept is not None else 1
+        )
+
+
+class Indicators(Categories, tag="indicators"):
+    """A column for each level. A new level is zero in all of them."""
+
+    @property
+    def suffixes(self) -> list[str]:
+        """The levels."""
+        return [f"_{label}" for label in self.labels] + ["_missing"] * self.has_missing
+
+    @property
+    def description(self) -> str:
+        """Their number."""
+        return f"indicators of {self.n_levels:,} levels"
+
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+        """Return sparse indicators."""
+        codes = self.codes(column, label)
+        is_known = codes >= 0
+        starts = np.append(0, np.cumsum(is_known))
+        cells = np.ones(starts[-1]), codes[is_known], starts
+        return sparse.csr_array(cells, (len(codes), self.n_levels))
+
+
+class Effects(Categories, tag="effects"):
+    """One column: what the level adds to the target in any task. A new level adds nothing.
+
+    Column ``k`` of ``effects`` was learned without fold ``k`` of the past tasks, and its last from
+    all. They are drawn from a distribution of this ``variance``; if it is zero, none are kept.
+    """
+
+    effects: Array
+    variance: float = 0.0
+    suffixes = ["_effect"]
+
+    @property
+    def description(self) -> str:
+        """The number of levels."""
+        if not self.variance:
+            return "ignored, as its levels show no effect across tasks"
+        return f"shrunken effect of {self.n_levels:,} levels"
+
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+        """Look the effects up."""
+        if not self.variance:
+            return np.zeros((len(column), 1))
+        codes = self.codes(column, label)
+        return np.where(codes >= 0, self.effects[codes, -1 if folds is None else folds], 0)[:, None]

@@ -1,0 +1,171 @@
+"""What each column of the past rows holds, in summaries that add up across shards."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.dates import to_days, zone_of
+from sklearn_meta._data.encoding.encoder import Encoder
+from sklearn_meta._data.encoding.seasons import Calendar
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._utils.typing import Array, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Each column's number of gaps; and the total weight, sum and range of its other cells."""
+
+    n_gaps: Array
+    counts: Array
+    sums: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, rows: Rows, weights: Array) -> "Observed":
+        """Summarise rows with NaN for gaps."""
+        if sparse.issparse(rows):
+            gaps, filled, far = rows.copy(), rows.copy(), np.full(rows.shape[1], np.inf)
+            gaps.data, filled.data = np.isnan(rows.data) * 1.0, np.nan_to_num(rows.data)
+            return cls(
+                gaps.sum(axis=0), weights.sum() - weights @ gaps, weights @ filled, -far, far
+            )
+        gaps = np.isnan(rows)
+        sums = weights @ np.where(gaps, 0, rows)
+        return cls(
+            gaps.sum(axis=0), weights @ ~gaps, sums, np.fmin.reduce(rows), np.fmax.reduce(rows)
+        )
+
+    def __add__(self, other: "Observed") -> "Observed":
+        return Observed(
+            self.n_gaps + other.n_gaps,
+            self.counts + other.counts,
+            self.sums + other.sums,
+            np.fmin(self.low, other.low),
+            np.fmax(self.high, other.high),
+        )
+
+    @property
+    def means(self) -> Array:
+        """The means: exact for a constant column, and zero for an empty one."""
+        means = np.divide(self.sums, self.counts, np.zeros(len(self.sums)), where=self.counts > 0)
+        return np.fmin(np.fmax(means, self.low), self.high)
+
+
+def _task_counts(values: Rows, tasks: Tasks) -> Array:
+    """Count the tasks in which each column changes, has two values or more, and has some gaps."""
+    if sparse.issparse(values):
+        return np.zeros((3, values.shape[1]))
+    starts = tasks.offsets[:-1]
+    changes = np.fmax.reduceat(values, starts) > np.fmin.reduceat(values, starts)
+    n_present = np.add.reduceat(~np.isnan(values), starts, dtype=np.intp)
+    is_partial = (n_present > 0) & (n_present < tasks.sizes[:, None])
+    return np.sum([changes, n_present > 1, is_partial], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """For each level of a category, the number of tasks that have it and its rows' total weight.
+
+    Parts are merged only once they outgrow the first, so a row id costs linear time.
+    """
+
+    parts: tuple[tuple[list[str], Array], ...]
+
+    @classmethod
+    def of(cls, codes: Array, labels: list[str], tasks: Tasks) -> "Tally":
+        """Count the rows whose code is not -1."""
+        present, size = codes >= 0, len(labels)
+        pairs = np.unique((tasks.task_of_row * size + codes)[present])
+        weights = np.bincount(codes[present], tasks.counts[present], size)
+        return cls(((labels, np.column_stack([np.bincount(pairs % size, None, size), weights])),))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        both = Tally(self.parts + other.parts)
+        first, *others = (len(labels) for labels, _ in both.parts)
+        return Tally((both.merged(),)) if sum(others) >= first else both
+
+    def merged(self) -> tuple[list[str], Array]:
+        """Return the sorted labels, and their two numbers."""
+        listed = [label for labels, _ in self.parts for label in labels]
+        place_of = {label: place for place, label in enumerate(sorted(set(listed)))}
+        places, numbers = [place_of[each] for each in listed], np.vstack([n for _, n in self.parts])
+        return list(place_of), np.column_stack([np.bincount(places, each) for each in numbers.T])
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """By position: the kinds that shards found in a column, its levels and its calendar.
+
+    ``observed`` has dates as days, categories as codes that mean nothing, and the target as its
+    last column.
+    """
+
+    kinds: dict[int, frozenset[str]]
+    zones: dict[int, str | None]
+    levels: dict[int, Tally]
+    calendars: dict[int, Calendar]
+    observed: Observed
+    n_tasks: int
+    task_counts: Array
+
+    @classmethod
+    def of(cls, tasks: Tasks, as_text: frozenset[int]) -> "Contents":
+        """Read raw tasks. The columns ``as_text`` are categories, whatever they hold here."""
+        X, kinds, zones, levels, calendars = tasks.X, {}, {}, {}, {}
+        values, others = (
+            tables.typed_numbers(X) if tables.is_frame(X) else (Encoder().read(X, tasks.locate), [])
+        )
+        for j in others:
+            if tables.is_blank(column := tables.get_column(X, j)):
+                values[:, j] = np.nan
+                continue
+            kind = tables.CATEGORY if j in as_text else tables.kind_of(column)
+            kinds[j], values[:, j] = frozenset([kind]), 0
+            if kind == tables.NUMBER:
+                values[:, j] = tables.to_floats(column)
+            elif kind == tables.CATEGORY:
+                codes, labels = tables.factorize(column)
+                levels[j], values[:, j] = (
+                    Tally.of(codes, labels, tasks),
+                    np.where(codes < 0, np.nan, codes),
+                )
+            elif kind != tables.OTHER:
+                values[:, j], zones[j] = to_days(column), zone_of(column)
+                calendars[j] = Calendar.of(values[:, j])
+        join: Any = sparse.hstack if sparse.issparse(values) else np.hstack
+        both = join([values, tasks.y[:, None]])
+        with np.errstate(over="ignore", invalid="ignore"):
+            observed = Observed.of(both.tocsr() if sparse.issparse(both) else both, tasks.counts)
+        return cls(
+            kinds, zones, levels, calendars, observed, len(tasks), _task_counts(values, tasks)
+        )
+
+    def __add__(self, other: "Contents") -> "Contents":
+        def joined(name: str, add: Any = operator.add) -> Any:
+            own, new = getattr(self, name), getattr(other, name)
+            return own | {j: add(own[j], each) if j in own else each for j, each in new.items()}
+
+        return Contents(
+            joined("kinds", operator.or_),
+            self.zones | other.zones,
+            joined("levels"),
+            joined("calendars"),
+            self.observed + other.observed,
+            self.n_tasks + other.n_tasks,
+            self.task_counts + other.task_counts,
+        )
+
+    @property
+    def incomplete_task_columns(self) -> Array:
+        """The columns that describe the task, but are missing in only some of a task's rows."""
+        n_changing, n_repeating, n_partial = self.task_counts
+        differs = (self.observed.high > self.observed.low)[:-1]
+        differs[list(self.levels)] = [len(each.merged()[0]) > 1 for each in self.levels.values()]
+        return np.flatnonzero(
+            differs & (n_changing == 0) & (2 * n_repeating > self.n_tasks) & (n_partial > 0)
+        )

@@ -1,0 +1,212 @@
+"""From a user's table to finite float64 rows."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.encoding.categories import Effects
+from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
+from sklearn_meta._data.encoding.gaps import Gaps
+from sklearn_meta._data.encoding.seasons import Dates
+from sklearn_meta._persistence.parts import Part
+from sklearn_meta._utils.memory import MAX_NARROW
+from sklearn_meta._utils.typing import Array, Rows, Table
+
+Locate = Callable[[int], str]
+
+
+def by_row_number(row: int) -> str:
+    """Name a row that belongs to no particular task."""
+    return f"row {row}"
+
+
+class Encoder(Part, tag="encoder"):
+    """Applies the user's fitted ``transformer``, or else the ``codings`` and then ``gaps``.
+
+    ``codings`` has ``None`` for a column of numbers, and is empty if all are. Without ``gaps``,
+    missing numbers are refused. ``level_ratio`` is the variance of tasks' levels over the noise's.
+    """
+
+    codings: tuple[Coding | None, ...] = ()
+    transformer: Any = None
+    gaps: Gaps | None = None
+    level_ratio: float = 0.0
+
+    @property
+    def is_cross_fitted(self) -> bool:
+        """Whether it learned from the past targets, so that past tasks need their folds."""
+        return any(isinstance(each, Effects) and each.variance for each in self.codings)
+
+    @property
+    def has_uneven_noise(self) -> bool:
+        """Whether some rows say less about their task than others."""
+        return self.is_cross_fitted or (self.gaps is not None and self.gaps.variances is not None)
+
+    @cached_property
+    def starts(self) -> Array:
+        """Where each coded column's numbers start, and where the last one's end."""
+        return np.cumsum([0, *(1 if each is None else len(each.suffixes) for each in self.codings)])
+
+    def owners(self, n_columns: int) -> Array:
+        """Return the column of the table that each encoded column comes from."""
+        owners = np.repeat(np.arange(n_columns), np.diff(self.starts) if self.codings else 1)
+        return owners if self.gaps is None else np.append(owners, owners[self.gaps.marked])
+
+    def scales(self, inverse_std: Array) -> Array:
+        """Return the factors that standardise the encoded columns.
+
+        A date's waves together weigh as one column, and marks of gaps stay 0 or 1. They would
+        otherwise crowd the other columns out of a kernel.
+        """
+        scales = inverse_std.copy()
+        for start, coding in zip(self.starts, self.codings, strict=False):
+            if isinstance(coding, Dates) and (count := len(coding.waves)):
+                scales[start + 1 : start + 1 + count] /= np.sqrt(count)
+        if self.gaps is not None:
+            scales[len(self.gaps.center) :] = inverse_std[len(self.gaps.center) :] > 0
+        return scales
+
+    def output_names(self, names: Sequence[str]) -> list[str]:
+        """Return the names of the encoded columns, given those of the features."""
+        if self.transformer is not None:
+            return list(self.transformer.get_feature_names_out())
+        coded = [
+            name + suffix
+            for name, each in zip(names, self.codings or [None] * len(names), strict=True)
+            for suffix in ([""] if each is None else each.suffixes)
+        ]
+        return coded + [f"{names[j]}_missing" for j in self.owners(len(names))[len(coded) :]]
+
+    def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:
+        """Return numeric rows, dense unless they are both sparse and wide."""
+        rows = self._coded(X, folds)
+        if np.isfinite(_cells(rows)).all():
+            return self.gaps(rows) if self.gaps is not None and len(self.gaps.marked) else rows
+        self._refuse(np.isinf if self.gaps else lambda cells: ~np.isfinite(cells), rows, X, locate)
+        assert self.gaps is not None
+        owners = self.owners(X.shape[1])
+        gaps = rows.indices[np.isnan(rows.data)] if sparse.issparse(rows) else np.isnan(rows).any(0)
+        if len(new := np.setdiff1d(owners[: rows.shape[1]][gaps], owners[self.gaps.marked])):
+            warn_of_unseen(
+                f"No past task had a missing value in {tables.column_label(X, new[0])}, but these "
+                "rows do. They get a typical value, and intervals do not allow for its error. "
+                "Fill them in, or fit on tasks with gaps there."
+            )
+        return self.gaps(rows)
+
+    def read(self, X: Table, locate: Locate) -> Rows:
+        """Return the rows before their gaps are filled."""
+        rows = self._coded(X, None)
+        self._refuse(np.isinf, rows, X, locate)
+        return rows
+
+    def extra_variance(self, X: Table, n_labelled: Array | float | None) -> Array:
+        """Return how much more each row's target varies than a typical past row's, in its units.
+
+        That is due to gaps, and to rare or new levels. It is the extra error of a prediction after
+        ``n_labelled`` rows; or with ``None``, only the part that a row shares with no other.
+        """
+        extra = np.zeros(X.shape[0])
+        kept = None if n_labelled is None else 1 / (1 + self.level_ratio * n_labelled)
+        for j, coding in enumerate(self.codings):
+            if coding is not None:
+                extra += coding.extra_variance(tables.get_column(X, j), kept)
+        if self.gaps is not None and self.gaps.variances is not None:
+            owners = self.owners(X.shape[1])[self.gaps.marked]
+            for j, variance in zip(owners.tolist(), self.gaps.variances, strict=True):
+                extra += variance * tables.missing_cells(tables.get_column(X, j))
+            extra -= self.gaps.usual_variance
+        return extra
+
+    def _coded(self, X: Table, folds: Array | None) -> Rows:
+        if self.transformer is not None:
+            rows = _numbers(tables.as_table(self.transformer.transform(X)), self._subject)
+        elif not self.codings:
+            rows = _numbers(X, self._subject)
+        else:
+            blocks = self._blocks(X, folds)
+            if self.starts[-1] <= MAX_NARROW:
+                return np.hstack([tables.to_dense(block) for block in blocks])
+            rows = sparse.csr_array(sparse.hstack(list(map(sparse.csr_array, blocks)), "csr"))
+        return rows.toarray() if sparse.issparse(rows) and rows.shape[1] <= MAX_NARROW else rows
+
+    def _blocks(self, X: Table, folds: Array | None) -> list[Rows]:
+        if not tables.is_frame(X):
+            raise ValueError(
+                "Expected a data frame, as the past tasks had categories or dates, got "
+                f"{type(X).__name__}. Pass a data frame with the same columns."
+            )
+        (values, others), blocks = tables.typed_numbers(X), []
+        for j, coding in enumerate(self.codings):
+            if coding is not None:
+                blocks.append(coding(tables.get_column(X, j), tables.column_label(X, j), folds))
+            else:
+                blocks.append((_numeric(X, j, "X") if j in others else values[:, j])[:, None])
+        return blocks
+
+    @property
+    def _subject(self) -> str:
+        return "X" if self.transformer is None else "The preprocessor's output"
+
+    def _refuse(self, is_bad: Any, rows: Rows, X: Table, locate: Locate) -> None:
+        if not is_bad(_cells(rows)).any():
+            return
+        cells = sparse.coo_array(rows)
+        row, column = (int(each[is_bad(cells.data).argmax()]) for each in cells.coords)
+        label = f"column {column}"
+        if self.transformer is None:
+            label = tables.column_label(X, self.owners(X.shape[1])[column])
+        if is_bad is np.isinf:
+            raise ValueError(
+                f"{self._subject} contains infinity, in {label} of {locate(row)}. Replace it by a "
+                "number, or by NaN if it is missing."
+            )
+        raise ValueError(
+            f"{self._subject} contains NaN or infinity, in {label} of {locate(row)}. Fill in the "
+            "missing values, or fit a learner with scaling='auto' and no preprocessor, which does."
+        )
+
+
+def _cells(rows: Rows) -> Array:
+    return rows.data if sparse.issparse(rows) else rows
+
+
+def _numbers(X: Table, subject: str) -> Rows:
+    if sparse.issparse(X):
+        rows = X.astype(np.float64)
+        rows.sum_duplicates()
+        return rows
+    rows, others = tables.typed_numbers(X)
+    for j in others:
+        rows[:, j] = _numeric(X, j, subject)
+    return np.ascontiguousarray(rows)
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return cell is None
+    return True
+
+
+def _numeric(X: Table, position: int, subject: str) -> Array:
+    column = tables.get_column(X, position)
+    if tables.is_frame(X) and tables.is_blank(column):
+        return np.full(len(column), np.nan)
+    if tables.kind_of(column) == tables.NUMBER if tables.is_frame(X) else X.dtype.kind not in "mM":
+        with suppress(ValueError):
+            return tables.to_floats(column)
+    values = tables.to_values(column)
+    cell = next((each for each in values.tolist() if not _is_number(each)), values[0])
+    raise ValueError(
+        f"{subject} must be numeric in {tables.column_label(X, position)}, got {values.dtype} "
+        f"values such as {cell!r}. Convert or drop the column, or encode it in a preprocessor. "
+        "(The default one, under scaling='auto', encodes the columns that held text, categories "
+        "or dates in the past tasks' data frames.)"
+    )

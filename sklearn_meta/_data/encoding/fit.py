@@ -1,0 +1,240 @@
+"""Learn the default encoding from the past rows."""
+
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.encoding import crossed
+from sklearn_meta._data.encoding.categories import Effects, Indicators
+from sklearn_meta._data.encoding.coding import Blank, Coding
+from sklearn_meta._data.encoding.contents import Contents
+from sklearn_meta._data.encoding.encoder import Encoder
+from sklearn_meta._data.encoding.gaps import Gaps, precision_of
+from sklearn_meta._data.encoding.intercepts import Intercepts, scatter
+from sklearn_meta._data.encoding.mistyped import warn_if_mistyped
+from sklearn_meta._data.encoding.seasons import Dates
+from sklearn_meta._data.hashes import fold_by_content
+from sklearn_meta._data.shards import Shards
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._utils.typing import Array, Table
+
+# A category with more levels than this becomes one effect.
+MAX_INDICATORS = 20
+# Relations among more encoded columns than this are not measured, as their cost is quadratic.
+_MAX_RELATED = 256
+_NO_EFFECT = Effects((), np.empty((0, 1)))
+
+
+def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encoder:
+    """Choose each column's coding, and learn what fills gaps and what many levels add.
+
+    ``template`` has the features' types. ``all_indicators`` turns no category into an effect.
+    """
+    contents = _read_contents(shards)
+    n_columns = template.shape[1]
+    tallies = {j: tally.merged() for j, tally in contents.levels.items()}
+    codings: tuple[Coding | None, ...] = ()
+    if tables.is_frame(template):
+        most = np.inf if all_indicators else MAX_INDICATORS
+        codings = tuple(_coding(template, j, contents, tallies, most) for j in range(n_columns))
+    for j in contents.incomplete_task_columns[:1]:
+        warnings.warn(
+            f"The values of {tables.column_label(template, j)} are constant within every task, but "
+            "some tasks lack them in only some rows. Those get a typical value, not their task's, "
+            "so the column's effect comes out too weak. Fill them in first, as with "
+            "X.groupby(task).transform('first').",
+            UserWarning,
+            stacklevel=2,
+        )
+    encoder, own = _fit_codings(shards, codings, contents, tallies)
+    as_indicators = {}
+    for j in own:
+        if len(labels := tallies[j][0]) <= _MAX_RELATED:
+            as_indicators[j] = Indicators(tuple(labels), **_facts(j, contents, tallies))
+        else:
+            warnings.warn(
+                f"The {len(labels):,} levels of {tables.column_label(template, j)} act differently "
+                "in each task, but only what tasks share is learned of so many. To learn the "
+                "rest, add the column to task=[...], or merge its levels.",
+                UserWarning,
+                stacklevel=2,
+            )
+    if as_indicators:
+        codings = tuple(as_indicators.get(j, each) for j, each in enumerate(codings))
+        encoder, _ = _fit_codings(shards, codings, contents, tallies)
+    return encoder
+
+
+def _fit_codings(
+    shards: Shards, codings: tuple[Coding | None, ...], contents: Contents, tallies: Any
+) -> tuple[Encoder, list[int]]:
+    """Return the encoder, and the columns of many levels whose effects differ between tasks."""
+    observed, n_columns = contents.observed, len(contents.observed.counts) - 1
+    encoder = Encoder(codings if any(codings) else ())
+    encoder = replace(encoder, gaps=(gaps := _mean_gaps(encoder, contents, tallies)))
+
+    # The columns that the rough model sees: all of them, or none.
+    width = len(encoder.owners(n_columns))
+    center = np.pad(gaps.center, (0, len(gaps.marked)))
+    rows = partial(_centred, center if width <= _MAX_RELATED else None, observed.means[-1])
+    sums, _ = shards.reduce(partial(_scatter, encoder, rows), "relate columns")
+    if not all(np.isfinite(each).all() for each in sums):
+        return encoder, []  # The caller's own measurements will say what overflows.
+    rough = Intercepts.of(*sums)
+    encoder = _with_indicator_variances(replace(encoder, level_ratio=rough.ratio), rough)
+    if len(gaps.marked) and width <= _MAX_RELATED:
+        encoder = replace(encoder, gaps=_related_gaps(encoder, n_columns, rough))
+    return _with_effects(encoder, shards, rows, rough, tallies)
+
+
+def _contents(as_text: frozenset[int], tasks: Tasks) -> Any:
+    return (Contents.of(tasks, as_text),), None
+
+
+def _read_contents(shards: Shards) -> Contents:
+    (contents,), _ = shards.reduce(partial(_contents, frozenset()), "read columns")
+    # A stray text among numbers may lie in only one shard.
+    mixed = [j for j, kinds in contents.kinds.items() if {tables.CATEGORY} < kinds]
+    if mixed:
+        (contents,), _ = shards.reduce(partial(_contents, frozenset(mixed)), "read columns")
+    return contents
+
+
+def _coding(template: Table, j: int, contents: Contents, tallies: Any, most: float) -> Any:
+    observed, kinds = contents.observed, contents.kinds.get(j, frozenset())
+    if observed.counts[j] == 0:
+        return Blank()
+    if kinds == {tables.DURATION}:
+        return Dates(tables.DURATION)
+    if kinds == {tables.DATE}:
+        waves = contents.calendars[j].waves(observed.high[j] - observed.low[j])
+        return Dates(tables.DATE, contents.zones[j], waves)
+    if kinds != {tables.CATEGORY}:
+        return None
+    labels, (n_tasks, weights) = tallies[j][0], tallies[j][1].T
+    if not tables.is_declared_category(tables.get_column(template, j)):
+        warn_if_mistyped(labels, tables.column_label(template, j), len(labels) <= MAX_INDICATORS)
+    facts = _facts(j, contents, tallies)
+    if len(labels) <= most:
+        return Indicators(tuple(labels), **facts)
+    is_row_id = (n_tasks == 1).all() and (weights <= 1).all()
+    return _NO_EFFECT if is_row_id else Effects(tuple(labels), np.empty((0, 1)), **facts)
+
+
+def _facts(j: int, contents: Contents, tallies: Any) -> dict[str, Any]:
+    n_tasks, weights = tallies[j][1].T
+    novelty = float(weights[n_tasks == 1].sum() / weights.sum())
+    return {"has_missing": bool(contents.observed.n_gaps[j]), "novelty": novelty}
+
+
+def _mean_gaps(encoder: Encoder, contents: Contents, tallies: Any) -> Gaps:
+    observed = contents.observed
+    means, has_gaps = observed.means[:-1], observed.n_gaps[:-1] > 0
+    if not encoder.codings:
+        return Gaps(means, np.flatnonzero(has_gaps))
+    center, starts = np.zeros(encoder.starts[-1]), encoder.starts[:-1]
+    center[starts] = np.where([isinstance(each, Effects) for each in encoder.codings], 0, means)
+    for j, coding in enumerate(encoder.codings):
+        has_gaps[j] &= coding is None or isinstance(coding, Dates)
+        if isinstance(coding, Indicators):
+            shares = tallies[j][1][:, 1] / observed.counts[-1]
+            shares = np.append(shares, 1 - shares.sum())[: coding.n_levels]
+            center[starts[j] : starts[j] + len(shares)] = shares
+    return Gaps(center, starts[has_gaps])
+
+
+def _centred(center: Array | None, y_center: float, encoder: Encoder, tasks: Tasks) -> Tasks:
+    rows = encoder(tasks.X, tasks.locate)
+    rows = np.empty((len(tasks.y), 0)) if center is None else tables.to_dense(rows) - center
+    return tasks.with_data(rows, tasks.y - y_center)
+
+
+def _scatter(encoder: Encoder, rows: Any, tasks: Tasks) -> Any:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return scatter(rows(encoder, tasks)), None
+
+
+def _with_indicator_variances(encoder: Encoder, rough: Intercepts) -> Encoder:
+    """Take a new level as one more draw from the distribution of the past levels' effects."""
+    slopes, y_variance = rough.slopes / rough.scale[:-1], rough.scale[-1] ** 2
+    codings = list(encoder.codings)
+    for j, coding in enumerate(codings):
+        if isinstance(coding, Indicators):
+            own = slice(1 + encoder.starts[j], 1 + encoder.starts[j + 1])
+            # With nothing to compare, it may matter as much as all that is unexplained.
+            variance, is_task_level = rough.noise * (1 + rough.ratio), False
+            if (count := len(slopes[own])) > 1:
+                variance = slopes[own].var(ddof=1) * (1 + 1 / count)
+                is_task_level = bool(rough.is_task_level[own].all())
+            variances = np.array([y_variance * variance])
+            codings[j] = replace(coding, variances=variances, is_task_level=is_task_level)
+    return replace(encoder, codings=tuple(codings))
+
+
+def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Gaps:
+    """Learn how to fill gaps from the other columns. In ``rough`` they held the mean."""
+    assert encoder.gaps is not None
+    width, n_rows, owners = (
+        len(encoder.gaps.center),
+        rough.products[0, 0],
+        encoder.owners(n_columns),
+    )
+    coded, marks = slice(1, 1 + width), slice(1 + width, -1)
+    products = rough.products * rough.scale * rough.scale[:, None]
+    is_marked_by = owners[:width, None] == owners[width:]
+    n_gaps = is_marked_by @ products[marks, 0]
+    both = is_marked_by @ products[marks, marks] @ is_marked_by.T
+    counts = np.maximum(n_rows - n_gaps - n_gaps[:, None] + both, 0)
+    scale = np.sqrt(np.diag(products)[coded] / np.maximum(np.diag(counts), 1e-300))
+    inverse = np.divide(1, scale, np.zeros(width), where=scale > 0)
+    # A column that is constant within every task stays so only if its gaps get the mean.
+    stays_apart = rough.is_task_level[coded] & (n_gaps > 0)
+    correlated = products[coded, coded] * inverse * inverse[:, None]
+    precision = precision_of(correlated, counts, stays_apart)
+    slopes = rough.scale[-1] * rough.slopes[coded] / rough.scale[coded] * scale
+    variances = (slopes**2 / np.diag(precision) * ~stays_apart) @ is_marked_by
+    usual = float(variances @ products[marks, 0] / n_rows)
+    return Gaps(encoder.gaps.center, encoder.gaps.marked, scale, precision, variances, usual)
+
+
+def _coded(encoder: Encoder, rows: Any, scale: Array, many: dict[int, Any], tasks: Tasks) -> Tasks:
+    """Return the rows that :func:`crossed.fit_crossed` takes."""
+    centred, first, codes = rows(encoder, tasks), 0, []
+    for j, coding in many.items():
+        codes.append(first + coding.codes(tables.get_column(tasks.X, j)))
+        first += coding.n_levels
+    folds = tasks.per_row(fold_by_content(tasks, crossed.N_FOLDS))
+    X = np.column_stack([np.ones(len(folds)), centred.X / scale[1:-1], *codes, folds])
+    return tasks.with_data(X, centred.y / scale[-1])
+
+
+def _with_effects(
+    encoder: Encoder, shards: Shards, rows: Any, rough: Intercepts, tallies: Any
+) -> tuple[Encoder, list[int]]:
+    codings = list(encoder.codings)
+    many = {j: each for j, each in enumerate(codings) if isinstance(each, Effects) and each.labels}
+    if not many:
+        return encoder, []
+    coded = shards.then(partial(_coded, encoder, rows, rough.scale, many)).kept()
+    fit = crossed.fit_crossed(coded, rough, [each.n_levels for each in many.values()])
+    y_scale, unknown = rough.scale[-1], fit.posterior_variances()
+    for index, (j, coding) in enumerate(many.items()):
+        codings[j], own, variance = _NO_EFFECT, fit.owners == index, fit.variances[index]
+        if variance:
+            # The learned noise includes what the other tasks left unknown of a past row's level.
+            n_tasks, weights = tallies[j][1].T
+            prior = fit.information[own][: len(weights)] * (1 - 1 / n_tasks) * variance / fit.noise
+            usual = np.average(variance / (1 + prior), weights=weights)
+            codings[j] = replace(
+                coding,
+                effects=y_scale * fit.effects[own],
+                variance=float(y_scale**2 * variance),
+                variances=y_scale**2 * (np.append(unknown[own], variance) - usual),
+                is_task_level=bool(fit.is_task_level[index]),
+            )
+    differing = np.array(list(many))[crossed.differ_by_task(coded, fit)].tolist()
+    return replace(encoder, codings=tuple(codings), level_ratio=fit.ratio), differing

@@ -1,0 +1,109 @@
+"""Dates as a trend, and waves for the seasons that the past rows span."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.dates import to_days, zone_of
+from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
+from sklearn_meta._utils.typing import Array, Rows
+
+# Each cycle's length in days, and the number of steps in which its phases are recorded.
+CYCLES = {"year": (365.2425, 365), "week": (7.0, 7), "day": (1.0, 96)}
+# Three harmonics give every weekday its own level.
+_N_HARMONICS = 3
+# Seven days span 6/7 of a week, and twelve months 11/12 of a year.
+_WHOLE_CYCLE = 0.85
+# A full wave has a spread of 0.7. One that adds less than this says little that is new.
+_LEAST_SPREAD = 0.25
+# Monthly dates fall on at most four days of the month, and on any weekday by accident.
+_MONTHLY = 4
+
+Wave = tuple[str, str, int]
+
+
+def _wave(function: str, harmonic: int, phases: Array) -> Array:
+    return getattr(np, function)(2 * np.pi * harmonic * phases)
+
+
+def _phases(cycle: str, days: Array) -> Array:
+    return (np.floor(days) if cycle == "week" else days) / CYCLES[cycle][0] % 1
+
+
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    """Which steps of each cycle, and which days of the month, some dates fall on. These add up."""
+
+    steps: dict[str, Array]
+
+    @classmethod
+    def of(cls, days: Array) -> "Calendar":
+        """Record the dates that are not missing."""
+        days = days[~np.isnan(days)]
+        steps = {
+            cycle: np.unique(np.round(_phases(cycle, days) * count) % count)
+            for cycle, (_, count) in CYCLES.items()
+        }
+        dates = np.unique(np.floor(days)).astype(np.int64).astype("datetime64[D]")
+        return cls(steps | {"month": np.unique(dates - dates.astype("datetime64[M]"))})
+
+    def __add__(self, other: "Calendar") -> "Calendar":
+        return Calendar({key: np.union1d(own, other.steps[key]) for key, own in self.steps.items()})
+
+    def waves(self, span: float) -> tuple[Wave, ...]:
+        """Choose the waves that dates over ``span`` days can tell apart."""
+        waves = []
+        for cycle, (length, count) in CYCLES.items():
+            is_accident = cycle == "week" and len(self.steps["month"]) <= _MONTHLY
+            if span < _WHOLE_CYCLE * length or is_accident:
+                continue
+            phases = self.steps[cycle] / count
+            kept = np.ones((len(phases), 1))
+            for harmonic in range(1, _N_HARMONICS + 1):
+                for function in ("sin", "cos"):
+                    values = _wave(function, harmonic, phases)
+                    if (values - kept @ np.linalg.lstsq(kept, values)[0]).std() > _LEAST_SPREAD:
+                        kept = np.column_stack([kept, values])
+                        waves.append((cycle, function, harmonic))
+        return tuple(waves)
+
+
+class Dates(Coding, tag="dates"):
+    """Days since 1970 on the clock of ``zone``, then the ``waves``; or a duration's days."""
+
+    kind: str
+    zone: str | None = None
+    waves: tuple[Wave, ...] = ()
+
+    @property
+    def suffixes(self) -> list[str]:
+        """The trend, then names such as ``_year_sin1``."""
+        return ["_days", *("_{}_{}{}".format(*wave) for wave in self.waves)]
+
+    @property
+    def description(self) -> str:
+        """The cycles."""
+        cycles = ", ".join(dict.fromkeys(cycle for cycle, _, _ in self.waves))
+        return f"trend in days, and seasons of the {cycles}" if cycles else "trend in days"
+
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+        """Return the trend and the waves."""
+        if tables.is_blank(column):
+            return np.full((len(column), 1 + len(self.waves)), np.nan)
+        if (kind := tables.kind_of(column)) != self.kind:
+            cell = next(cell for cell in tables.to_values(column).tolist() if cell is not None)
+            raise ValueError(
+                f"Expected {self.kind} in {label}, as in the past tasks, got "
+                f"{'text' if isinstance(cell, str) else kind} such as {cell!r}. Convert the "
+                "column, for example with pandas.to_datetime or pandas.to_timedelta."
+            )
+        if ((zone := zone_of(column)) is None) != (self.zone is None):
+            warn_of_unseen(
+                f"The past tasks had the time zone {self.zone} in {label}, but these rows have "
+                f"{zone}. Their clock times are taken as they stand. Give both a zone, or neither."
+            )
+        days = to_days(column, self.zone)
+        waves = (_wave(f, harmonic, _phases(cycle, days)) for cycle, f, harmonic in self.waves)
+        return np.column_stack([days, *waves])

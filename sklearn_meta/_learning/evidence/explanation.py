@@ -1,0 +1,66 @@
+"""What a learner keeps from its fit, beside the model, in order to explain it."""
+
+import numpy as np
+
+from sklearn_meta._data.measurements import Measurements
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.importances import importances
+from sklearn_meta._learning.evidence.maximum import onto_span
+from sklearn_meta._model.model import Model
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+
+class Explanation(Frozen, tag="explanation"):
+    """Facts about the past rows and the prior; none of the rows themselves.
+
+    Attributes
+    ----------
+    n_rows, n_used : float
+        The past rows, and those that were learned from, each counted by its weight.
+    size_range : (float, float)
+        The same for the smallest task and the largest.
+    uncertainty : ndarray of shape (width, width), or None
+        The covariance of a linear basis's mean coefficients.
+    between : float
+        The variance between tasks of the function at a row, over the rows, in the model's units.
+    importances : ndarray of shape (n_columns,), or None
+        The shares of the table's columns, less its task columns.
+    is_fixed : ndarray or None
+        Marks the encoded columns whose slopes all tasks share, unless they were reduced to fewer.
+    """
+
+    n_rows: float
+    n_used: float
+    size_range: tuple[float, float]
+    uncertainty: Array | None
+    between: float
+    importances: Array | None
+    is_fixed: Array | None
+
+    @classmethod
+    def of(
+        cls, model: Model, search: PriorFit, design: Design, raw: Tasks, measured: Measurements
+    ) -> "Explanation":
+        """Measure a model that ``search`` found on ``design``, made from the ``raw`` tasks."""
+        gram, root = design.stacks.gram()[:-1, :-1] / design.n_rows, model.prior.joined_factors()
+        variances = (measured.moments.std * model.scaling.standardiser.inverse_scale) ** 2
+        uncertainty, totals, width = None, raw.totals, design.tasks.X.shape[1]
+        if model.prior.basis.is_linear:
+            span = onto_span(gram)
+            uncertainty = span @ search.uncertainty @ span
+        return cls(
+            float(totals.sum()),
+            design.n_rows,
+            (float(totals.min()), float(totals.max())),
+            uncertainty,
+            float(np.vdot(root, gram @ root)),
+            importances(model, raw, gram, variances),
+            ~design.blocks.varies[1 : 1 + width] if width == len(variances) else None,
+        )
+
+    def std_errors(self, model: Model) -> Array:
+        """Return those of a linear model's mean intercept and slopes, in the data's units."""
+        to_data = model.to_data_units()
+        return np.sqrt(np.maximum(np.einsum("ij,ij->j", to_data, self.uncertainty @ to_data), 0))

@@ -1,0 +1,62 @@
+"""How much each of the table's columns matters to a task's function.
+
+That is the mean squared change in the function when the column takes its value from another row,
+over the past rows and the prior's tasks. So a slope counts even if it averages to zero over tasks.
+"""
+
+import warnings
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
+from sklearn_meta._model.model import Model
+from sklearn_meta._utils.typing import Array
+
+# Each column is changed in so many rows, and in fewer if all would come to over half the past rows.
+_MOST_ROWS, _LEAST_ROWS = 500, 50
+
+
+def importances(model: Model, raw: Tasks, gram: Array, variances: Array) -> Array | None:
+    """Return the columns' shares, or ``None`` if a user's preprocessor does not allow it.
+
+    ``gram`` holds the features' mean products, and ``variances`` those of the standardised rows.
+    """
+    count, prior = model.scaling.columns.count, model.prior
+    root = np.column_stack([prior.average_mean(), prior.joined_factors()])
+    if model.scaling.encoder.transformer is None and (prior.basis.is_linear or count > MAX_COLUMNS):
+        changes = _of_linear_part(model, root, gram, variances)
+    elif count > MAX_COLUMNS:
+        return None
+    else:
+        try:
+            changes = _by_swapping(model, root, raw)
+        except ValueError:  # Rows made up in this way need not be valid ones.
+            return None
+    return changes / (changes.sum() or 1)
+
+
+def _of_linear_part(model: Model, root: Array, gram: Array, variances: Array) -> Array:
+    basis, count = model.prior.basis, model.scaling.columns.count
+    assert isinstance(basis, LearnedBasis)
+    owners, linear = model.scaling.encoder.owners(count), len(basis.standardiser.center) + 1
+    slopes = np.linalg.lstsq(gram[:linear, :linear], gram[:linear] @ root)[0][1:]
+    if basis.projection is not None:
+        slopes = basis.projection.weights @ (basis.standardiser.inverse_scale[:, None] * slopes)
+        return np.bincount(owners, variances * (slopes**2).sum(axis=1), count)
+    covariance = gram[1:linear, 1:linear]
+    each = [np.vdot(slopes[j], covariance[j][:, j] @ slopes[j]) for j in group_equal(owners)]
+    return np.maximum(each, 0)
+
+
+def _by_swapping(model: Model, root: Array, raw: Tasks) -> Array:
+    count, mass = model.scaling.columns.count, np.cumsum(raw.counts)
+    size = int(min(np.clip(len(mass) / (2 * count), _LEAST_ROWS, _MOST_ROWS), mass[-1]) or 1)
+    rows = np.searchsorted(mass, (np.arange(size) + 0.5) * mass[-1] / size)
+    own, other = (tables.take_rows(raw.X, each) for each in (rows, np.roll(rows, size // 2)))
+    swapped = [tables.with_column_from(own, other, j) for j in range(count)]
+    with warnings.catch_warnings(action="ignore"):
+        values = model.map_selected(tables.stack_rows([own, *swapped]), model.prior.basis)
+    changes = values[size:].reshape(count, size, -1) - values[:size]
+    return np.maximum(np.einsum("cri,cri->c", changes @ (root @ root.T), changes), 0)
