@@ -231,7 +231,7 @@ def test_text_made_on_dask_stays_text(table, client):
 def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(client, kernel):
     X, y = messy_table(60, 12)
     X = X.assign(opened=X["day"].dt.date, chain=X["store"] % 7, store=X["store"] // 7)
-    wait = pd.to_timedelta(np.arange(len(y)) % 50, unit="h")
+    wait = pd.to_timedelta(X.index.to_series() % 50, unit="h")
     X = X.assign(wait=wait.astype(object), clock=(X["day"] + wait).dt.time)
     weights = np.random.default_rng(0).integers(0, 4, len(y))
     meta = MetaRidge(task=["chain", "store"], kernel=kernel, n_components=20)
