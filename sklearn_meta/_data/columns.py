@@ -34,16 +34,20 @@ class Columns(Part, tag="columns"):
         return self.names or tuple(f"x{j}" for j in range(self.count))
 
     @property
+    def table_width(self) -> int:
+        """The number of columns in the fitted table, task columns included."""
+        return self.count + len(self.task_positions)
+
+    @property
     def positions(self) -> Array:
         """Where the features stood in the fitted table."""
-        return np.delete(np.arange(self.count + len(self.task_positions)), self.task_positions)
+        return np.delete(np.arange(self.table_width), self.task_positions)
 
     def split(self, X: Any, owner: str) -> tuple[Table, tuple[int, ...]]:
         """Check a table; return its features, and the positions of any task columns."""
         X = tables.as_table(X)
         names = tables.column_names(X)
-        has_all = X.shape[1] == self.count + len(self.task_positions)
-        positions = self.task_positions if has_all else ()
+        positions = self.task_positions if X.shape[1] == self.table_width else ()
         if names is not None and self.names is not None:
             positions = tuple(names.index(name) for name in self.task_names if name in names)
         if self.count == 0 and X.shape[1] == len(positions):

@@ -135,10 +135,7 @@ class Scaling(Part, tag="scaling"):
         names = np.array(self.encoded_names(), str)
         inputs, places, count = names, np.arange(width), width
         if transformer is None:
-            owners, count = (
-                encoder.owners(columns.count),
-                columns.count + len(columns.task_positions),
-            )
+            owners, count = encoder.owners(columns.count), columns.table_width
             inputs, places = np.array(columns.labels, str)[owners], columns.positions[owners]
         for key in keys:
             if isinstance(key, str):

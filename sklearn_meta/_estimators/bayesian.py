@@ -255,7 +255,7 @@ class BayesianMetaRidge(Learner):
                 "refused such rows, or has over 512 columns as its input. Transform X beforehand."
             )
         columns = model.scaling.columns
-        shares = np.zeros(columns.count + len(columns.task_positions))
+        shares = np.zeros(columns.table_width)
         shares[columns.positions] = explanation.importances
         return shares
 

@@ -128,7 +128,8 @@ def summarise(
         ("Log-likelihood", f"{log_likelihood:.2f}"),
         ("Between tasks", f"{share:.1%} of the variance that the shared effects leave"),
     ]
-    lines = _linear_lines(model, explanation) if model.prior.basis.is_linear else []
+    notes = _column_notes(model, explanation)
+    lines = _linear_lines(model, explanation, notes) if model.prior.basis.is_linear else []
     lines += [
         _Line("var(between tasks)", "variance", between, note="all differences, at a typical row")
     ]
@@ -139,7 +140,6 @@ def summarise(
     ]
     lines += [_Line("var(noise)", "variance", noise)]
     if explanation.importances is not None:
-        notes = _column_notes(model, explanation)
         lines += [
             _Line(
                 f"importance({columns.labels[j]})",
@@ -176,15 +176,12 @@ def _column_notes(model: Model, explanation: Explanation) -> list[str]:
     return ["; ".join(note) for note in notes]
 
 
-def _linear_lines(model: Model, explanation: Explanation) -> list[_Line]:
+def _linear_lines(model: Model, explanation: Explanation, by_column: list[str]) -> list[_Line]:
     scaling, (center, root) = model.scaling, model.coefficients()
     names = ["intercept", *scaling.encoded_names()]
     notes = [""] * len(names)
     if scaling.encoder.transformer is None:
-        owners, by_column = (
-            scaling.encoder.owners(scaling.columns.count),
-            _column_notes(model, explanation),
-        )
+        owners = scaling.encoder.owners(scaling.columns.count)
         for owner, first in zip(*np.unique(owners, return_index=True), strict=True):
             notes[1 + first] = by_column[owner]
     errors = explanation.std_errors(model)

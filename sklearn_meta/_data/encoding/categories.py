@@ -42,6 +42,11 @@ class Categories(Coding):
         """The labels, and any missing value."""
         return len(self.labels) + self.has_missing
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether a new level will come in many of a task's rows."""
+        return self.is_task_level
+
     @cached_property
     def _places(self) -> dict[str, int]:
         return {label: place for place, label in enumerate(self.labels)}
@@ -79,9 +84,7 @@ class Categories(Coding):
 
     def extra_variance(self, column: Any, kept: Array | float | None) -> Array | float:
         """Return what is not known of each row's level."""
-        # Where levels are few, or are tasks' own, a new one is shared by many of a task's rows.
-        is_shared = self.is_task_level or isinstance(self, Indicators)
-        if not self.variances.any() or (kept is None and is_shared):
+        if not self.variances.any() or (kept is None and self.is_shared):
             return 0.0
         padded = np.pad(self.variances, (self.n_levels + 1 - len(self.variances), 0))
         return padded[self.codes(column)] * (
@@ -91,6 +94,8 @@ class Categories(Coding):
 
 class Indicators(Categories, tag="indicators"):
     """A column for each level. A new level is zero in all of them."""
+
+    is_shared = True  # The levels are few.
 
     @property
     def suffixes(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -87,14 +88,30 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         both = Tally(self.parts + other.parts)
         first, *others = (len(labels) for labels, _ in both.parts)
-        return Tally((both.merged(),)) if sum(others) >= first else both
+        return Tally((both.merged,)) if sum(others) >= first else both
 
+    @cached_property
     def merged(self) -> tuple[list[str], Array]:
-        """Return the sorted labels, and their two numbers."""
+        """The sorted labels, and their two numbers."""
         listed = [label for labels, _ in self.parts for label in labels]
         place_of = {label: place for place, label in enumerate(sorted(set(listed)))}
         places, numbers = [place_of[each] for each in listed], np.vstack([n for _, n in self.parts])
         return list(place_of), np.column_stack([np.bincount(places, each) for each in numbers.T])
+
+    @property
+    def labels(self) -> list[str]:
+        """The levels, sorted."""
+        return self.merged[0]
+
+    @property
+    def n_tasks(self) -> Array:
+        """The number of tasks that have each level."""
+        return self.merged[1][:, 0]
+
+    @property
+    def weights(self) -> Array:
+        """The total weight of each level's rows."""
+        return self.merged[1][:, 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +182,7 @@ class Contents:
         """The columns that describe the task, but are missing in only some of a task's rows."""
         n_changing, n_repeating, n_partial = self.task_counts
         differs = (self.observed.high > self.observed.low)[:-1]
-        differs[list(self.levels)] = [len(each.merged()[0]) > 1 for each in self.levels.values()]
+        differs[list(self.levels)] = [len(each.labels) > 1 for each in self.levels.values()]
         return np.flatnonzero(
             differs & (n_changing == 0) & (2 * n_repeating > self.n_tasks) & (n_partial > 0)
         )

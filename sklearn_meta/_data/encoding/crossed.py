@@ -115,8 +115,7 @@ def _gradients(width: int, ratio: float, solutions: Array, with_y: bool, tasks: 
 def _solved(shards: Shards, fit: Crossed) -> Crossed:
     """Solve the mixed-model equations of all systems together, by conjugate gradients."""
     width, prior = fit.width, fit.variances[fit.owners, None]
-    penalties = np.divide(fit.noise, prior, np.zeros(prior.shape), where=prior > 0)
-    penalties = np.vstack([np.full((width, 1), fit.noise), penalties])
+    penalties = np.vstack([np.full((width, 1), fit.noise), _quotient(fit.noise, prior)])
     inverses = fit.posterior_variances()[:, None] / fit.noise
 
     def gradients(at: Array, with_y: bool) -> Array:
@@ -139,8 +138,8 @@ def _solved(shards: Shards, fit: Crossed) -> Crossed:
     return replace(fit, solutions=solutions)
 
 
-def _quotient(above: Array, below: Array) -> Array:
-    return np.divide(above, below, np.zeros(above.shape), where=below > 0)
+def _quotient(above: Array | float, below: Array) -> Array:
+    return np.divide(above, below, np.zeros(below.shape), where=below > 0)
 
 
 def _level_sums(width: int, ratio: float, solution: Array, tasks: Tasks) -> Any:

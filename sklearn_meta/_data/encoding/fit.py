@@ -36,11 +36,10 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
     """
     contents = _read_contents(shards)
     n_columns = template.shape[1]
-    tallies = {j: tally.merged() for j, tally in contents.levels.items()}
     codings: tuple[Coding | None, ...] = ()
     if tables.is_frame(template):
         most = np.inf if all_indicators else MAX_INDICATORS
-        codings = tuple(_coding(template, j, contents, tallies, most) for j in range(n_columns))
+        codings = tuple(_coding(template, j, contents, most) for j in range(n_columns))
     for j in contents.incomplete_task_columns[:1]:
         warnings.warn(
             f"The values of {tables.column_label(template, j)} are constant within every task, but "
@@ -50,11 +49,11 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
             UserWarning,
             stacklevel=2,
         )
-    encoder, own = _fit_codings(shards, codings, contents, tallies)
+    encoder, own = _fit_codings(shards, codings, contents)
     as_indicators = {}
     for j in own:
-        if len(labels := tallies[j][0]) <= _MAX_RELATED:
-            as_indicators[j] = Indicators(tuple(labels), **_facts(j, contents, tallies))
+        if len(labels := contents.levels[j].labels) <= _MAX_RELATED:
+            as_indicators[j] = Indicators(tuple(labels), **_facts(j, contents))
         else:
             warnings.warn(
                 f"The {len(labels):,} levels of {tables.column_label(template, j)} act differently "
@@ -65,17 +64,17 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
             )
     if as_indicators:
         codings = tuple(as_indicators.get(j, each) for j, each in enumerate(codings))
-        encoder, _ = _fit_codings(shards, codings, contents, tallies)
+        encoder, _ = _fit_codings(shards, codings, contents)
     return encoder
 
 
 def _fit_codings(
-    shards: Shards, codings: tuple[Coding | None, ...], contents: Contents, tallies: Any
+    shards: Shards, codings: tuple[Coding | None, ...], contents: Contents
 ) -> tuple[Encoder, list[int]]:
     """Return the encoder, and the columns of many levels whose effects differ between tasks."""
     observed, n_columns = contents.observed, len(contents.observed.counts) - 1
     encoder = Encoder(codings if any(codings) else ())
-    encoder = replace(encoder, gaps=(gaps := _mean_gaps(encoder, contents, tallies)))
+    encoder = replace(encoder, gaps=(gaps := _mean_gaps(encoder, contents)))
 
     # The columns that the rough model sees: all of them, or none.
     width = len(encoder.owners(n_columns))
@@ -88,7 +87,7 @@ def _fit_codings(
     encoder = _with_indicator_variances(replace(encoder, level_ratio=rough.ratio), rough)
     if len(gaps.marked) and width <= _MAX_RELATED:
         encoder = replace(encoder, gaps=_related_gaps(encoder, n_columns, rough))
-    return _with_effects(encoder, shards, rows, rough, tallies)
+    return _with_effects(encoder, shards, rows, rough, contents)
 
 
 def _contents(as_text: frozenset[int], tasks: Tasks) -> Any:
@@ -104,7 +103,7 @@ def _read_contents(shards: Shards) -> Contents:
     return contents
 
 
-def _coding(template: Table, j: int, contents: Contents, tallies: Any, most: float) -> Any:
+def _coding(template: Table, j: int, contents: Contents, most: float) -> Any:
     observed, kinds = contents.observed, contents.kinds.get(j, frozenset())
     if observed.counts[j] == 0:
         return Blank()
@@ -115,23 +114,24 @@ def _coding(template: Table, j: int, contents: Contents, tallies: Any, most: flo
         return Dates(tables.DATE, contents.zones[j], waves)
     if kinds != {tables.CATEGORY}:
         return None
-    labels, (n_tasks, weights) = tallies[j][0], tallies[j][1].T
+    tally = contents.levels[j]
+    labels = tally.labels
     if not tables.is_declared_category(tables.get_column(template, j)):
         warn_if_mistyped(labels, tables.column_label(template, j), len(labels) <= MAX_INDICATORS)
-    facts = _facts(j, contents, tallies)
+    facts = _facts(j, contents)
     if len(labels) <= most:
         return Indicators(tuple(labels), **facts)
-    is_row_id = (n_tasks == 1).all() and (weights <= 1).all()
+    is_row_id = (tally.n_tasks == 1).all() and (tally.weights <= 1).all()
     return _NO_EFFECT if is_row_id else Effects(tuple(labels), np.empty((0, 1)), **facts)
 
 
-def _facts(j: int, contents: Contents, tallies: Any) -> dict[str, Any]:
-    n_tasks, weights = tallies[j][1].T
-    novelty = float(weights[n_tasks == 1].sum() / weights.sum())
+def _facts(j: int, contents: Contents) -> dict[str, Any]:
+    tally = contents.levels[j]
+    novelty = float(tally.weights[tally.n_tasks == 1].sum() / tally.weights.sum())
     return {"has_missing": bool(contents.observed.n_gaps[j]), "novelty": novelty}
 
 
-def _mean_gaps(encoder: Encoder, contents: Contents, tallies: Any) -> Gaps:
+def _mean_gaps(encoder: Encoder, contents: Contents) -> Gaps:
     observed = contents.observed
     means, has_gaps = observed.means[:-1], observed.n_gaps[:-1] > 0
     if not encoder.codings:
@@ -141,7 +141,7 @@ def _mean_gaps(encoder: Encoder, contents: Contents, tallies: Any) -> Gaps:
     for j, coding in enumerate(encoder.codings):
         has_gaps[j] &= coding is None or isinstance(coding, Dates)
         if isinstance(coding, Indicators):
-            shares = tallies[j][1][:, 1] / observed.counts[-1]
+            shares = contents.levels[j].weights / observed.counts[-1]
             shares = np.append(shares, 1 - shares.sum())[: coding.n_levels]
             center[starts[j] : starts[j] + len(shares)] = shares
     return Gaps(center, starts[has_gaps])
@@ -213,7 +213,7 @@ def _coded(encoder: Encoder, rows: Any, scale: Array, many: dict[int, Any], task
 
 
 def _with_effects(
-    encoder: Encoder, shards: Shards, rows: Any, rough: Intercepts, tallies: Any
+    encoder: Encoder, shards: Shards, rows: Any, rough: Intercepts, contents: Contents
 ) -> tuple[Encoder, list[int]]:
     codings = list(encoder.codings)
     many = {j: each for j, each in enumerate(codings) if isinstance(each, Effects) and each.labels}
@@ -226,7 +226,7 @@ def _with_effects(
         codings[j], own, variance = _NO_EFFECT, fit.owners == index, fit.variances[index]
         if variance:
             # The learned noise includes what the other tasks left unknown of a past row's level.
-            n_tasks, weights = tallies[j][1].T
+            n_tasks, weights = contents.levels[j].n_tasks, contents.levels[j].weights
             prior = fit.information[own][: len(weights)] * (1 - 1 / n_tasks) * variance / fit.noise
             usual = np.average(variance / (1 + prior), weights=weights)
             codings[j] = replace(
