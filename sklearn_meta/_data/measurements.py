@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.clock import Clock, find_time
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.encoding.encoder import Encoder
 from sklearn_meta._data.encoding.fit import fit_encoder
@@ -59,6 +60,15 @@ def _measure(encoder: Encoder, finds_gaps: bool, target_range: Any, tasks: Tasks
     return (*moments, int(sparse.issparse(rows))), fingerprints(tasks)
 
 
+def _clock(position: int, tasks: Tasks) -> Any:
+    return (Clock.of(tasks.X, position, tasks.locate),), None
+
+
+def measure_time(shards: Shards, position: int) -> Clock:
+    """Check the time column, and find the last time in it."""
+    return shards.reduce(partial(_clock, position), "read times")[0][0]
+
+
 def _given_encoder(shards: Shards, preprocessor: Any, seed: int) -> Encoder:
     if isinstance(preprocessor, FrozenEstimator):
         return Encoder(transformer=preprocessor)
@@ -98,11 +108,14 @@ def measure_tasks(
     preprocessor: Any,
     target_range: tuple[float, float] | None,
     seed: int,
+    time: Any = None,
     fixed: bool = False,
     raw_columns: bool = False,
 ) -> Measurements:
     """Fit the scaling. ``fixed`` estimates nothing; ``raw_columns`` leaves X's units alone."""
     columns = Columns.of(shards.template, shards.task_positions)
+    position = find_time(shards.template, time, shards.task_positions)
+    clock = None if position is None else measure_time(shards, position)
 
     def measure(encoder: Encoder, finds_gaps: bool = False) -> Any:
         return shards.reduce(partial(_measure, encoder, finds_gaps, target_range), "measure rows")
@@ -127,5 +140,5 @@ def measure_tasks(
         center, scale = low, high - low
     else:
         center, scale = float(targets.mean[0]), float(targets.std[0]) or 1.0
-    scaling = Scaling(columns, encoder, standardiser, center, scale, target_range)
+    scaling = Scaling(columns, encoder, standardiser, center, scale, target_range, clock)
     return Measurements(scaling, moments, hashes)

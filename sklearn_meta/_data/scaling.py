@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from sklearn_meta._data.clock import Clock
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.encoding.crossed import N_FOLDS
 from sklearn_meta._data.encoding.encoder import Encoder, Locate, by_row_number
@@ -74,10 +75,21 @@ class Scaling(Part, tag="scaling"):
     y_center: float
     y_scale: float
     target_range: tuple[float, float] | None
+    clock: Clock | None = None
 
     def rows(self, X: Table, locate: Locate = by_row_number) -> Rows:
         """Encode and standardise features whose columns have been checked."""
         return self.standardiser(self.encoder(X, locate))
+
+    def time(self, X: Table, locate: Locate = by_row_number) -> Array | None:
+        """Return the time of each row of such features, if the learner was given one."""
+        return None if self.clock is None else self.clock(X, locate)
+
+    def timed(self, tasks: Tasks) -> Tasks:
+        """Give tasks, whose columns have been checked, that time if they have none."""
+        if tasks.time is not None:
+            return tasks
+        return replace(tasks, time=self.time(tasks.X, tasks.locate))
 
     def targets(self, y: Array, locate: Locate = by_row_number) -> Array:
         """Check and standardise targets."""
@@ -92,8 +104,9 @@ class Scaling(Part, tag="scaling"):
         folds = None
         if cross_fit and self.encoder.is_cross_fitted:
             folds = tasks.per_row(fold_by_content(tasks, N_FOLDS))
+        time = self.time(tasks.X, tasks.locate)
         rows = self.standardiser(self.encoder(tasks.X, tasks.locate, folds))
-        return tasks.with_data(rows, self.targets(tasks.y, tasks.locate))
+        return replace(tasks, X=rows, y=self.targets(tasks.y, tasks.locate), time=time)
 
     def extra_noise(self, X: Table) -> Array | None:
         """Return :attr:`Tasks.extra_noise` for checked features, if rows can differ in it."""

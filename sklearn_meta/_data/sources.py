@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.clock import find_time, read_time
 from sklearn_meta._data.ids import combine_ids, id_parts
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
 from sklearn_meta._utils.typing import Array, Table
@@ -38,6 +39,7 @@ class Source:
     Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
     the list ``X``. Any ``weights`` are in the order of ``y``; a listed row's is positive.
+    ``time_position`` is that of the time among the features, if rows are to be drawn by it.
     """
 
     X: Any
@@ -51,6 +53,7 @@ class Source:
     shares_rows: bool = False
     from_pool: bool = False
     weights: Array | None = None
+    time_position: int | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -78,6 +81,12 @@ class Source:
         """Return some of the tasks, by position, without copying their rows."""
         starts, sizes, names = self.starts[tasks], self.sizes[tasks], self.names[tasks]
         return replace(self, starts=starts, sizes=sizes, names=names)
+
+    def timed(self, time: Any) -> "Source":
+        """Note the time column, if one is named and none was before."""
+        if self.time_position is not None:
+            return self
+        return replace(self, time_position=find_time(self.template, time, self.task_positions))
 
     def weighted(self, sample_weight: Any) -> "Source":
         """Attach the user's weights. Rows of weight zero go, and tasks that have no other."""
@@ -122,6 +131,8 @@ class Source:
         X, y = tables.drop_columns(X, self.task_positions), self.y[rows]
         weights = None if self.weights is None else self.weights[rows]
         tasks = Tasks(X, y, offsets_of(self.sizes), self.names, weights=weights)
+        if self.time_position is not None:
+            tasks = replace(tasks, time=read_time(X, self.time_position, tasks.locate)[0])
         y = tables.read_labels(y, "class label") if labels else read_targets(y, tasks.locate)
         return tasks.with_data(X, y)
 

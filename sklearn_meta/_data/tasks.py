@@ -57,11 +57,9 @@ class Tasks(Part, tag="tasks"):
     extra_noise: Array | None = None
 
     @classmethod
-    def single(
-        cls, X: Table, y: Array, weights: Array | None = None, extra_noise: Array | None = None
-    ) -> "Tasks":
+    def single(cls, X: Table, y: Array, weights: Array | None = None) -> "Tasks":
         """Return the rows as one task."""
-        return cls(X, y, np.array([0, len(y)]), np.zeros(1, dtype=int), None, weights, extra_noise)
+        return cls(X, y, np.array([0, len(y)]), np.zeros(1, dtype=int), None, weights)
 
     def __len__(self) -> int:
         return len(self.names)

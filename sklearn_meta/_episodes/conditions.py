@@ -39,12 +39,16 @@ def require_row_wise(model: Model, X: Table) -> None:
 def unseen_tasks(
     learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
 ) -> Tasks:
-    """Gather the tasks, refusing any that a learner, or a frozen part of one, has seen."""
+    """Gather the tasks, refusing any that a learner, or a frozen part of one, has seen.
+
+    They have the source's time, or else the first learner's.
+    """
     tasks = source.take(labels)
     for learner in learners:
         model, record = learned_model(learner), record_of(learner)
         if model is not None:
             tasks = model.scaling.columns.select(type(learner).__name__, tasks)
+            tasks = model.scaling.timed(tasks) if learner is learners[0] else tasks
         if assume_unseen:
             continue
         if model is not None and record.is_lost:

@@ -23,9 +23,14 @@ def calibrated(model: Model, tasks: Tasks, samplers: list[Sampler], assumed_unse
         calibration = Calibration.of(
             sampler.n_shots, scores[query], draws.weights()[query], len(draws.tasks)
         )
-        calibrations.append(
-            replace(calibration, n_left_out=draws.n_left_out, assumed_unseen=assumed_unseen)
+        calibration = replace(
+            calibration,
+            n_left_out=draws.n_left_out,
+            assumed_unseen=assumed_unseen,
+            support=sampler.settled(tasks).support,
+            last_time=-np.inf if tasks.time is None else float(tasks.time.max()),
         )
+        calibrations.append(calibration)
         if draws.n_left_out:
             warnings.warn(
                 f"{draws.n_left_out} of these {len(tasks)} tasks have no row left to predict after "

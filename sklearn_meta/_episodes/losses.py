@@ -47,6 +47,8 @@ def _one_by_one(estimator: Any, draws: Draws) -> Array:
                 raise ValueError(f"{estimator!r} needs labelled rows, got n_shots=0.")
             # Some estimators depend on the order of their rows, and the table may be sorted by y.
             support = random.permutation(support)
+            if draws.tasks.time is not None:
+                support = support[np.argsort(draws.tasks.time[support], kind="stable")]
             fitted = clone(estimator, safe=False).fit(take_rows(X, support), y[support])
             predictions[draw, query] = np.ravel(fitted.predict(take_rows(X, query)))
     return predictions

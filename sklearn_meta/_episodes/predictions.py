@@ -25,7 +25,7 @@ def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Array, 
         place = ranges(tasks.offsets[piece], tasks.sizes[piece])
         chosen = None if draws.support is None else draws.support[:, place]
         prepared = model.scaling.prepare_labelled(tasks.take(piece))
-        batch = prior.embed(prepared.X, prepared.extra_noise)
+        batch = prior.embed(prepared.X, prepared.extra_noise, prepared.time)
         if prepared.weights is not None:  # They weigh a task's rows against one another.
             relative = prepared.weights * prepared.per_row(prepared.sizes / prepared.totals)
             batch = replace(

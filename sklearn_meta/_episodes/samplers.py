@@ -8,8 +8,10 @@ from sklearn_meta._data.ordering import canonical_order
 from sklearn_meta._data.tasks import Tasks, ranges
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._persistence.parts import Part
-from sklearn_meta._utils.checks import check_count, seed_from
+from sklearn_meta._utils.checks import check_count, check_option, seed_from
 from sklearn_meta._utils.typing import Array
+
+SUPPORTS = ["auto", "first", "random"]
 
 
 class Sampler(Part):
@@ -17,6 +19,21 @@ class Sampler(Part):
 
     # The number of rows, if it is the same for every task.
     n_shots: int | None
+    support = "random"
+
+    def asking(self, support: Any) -> "Sampler":
+        """Return the sampler under a user's ``support``, refusing one that it contradicts."""
+        check_option(support, "support", SUPPORTS)
+        if support not in ("auto", self.support):
+            raise ValueError(
+                f"support={support!r} cannot be combined with learning from {self.training}. Give "
+                "n_shots a number, and set support in one place."
+            )
+        return self
+
+    def settled(self, tasks: Tasks) -> "Sampler":
+        """Return the sampler that this one stands for on these tasks."""
+        return self
 
     @property
     def training(self) -> str:
@@ -54,7 +71,7 @@ class Sampler(Part):
                 f"n_shots={self.n_shots} needs {self.covered}, but none of these {len(tasks)} "
                 "has that many. Lower n_shots (in place of a learner's score, use a scorer)."
             )
-        support = self.choose(tasks)
+        support = self.settled(tasks).choose(tasks)
         if usable.all():
             return Draws(tasks, support)
         support = None if support is None else support[:, tasks.per_row(usable)]
@@ -103,14 +120,69 @@ class RandomRows(Sampler, tag="random_rows", eq=True):
         place, random = ranges(np.zeros_like(sizes), sizes), np.random.default_rng(self.seed)
         support = np.empty((self.n_draws, len(rows)), dtype=bool)
         for chosen in support:
-            shuffled = random.permutation(rows)
+            shuffled = self.ranked(tasks, random.permutation(rows))
             chosen[shuffled[np.argsort(stratum[shuffled], kind="stable")]] = place < self.n_shots
         return support
 
+    def ranked(self, tasks: Tasks, shuffled: Array) -> Array:
+        """Return shuffled rows in the order in which they are to be labelled."""
+        return shuffled
 
-def make_sampler(n_shots: Any, n_draws: Any, random_state: Any, per_class: bool = False) -> Sampler:
+
+class FirstRows(RandomRows, tag="first_rows", eq=True):
+    """The earliest rows instead. Only ties are left to chance."""
+
+    support = "first"
+
+    @property
+    def training(self) -> str:
+        """The number of first rows."""
+        return f"the first {self.n_shots} rows in time" + " of each class" * self.per_class
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What must be true of a new task's labelled rows, and of the others."""
+        return [
+            "A new task's labelled rows are its first in time; its error is on all its later rows.",
+            "New tasks lie in time as these do. Nothing is claimed of later times.",
+        ]
+
+    def ranked(self, tasks: Tasks, shuffled: Array) -> Array:
+        """Sort by time, which leaves ties shuffled."""
+        if tasks.time is None:
+            raise ValueError(
+                "support='first' needs to know which rows come first, but time is None. Give the "
+                "learner time=..., the name or position of that column, and fit it."
+            )
+        return shuffled[np.argsort(tasks.time[shuffled], kind="stable")]
+
+    def choose(self, tasks: Tasks) -> Array:
+        """Keep only one of the draws if all are alike."""
+        support = super().choose(tasks)
+        return support[:1] if (support == support[0]).all() else support
+
+
+class FirstIfTimed(RandomRows, tag="first_if_timed", eq=True):
+    """First rows of tasks that have a time, and random rows of others."""
+
+    support = "auto"
+
+    def asking(self, support: Any) -> Sampler:
+        """Return the sampler of that name."""
+        check_option(support, "support", SUPPORTS)
+        kind = {"auto": FirstIfTimed, "first": FirstRows, "random": RandomRows}[support]
+        return kind(self.n_shots, self.n_draws, self.seed, self.per_class)
+
+    def settled(self, tasks: Tasks) -> Sampler:
+        """Decide by the tasks."""
+        return self.asking("random" if tasks.time is None else "first")
+
+
+def make_sampler(
+    n_shots: Any, n_draws: Any, random_state: Any, support: Any = "auto", per_class: bool = False
+) -> Sampler:
     """Check the user's arguments, and return the sampler that they ask for."""
     n_draws, seed = check_count(n_draws, "n_draws"), seed_from(random_state)
     if n_shots is None:
-        return LeaveOneOut()
-    return RandomRows(check_count(n_shots, "n_shots", 0), n_draws, seed, per_class)
+        return LeaveOneOut().asking(support)
+    return FirstIfTimed(check_count(n_shots, "n_shots", 0), n_draws, seed, per_class).asking(support)

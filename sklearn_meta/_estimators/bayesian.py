@@ -69,6 +69,10 @@ class BayesianMetaRidge(Learner):
         As in :class:`MetaRidge`. More than 512 columns are then reduced to principal ones.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
+    time : str or int, default=None
+        The name or position of a column of numbers or dates that orders a task's rows. It stays a
+        feature. Scores, calibrations and certificates then use a task's first rows. The default
+        form also learns to forecast: see :doc:`/time`.
     max_iter : int, default=None
         The limit on the optimiser's iterations, if not its own.
     tol : float, default=None
@@ -118,6 +122,7 @@ class BayesianMetaRidge(Learner):
         target_range: tuple[float, float] | None = None,
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
+        time: str | int | None = None,
         max_iter: int | None = None,
         tol: float | None = None,
         n_jobs: int | None = None,
@@ -131,6 +136,7 @@ class BayesianMetaRidge(Learner):
         self.target_range = target_range
         self.preprocessor = preprocessor
         self.task = task
+        self.time = time
         self.max_iter = max_iter
         self.tol = tol
         self.n_jobs = n_jobs
@@ -166,6 +172,7 @@ class BayesianMetaRidge(Learner):
                 preprocessor=self.preprocessor,
                 target_range=checks.check_target_range(self.target_range),
                 seed=options.seed,
+                time=self.time,
                 raw_columns=options.kernel is not None and options.kernel.wants_raw_columns,
             )
             learn = partial(fit_by_evidence, shards, measured, options)

@@ -13,7 +13,7 @@ from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
 from sklearn_meta._episodes.conformal import calibrated
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import Record, Recording
-from sklearn_meta._episodes.samplers import RandomRows, make_sampler
+from sklearn_meta._episodes.samplers import make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.regressor import CPRegressor
@@ -42,6 +42,7 @@ class Learner(
     kernel: Any
     preprocessor: Any
     task: ColumnKeys | None
+    time: str | int | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -155,6 +156,8 @@ class Learner(
     ) -> float:
         """Return minus the five-shot mean squared error on unseen tasks, on fixed draws.
 
+        The five rows are a task's first if the learner has ``time``, and random ones otherwise.
+
         Parameters
         ----------
         X : list of (X, y), or long table
@@ -174,8 +177,8 @@ class Learner(
         source, state = read_tasks(X, y, groups, self.task), snapshot(self)
         model, tasks = state._fitted_model(), unseen_tasks([state], source)
         if sample_weight is not None:
-            tasks = source.weighted(sample_weight).take()
-        draws = RandomRows(n_shots=5, n_draws=5, seed=0).draw(tasks)
+            tasks = unseen_tasks([state], source.weighted(sample_weight), assume_unseen=True)
+        draws = make_sampler(n_shots=5, n_draws=5, random_state=0).draw(tasks)
         predictions, _ = predict_draws(model, draws)
         return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
 
@@ -186,6 +189,7 @@ class Learner(
         groups: Any = None,
         *,
         n_shots: int | list[int] = 5,
+        support: str = "auto",
         n_draws: int = 5,
         random_state: Any = 0,
         assume_unseen: bool = False,
@@ -193,10 +197,10 @@ class Learner(
         """Make intervals conformal across tasks, for regressors made from now on.
 
         Each task has equal weight whatever its size, and one more task's weight sits at infinity.
-        The guarantee covers a new task fitted on exactly ``n_shots`` random rows, among tasks
-        with more rows than that. Smaller tasks are left out here too, with a warning, and
-        ``chorus_.calibration_claim`` states the guarantee with their number. Predictions do not
-        change, so the same tasks may also be certified on.
+        The guarantee covers a new task fitted on exactly ``n_shots`` rows, chosen as ``support``
+        says, among tasks with more rows than that. Smaller tasks are left out here too, with a
+        warning, and ``chorus_.calibration_claim`` states the guarantee with their number.
+        Predictions do not change, so the same tasks may also be certified on.
 
         Parameters
         ----------
@@ -208,6 +212,9 @@ class Learner(
             A long table's task ids, unless ``task`` names their column.
         n_shots : int or list of int, default=5
             The numbers of labelled rows to calibrate for. They replace any earlier ones.
+        support : {"auto", "first", "random"}, default="auto"
+            Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+            ``"first"`` if the learner has ``time``.
         n_draws : int, default=5
             Random draws of those rows from each task.
         random_state : int, default=0
@@ -224,7 +231,7 @@ class Learner(
         counts = check_shot_counts(n_shots)
         if not counts:
             raise ValueError("n_shots must be a number of rows or a list of them, got none.")
-        samplers = [make_sampler(count, n_draws, random_state) for count in counts]
+        samplers = [make_sampler(count, n_draws, random_state, support) for count in counts]
         source = read_tasks(X, y, groups, self.task)
         with updating(self) as draft:
             model = draft._fitted_model()

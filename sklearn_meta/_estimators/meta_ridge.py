@@ -64,6 +64,7 @@ class PrototypeLearner(Learner):
             preprocessor=self.preprocessor,
             n_jobs=self.n_jobs,
             seed=checks.seed_from(self.random_state),
+            time=self.time,
         )
 
     def _learn(
@@ -156,6 +157,9 @@ class MetaRidge(PrototypeLearner):
         (except for ``"chi2"``, object and callable kernels).
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
+    time : str or int, default=None
+        The name or position of a column of numbers or dates that orders a task's rows. It stays a
+        feature. Scores, calibrations and certificates then use a task's first rows.
     n_jobs : int, default=None
         Workers, through joblib. It changes no result.
     random_state : int, default=None
@@ -201,6 +205,7 @@ class MetaRidge(PrototypeLearner):
         n_components: int | str | None = "auto",
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
+        time: str | int | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ):
@@ -216,6 +221,7 @@ class MetaRidge(PrototypeLearner):
         self.n_components = n_components
         self.preprocessor = preprocessor
         self.task = task
+        self.time = time
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -296,7 +302,8 @@ class MetaRidge(PrototypeLearner):
         chosen, fit, record = self._penalties(), self._prototype_fit, self._task_record
         shards, source = self._shards(data, untracked)
         checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
-        fit, seen = PrototypeFit.of(checked, fit.setup, fit.lam, fit.prototypes), None
+        setup = fit.setup.reaching(checked)
+        fit, seen = PrototypeFit.of(checked, setup, fit.lam, fit.prototypes), None
         if source is not None and record.seen is not None:
             seen = record.seen + Seen.of(source)
             if len(repeated := record.seen.known_ids(source.ids)):

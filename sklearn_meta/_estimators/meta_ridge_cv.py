@@ -1,5 +1,6 @@
 """CP-Regression that chooses its own settings on held-out tasks."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -57,6 +58,9 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         Values of ``prototype_lam`` to try.
     n_shots : int or None, default=5
         The labelled rows that a new task will have. ``None`` means leave-one-out.
+    support : {"auto", "first", "random"}, default="auto"
+        Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+        ``"first"`` if the learner has ``time``.
     n_draws : int, default=5
         Random draws of those rows from each held-out task.
     cv : int, splitter or iterable, default=3
@@ -68,7 +72,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         :mod:`sklearn_meta.metrics` brings its own ``n_shots``, ``n_draws`` and seed.
     kernel, kernel_params, primer, scaling, kappa, target_range : see :class:`MetaRidge`
         As there.
-    n_components, preprocessor, task : see :class:`MetaRidge`
+    n_components, preprocessor, task, time : see :class:`MetaRidge`
         As there.
     n_jobs : int, default=None
         Workers, through joblib. It changes no result.
@@ -109,6 +113,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         lams: Any = _LAMS,
         prototype_lams: Any = _PROTOTYPE_LAMS,
         n_shots: int | None = 5,
+        support: str = "auto",
         n_draws: int = 5,
         cv: Any = 3,
         scoring: Any = None,
@@ -121,6 +126,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         n_components: int | str | None = "auto",
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
+        time: str | int | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ):
@@ -128,6 +134,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         self.lams = lams
         self.prototype_lams = prototype_lams
         self.n_shots = n_shots
+        self.support = support
         self.n_draws = n_draws
         self.cv = cv
         self.scoring = scoring
@@ -140,6 +147,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         self.n_components = n_components
         self.preprocessor = preprocessor
         self.task = task
+        self.time = time
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -151,6 +159,13 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             )
         default = LossScorer(sampler=make_sampler(self.n_shots, self.n_draws, seed))
         scoring = default if self.scoring is None else self.scoring
+        if isinstance(scoring, LossScorer):
+            scoring = replace(scoring, sampler=scoring.sampler.asking(self.support))
+        elif self.support != "auto":
+            raise ValueError(
+                f"support={self.support!r} cannot reach scoring={scoring!r}, which draws its own "
+                "rows. Leave one of them unset."
+            )
         sampler = (scoring if isinstance(scoring, LossScorer) else default).sampler
         if sampler.n_shots == 0:
             raise ValueError("n_shots must be at least 1 to choose mu and lam, got 0.")
@@ -187,7 +202,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             ]
         }
         past = self._read_past(X, y, groups, sample_weight)
-        source = past.repeated()
+        source = past.repeated().timed(self.time)
         folds = split_tasks(self.cv, len(source))
         # A fold with no row to predict is skipped. If all are so, drawing from one says why.
         usable = source.sizes > sampler.too_few

@@ -51,6 +51,9 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         ``None``, but certificates need both.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
+    time : str or int, default=None
+        The name or position of a column of numbers or dates that orders a task's rows. It stays a
+        feature. Scores, calibrations and certificates then use a task's first rows.
 
     Examples
     --------
@@ -69,10 +72,12 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         *,
         target_range: tuple[float, float] | None = None,
         task: ColumnKeys | None = None,
+        time: str | int | None = None,
     ):
         self.estimator = estimator
         self.target_range = target_range
         self.task = task
+        self.time = time
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """The regressor for one new task."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
@@ -76,8 +77,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         weights = read_weights(sample_weight, len(y))
         chorus, features = self._chorus_for(table, y, weights)
         scaling = model_of(chorus).scaling
-        rows, extra_noise = scaling.rows(features), scaling.extra_noise(features)
-        task = Tasks.single(rows, scaling.targets(y), weights, extra_noise)
+        task = Tasks.single(scaling.rows(features), scaling.targets(y), weights)
+        task = replace(task, time=scaling.time(features), extra_noise=scaling.extra_noise(features))
         fitted = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
         with updating(self) as draft:
             draft._adapted, draft.loo_predictions_ = fitted

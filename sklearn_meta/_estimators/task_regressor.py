@@ -241,19 +241,20 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
 
     def _predict(self, X: Table, task: Array) -> Array:
         model = self._meta_model()
-        return model.scaling.restore(
-            self._known.predict(model.prior, model.scaling.rows(X), task)[0]
-        )
+        rows, time = model.scaling.rows(X), model.scaling.time(X) if model.prior.forecasts else None
+        return model.scaling.restore(self._known.predict(model.prior, rows, time, task)[0])
 
-    def _predict_spread(self, X: Table, task: Array, corrected: bool = True) -> tuple[Array, ...]:
-        """Return the means and standard deviations; and mark the rows of past tasks, if asked."""
+    def _predict_spread(self, X: Table, task: Array, conformal: bool = False) -> tuple[Array, ...]:
+        """Return means and standard deviations; unless ``conformal``, mark past tasks' rows."""
         model, known = self._meta_model(), self._known
         rows, is_past = model.scaling.rows(X), np.zeros(len(task), dtype=bool)
-        if corrected:
+        time = model.scaling.time(X)
+        intervals.warn_of_times(model, time, known.last_times(task), conformal)
+        if not conformal:
             folds = record_of(self.meta_).folds_of(self.tasks_)
-            (mean, spread), is_past = known.predict_spread(model, folds, rows, task)
+            (mean, spread), is_past = known.predict_spread(model, folds, rows, time, task)
         else:
-            mean, spread = known.predict(model.prior, rows, task, std=True)
+            mean, spread = known.predict(model.prior, rows, time, task, std=True)
         spread = model.scaling.restore_spread(spread, X, known.n_labelled(task))
         return model.scaling.restore(mean), spread, is_past
 
@@ -328,7 +329,7 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         if conformal:
             state._require_unseen(ids)
             state._known.require_unweighted(task)
-        mean, std, is_past = state._predict_spread(rows, task, corrected=not conformal)
+        mean, std, is_past = state._predict_spread(rows, task, conformal)
         # Sizes are never negative, so a sign can mark past tasks.
         signed = np.where(is_past, -1, 1) * state._known.n_labelled(task)
         cases, place = np.unique(signed, return_inverse=True)

@@ -18,6 +18,7 @@ from sklearn_meta._utils.memory import MAX_NARROW
 from sklearn_meta._utils.typing import Array
 
 PER_TASK, POOLED, POOLED_OFFSET = "per-task ridge", "pooled ridge", "pooled + offset"
+LAST_VALUE = "last value"
 ALPHAS = np.logspace(-2, 4, 13)
 
 
@@ -53,6 +54,15 @@ def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
     return predictions
 
 
+def last_value(tasks: Tasks, support: Array) -> Array:
+    """Predict the latest label, or the mean of those that tie; with none, zero."""
+    assert tasks.time is not None
+    starts, time = tasks.offsets[:-1], np.where(support, tasks.time, -np.inf)
+    is_last = support & (time == np.maximum.reduceat(time, starts, axis=1)[:, tasks.task_of_row])
+    sums, counts = (np.add.reduceat(is_last * each, starts, axis=1) for each in (tasks.y, 1))
+    return (sums / np.maximum(counts, 1))[:, tasks.task_of_row]
+
+
 def _with_a_column(tasks: Tasks) -> Tasks:
     """Give a table of nothing but ids a column of zeros, as ``Ridge`` needs one."""
     return tasks if tasks.X.shape[1] else tasks.with_data(np.zeros((len(tasks.y), 1)), tasks.y)
@@ -60,7 +70,10 @@ def _with_a_column(tasks: Tasks) -> Tasks:
 
 @dataclass(frozen=True, eq=False)
 class Baselines:
-    """Per-task ridge, pooled ridge, and pooled ridge with a shrunken offset for each task."""
+    """Per-task ridge, pooled ridge, and pooled ridge with a shrunken offset for each task.
+
+    After first rows there is also the last value.
+    """
 
     scaling: Scaling
     pooled: Ridge
@@ -83,7 +96,7 @@ class Baselines:
         within = np.sum(tasks.within(residuals) ** 2) / max(len(residuals) - len(sizes), 1)
         return cls(scaling, pooled, max(offsets.var() - np.mean(within / sizes), 1e-12), within)
 
-    def squared_errors(self, draws: Draws) -> dict[str, Array]:
+    def squared_errors(self, draws: Draws, first_rows: bool) -> dict[str, Array]:
         """Return each baseline's squared errors, shaped like the query."""
         tasks, support = _with_a_column(self.scaling.prepare(draws.tasks)), ~draws.query
         pooled = self.pooled.predict(tasks.X)
@@ -95,6 +108,8 @@ class Baselines:
             POOLED: np.broadcast_to(pooled, support.shape),
             POOLED_OFFSET: pooled + offsets[:, tasks.task_of_row],
         }
+        if first_rows:
+            predictions[LAST_VALUE] = last_value(replace(tasks, time=draws.tasks.time), support)
         return {
             name: (self.scaling.restore(values) - draws.tasks.y) ** 2
             for name, values in predictions.items()

@@ -15,16 +15,17 @@ from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.conditions import unseen_tasks
 from sklearn_meta._episodes.losses import range_of, squared_errors
-from sklearn_meta._episodes.samplers import Sampler, make_sampler
+from sklearn_meta._episodes.samplers import SUPPORTS, Sampler, make_sampler
 from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
-from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET, Baselines
+from sklearn_meta._evaluation.baselines import LAST_VALUE, PER_TASK, POOLED, POOLED_OFFSET, Baselines
 from sklearn_meta._persistence.saving import Versioned
-from sklearn_meta._utils.checks import check_count, check_shot_counts, seed_from
+from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
 from sklearn_meta._utils.typing import Array, ColumnKeys
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
+_ROWS = {"random": "labelled rows", "first": "first rows"}
 
 
 class _Tabular(Versioned):
@@ -69,12 +70,15 @@ class Comparison(_Tabular):
         Each one's mean squared error, by learner.
     n_left_out : int
         Tasks too small to be scored.
+    support : {"first", "random"}
+        Which of a task's rows were learned from.
     """
 
     n_shots: int
     tasks: Array
     task_errors: dict[str, Array]
     n_left_out: int
+    support: str = "random"
 
     @property
     def mse(self) -> dict[str, float]:
@@ -99,7 +103,7 @@ class Comparison(_Tabular):
             [name, f"{mse**0.5:.4g}", f"{mse:.4g}", f"{errors[name]:.2g}", f"{shares[name]:.0%}"]
             for name, mse in self.mse.items()
         ]
-        caption = f"{self.n_shots} labelled rows, {_counted(len(self.tasks), self.n_left_out)}"
+        caption = f"{self.n_shots} {_ROWS[self.support]}, {_counted(len(self.tasks), self.n_left_out)}"
         return caption, [["", "RMSE", "MSE", "std. error", "tasks improved"], *rows]
 
 
@@ -137,7 +141,7 @@ class FewShotCurve(_Tabular):
         first = self.comparisons[0]
         rows = [[name, *(f"{value:.4g}" for value in mse)] for name, mse in self.mse.items()]
         caption = f"Mean squared error on {_counted(len(first.tasks), first.n_left_out)}"
-        return caption, [["labelled rows", *map(str, self.n_shots)], *rows]
+        return caption, [[_ROWS[first.support], *map(str, self.n_shots)], *rows]
 
 
 def _named(learners: Any) -> dict[str, Any]:
@@ -147,9 +151,6 @@ def _named(learners: Any) -> dict[str, Any]:
         counts = Counter(names)
         names = [f"{name} {i}" if counts[name] > 1 else name for i, name in enumerate(names)]
         learners = dict(zip(names, listed, strict=True))
-    taken = sorted(learners.keys() & {PER_TASK, POOLED, POOLED_OFFSET})
-    if taken:
-        raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
     for name in (name for name, each in learners.items() if wrappers.forgets_when_cloned(each)):
         warnings.warn(
             f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
@@ -176,7 +177,7 @@ def _fold_errors(
     for sampler in samplers:
         draws = sampler.draw(tasks)
         with expecting_unseen_values():
-            errors = baselines.squared_errors(draws)
+            errors = baselines.squared_errors(draws, sampler.support == "first")
             own = {
                 # With no rows to fit, a plain regressor knows what per-task ridge knows.
                 name: errors[PER_TASK]
@@ -195,7 +196,9 @@ def few_shot_curve(
     *,
     groups: Any = None,
     n_shots: Any = None,
+    support: str = "auto",
     task: ColumnKeys | None = None,
+    time: str | int | None = None,
     cv: Any = 3,
     n_draws: int = 5,
     random_state: Any = 0,
@@ -208,7 +211,7 @@ def few_shot_curve(
 
     Parameters
     ----------
-    learners, X, y, groups, task, cv, n_draws, random_state, n_jobs : see :func:`compare`
+    learners, X, y, groups, support, task, time, cv, n_draws, random_state, n_jobs : see :func:`compare`
         As there.
     n_shots : list of int, default=None
         The numbers of rows. By default, those of 0, 1, 2, 3, 5, 10 and 20 that are below the median
@@ -229,10 +232,17 @@ def few_shot_curve(
     """
     named, seed = _named(learners), seed_from(random_state)
     source = read_tasks(X, y, groups, wrappers.first_setting("task", named.values(), task))
+    source = source.timed(wrappers.time_setting(named.values(), time))
+    check_option(support, "support", SUPPORTS)
+    if support == "auto":
+        support = "random" if source.time_position is None else "first"
+    baselines = [PER_TASK, POOLED, POOLED_OFFSET] + [LAST_VALUE] * (support == "first")
+    if taken := sorted(named.keys() & baselines):
+        raise ValueError(f"The names {taken} belong to the baselines. Choose others.")
     if n_shots is None:
         n_shots = [count for count in _SHOTS if count < np.median(source.sizes)]
     counts = check_shot_counts(n_shots)
-    samplers = [make_sampler(count, n_draws, seed) for count in counts]
+    samplers = [make_sampler(count, n_draws, seed, support) for count in counts]
     usable = source.sizes > max(counts, default=np.inf)
     cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
     splits = split_tasks(cv, len(source))
@@ -256,7 +266,7 @@ def few_shot_curve(
             / np.bincount(place)
             for name in by_fold[0]
         }
-        comparisons.append(Comparison(count, source.names[scored], errors, n_left_out))
+        comparisons.append(Comparison(count, source.names[scored], errors, n_left_out, support))
     return FewShotCurve(tuple(comparisons))
 
 
@@ -267,17 +277,19 @@ def compare(
     *,
     groups: Any = None,
     n_shots: int = 5,
+    support: str = "auto",
     task: ColumnKeys | None = None,
+    time: str | int | None = None,
     cv: Any = 3,
     n_draws: int = 5,
     random_state: Any = 0,
     n_jobs: int | None = None,
 ) -> Comparison:
-    """Cross-validate learners over tasks, beside three baselines, on the same draws.
+    """Cross-validate learners over tasks, beside baselines, on the same draws.
 
     The baselines are ``RidgeCV`` on each task alone, ridge on all past rows pooled, and that plus
     a shrunken offset for the task. They get standardised columns, and the first ``preprocessor``
-    and ``target_range`` that a learner has.
+    and ``target_range`` that a learner has. After first rows there is also the last value.
 
     Parameters
     ----------
@@ -292,8 +304,13 @@ def compare(
         A long table's task ids, unless ``task`` names their column.
     n_shots : int, default=5
         The rows learned from. Tasks with no more are not scored.
+    support : {"auto", "first", "random"}, default="auto"
+        Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+        ``"first"`` if there is a ``time``.
     task : str, int or list of them, default=None
         A long table's task column, if the learners do not name it.
+    time : str or int, default=None
+        The time column, likewise. All learners get the same rows, whichever of them names it.
     cv : int, splitter or iterable, default=3
         Splits tasks, never rows. An integer means :class:`TaskKFold`.
     n_draws : int, default=5
@@ -318,5 +335,6 @@ def compare(
     'MetaRidge'
     """
     shots = [check_count(n_shots, "n_shots", 0)]
-    shared = dict(task=task, cv=cv, n_draws=n_draws, random_state=random_state, n_jobs=n_jobs)
-    return few_shot_curve(learners, X, y, groups=groups, n_shots=shots, **shared).comparisons[0]
+    rows: Any = dict(groups=groups, n_shots=shots, support=support, task=task, time=time)
+    draws = dict(cv=cv, n_draws=n_draws, random_state=random_state, n_jobs=n_jobs)
+    return few_shot_curve(learners, X, y, **rows, **draws).comparisons[0]

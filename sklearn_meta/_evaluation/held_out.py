@@ -23,7 +23,7 @@ _SAME_ROWS = "from the same rows"
 
 
 def checked_sampler(
-    n_shots: Any, n_draws: Any, random_state: Any, loss: str, per_class: bool
+    n_shots: Any, n_draws: Any, random_state: Any, support: Any, loss: str, per_class: bool
 ) -> Sampler:
     """Check the arguments that say what is measured."""
     check_option(loss, "loss", ["squared", "zero_one"])
@@ -32,7 +32,7 @@ def checked_sampler(
             f"per_class=True needs loss='zero_one' and a number of shots, got loss={loss!r} and "
             f"n_shots={n_shots}."
         )
-    return make_sampler(n_shots, n_draws, random_state, per_class)
+    return make_sampler(n_shots, n_draws, random_state, support, per_class)
 
 
 def _read_baseline(baseline: Any) -> tuple[Any, str]:
@@ -96,7 +96,7 @@ class HeldOutLosses:
         own, *others = (episode_losses(each, draws, loss, limits) for each in learners)
         measured = own - others[0] if others else own
         facts = draws.n_left_out, described, source.from_pool, assume_unseen, unchecked
-        return cls(measured, loss, limits, sampler, *facts)
+        return cls(measured, loss, limits, sampler.settled(tasks), *facts)
 
     @property
     def is_paired(self) -> bool:
@@ -222,6 +222,7 @@ def certify(
     *,
     groups: Any = None,
     n_shots: int | None = 5,
+    support: str = "auto",
     delta: float = 0.05,
     method: str = "betting",
     loss: str = "squared",
@@ -251,6 +252,9 @@ def certify(
     n_shots : int or None, default=5
         The labelled rows that a new task will have. Tasks with no more are left out and counted.
         ``None`` is leave-one-out, which bounds the risk after all but one of a task's rows.
+    support : {"auto", "first", "random"}, default="auto"
+        Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+        ``"first"`` if the learner has ``time``.
     delta : float in (0, 1), default=0.05
         The probability that the claim is false.
     method : {"betting", "hoeffding", "kl", "bernstein", "conformal"}, default="betting"
@@ -291,7 +295,7 @@ def certify(
     """
     check_option(method, "method", [*METHODS, "conformal"])
     delta = check_probability(delta)
-    sampler = checked_sampler(n_shots, n_draws, random_state, loss, per_class)
+    sampler = checked_sampler(n_shots, n_draws, random_state, support, loss, per_class)
     if method == "conformal" and baseline is not None:
         raise ValueError(
             "method='conformal' speaks of one task's error, and cannot be combined with baseline. "

@@ -1,6 +1,6 @@
 """Scorers that judge a learner on tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from sklearn.utils.metadata_routing import MetadataRequest
@@ -79,6 +79,10 @@ class BoundScorer(TaskScorer):
         """Return the certificate at exactly this ``delta``."""
         raise NotImplementedError
 
+    def asking(self, support: str) -> "BoundScorer":
+        """Return the scorer under a search's ``support``."""
+        raise NotImplementedError
+
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
         delta = self.delta / self.n_candidates
@@ -101,6 +105,10 @@ class HeldOutScorer(BoundScorer, LossScorer):
         )
         return measured.bound_mean(self.method, delta)
 
+    def asking(self, support: str) -> "HeldOutScorer":
+        """Return the scorer under a search's ``support``."""
+        return replace(self, sampler=self.sampler.asking(support))
+
     def checked_tasks(self, learner: Any, source: Source) -> Tasks:
         """Gather the tasks, if they can bear a guarantee."""
         return guaranteeing_tasks([learner], source, assume_unseen=self.assume_unseen)[0]
@@ -119,21 +127,25 @@ class StabilityScorer(BoundScorer):
 
     min_task_size: int
     form: str
+    support: str = "auto"
     held_out: ClassVar[bool] = False
+
+    def asking(self, support: str) -> "StabilityScorer":
+        """Return the scorer under a search's ``support``."""
+        return self if support == "auto" else replace(self, support=support)
 
     def certify(
         self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
     ) -> Certificate:
         """Return the certificate at exactly this ``delta``."""
-        size, form = self.min_task_size, self.form
-        return certify_by_stability(
-            estimator, X, y, groups=groups, delta=delta, min_task_size=size, form=form
-        )
+        settings: Any = dict(min_task_size=self.min_task_size, form=self.form, support=self.support)
+        return certify_by_stability(estimator, X, y, groups=groups, delta=delta, **settings)
 
 
 def make_few_shot_scorer(
     n_shots: int | None = 5,
     *,
+    support: str = "auto",
     loss: str = "squared",
     per_class: bool = False,
     n_draws: int = 5,
@@ -149,6 +161,9 @@ def make_few_shot_scorer(
     ----------
     n_shots : int or None, default=5
         The rows learned from. Tasks with no more are left out. ``None`` is leave-one-out.
+    support : {"auto", "first", "random"}, default="auto"
+        Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+        ``"first"`` if the learner has ``time``.
     loss : {"squared", "zero_one"}, default="squared"
         The loss of the learner's regressor, or of its classifier.
     per_class : bool, default=False
@@ -175,7 +190,7 @@ def make_few_shot_scorer(
     >>> search.fit(make_low_rank_environment().sample(100)).best_params_
     {'mu': 0.9}
     """
-    sampler = checked_sampler(n_shots, n_draws, random_state, loss, per_class)
+    sampler = checked_sampler(n_shots, n_draws, random_state, support, loss, per_class)
     return FewShotScorer(sampler=sampler, loss=loss, assume_unseen=assume_unseen)
 
 
@@ -208,6 +223,7 @@ def make_bound_scorer(
     *,
     method: str = "betting",
     n_shots: int | None = 5,
+    support: str = "auto",
     delta: float = 0.05,
     n_candidates: int = 1,
     loss: str = "squared",
@@ -235,6 +251,9 @@ def make_bound_scorer(
         ``cv=[(everything, everything)]``.
     n_shots : int or None, default=5
         As in ``certify``. The stability bound uses all of a task's rows instead.
+    support : {"auto", "first", "random"}, default="auto"
+        Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+        ``"first"`` if the learner has ``time``. The stability bound refuses first rows.
     delta : float in (0, 1), default=0.05
         The probability that any of the ``n_candidates`` bounds is false.
     n_candidates : int, default=1
@@ -252,14 +271,14 @@ def make_bound_scorer(
     check_option(method, "method", [*METHODS, "stability"])
     delta = check_probability(delta)
     n_candidates = check_count(n_candidates, "n_candidates")
-    sampler = checked_sampler(n_shots, n_draws, random_state, loss, per_class)
+    sampler = checked_sampler(n_shots, n_draws, random_state, support, loss, per_class)
     if method == "stability":
         if assume_unseen:
             raise ValueError("method='stability' takes fitted tasks, got assume_unseen=True.")
         check_option(form, "form", FORMS)
         check_option(loss, "With method='stability', loss", ["squared"])
         return StabilityScorer(
-            delta, n_candidates, check_count(min_task_size, "min_task_size"), form
+            delta, n_candidates, check_count(min_task_size, "min_task_size"), form, support
         )
     if min_task_size != 1 or form != "tight":
         raise ValueError(

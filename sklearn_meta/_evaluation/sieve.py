@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.losses import range_of
 from sklearn_meta._episodes.record import mark_selected
+from sklearn_meta._episodes.samplers import SUPPORTS
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
 from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
-from sklearn_meta._evaluation.wrappers import as_learner, first_setting, fit_on, unwrap
+from sklearn_meta._evaluation.wrappers import as_learner, first_setting, fit_on, time_setting, unwrap
 from sklearn_meta._persistence.saving import Versioned
-from sklearn_meta._utils.checks import check_probability, seed_from
+from sklearn_meta._utils.checks import check_option, check_probability, seed_from
 from sklearn_meta._utils.progress import (
     CallbackSupportMixin,
     delegated_progress,
@@ -108,6 +109,11 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         The range of the target, for plain regressors. Learners have their own.
     task : str, int or list of them, default=None
         A long table's task column, if the learners do not name it.
+    time : str or int, default=None
+        Its time column, likewise.
+    support : {"auto", "first", "random"}, default="auto"
+        Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
+        ``"first"`` if there is a ``time``, unless the scorer says otherwise.
     n_jobs : int, default=None
         Candidates tried at once, through joblib.
     random_state : int, default=0
@@ -156,6 +162,8 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         holdout: float = 0.5,
         target_range: tuple[float, float] | None = None,
         task: ColumnKeys | None = None,
+        time: str | int | None = None,
+        support: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = 0,
         verbose: int = 0,
@@ -168,6 +176,8 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         self.holdout = holdout
         self.target_range = target_range
         self.task = task
+        self.time = time
+        self.support = support
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -203,6 +213,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         return weights
 
     def _checked_bound(self) -> Any:
+        check_option(self.support, "support", SUPPORTS)
         bound = make_bound_scorer(method=self.bound) if isinstance(self.bound, str) else self.bound
         if not hasattr(bound, "certify"):
             raise TypeError(
@@ -253,13 +264,15 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         certifying: tuple[Any, ...] = (X, y)
         if isinstance(bound, BoundScorer):
             candidates = [as_learner(candidate, self.target_range) for candidate in candidates]
-            task = first_setting("task", candidates, self.task)
-            source = read_tasks(X, y, groups, task)
+            bound, task = bound.asking(self.support), first_setting("task", candidates, self.task)
+            time = time_setting(candidates, self.time)
+            source = read_tasks(X, y, groups, task).timed(time)
             parts = self._split(source, candidates, seed) if bound.held_out else (source, source)
             building, certifying = parts[:1], parts[1:]
-        elif groups is not None:
+        elif groups is not None or self.time is not None or self.support == "first":
             raise ValueError(
-                "A single-task bound takes the rows of one task, but groups was given."
+                "A single-task bound takes independent rows of one task, but groups, time or "
+                "support='first' was given."
             )
 
         problem = _Problem(candidates, delta * weights, bound, building, certifying)
@@ -278,6 +291,8 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner):
             mark_selected(learner, Seen.of(certifying[0]) if bound.held_out else None)
             learner.task = task
+            if isinstance(learner, PerTaskLearner):
+                learner.time = time
         self.best_estimator_, self.best_index_ = winner.model_, index
         self.certificate_ = _after_search(winner.certificate_, delta, len(candidates))
         self.best_params_, self.best_score_ = described[index], -self.certificate_.bound

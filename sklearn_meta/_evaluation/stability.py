@@ -15,6 +15,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import require_row_wise
 from sklearn_meta._episodes.predictions import training_errors
 from sklearn_meta._episodes.record import record_of
+from sklearn_meta._episodes.samplers import SUPPORTS
 from sklearn_meta._episodes.seen import by_chance, refuse_copies
 from sklearn_meta._estimators.meta_ridge import MetaRidge, fitted_settings
 from sklearn_meta._model.chorus import model_of
@@ -91,6 +92,7 @@ def certify_by_stability(
     delta: float = 0.05,
     min_task_size: int,
     form: str = "tight",
+    support: str = "auto",
 ) -> Certificate:
     """Bound a learner's error on new tasks from its own past tasks, holding none out.
 
@@ -117,6 +119,9 @@ def certify_by_stability(
         ``"printed"`` is equation 36 of Maurer (2005), allowed only where it is proven:
         ``lam <= 1`` and ``m * lam >= 1.25``. ``"repaired"`` follows the paper's proof with correct
         constants. Both need tasks of one size, and are far looser.
+    support : {"auto", "first", "random"}, default="auto"
+        The bound holds only for random rows. First rows are refused, which is what ``"auto"``
+        means if the learner has ``time``.
 
     Returns
     -------
@@ -137,6 +142,13 @@ def certify_by_stability(
     delta = check_probability(delta)
     min_task_size = check_count(min_task_size, "min_task_size")
     meta = stable_learner(meta)
+    check_option(support, "support", SUPPORTS)
+    if support == "first" or (support == "auto" and fitted_settings(meta).time is not None):
+        raise ValueError(
+            "A stability bound is proved for independent random rows, but first rows were asked "
+            "for, by support or by the learner's time. Pass support='random' if a new task's rows "
+            f"will be random ones, {_OR_HELD_OUT}"
+        )
     source = read_tasks(tasks, y, groups, meta.task)
     chorus, model, seen = meta.chorus_, model_of(meta.chorus_), record_of(meta).seen
     past = model.scaling.columns.select(type(meta).__name__, source.take())

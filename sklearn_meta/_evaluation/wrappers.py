@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.sources import Source, read_tasks
-from sklearn_meta._episodes.record import Recording, mark_selected, record_of
+from sklearn_meta._episodes.record import Recording, learned_model, mark_selected, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._utils.state import snapshot
@@ -41,9 +41,13 @@ def with_searches(estimator: Any, learner: Any) -> Any:
     return learner
 
 
+def _is_search(estimator: Any) -> bool:
+    return hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
+
+
 def is_learner(estimator: Any) -> bool:
     """Tell a learner, which makes regressors for new tasks, from a plain regressor."""
-    if hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions"):
+    if _is_search(estimator):
         # A sieve over a list of estimators makes learners of them.
         return isinstance(estimator.estimator, list | tuple) or is_learner(estimator.estimator)
     return hasattr(estimator, "make_regressor")
@@ -99,13 +103,25 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
     if isinstance(learner, Learner):
         check_is_fitted(learner)
         learner = snapshot(learner)
-    return learner, read_tasks(X, y, groups, getattr(learner, "task", None))
+    source = read_tasks(X, y, groups, getattr(learner, "task", None))
+    # A model knows where its time stands, with or without the task column.
+    return learner, source if learned_model(learner) else source.timed(time_setting([learner]))
 
 
 def first_setting(name: str, learners: Iterable[Any], given: Any = None) -> Any:
     """Return the setting that was given, or else the first that one of the learners has."""
     values = (given, *(getattr(learner, name, None) for learner in learners))
     return next((value for value in values if value is not None), None)
+
+
+def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
+    """Do the same for ``time``, also inside searches, since its absence raises no error."""
+    for learner in learners:
+        given = first_setting("time", [learner], given)
+        if _is_search(learner):
+            inner = learner.estimator
+            given = time_setting(inner if isinstance(inner, list | tuple) else [inner], given)
+    return given
 
 
 def fit_on(learner: Any, source: Source) -> Any:

@@ -31,6 +31,7 @@ class Adapted(Frozen, tag="adapted"):
     """A chorus, the settings under which it met a task, and the result.
 
     If the task is a past one, ``held_out`` is its fit by a chorus that never saw it, if any.
+    ``last_time`` is that of its latest row.
     """
 
     chorus: Chorus
@@ -41,37 +42,43 @@ class Adapted(Frozen, tag="adapted"):
     is_weighted: bool
     is_past: bool = False
     held_out: "Adapted | None" = None
+    last_time: float = -np.inf
 
     @cached_property
     def prior(self) -> Prior:
         """The prior that the solution came from."""
         return _prior_of(self.chorus, self.mu, self.lam, self.keeps_mean)
 
-    def at(self, rows: Rows) -> Predictive:
+    def at(self, rows: Rows, time: Array | None = None) -> Predictive:
         """Predict standardised rows."""
-        return self.solution.predict(self.prior, self.prior.embed(rows))
+        return self.solution.predict(self.prior, self.prior.embed(rows, time=time))
 
     def scores(self, X: Table, owner: str) -> Array:
         """Return a column of means for each target, in the model's units."""
-        return model_of(self.chorus).map(X, lambda rows: self.at(rows).mean()[0].T, owner)
+        model = model_of(self.chorus)
+        X = model.select(X, owner)
+        time = model.scaling.time(X) if self.prior.forecasts else None
+        return model.map_selected(X, lambda *rows: self.at(*rows).mean()[0].T, time)
 
     def predict(self, X: Table, owner: str) -> Array:
         """Return the means in the target's units."""
         return model_of(self.chorus).scaling.restore(self.scores(X, owner)[:, 0])
 
-    def predict_spread(self, X: Table, owner: str, corrected: bool = True) -> tuple[Array, Array]:
-        """Return the means and standard deviations, ``corrected`` for a past task if it is one."""
-        model, held_out = model_of(self.chorus), self.held_out if corrected else None
-        if corrected and self.is_past and held_out is None:
+    def predict_spread(self, X: Table, owner: str, conformal: bool = False) -> tuple[Array, Array]:
+        """Return means and standard deviations, corrected for a past task unless ``conformal``."""
+        model, held_out = model_of(self.chorus), None if conformal else self.held_out
+        if not conformal and self.is_past and held_out is None:
             warn_of_past_task()
 
-        def both(rows: Rows) -> Array:
-            own = self.at(rows)
-            mean, other = own.mean(), own if held_out is None else held_out.at(rows)
+        def both(rows: Rows, time: Array | None) -> Array:
+            own = self.at(rows, time)
+            mean, other = own.mean(), own if held_out is None else held_out.at(rows, time)
             return np.vstack([mean[0], spread_around(mean, other.mean(), other.spread())[0]]).T
 
         X, scaling = model.select(X, owner), model.scaling
-        mean, spread = model.map_selected(X, both).T
+        time = scaling.time(X)
+        intervals.warn_of_times(model, time, self.last_time, conformal)
+        mean, spread = model.map_selected(X, both, time).T
         return scaling.restore(mean), scaling.restore_spread(spread, X, self.solution.n_rows)
 
     def predict_interval(
@@ -95,7 +102,7 @@ class Adapted(Frozen, tag="adapted"):
                 stacklevel=3,
             )
         width = intervals.multiplier(model, self.solution.n_rows, coverage, conformal, self.is_past)
-        mean, std = self.predict_spread(X, owner, corrected=not conformal)
+        mean, std = self.predict_spread(X, owner, conformal)
         return intervals.interval(model, mean, width * std)
 
     def coefficients(self) -> tuple[Array, Array]:
@@ -119,11 +126,12 @@ def adapt(
     prior = _prior_of(chorus, mu, lam, keeps_mean)
     if prior.exact_share:
         require_gram(len(task.y))
-    posterior = prior.condition(
-        prior.embed(task.X, task.extra_noise), np.atleast_2d(task.y.T)[None], task.weights
-    )
+    support = prior.embed(task.X, task.extra_noise, task.time)
+    posterior = prior.condition(support, np.atleast_2d(task.y.T)[None], task.weights)
     mu, lam, is_weighted = prior.mu, prior.lam, task.weights is not None
-    return Adapted(chorus, mu, lam, keeps_mean, posterior.solve(), is_weighted), posterior
+    last = -np.inf if task.time is None else float(task.time.max())
+    adapted = Adapted(chorus, mu, lam, keeps_mean, posterior.solve(), is_weighted, last_time=last)
+    return adapted, posterior
 
 
 def adapt_regression(
@@ -135,7 +143,8 @@ def adapt_regression(
     left_out = np.empty(len(used))
     left_out[used] = posterior.leave_one_out(free_intercept=is_plain).mean()[0, 0]
     if not used.all():
-        left_out[~used] = adapted.at(task.X[~used]).mean()[0, 0]
+        unused = task.select(np.flatnonzero(~used))
+        left_out[~used] = adapted.at(unused.X, unused.time).mean()[0, 0]
     gaps = task.y - left_out
     if not is_plain and len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR:
         _warn_if_labels_are_ignored(adapted, task)
@@ -146,8 +155,9 @@ def adapt_regression(
 
 
 def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
-    before = np.median(task.y - predict_unadapted(adapted.prior, task.X).mean())
-    if abs(before) > _FAR and np.median(task.y - adapted.at(task.X).mean()) / before > 0.75:
+    before = np.median(task.y - predict_unadapted(adapted.prior, task.X, task.time).mean())
+    after = np.median(task.y - adapted.at(task.X, task.time).mean())
+    if abs(before) > _FAR and after / before > 0.75:
         warnings.warn(
             f"This task's labels lie {abs(before):.1f} standard deviations from the prior, but "
             "past tasks differed so little, or lam is so large, that predictions stay near the "

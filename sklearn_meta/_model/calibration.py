@@ -30,7 +30,10 @@ def conformal_quantiles(scores: Array, weights: Array, n_tasks: int, levels: Arr
 
 
 class Calibration(Frozen, tag="calibration"):
-    """How many standard deviations cover a new task's rows after ``n_shots`` of them."""
+    """How many standard deviations cover a new task's rows after ``n_shots`` of them.
+
+    ``support`` says which those are. ``last_time`` is the latest in the calibration tasks.
+    """
 
     n_shots: int
     n_tasks: int
@@ -38,6 +41,8 @@ class Calibration(Frozen, tag="calibration"):
     largest: float
     n_left_out: int | None = None
     assumed_unseen: bool = False
+    support: str = "random"
+    last_time: float = -math.inf
 
     @classmethod
     def of(cls, n_shots: int, scores: Array, weights: Array, n_tasks: int) -> "Calibration":
@@ -51,12 +56,16 @@ class Calibration(Frozen, tag="calibration"):
         """The guarantee in words."""
         left_out = f"; {self.n_left_out} with no row to predict were left out"
         assumed = " Those were assumed unseen and distinct, not checked." * self.assumed_unseen
+        labelled, other = f"{self.n_shots} random rows", "another random row"
+        if self.support == "first":
+            labelled, other = f"the first {self.n_shots} rows in time", "a random later row"
+        later = " It says nothing of times after the last one seen." * (self.last_time > -math.inf)
         return (
-            f"After learning from {self.n_shots} random rows of a new task, an interval covers "
-            "another random row with at least the stated probability, over calibration tasks, new "
+            f"After learning from {labelled} of a new task, an interval covers "
+            f"{other} with at least the stated probability, over calibration tasks, new "
             f"tasks and rows together. It covers tasks with more than {self.n_shots} rows, drawn "
             f"independently from the population of the {self.n_tasks} calibration tasks"
-            f"{left_out if self.n_left_out else ''}.{assumed}"
+            f"{left_out if self.n_left_out else ''}.{later}{assumed}"
         )
 
     def multiplier(self, coverage: float) -> float:

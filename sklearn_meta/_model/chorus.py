@@ -101,7 +101,8 @@ class Chorus(Versioned):
         ndarray of shape (n_samples,)
             Predictions in the target's units.
         """
-        return self._model.scaling.restore(self._model.combine(X, self._model.prior.average_mean()))
+        model = self._model
+        return model.scaling.restore(model.combine(X, model.prior.unlabelled_mean()))
 
     def kernel(self, A: Table, B: Table | None = None) -> Array:
         """Evaluate the kernel under which a new task is fitted, in standardised units.

@@ -1,5 +1,7 @@
 """Prediction intervals: from the model's own distribution, or conformal across tasks."""
 
+import warnings
+
 import numpy as np
 
 from sklearn_meta._model.calibration import Calibration, tasks_needed
@@ -46,6 +48,38 @@ def multiplier(
             f"{calibration.n_tasks}. Calibrate on more, lower the coverage, {OPT_OUT}"
         )
     return result
+
+
+def warn_of_times(model: Model, time: Array | None, labelled: Array | float, conformal: bool) -> None:
+    """Say if spreads or intervals are asked for at times that they do not cover.
+
+    ``labelled`` is the time of the latest labelled row of each row's task.
+    """
+    if time is None or (clock := model.scaling.clock) is None:
+        return
+    calibrations = model.calibrations if conformal else ()
+    last = max([clock.last, *(each.last_time for each in calibrations)])
+    beyond = f"{np.sum(time > last)} of these rows lie after {clock.show(last)}, the last time seen"
+    if conformal and time.max() > last:
+        message = (
+            f"{beyond}. No guarantee covers them, as all tasks may change together from then on. "
+            f"Backtest with CalendarSplit, {OPT_OUT}"
+        )
+    elif time.max() > last and not model.prior.forecasts:
+        message = (
+            f"{beyond}. This learner takes the past pattern to go on, so its spreads and intervals "
+            "there are too narrow. The default BayesianMetaRidge widens them, given time and at "
+            "least three past tasks that span some."
+        )
+    elif any(each.support == "first" for each in calibrations) and np.any(time < labelled):
+        message = (
+            "Intervals are calibrated for the rows that come after a task's first ones, but "
+            f"{np.sum(time < labelled)} of these rows come before a labelled one. Calibrate with "
+            f"support='random', {OPT_OUT}"
+        )
+    else:
+        return
+    warnings.warn(message, UserWarning, stacklevel=4)
 
 
 def interval(model: Model, mean: Array, half_width: Array) -> Array:

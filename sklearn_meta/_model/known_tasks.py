@@ -25,6 +25,10 @@ def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
     return pack_tasks(sizes, prior.basis.width, min(memory.SHARD_CELLS, memory.working_cells()))
 
 
+def _at(time: Array | None, rows: Array) -> Array | None:
+    return None if time is None else time[rows]
+
+
 def _is_weighted(tasks: Tasks) -> Array:
     if tasks.weights is None:
         return np.zeros(len(tasks), dtype=bool)
@@ -95,14 +99,22 @@ class KnownTasks(Frozen, tag="known_tasks"):
         seen_ids = np.unique(join_ids(self.seen_ids, seen_ids))
         return replace(self, tasks=both.regroup(order, sizes, names), seen_ids=seen_ids)
 
-    def predict(self, prior: Prior, rows: Rows, task: Array, std: bool = False) -> Array:
+    def last_times(self, task: Array) -> Array:
+        """Return the time of the latest labelled row of each row's task, or minus infinity."""
+        if self.tasks.time is None:
+            return np.full(len(task), -np.inf)
+        return np.append(np.maximum.reduceat(self.tasks.time, self.tasks.offsets[:-1]), -np.inf)[task]
+
+    def predict(
+        self, prior: Prior, rows: Rows, time: Array | None, task: Array, std: bool = False
+    ) -> Array:
         """Return a row of means, and one of standard deviations if asked, in the model's units."""
         result, width = np.zeros((2, len(task))), prior.basis.width
         order = np.argsort(task, kind="stable")
         counts = np.bincount(task + 1, minlength=len(self.tasks) + 1)
         for part in memory.chunks(counts[0], width):
             place = order[: counts[0]][part]
-            predictive = predict_unadapted(prior, rows[place])
+            predictive = predict_unadapted(prior, rows[place], _at(time, place))
             result[0, place], result[1, place] = predictive.mean(), std and predictive.spread()
 
         counts, starts = counts[1:], offsets_of(counts)[1:-1]
@@ -110,7 +122,8 @@ class KnownTasks(Frozen, tag="known_tasks"):
         for piece in memory_pieces(self.tasks.sizes[wanted] + counts[wanted], prior):
             piece = wanted[piece]
             tasks, place = self.tasks.take(piece), order[ranges(starts[piece], counts[piece])]
-            past, new = prior.embed(tasks.X, tasks.extra_noise), prior.embed(rows[place])
+            past = prior.embed(tasks.X, tasks.extra_noise, tasks.time)
+            new = prior.embed(rows[place], time=_at(time, place))
             for support, query in _aligned_batches(tasks, counts[piece], width):
                 labelled, at = (past.at(support), tasks.y[support]), place[query]
                 weights = None if tasks.weights is None else tasks.weights[support[0, 0]]
@@ -122,7 +135,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         return result
 
     def predict_spread(
-        self, model: Model, folds: Array, rows: Rows, task: Array
+        self, model: Model, folds: Array, rows: Rows, time: Array | None, task: Array
     ) -> tuple[Array, Array]:
         """Return means and standard deviations, corrected for past tasks; and mark their rows.
 
@@ -137,10 +150,10 @@ class KnownTasks(Frozen, tag="known_tasks"):
         if past is None or not past.without:
             if folds.max() >= 0:
                 warn_of_past_task()
-            return self.predict(model.prior, rows, task, std=True), folds >= 0
+            return self.predict(model.prior, rows, time, task, std=True), folds >= 0
         result = np.empty((2, len(task)))
         for some in group_equal(folds):
-            fold, asked = folds[some[0]], (rows[some], task[some])
+            fold, asked = folds[some[0]], (rows[some], _at(time, some), task[some])
             result[:, some] = self.predict(model.prior, *asked, std=fold < 0)
             if fold >= 0:
                 held_out = self.predict(model.without(fold).prior, *asked, std=True)
@@ -157,6 +170,6 @@ class KnownTasks(Frozen, tag="known_tasks"):
         values = np.empty((n_tasks, n_probes))
         for part in memory.chunks(n_tasks, n_probes * model.prior.basis.width):
             task, probe = np.meshgrid(np.arange(n_tasks)[part], np.arange(n_probes), indexing="ij")
-            means = self.predict(model.prior, probes[probe.ravel()], task.ravel())[0]
+            means = self.predict(model.prior, probes[probe.ravel()], None, task.ravel())[0]
             values[part] = means.reshape(task.shape)
         return model.scaling.affine(values)

@@ -47,14 +47,15 @@ class Model(Frozen, tag="model"):
         """Apply a function to a user's table, standardised a bounded number of rows at a time."""
         return self.map_selected(self.select(X, owner), function)
 
-    def map_selected(self, X: Table, function: Callable[[Rows], Array]) -> Array:
-        """Do the same with features that have been checked."""
+    def map_selected(self, X: Table, function: Callable[..., Array], *others: Array | None) -> Array:
+        """Do the same with checked features; the function also gets its part of the ``others``."""
         standardiser = self.scaling.standardiser
         width = self.prior.basis.width + (0 if standardiser.is_sparse else len(standardiser.center))
 
         def apply(part: slice) -> Array:
             rows = take_rows(X, part) if part.start or part.stop < X.shape[0] else X
-            return function(self.scaling.rows(rows, lambda row: f"row {part.start + row}"))
+            rows = self.scaling.rows(rows, lambda row: f"row {part.start + row}")
+            return function(rows, *(None if each is None else each[part] for each in others))
 
         return np.concatenate([apply(part) for part in chunks(X.shape[0], width)])
 

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.special import logsumexp
 
 from sklearn_meta._linalg import ridge
-from sklearn_meta._model.likelihoods import Gaussian
 from sklearn_meta._model.predictive import TINY, Predictive
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import require_gram
@@ -26,7 +25,8 @@ class Batch:
 
     ``index`` has the shape (tasks, draws, rows); rows to predict may have one draw for all.
     ``design`` holds the picked rows' values, one below the other. ``factors``, if any, multiply
-    the weights of ``rows`` without making them count as more or fewer.
+    the weights of ``rows`` without making them count as more or fewer. ``time``, if any,
+    is that of each of ``rows``.
     """
 
     rows: Rows
@@ -34,11 +34,18 @@ class Batch:
     index: Array
     design: Array
     factors: Array | None = None
+    time: Array | None = None
+
+    @property
+    def times(self) -> Array:
+        """The picked rows' times, shaped like ``index``."""
+        assert self.time is not None
+        return self.time[self.index]
 
     def at(self, index: Array) -> "Batch":
         """Pick other rows."""
         design = self.values.take(index.ravel(), axis=0)
-        return Batch(self.rows, self.values, index, design, self.factors)
+        return Batch(self.rows, self.values, index, design, self.factors, self.time)
 
 
 class Fit(Frozen, tag="fit"):
@@ -213,9 +220,9 @@ def _joined(by_component: Any) -> Array:
     return by_component[0] if len(by_component) == 1 else np.concatenate(by_component, axis=-1)
 
 
-def predict_unadapted(prior: "Prior", rows: Rows) -> Predictive:
+def predict_unadapted(prior: "Prior", rows: Rows, time: Array | None) -> Predictive:
     """Predict rows of a task that has no labelled ones."""
-    query = prior.embed(rows)
+    query = prior.embed(rows, time=time)
     return prior.condition(query.at(query.index[..., :0]), np.empty((1, 1, 0))).predict(query)
 
 
@@ -224,7 +231,7 @@ def fitted_mean(prior: "Prior", support: Batch, y: Array, query: Batch) -> Array
 
     A lone Gaussian needs no decomposition for that, and a direct solve is several times quicker.
     """
-    if prior.exact_share or not prior.is_one_gaussian or prior.likelihood != Gaussian():
+    if not prior.is_plain_ridge:
         return prior.condition(support, y).predict(query).mean()
     (component,) = prior.components
     (penalty,) = prior.penalties(component, y.shape[-1])

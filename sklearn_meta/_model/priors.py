@@ -61,6 +61,16 @@ class Prior(Frozen):
         return len(self.components) == len(self.components[0].noises) == 1
 
     @property
+    def is_plain_ridge(self) -> bool:
+        """Whether a posterior's mean is one ridge regression on finite features."""
+        return not self.exact_share and self.is_one_gaussian and self.likelihood == Gaussian()
+
+    @property
+    def forecasts(self) -> bool:
+        """Whether it learned how errors grow after a task's last labelled row."""
+        return False
+
+    @property
     def mean_noise(self) -> float:
         """The noise variance of the past tasks."""
         return float(self.by_member("weights") @ self.by_member("noises"))
@@ -97,6 +107,10 @@ class Prior(Frozen):
         """Return the weights of the prior mean on the basis."""
         return np.sum([each.weights.sum() * each.mean for each in self.components], axis=0)
 
+    def unlabelled_mean(self) -> Array:
+        """Return the weights that predict a task with no labelled rows."""
+        return self.average_mean()
+
     def joined_factors(self) -> Array:
         """Return a root of the mixture's covariance, within components and between them."""
         means = np.array([each.mean for each in self.components])
@@ -129,13 +143,13 @@ class Prior(Frozen):
         part = replace(part, mean=np.pad(part.mean, (base.width, 0)), factor=factor.tocsr())
         return replace(self, basis=ApproximatedBasis(base, self.basis), components=(part,))
 
-    def embed(self, rows: Rows, extra_noise: Array | None = None) -> Batch:
+    def embed(self, rows: Rows, extra_noise: Array | None = None, time: Array | None = None) -> Batch:
         """Evaluate the basis at standardised rows, and return them as one task."""
         values, factors = self.basis(rows), None
         if extra_noise is not None:
             noise = max(self.mean_noise, TINY)
             factors = noise / with_extra(noise, extra_noise)
-        return Batch(rows, values, np.arange(len(values))[None, None], values, factors)
+        return Batch(rows, values, np.arange(len(values))[None, None], values, factors, time)
 
     def lift(self, component: Component, batch: Batch) -> tuple[Array, Array]:
         """Return a component's mean and finite features at some rows."""

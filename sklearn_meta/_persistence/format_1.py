@@ -252,6 +252,10 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
         )
     if "shrinkage" in state:
         state.setdefault("varying", "all")
+    if "task" in state and "target_range" in state:
+        state.setdefault("time", None)
+    if "mus" in state or "holdout" in state:
+        state.setdefault("support", "auto")
     if "_calibrated_on" in state or isinstance(state.get("_seen"), _Old):
         seen, calibrated_on = state.pop("_seen"), state.pop("_calibrated_on", None)
         state["_task_record"] = _part(

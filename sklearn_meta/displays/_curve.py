@@ -2,11 +2,11 @@
 
 from typing import Any, Self
 
-from sklearn_meta._evaluation.baselines import PER_TASK, POOLED, POOLED_OFFSET
+from sklearn_meta._evaluation.baselines import LAST_VALUE, PER_TASK, POOLED, POOLED_OFFSET
 from sklearn_meta._evaluation.comparison import FewShotCurve, few_shot_curve
 from sklearn_meta.displays._base import Display, literal
 
-_BASELINE_LINES = {PER_TASK: "--", POOLED: ":", POOLED_OFFSET: "-."}
+_BASELINE_LINES = {PER_TASK: "--", POOLED: ":", POOLED_OFFSET: "-.", LAST_VALUE: "-"}
 
 
 class FewShotCurveDisplay(Display):
@@ -40,7 +40,7 @@ class FewShotCurveDisplay(Display):
         ax : matplotlib Axes, default=None
             Where to draw.
         **params : dict
-            Passed to :func:`~sklearn_meta.model_selection.few_shot_curve`.
+            Passed to :func:`~sklearn_meta.model_selection.few_shot_curve`, such as ``support``.
 
         Returns
         -------
@@ -58,5 +58,6 @@ class FewShotCurveDisplay(Display):
             (line,) = ax.plot(shots, mse, label=literal(name), **style)
             low, high = mse - errors[name], mse + errors[name]
             ax.fill_between(shots, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
-        ax.set(xlabel="Labelled rows from the new task", ylabel="Mean squared error", xticks=shots)
+        rows = "First" if self.curve.comparisons[0].support == "first" else "Labelled"
+        ax.set(xlabel=f"{rows} rows from the new task", ylabel="Mean squared error", xticks=shots)
         ax.legend()

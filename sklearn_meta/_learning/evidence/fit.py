@@ -12,17 +12,20 @@ from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection
 from sklearn_meta._features.pooled import PooledFit
 from sklearn_meta._learning.evidence.copies import distinct_rows
-from sklearn_meta._learning.evidence.design import PriorFit
+from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import kernel_features, learn_features
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.single import learn_single
+from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
+from sklearn_meta._learning.forecast.fit import learn_forecaster
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.past import Past, PastRows
-from sklearn_meta._model.priors import MixturePrior
+from sklearn_meta._model.priors import MixturePrior, Prior
+from sklearn_meta._model.refined import RefinedPrior
 from sklearn_meta._utils.typing import Array
 
 # Only the linear form with a given shrinkage uses more rows than this.
@@ -66,6 +69,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     if not options.is_linear_form:
         used, weights = distinct_rows(tasks)
         tasks = replace(tasks.select(used), weights=weights)
+    whole = tasks
     if not options.is_linear_form or options.shrinkage == "auto":
         sample = tasks.sample(MAX_ROWS)
         used, tasks = used[sample], tasks.select(sample)
@@ -78,14 +82,33 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     model = Model(scaling, MixturePrior(basis, search.components), len(raw))
     # A past task will come back with the effects that all tasks gave, not its fold's.
     returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
+    answering = _with_past(model, basis, search, pooled, tasks, returning)
+    if search.held_out and not basis.is_linear:
+        answering = _refined(answering, search, design, whole, rng)
     return EvidenceFit(
-        _with_past(model, basis, search, pooled, tasks, returning),
+        answering,
         search,
         float(search.log_likelihood - design.n_rows * np.log(scaling.y_scale)),
         tasks.names,
         noise_is_identified(design, has_curves=bool(basis.smooth or nystroem)),
         Explanation.of(model, search, design, raw, measured),
     )
+
+
+def _refined(
+    model: Model, search: PriorFit, design: Design, whole: Tasks, rng: np.random.Generator
+) -> Model:
+    """Learn to predict from no rows, and to forecast. ``whole`` holds the tasks before sampling."""
+    prior, forecaster = model.prior, None
+    if whole.time is not None:
+        priors: list[Prior] = [replace(prior, components=each) for each in search.held_out]
+        tasks = whole.take(np.arange(len(design.tasks)))
+        forecaster = learn_forecaster(model, priors, tasks, design.tasks.X.shape[1] + FOREST, rng)
+    first = learn_unlabelled(design, search, prior.average_mean())
+    return replace(model, prior=RefinedPrior(prior.basis, prior.components, *first, forecaster))
+
+
+FOREST = 1
 
 
 def _with_past(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.measurements import measure_tasks, measure_time
 from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
@@ -33,6 +33,7 @@ class Settings(Part, tag="settings"):
     preprocessor: Any
     n_jobs: int | None
     seed: int
+    time: str | int | None = None
 
 
 class PrototypeSetup(Frozen, tag="prototype_setup"):
@@ -43,6 +44,13 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
     kernel: Kernel
     basis: Basis | None
     sample: Rows
+
+    def reaching(self, shards: Shards) -> "PrototypeSetup":
+        """Move the last time seen on to that of more tasks."""
+        if (clock := self.scaling.clock) is None:
+            return self
+        clock += measure_time(shards, clock.position)
+        return replace(self, scaling=replace(self.scaling, clock=clock))
 
     def prepare(self, tasks: Tasks, cross_fit: bool) -> Tasks:
         """Return tasks in the model's units, checked against what the scaling assumes."""
@@ -74,6 +82,7 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
         preprocessor=settings.preprocessor,
         target_range=settings.target_range,
         seed=settings.seed,
+        time=settings.time,
         fixed=settings.fixed,
         raw_columns=settings.kernel.wants_raw_columns,
     )

@@ -1,0 +1,47 @@
+"""The mean for a task with no labelled rows.
+
+The prior's slopes are those within tasks, which is right once a task's level is known. Until then
+its columns may tell of that level, and pooled regressions, which ignore tasks, pick that up.
+"""
+
+import numpy as np
+
+from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._linalg.blend import blend
+from sklearn_meta._utils.typing import Array
+
+# In tasks. Each is tried on the columns alone, and on all the features.
+_LINEAR_PENALTIES, _FULL_PENALTIES = (0.01, 1, 10), (0.1, 1, 10)
+_N_FOLDS = 6
+
+
+def _pooled_means(gram: Array, n_linear: int) -> list[Array]:
+    """Return ridge solutions, from the products of the features and then the target."""
+    width, means = len(gram) - 1, []
+    for size, penalties in [(n_linear, _LINEAR_PENALTIES), (width, _FULL_PENALTIES)]:
+        for penalty in penalties:
+            ridge = np.diag(penalty * (np.arange(size) > 0))
+            means.append(np.zeros(width))
+            means[-1][:size] = np.linalg.solve(gram[:size, :size] + ridge, gram[:size, -1])
+    return means
+
+
+def learn_unlabelled(design: Design, search: PriorFit, prior_mean: Array) -> tuple[Array, float]:
+    """Blend the prior mean with pooled ones; also return its error over the prior mean's."""
+    tasks, n_linear = design.tasks, 1 + design.tasks.X.shape[1]
+    roots, grams = np.sqrt(tasks.counts / tasks.per_row(tasks.totals)), []
+    for fold in range(_N_FOLDS):
+        held = tasks.task_of_row % _N_FOLDS == fold
+        rows = np.column_stack([part[held] for part in (*design.parts, tasks.y)])
+        rows *= roots[held, None]
+        grams.append(rows.T @ rows)
+    total, products = sum(grams), []
+    for fold, gram in enumerate(grams):
+        (component,) = search.held_out[fold % len(search.held_out)]
+        means = np.column_stack([component.mean, *_pooled_means(total - gram, n_linear)])
+        errors = np.vstack([means, -np.ones(means.shape[1])])
+        products.append(errors.T @ gram @ errors)
+    errors = np.sum(products, axis=0)
+    weights = blend(errors, np.full(len(errors), 1 / len(errors)), 1 / len(tasks))
+    mean = np.column_stack([prior_mean, *_pooled_means(total, n_linear)]) @ weights
+    return mean, float(np.sqrt(weights @ errors @ weights / errors[0, 0])) if errors[0, 0] else 1.0

@@ -1,0 +1,1 @@
+"""Learn to forecast, on episodes of held-out past tasks."""

@@ -1,0 +1,77 @@
+"""Ask held-out past tasks the user's question: from a task's first rows, what comes after?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._model.forecast.history import History
+from sklearn_meta._model.forecast.outlook import Outlook
+from sklearn_meta._model.forecast.series import Series
+from sklearn_meta._model.posterior import Batch
+from sklearn_meta._model.priors import Prior
+from sklearn_meta._utils.typing import Array
+
+# About so many later rows are predicted in all, and between these many in each episode.
+_N_ROWS, _ROWS_EACH = 6000, (2, 16)
+_GROWTH = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Later rows: the outlook on each, its target, its task, and the posterior's variance there.
+
+    The ``weights`` of an episode's rows add up to one.
+    """
+
+    outlook: Outlook
+    y: Array
+    task: Array
+    variances: Array
+    weights: Array
+
+
+def _shot_counts(longest: int) -> list[int]:
+    counts = [1]
+    while (following := max(counts[-1] + 1, int(counts[-1] * _GROWTH))) < longest:
+        counts.append(following)
+    return counts
+
+
+def run_episodes(
+    tasks: Tasks,
+    priors: list[Prior],
+    series: Series,
+    columns: Array,
+    rng: np.random.Generator,
+) -> Episodes:
+    """Start each task from 1, 2, 3, 4, 6, 9, ... first rows, and predict a sample of the rest.
+
+    The tasks' rows are in time order, and hold the basis's held-out values. Task ``t`` had no part
+    in ``priors[t % len(priors)]``.
+    """
+    assert tasks.time is not None
+    sizes, folds, found = tasks.sizes, np.arange(len(tasks)) % len(priors), []
+    counts = _shot_counts(sizes.max())
+    n_asked = np.clip(_N_ROWS // np.sum(sizes[:, None] > counts), *_ROWS_EACH)
+    batch = Batch(None, tasks.X, np.empty(0), np.empty(0), tasks.weights, tasks.time)
+    for n_shots in counts:
+        for fold, prior in enumerate(priors):
+            if not len(task := np.flatnonzero((sizes > n_shots) & (folds == fold))):
+                continue
+            first, n_left = tasks.offsets[task, None, None], sizes[task, None, None] - n_shots
+            support = first + np.arange(n_shots)
+            places = (np.arange(n_asked) + rng.random(first.shape)) / n_asked
+            query = batch.at(first + n_shots + (places * n_left).astype(int))
+            posterior = prior.condition(batch.at(support), tasks.y[support])
+            plain, history = posterior.predict(query), History.of(posterior, columns)
+            values = query.values[query.index[..., None], columns]
+            outlook = Outlook.of(series, history, values, query.times, plain.mean())
+            kept = (np.diff(query.index, prepend=-1) > 0) & (query.times > history.end)
+            weights = tasks.counts[query.index] * kept
+            weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+            parts = outlook.forecasts, outlook.description, query.index, plain.spread(), weights
+            found.append([part[kept] for part in parts])
+    forecasts, description, rows, spreads, weights = map(np.concatenate, zip(*found, strict=True))
+    outlook = Outlook(forecasts, description)
+    return Episodes(outlook, tasks.y[rows], tasks.task_of_row[rows], spreads**2, weights)

@@ -1,0 +1,72 @@
+"""From past tasks with a time, and a model that can leave them out, to a forecaster."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._learning.forecast.correction import fit_correction
+from sklearn_meta._learning.forecast.episodes import run_episodes
+from sklearn_meta._learning.forecast.series import choose_terms, common_drift, fit_series
+from sklearn_meta._linalg.blend import variance_parts
+from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
+from sklearn_meta._model.forecast.outlook import HORIZON
+from sklearn_meta._model.model import Model
+from sklearn_meta._model.priors import Prior
+from sklearn_meta._utils.typing import Array
+
+_LEAST_TASKS = 3
+_MOST_TASKS, _MOST_ROWS = 600, 20_000
+_MOST_COLUMNS = 32
+
+
+def _in_time_order(tasks: Tasks) -> Tasks:
+    """Sort some of the tasks. A long one is thinned in the middle: both its ends matter most."""
+    tasks = tasks.take(np.arange(min(len(tasks), _MOST_TASKS)))
+    assert tasks.time is not None
+    order, most = np.lexsort((tasks.time, tasks.task_of_row)), _MOST_ROWS // len(tasks)
+    places = (1 - np.cos(np.linspace(0, np.pi, most))) / 2
+    kept = [
+        np.arange(size) if size <= most else np.unique(np.rint(places * (size - 1)).astype(int))
+        for size in tasks.sizes
+    ]
+    sizes = np.array([len(each) for each in kept])
+    rows = np.repeat(tasks.offsets[:-1], sizes) + np.concatenate(kept)
+    return tasks.regroup(order[rows], sizes, tasks.names)
+
+
+def _held_out_values(model: Model, tasks: Tasks) -> Array:
+    assert model.past is not None
+    folds = tasks.per_row(model.past.fold_of_task[: len(tasks)])
+    values = np.empty((len(folds), model.prior.basis.width))
+    for rows in group_equal(folds):
+        values[rows] = model.without(folds[rows[0]]).prior.basis(tasks.X[rows])
+    return values
+
+
+def learn_forecaster(
+    model: Model, priors: list[Prior], tasks: Tasks, n_columns: int, rng: np.random.Generator
+) -> Forecaster | None:
+    """Learn from the model's past tasks, unless too few of them move on in time.
+
+    Task ``t`` had no part in ``priors[t % len(priors)]``. After the constant, the basis has
+    ``n_columns`` functions that a forecast may use.
+    """
+    assert model.scaling.clock is not None
+    tasks = _in_time_order(tasks)
+    assert tasks.time is not None
+    if np.sum(tasks.time[tasks.offsets[1:] - 1] > tasks.time[tasks.offsets[:-1]]) < _LEAST_TASKS:
+        return None
+    tasks = replace(tasks, X=_held_out_values(model, tasks))
+    columns = 1 + np.sort(
+        np.argsort(-np.abs(model.prior.average_mean()[1 : 1 + n_columns]))[:_MOST_COLUMNS]
+    )
+    narrow = replace(tasks, X=tasks.X[:, columns])
+    series = fit_series(narrow, choose_terms(tasks, model.scaling.clock.last))
+    episodes = run_episodes(tasks, priors, series, columns, rng)
+    correction, errors = fit_correction(episodes, rng)
+    horizon = episodes.outlook.description[:, HORIZON]
+    parts = np.column_stack([episodes.variances, np.ones(len(errors)), horizon, horizon**2])
+    scale, noise, *own = variance_parts(parts, errors, episodes.weights).tolist()
+    common = common_drift(narrow, series)
+    return Forecaster(columns, series, correction, scale**0.5, noise, Drift(*own), common)

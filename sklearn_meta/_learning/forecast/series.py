@@ -1,0 +1,89 @@
+"""Fit the series model: Fisher scoring for its variances, and ridge for its trend."""
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._linalg.blend import non_negative_solution, variance_parts
+from sklearn_meta._linalg.ridge import matvec
+from sklearn_meta._model.forecast.forecaster import Drift
+from sklearn_meta._model.forecast.series import Series, SeriesTerms
+from sklearn_meta._utils.typing import Array
+
+_N_KNOTS = 24
+# The likelihood takes a task in independent runs of so many rows, and about so many rows in all.
+_RUN, _MOST_ROWS = 24, 4000
+_N_STEPS, _STEP = 7, 0.85
+# Beside a task's level, of order one, this keeps every covariance invertible.
+_LEAST_NOISE = 1e-8
+
+
+def _knots(values: Array) -> Array:
+    return np.unique(np.quantile(values, np.linspace(0, 1, _N_KNOTS), method="nearest"))
+
+
+def starts_of(tasks: Tasks) -> Array:
+    """Return the time of the first row of each row's task. Rows are in time order."""
+    assert tasks.time is not None
+    return tasks.per_row(tasks.time[tasks.offsets[:-1]])
+
+
+def choose_terms(tasks: Tasks, last_time: float) -> SeriesTerms:
+    """Take the units from the tasks, so that neither the origin nor the scale of time matters."""
+    assert tasks.time is not None
+    ages = tasks.time - starts_of(tasks)
+    unit, steps = float(np.sqrt(np.mean(tasks.within(ages) ** 2))), np.diff(ages)
+    memories = np.geomspace(np.median(steps[steps > 0]) / unit, 1.5, 3)
+    calendar = _knots(np.append(tasks.time, last_time))
+    return SeriesTerms(unit, calendar, _knots(ages) / unit, memories)
+
+
+def _runs(tasks: Tasks) -> Array:
+    """Return runs of each task's rows, padded with -1."""
+    length = min(_RUN, tasks.sizes.max())
+    place = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1])
+    firsts = np.flatnonzero(place % length == 0)
+    runs = firsts[:, None] + np.arange(length)
+    return np.where(runs < tasks.per_row(tasks.offsets[1:])[firsts, None], runs, -1)
+
+
+def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
+    """Fit tasks whose rows are in time order, and hold the features that forecasts use."""
+    assert tasks.time is not None
+    runs = _runs(tasks)
+    is_real, time, start = runs >= 0, tasks.time[runs], starts_of(tasks)[runs[:, :1]]
+    time, identity = np.where(is_real, time, start), np.eye(runs.shape[1])
+    noise = identity / tasks.counts[runs][..., None]
+    kernels = np.stack([*terms.kernels(time, time, start), noise])
+    kernels *= is_real[..., None] & is_real[:, None]
+    design = terms.features(tasks.X[runs], time, start) * is_real[..., None]
+    y, padding = tasks.y[runs] * is_real, identity * ~is_real[..., None]
+    flat, penalty = design.reshape(y.size, -1), np.diag(1.0 * (np.arange(design.shape[-1]) > 0))
+
+    count, some = len(kernels), slice(None, None, -(-y.size // _MOST_ROWS))
+    variances, sampled = np.full(count, 0.3 / count), kernels[:, some]
+    for _ in range(_N_STEPS):
+        inverse = np.linalg.inv(np.tensordot(variances, kernels, 1) + padding)
+        whitened = (inverse @ design).reshape(flat.shape).T
+        slopes = np.linalg.solve(whitened @ flat + penalty, whitened @ y.ravel())
+        scores, products = matvec(inverse, y - design @ slopes)[some], inverse[some] @ sampled
+        information = products.reshape(count, -1) @ products.mT.reshape(count, -1).T
+        squares = np.sum(matvec(sampled, scores) * scores, axis=(1, 2))
+        variances += _STEP * (non_negative_solution(information, squares) - variances)
+        variances[-1] = max(variances[-1], _LEAST_NOISE)
+    return Series(terms, slopes, variances)
+
+
+def common_drift(tasks: Tasks, series: Series) -> Drift:
+    """Measure how far the tasks' common path strays from the straight line through its own past."""
+    terms = series.terms
+    knots = (terms.calendar - terms.calendar[0]) / terms.unit
+    path = series.trend(tasks.X.mean(axis=0), terms.calendar, terms.calendar * COHORT + (1 - COHORT) * terms.calendar[0])
+    early, late = np.triu_indices(len(knots), 1)
+    # The line is drawn through a third of the past at least, if there is any room for that.
+    kept = early >= min(len(knots) // 3, len(knots) - 2)
+    early, late = early[kept], late[kept]
+    lag = knots[late] - knots[early]
+    slopes = (path[early] - path[0]) / np.where(early > 0, knots[early], 1)
+    errors = path[late] - path[early] - slopes * lag
+    return Drift(*variance_parts(np.column_stack([lag, lag**2]), errors, np.ones(len(lag))).tolist())
+COHORT=0

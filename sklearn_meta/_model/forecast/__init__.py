@@ -1,0 +1,1 @@
+"""Predict the rows that come after a task's labelled ones."""

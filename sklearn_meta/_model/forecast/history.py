@@ -1,0 +1,55 @@
+"""What a forecast needs of a task's labelled rows."""
+
+import numpy as np
+
+from sklearn_meta._linalg.clusters import snap
+from sklearn_meta._model.posterior import Posterior
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+# Earlier rows reach a forecast through the posterior alone, so its cost does not grow with a task.
+WINDOW = 64
+
+
+class History(Frozen, tag="history"):
+    """The latest labelled rows in time order, shaped (tasks, draws, rows).
+
+    ``start`` is the time of the very first row, and ``n_rows`` counts them all. ``columns`` has
+    one more axis, of the features that forecasts use.
+    """
+
+    time: Array
+    y: Array
+    weights: Array
+    columns: Array
+    start: Array
+    n_rows: float
+
+    @classmethod
+    def of(cls, posterior: Posterior, columns: Array) -> "History":
+        """Keep the end of a posterior's support, and those of the basis's functions."""
+        support, y, time = posterior.support, posterior.y, posterior.support.times
+        # Where the window cuts through a tie, neither the rows' order nor high labels may decide.
+        latest = np.lexsort((997 * snap(y) % 1, time))[..., -WINDOW:]
+        weights = np.broadcast_to(posterior.roots**2, y.shape)
+        index, *kept = (
+            np.take_along_axis(each, latest, axis=-1) for each in (support.index, time, y, weights)
+        )
+        values, start = support.values[index[..., None], columns], time.min(axis=-1, keepdims=True)
+        return cls(kept[0], kept[1], kept[2], values, start, posterior.n_rows)
+
+    @property
+    def end(self) -> Array:
+        """The time of the last row."""
+        return self.time[..., -1:]
+
+    def shares(self, steps_back: int | None = None) -> Array:
+        """Return weights that average the rows of one time, so many before the last; or all rows.
+
+        A history that is too short gives its earliest time.
+        """
+        weights = self.weights
+        if steps_back is not None:
+            step = np.cumsum(np.diff(self.time, prepend=self.time[..., :1]) > 0, axis=-1)
+            weights = weights * (step == np.maximum(step[..., -1:] - steps_back, 0))
+        return weights / weights.sum(axis=-1, keepdims=True)

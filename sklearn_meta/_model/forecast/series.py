@@ -1,0 +1,69 @@
+"""A mixed model for series: a trend that all tasks share, and errors that persist in time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sklearn_meta._linalg.ridge import matvec
+from sklearn_meta._model.forecast.history import History
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+
+def ramps(time: Array, knots: Array) -> Array:
+    """Return features of a random walk with steps between the knots, and of variance one in all."""
+    steps = np.diff(knots)
+    return np.clip((time[..., None] - knots[:-1]) / steps, 0, 1) * np.sqrt(steps / np.ptp(knots))
+
+
+class SeriesTerms(Frozen, tag="series_terms"):
+    """The model's features and kernels. A task's age is the time since its first row, in ``unit``s.
+
+    The trend is free between ``calendar`` knots and between ``ages`` knots, and straight beyond.
+    ``memories`` are the ages over which each of the fading errors fades.
+    """
+
+    unit: float
+    calendar: Array
+    ages: Array
+    memories: Array
+
+    def features(self, columns: Array, time: Array, start: Array) -> Array:
+        """Return the trend's features, the constant first."""
+        calendar, age = self.calendar, (time - start) / self.unit
+        line = (time - calendar.mean()) / calendar.std()
+        own = [np.ones_like(age), np.broadcast_to(line, age.shape), age]
+        blocks = [columns, 2 * ramps(time, calendar), 2 * ramps(age, self.ages)]
+        blocks = [np.broadcast_to(block, (*age.shape, block.shape[-1])) for block in blocks]
+        return np.concatenate([np.stack(own, axis=-1), *blocks], axis=-1)
+
+    def kernels(self, left: Array, right: Array, start: Array) -> Iterator[Array]:
+        """Yield a task's own level, slope, random walk, wandering slope, and fading errors."""
+        a, b = ((time - start) / self.unit for time in (left, right))
+        a, b = a[..., :, None], b[..., None, :]
+        early, late = np.minimum(a, b), np.maximum(a, b)
+        yield from (np.ones_like(early), a * b, early, early**2 * (3 * late - early) / 6)
+        yield from (np.exp((early - late) / memory) for memory in self.memories)
+
+
+class Series(Frozen, tag="series"):
+    """The trend's ``slopes``, and a variance for each kernel, then for the noise."""
+
+    terms: SeriesTerms
+    slopes: Array
+    variances: Array
+
+    def trend(self, columns: Array, time: Array, start: Array) -> Array:
+        """Predict a task that started then, from no labels."""
+        return self.terms.features(columns, time, start) @ self.slopes
+
+    def own_part(self, history: History, residuals: Array, time: Array) -> Array:
+        """Carry the labelled rows' residuals from the trend forward to later times."""
+
+        def kernel(left: Array) -> Array:
+            parts = self.terms.kernels(left, history.time, history.start)
+            return np.asarray(sum(map(np.multiply, self.variances[:-1], parts)))
+
+        noise = np.eye(residuals.shape[-1]) * (self.variances[-1] / history.weights[..., None])
+        dual = np.linalg.solve(kernel(history.time) + noise, residuals[..., None])[..., 0]
+        return matvec(kernel(time), dual)

@@ -1,0 +1,131 @@
+"""The default prior, whose answers to two questions were learned on held-out past tasks.
+
+Marginal likelihood treats a task's rows as alike and its level as known. It says little about a
+task with no labelled rows, or about the rows that come after the labelled ones in time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
+from sklearn_meta._model.forecast.history import History
+from sklearn_meta._model.forecast.outlook import Outlook
+from sklearn_meta._model.posterior import Batch, Posterior, Solution
+from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.priors import MixturePrior, Prior
+from sklearn_meta._utils.typing import Array
+
+
+def _fields(plain: Any) -> dict[str, Any]:
+    return {each.name: getattr(plain, each.name) for each in fields(plain)}
+
+
+def _restated(
+    plain: Predictive, mean: Array, scale: Any, noise: Any, drifts: Sequence[tuple[Drift, Array]]
+) -> Predictive:
+    """Move a distribution to ``mean``, scale its spread, and add noise and drifts over lags."""
+    scale, noise = (np.broadcast_to(each, mean.shape)[..., None] for each in (scale, noise))
+
+    def variances() -> Array:
+        added = (drift.covariance(lag, lag)[..., None] for drift, lag in drifts)
+        return scale**2 * plain.variances() + sum(added, noise)
+
+    def covariances() -> Array:
+        assert plain.covariances is not None
+        added = (drift.covariance(lag[..., None], lag[..., None, :]) for drift, lag in drifts)
+        extra = sum(added, noise * np.eye(mean.shape[-1]))
+        return (scale * scale.mT)[..., None, :, :] * plain.covariances() + extra[..., None, :, :]
+
+    means = mean[..., None] + scale * (plain.means - plain.mean()[..., None])
+    return replace(plain, means=means, variances=variances, covariances=covariances)
+
+
+class RefinedPrior(MixturePrior, tag="refined_prior"):
+    """A mixture; the mean and relative spread of a task with no labelled rows; and a forecaster."""
+
+    first_mean: Array
+    first_scale: float
+    forecaster: Forecaster | None
+
+    @property
+    def forecasts(self) -> bool:
+        """Whether it learned to."""
+        return self.forecaster is not None
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Never."""
+        return False
+
+    def unlabelled_mean(self) -> Array:
+        """Return the weights that did best on held-out tasks."""
+        return self.first_mean
+
+    def without_mean(self) -> Prior:
+        """Drop both refinements too: they were learned for the past tasks' target."""
+        return MixturePrior(self.basis, self.components).without_mean()
+
+    def condition(self, support: Batch, y: Array, counts: Array | None = None) -> Posterior:
+        """Adapt to labelled rows, of which there may be none."""
+        return RefinedPosterior(**_fields(super().condition(support, y, counts)))
+
+
+class RefinedSolution(Solution, tag="refined_solution"):
+    """A solution, and its tasks' latest rows if there are any and the prior forecasts."""
+
+    history: History | None
+
+    def predict(self, prior: Prior, query: Batch) -> Predictive:
+        """Leave the posterior as it is, except with no labelled rows, and after the last one."""
+        assert isinstance(prior, RefinedPrior)
+        plain, forecaster, history = super().predict(prior, query), prior.forecaster, self.history
+        if self.n_rows == 0:
+            mean = (query.design @ prior.first_mean).reshape(query.index.shape)
+            drifts = []
+            if forecaster is not None:
+                drifts = [(forecaster.common, forecaster.lag(query.times, forecaster.last_time))]
+            return _restated(plain, mean, prior.first_scale, 0, drifts)
+        if forecaster is None or history is None:
+            return plain
+        if not (is_ahead := query.times > history.end).any():
+            return plain
+        time, mean = np.maximum(query.times, history.end), plain.mean()
+        columns = query.values[query.index[..., None], forecaster.columns]
+        ahead = forecaster.correction(Outlook.of(forecaster.series, history, columns, time, mean))
+        unseen = forecaster.lag(time, np.maximum(history.end, forecaster.last_time))
+        drifts = [(forecaster.own, forecaster.lag(time, history.end)), (forecaster.common, unseen)]
+        scale, noise = np.where(is_ahead, forecaster.scale, 1), is_ahead * forecaster.noise
+        return _restated(plain, np.where(is_ahead, ahead, mean), scale, noise, drifts)
+
+
+@dataclass(frozen=True, eq=False)
+class RefinedPosterior(Posterior):
+    """A posterior under that prior."""
+
+    prior: RefinedPrior
+
+    def solve(self) -> Solution:
+        """Keep only what predictions need."""
+        forecaster = self.prior.forecaster
+        history = History.of(self, forecaster.columns) if forecaster and self.n_rows else None
+        return RefinedSolution(**_fields(super().solve()), history=history)
+
+    def leave_one_out(self, free_intercept: bool = False) -> Predictive:
+        """Refit without the latest row, or the only one: no other's prediction is refined."""
+        plain, support = super().leave_one_out(free_intercept), self.support
+        if support.index.shape[-1] > 1 and not self.prior.forecasts:
+            return plain
+        order = np.argsort(support.index if support.time is None else support.times)
+        index, y = (np.take_along_axis(each, order, axis=-1) for each in (support.index, self.y))
+        counts = None if self.counts is None else self.counts[order[0, 0, :-1]]
+        others = self.prior.condition(support.at(index[..., :-1]), y[..., :-1], counts)
+        refit = others.predict(support.at(index[..., -1:]))
+        is_last = (np.arange(order.shape[-1]) == order[..., -1:])[..., None]
+        return replace(
+            plain,
+            means=np.where(is_last, refit.means, plain.means),
+            variances=lambda: np.where(is_last, refit.variances(), plain.variances()),
+        )
