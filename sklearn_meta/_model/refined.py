@@ -94,7 +94,8 @@ class RefinedSolution(Solution, tag="refined_solution"):
             return plain
         time, mean = np.maximum(query.times, history.end), plain.mean()
         columns = query.values[query.index[..., None], forecaster.columns]
-        ahead = forecaster.correction(Outlook.of(forecaster.series, history, columns, time, mean))
+        outlook = Outlook.of(forecaster.series, history, columns, time, mean)
+        ahead = forecaster.correction(outlook).reshape(mean.shape)
         unseen = forecaster.lag(time, np.maximum(history.end, forecaster.last_time))
         drifts = [(forecaster.own, forecaster.lag(time, history.end)), (forecaster.common, unseen)]
         scale, noise = np.where(is_ahead, forecaster.scale, 1), is_ahead * forecaster.noise

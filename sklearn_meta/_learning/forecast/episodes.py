@@ -38,6 +38,13 @@ def _shot_counts(longest: int) -> list[int]:
     return counts
 
 
+def _later_rows(n_left: Array, count: int, rng: np.random.Generator) -> Array:
+    """Pick places among the rows that are left: every other one evenly, the rest mostly near."""
+    places = (np.arange(count) + rng.random(n_left.shape)) / count
+    is_near = (np.arange(count) + rng.integers(2, size=n_left.shape)) % 2 == 0
+    return np.sort(np.where(is_near, (n_left + 1) ** places - 1, n_left * places).astype(int))
+
+
 def run_episodes(
     tasks: Tasks,
     priors: list[Prior],
@@ -61,8 +68,7 @@ def run_episodes(
                 continue
             first, n_left = tasks.offsets[task, None, None], sizes[task, None, None] - n_shots
             support = first + np.arange(n_shots)
-            places = (np.arange(n_asked) + rng.random(first.shape)) / n_asked
-            query = batch.at(first + n_shots + (places * n_left).astype(int))
+            query = batch.at(first + n_shots + _later_rows(n_left, n_asked, rng))
             posterior = prior.condition(batch.at(support), tasks.y[support])
             plain, history = posterior.predict(query), History.of(posterior, columns)
             values = query.values[query.index[..., None], columns]
@@ -70,8 +76,8 @@ def run_episodes(
             kept = (np.diff(query.index, prepend=-1) > 0) & (query.times > history.end)
             weights = tasks.counts[query.index] * kept
             weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
-            parts = outlook.forecasts, outlook.description, query.index, plain.spread(), weights
-            found.append([part[kept] for part in parts])
+            parts = query.index.ravel(), plain.spread().ravel(), weights.ravel()
+            found.append([each[kept.ravel()] for each in (*vars(outlook).values(), *parts)])
     forecasts, description, rows, spreads, weights = map(np.concatenate, zip(*found, strict=True))
     outlook = Outlook(forecasts, description)
     return Episodes(outlook, tasks.y[rows], tasks.task_of_row[rows], spreads**2, weights)

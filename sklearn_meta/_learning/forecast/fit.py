@@ -10,7 +10,6 @@ from sklearn_meta._learning.forecast.episodes import run_episodes
 from sklearn_meta._learning.forecast.series import choose_terms, common_drift, fit_series
 from sklearn_meta._linalg.blend import variance_parts
 from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
-from sklearn_meta._model.forecast.outlook import HORIZON
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
@@ -65,7 +64,7 @@ def learn_forecaster(
     series = fit_series(narrow, choose_terms(tasks, model.scaling.clock.last))
     episodes = run_episodes(tasks, priors, series, columns, rng)
     correction, errors = fit_correction(episodes, rng)
-    horizon = episodes.outlook.description[:, HORIZON]
+    horizon = episodes.outlook.horizon
     parts = np.column_stack([episodes.variances, np.ones(len(errors)), horizon, horizon**2])
     scale, noise, *own = variance_parts(parts, errors, episodes.weights).tolist()
     common = common_drift(narrow, series)

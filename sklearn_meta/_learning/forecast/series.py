@@ -77,7 +77,12 @@ def common_drift(tasks: Tasks, series: Series) -> Drift:
     """Measure how far the tasks' common path strays from the straight line through its own past."""
     terms = series.terms
     knots = (terms.calendar - terms.calendar[0]) / terms.unit
-    path = series.trend(tasks.X.mean(axis=0), terms.calendar, terms.calendar * COHORT + (1 - COHORT) * terms.calendar[0])
+    # At each time the path is that of a task as old as the tasks then were.
+    assert tasks.time is not None
+    knot = np.searchsorted(terms.calendar, tasks.time)
+    ages = np.bincount(knot, tasks.time - starts_of(tasks)) / np.maximum(np.bincount(knot), 1)
+    starts = terms.calendar - np.pad(ages, (0, len(knots) - len(ages)), "edge")
+    path = series.trend(tasks.X.mean(axis=0), terms.calendar, starts)
     early, late = np.triu_indices(len(knots), 1)
     # The line is drawn through a third of the past at least, if there is any room for that.
     kept = early >= min(len(knots) // 3, len(knots) - 2)
@@ -86,4 +91,3 @@ def common_drift(tasks: Tasks, series: Series) -> Drift:
     slopes = (path[early] - path[0]) / np.where(early > 0, knots[early], 1)
     errors = path[late] - path[early] - slopes * lag
     return Drift(*variance_parts(np.column_stack([lag, lag**2]), errors, np.ones(len(lag))).tolist())
-COHORT=0

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from sklearn_meta._features.pooled import Forest
-from sklearn_meta._model.forecast.outlook import Outlook, with_growth
+from sklearn_meta._model.forecast.correction import Correction
 from sklearn_meta._model.forecast.series import Series
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
@@ -18,29 +17,6 @@ class Drift(Frozen, tag="drift"):
     def covariance(self, left: Array, right: Array) -> Array:
         """Return the covariance of that error after two lags."""
         return self.walk * np.minimum(left, right) + self.slope * left * right
-
-
-class Correction(Frozen, tag="correction"):
-    """Weights on an outlook's forecasts; and a linear model and forests that add to them.
-
-    The linear model sees descriptions only between ``low`` and ``high``, where it was learned.
-    """
-
-    weights: Array
-    slopes: Array
-    low: Array
-    high: Array
-    forests: tuple[Forest, ...]
-    forest_weights: Array
-
-    def __call__(self, outlook: Outlook) -> Array:
-        """Return the corrected forecasts."""
-        blend = outlook.forecasts @ self.weights
-        rows = np.clip(outlook.description.reshape(blend.size, -1), self.low, self.high)
-        shift = with_growth(rows) @ self.slopes
-        for forest, weight in zip(self.forests, self.forest_weights, strict=True):
-            shift += weight * forest(rows)
-        return blend + shift.reshape(blend.shape)
 
 
 class Forecaster(Frozen, tag="forecaster"):

@@ -8,11 +8,6 @@ from sklearn_meta._model.forecast.history import History
 from sklearn_meta._model.forecast.series import Series
 from sklearn_meta._utils.typing import Array
 
-# The places of two forecasts, and of the horizon in a description.
-LAST_VALUE, SERIES, HORIZON = 0, 1, 0
-# The leading entries of a description whose effect may grow in proportion to the horizon.
-N_GROWING = 12
-
 
 @dataclass(frozen=True, eq=False)
 class Outlook:
@@ -24,11 +19,24 @@ class Outlook:
     forecasts: Array
     description: Array
 
+    @property
+    def last_value(self) -> Array:
+        """The first of the forecasts."""
+        return self.forecasts[:, 0]
+
+    @property
+    def horizon(self) -> Array:
+        """The time since the last labelled row, in the series model's unit."""
+        return self.description[:, 0]
+
     @classmethod
     def of(
         cls, series: Series, history: History, columns: Array, time: Array, posterior: Array
     ) -> "Outlook":
-        """Look ahead to rows shaped (tasks, draws, rows), given the posterior's means there."""
+        """Look ahead to rows shaped (tasks, draws, rows), given the posterior's means there.
+
+        The result lists them one below the other.
+        """
         terms, start, latest = series.terms, history.start, history.shares(0)
 
         def average(values: Array, shares: Array = latest) -> Array:
@@ -62,10 +70,5 @@ class Outlook:
         changes = columns - latest[..., None, :] @ history.columns
         blocks = [np.stack(np.broadcast_arrays(*numbers), axis=-1), changes]
         description = np.concatenate([*blocks, np.broadcast_to(columns, changes.shape)], axis=-1)
-        return cls(np.stack(np.broadcast_arrays(last, by_series, posterior), axis=-1), description)
-
-
-def with_growth(description: Array) -> Array:
-    """Return the features of a linear correction: effects that are fixed, and ones that grow."""
-    horizon = description[:, HORIZON, None]
-    return np.hstack([np.ones_like(horizon), description, horizon * description[:, :N_GROWING]])
+        forecasts = np.stack(np.broadcast_arrays(last, by_series, posterior), axis=-1)
+        return cls(*(each.reshape(posterior.size, -1) for each in (forecasts, description)))
