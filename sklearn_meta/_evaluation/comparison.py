@@ -19,7 +19,13 @@ from sklearn_meta._episodes.samplers import SUPPORTS, Sampler, make_sampler
 from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
-from sklearn_meta._evaluation.baselines import LAST_VALUE, PER_TASK, POOLED, POOLED_OFFSET, Baselines
+from sklearn_meta._evaluation.baselines import (
+    LAST_VALUE,
+    PER_TASK,
+    POOLED,
+    POOLED_OFFSET,
+    Baselines,
+)
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
 from sklearn_meta._utils.typing import Array, ColumnKeys
@@ -103,7 +109,9 @@ class Comparison(_Tabular):
             [name, f"{mse**0.5:.4g}", f"{mse:.4g}", f"{errors[name]:.2g}", f"{shares[name]:.0%}"]
             for name, mse in self.mse.items()
         ]
-        caption = f"{self.n_shots} {_ROWS[self.support]}, {_counted(len(self.tasks), self.n_left_out)}"
+        caption = (
+            f"{self.n_shots} {_ROWS[self.support]}, {_counted(len(self.tasks), self.n_left_out)}"
+        )
         return caption, [["", "RMSE", "MSE", "std. error", "tasks improved"], *rows]
 
 

@@ -19,7 +19,13 @@ from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
 from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
-from sklearn_meta._evaluation.wrappers import as_learner, first_setting, fit_on, time_setting, unwrap
+from sklearn_meta._evaluation.wrappers import (
+    as_learner,
+    first_setting,
+    fit_on,
+    time_setting,
+    unwrap,
+)
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_option, check_probability, seed_from
 from sklearn_meta._utils.progress import (

@@ -50,7 +50,9 @@ def multiplier(
     return result
 
 
-def warn_of_times(model: Model, time: Array | None, labelled: Array | float, conformal: bool) -> None:
+def warn_of_times(
+    model: Model, time: Array | None, labelled: Array | float, conformal: bool
+) -> None:
     """Say if spreads or intervals are asked for at times that they do not cover.
 
     ``labelled`` is the time of the latest labelled row of each row's task.

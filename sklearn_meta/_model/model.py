@@ -47,7 +47,9 @@ class Model(Frozen, tag="model"):
         """Apply a function to a user's table, standardised a bounded number of rows at a time."""
         return self.map_selected(self.select(X, owner), function)
 
-    def map_selected(self, X: Table, function: Callable[..., Array], *others: Array | None) -> Array:
+    def map_selected(
+        self, X: Table, function: Callable[..., Array], *others: Array | None
+    ) -> Array:
         """Do the same with checked features; the function also gets its part of the ``others``."""
         standardiser = self.scaling.standardiser
         width = self.prior.basis.width + (0 if standardiser.is_sparse else len(standardiser.center))

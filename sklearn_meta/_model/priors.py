@@ -143,7 +143,9 @@ class Prior(Frozen):
         part = replace(part, mean=np.pad(part.mean, (base.width, 0)), factor=factor.tocsr())
         return replace(self, basis=ApproximatedBasis(base, self.basis), components=(part,))
 
-    def embed(self, rows: Rows, extra_noise: Array | None = None, time: Array | None = None) -> Batch:
+    def embed(
+        self, rows: Rows, extra_noise: Array | None = None, time: Array | None = None
+    ) -> Batch:
         """Evaluate the basis at standardised rows, and return them as one task."""
         values, factors = self.basis(rows), None
         if extra_noise is not None:

@@ -84,7 +84,8 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
     answering = _with_past(model, basis, search, pooled, tasks, returning)
     if search.held_out and not basis.is_linear:
-        answering = _refined(answering, search, design, whole, rng)
+        n_columns = design.tasks.X.shape[1] + (pooled is not None)
+        answering = _refined(answering, search, design, whole, n_columns, rng)
     return EvidenceFit(
         answering,
         search,
@@ -96,19 +97,16 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
 
 
 def _refined(
-    model: Model, search: PriorFit, design: Design, whole: Tasks, rng: np.random.Generator
+    model: Model, search: PriorFit, design: Design, whole: Tasks, n_columns: int, rng: np.random.Generator
 ) -> Model:
     """Learn to predict from no rows, and to forecast. ``whole`` holds the tasks before sampling."""
     prior, forecaster = model.prior, None
     if whole.time is not None:
         priors: list[Prior] = [replace(prior, components=each) for each in search.held_out]
         tasks = whole.take(np.arange(len(design.tasks)))
-        forecaster = learn_forecaster(model, priors, tasks, design.tasks.X.shape[1] + FOREST, rng)
+        forecaster = learn_forecaster(model, priors, tasks, n_columns, rng)
     first = learn_unlabelled(design, search, prior.average_mean())
     return replace(model, prior=RefinedPrior(prior.basis, prior.components, *first, forecaster))
-
-
-FOREST = 1
 
 
 def _with_past(

@@ -35,7 +35,7 @@ def learn_unlabelled(design: Design, search: PriorFit, prior_mean: Array) -> tup
         rows = np.column_stack([part[held] for part in (*design.parts, tasks.y)])
         rows *= roots[held, None]
         grams.append(rows.T @ rows)
-    total, products = sum(grams), []
+    total, products = np.sum(grams, axis=0), []
     for fold, gram in enumerate(grams):
         (component,) = search.held_out[fold % len(search.held_out)]
         means = np.column_stack([component.mean, *_pooled_means(total - gram, n_linear)])

@@ -13,10 +13,8 @@ from sklearn_meta._utils.typing import Array
 _N_FOLDS, _N_ROUNDS, _LEAF, _MAX_FEATURES = 5, 3, 10, 16
 # Weights are fitted at horizons about so many times apart.
 _RATIO = 4
-# A few tasks with large errors decide the best shares on the past, so the usual ones count as
-# much as forty tasks.
-_USUAL_SHARES, _USUAL_TASKS = np.array([0, 0.5, 0.5]), 40
-PW, C1 = 2, 1
+# Shares fitted on few tasks carry over badly, so the usual ones count as much as ten tasks.
+_USUAL_SHARES, _USUAL_TASKS = np.array([0, 0.5, 0.5]), 10
 
 
 def _knots(horizon: Array) -> Array:
@@ -28,12 +26,16 @@ def _knots(horizon: Array) -> Array:
 
 
 def _blends(errors: Array, weights: Array, task: Array, usual: Array, pull: float) -> Array:
-    """Blend predictors once for each column of weights."""
+    """Blend predictors once for each column of weights.
+
+    The ``usual`` blend counts as ``pull`` tasks. Where a few tasks make most of the error, only so
+    many count against it.
+    """
     blends = []
     for each in weights.T:
         losses = np.bincount(task, each * (errors @ usual) ** 2) + 1e-100
         n_telling = losses.sum() ** 2 / (losses @ losses)
-        blends.append(blend((errors.T * each) @ errors, usual, pull / n_telling**PW))
+        blends.append(blend((errors.T * each) @ errors, usual, pull / n_telling))
     return np.array(blends)
 
 
@@ -61,7 +63,7 @@ def fit_correction(episodes: Episodes, rng: np.random.Generator) -> tuple[Correc
     near, n_forecasts = nearness(outlook.horizon, horizons), outlook.forecasts.shape[1]
     weights, alike = near * episodes.weights[:, None], np.full(n_forecasts, 1 / n_forecasts)
 
-    mixing = _blends(outlook.forecasts - y, weights, task, alike, C1)
+    mixing = _blends(outlook.forecasts - y, weights, task, alike, pull=1)
     left = y - starting_points(outlook, near @ mixing)
     sizes = np.sqrt(weights.T @ left**2 / weights.sum(axis=0)[:, None]) + GRID
     forests, errors = [], [-left[:, 0]]

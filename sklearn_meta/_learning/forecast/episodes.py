@@ -1,4 +1,4 @@
-"""Ask held-out past tasks the user's question: from a task's first rows, what comes after?"""
+"""Ask held-out past tasks the user's question: what comes after a task's first rows."""
 
 from dataclasses import dataclass
 
@@ -60,7 +60,7 @@ def run_episodes(
     assert tasks.time is not None
     sizes, folds, found = tasks.sizes, np.arange(len(tasks)) % len(priors), []
     counts = _shot_counts(sizes.max())
-    n_asked = np.clip(_N_ROWS // np.sum(sizes[:, None] > counts), *_ROWS_EACH)
+    n_asked = int(np.clip(_N_ROWS // np.sum(sizes[:, None] > counts), *_ROWS_EACH))
     batch = Batch(None, tasks.X, np.empty(0), np.empty(0), tasks.weights, tasks.time)
     for n_shots in counts:
         for fold, prior in enumerate(priors):

@@ -90,4 +90,6 @@ def common_drift(tasks: Tasks, series: Series) -> Drift:
     lag = knots[late] - knots[early]
     slopes = (path[early] - path[0]) / np.where(early > 0, knots[early], 1)
     errors = path[late] - path[early] - slopes * lag
-    return Drift(*variance_parts(np.column_stack([lag, lag**2]), errors, np.ones(len(lag))).tolist())
+    return Drift(
+        *variance_parts(np.column_stack([lag, lag**2]), errors, np.ones(len(lag))).tolist()
+    )
