@@ -219,11 +219,13 @@ def few_shot_curve(
 
     Parameters
     ----------
-    learners, X, y, groups, support, task, time, cv, n_draws, random_state, n_jobs : see :func:`compare`
+    learners, X, y, groups : see :func:`compare`
         As there.
     n_shots : list of int, default=None
         The numbers of rows. By default, those of 0, 1, 2, 3, 5, 10 and 20 that are below the median
         size of a task. With none, per-task ridge predicts the past tasks' mean.
+    support, task, time, cv, n_draws, random_state, n_jobs : see :func:`compare`
+        As there.
 
     Returns
     -------

@@ -103,9 +103,8 @@ class KnownTasks(Frozen, tag="known_tasks"):
         """Return the time of the latest labelled row of each row's task, or minus infinity."""
         if self.tasks.time is None:
             return np.full(len(task), -np.inf)
-        return np.append(np.maximum.reduceat(self.tasks.time, self.tasks.offsets[:-1]), -np.inf)[
-            task
-        ]
+        latest = np.maximum.reduceat(self.tasks.time, self.tasks.offsets[:-1])
+        return np.append(latest, -np.inf)[task]
 
     def predict(
         self, prior: Prior, rows: Rows, time: Array | None, task: Array, std: bool = False

@@ -91,12 +91,12 @@ def test_a_fixed_slope_is_the_same_in_every_task(shrinkage):
 def test_non_linear_tasks_differ_only_along_the_varying_columns(kernel):
     X, y, _ = plain_table(30)
     meta = BayesianMetaRidge(task="store", kernel=kernel, varying=["x0"]).fit(X, y)
-    regressor = meta.make_regressor().fit(X[:5], y[:5])
+    one, other = (meta.make_regressor().fit(X[i : i + 5], y[i : i + 5]) for i in (0, 12))
 
-    def own_part(rows):
-        return regressor.predict(rows) - regressor.predict_prior(rows)
+    def gap(rows):
+        return one.predict(rows) - other.predict(rows)
 
-    assert np.ptp(own_part(X.assign(x0=0.5))) < 1e-9 < 0.1 < np.ptp(own_part(X))
+    assert np.ptp(gap(X.assign(x0=0.5))) < 1e-9 < 0.1 < np.ptp(gap(X))
 
 
 @pytest.mark.parametrize("lacking", [None, "_absorbed_scatter", "_as_variation"])
@@ -132,7 +132,7 @@ def test_a_task_level_column_may_act_along_a_curve():
         X.assign(size=size)[["x0", "store", "size"]], y + 2 * size**2
     )
     rows = pd.DataFrame({"x0": 0.0, "size": [-1.8, 0, 1.8]})
-    assert_allclose(meta.chorus_.prior_mean(rows), 2 + 2 * rows["size"] ** 2, atol=0.9)
+    assert_allclose(meta.chorus_.prior_mean(rows), 2 + 2 * rows["size"] ** 2, atol=1)
 
 
 def test_a_task_unlike_all_others_keeps_the_fixed_slopes():

@@ -12,6 +12,7 @@ from support import learner, make_tasks
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.likelihoods import Likelihood
 from sklearn_meta._model.posterior import fitted_mean
+from sklearn_meta._model.priors import MixturePrior
 
 ((X, Y),) = make_tasks(1, 14, seed=2)
 QUERY = np.arange(10, 14)
@@ -20,7 +21,8 @@ each_prior = pytest.mark.parametrize("name", ["linear", "rbf", "mixed", "bayesia
 
 @cache
 def prior_of(name):
-    return model_of(learner(name).fit(make_tasks(20, 8)).chorus_).prior
+    prior = model_of(learner(name).fit(make_tasks(20, 8)).chorus_).prior
+    return MixturePrior(prior.basis, prior.components) if name == "bayesian" else prior
 
 
 def members(prior, n_rows):

@@ -13,6 +13,8 @@ from sklearn_meta._utils.typing import Array
 # In tasks. Each is tried on the columns alone, and on all the features.
 _LINEAR_PENALTIES, _FULL_PENALTIES = (0.01, 1, 10), (0.1, 1, 10)
 _N_FOLDS = 6
+# Smaller mean squared errors are lost in the rounding of the products.
+_EXACT = 1e-12
 
 
 def _pooled_means(gram: Array, n_linear: int) -> list[Array]:
@@ -44,4 +46,5 @@ def learn_unlabelled(design: Design, search: PriorFit, prior_mean: Array) -> tup
     errors = np.sum(products, axis=0)
     weights = blend(errors, np.full(len(errors), 1 / len(errors)), 1 / len(tasks))
     mean = np.column_stack([prior_mean, *_pooled_means(total, n_linear)]) @ weights
-    return mean, float(np.sqrt(weights @ errors @ weights / errors[0, 0])) if errors[0, 0] else 1.0
+    blended, alone = np.maximum([weights @ errors @ weights, errors[0, 0]], _EXACT * len(tasks))
+    return mean, float(np.sqrt(blended / alone))
