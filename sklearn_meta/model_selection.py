@@ -1,7 +1,16 @@
 """Split, compare and search over tasks."""
 
+from sklearn_meta._episodes.backtest import CalendarSplit
 from sklearn_meta._episodes.splitting import TaskKFold
 from sklearn_meta._evaluation.comparison import Comparison, FewShotCurve, compare, few_shot_curve
 from sklearn_meta._evaluation.sieve import SieveSearchCV
 
-__all__ = ["Comparison", "FewShotCurve", "SieveSearchCV", "TaskKFold", "compare", "few_shot_curve"]
+__all__ = [
+    "CalendarSplit",
+    "Comparison",
+    "FewShotCurve",
+    "SieveSearchCV",
+    "TaskKFold",
+    "compare",
+    "few_shot_curve",
+]

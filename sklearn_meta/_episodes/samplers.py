@@ -185,6 +185,5 @@ def make_sampler(
     n_draws, seed = check_count(n_draws, "n_draws"), seed_from(random_state)
     if n_shots is None:
         return LeaveOneOut().asking(support)
-    return FirstIfTimed(check_count(n_shots, "n_shots", 0), n_draws, seed, per_class).asking(
-        support
-    )
+    n_shots = check_count(n_shots, "n_shots", 0)
+    return FirstIfTimed(n_shots, n_draws, seed, per_class).asking(support)

@@ -9,6 +9,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from sklearn_meta._data.sources import is_task_list, read_ids
 from sklearn_meta._data.tables import as_table
+from sklearn_meta._episodes.backtest import CalendarSplit
 from sklearn_meta._utils.checks import check_count, seed_from
 from sklearn_meta._utils.typing import Array, ColumnKeys
 
@@ -103,6 +104,11 @@ class TaskKFold(BaseCrossValidator):
 
 def split_tasks(cv: Any, n_tasks: int) -> list[tuple[Array, Array]]:
     """Apply a splitter to the tasks themselves, as ``GridSearchCV`` does to a list of them."""
+    if isinstance(cv, CalendarSplit):
+        raise ValueError(
+            "cv must split whole tasks here, but CalendarSplit splits their rows. Use TaskKFold, "
+            "or backtest with cross_val_score(TaskRegressor(learner), X, y, cv=CalendarSplit(...))."
+        )
     splitter, positions = check_cv(cv), np.arange(n_tasks)
     wants_groups = get_routing_for_object(splitter).consumes("split", ["groups"])
     try:

@@ -97,7 +97,12 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
 
 
 def _refined(
-    model: Model, search: PriorFit, design: Design, whole: Tasks, n_columns: int, rng: np.random.Generator
+    model: Model,
+    search: PriorFit,
+    design: Design,
+    whole: Tasks,
+    n_columns: int,
+    rng: np.random.Generator,
 ) -> Model:
     """Learn to predict from no rows, and to forecast. ``whole`` holds the tasks before sampling."""
     prior, forecaster = model.prior, None
