@@ -1,5 +1,7 @@
 """Data and plain transcriptions of formulas, shared among the tests."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +93,23 @@ def plain_table(n_tasks, size=12, seed=0):
     """Return tasks that differ in their level and three slopes, and a generator for more."""
     X, y, ids = stack(make_tasks(n_tasks, size, 3, seed, noise=0.5), 1000 * seed)
     return frame(X).assign(store=ids), y, np.random.default_rng(100 + seed)
+
+
+def series_table(n_tasks, size=12, seed=0, walk=0.5, noise=0.1):
+    """Return random walks about a line, in time order, with irregular and staggered weeks."""
+    random, shape = np.random.default_rng(seed), (n_tasks, size)
+    steps, x = random.integers(1, 3, shape), random.normal(size=shape)
+    week = random.integers(4, size=(n_tasks, 1)) + steps.cumsum(axis=1)
+    y = random.normal(size=(n_tasks, 1)) + 0.1 * week + x + noise * random.normal(size=shape)
+    y += (walk * np.sqrt(steps) * random.normal(size=shape)).cumsum(axis=1)
+    store = 1000 * seed + np.arange(n_tasks).repeat(size)
+    return pd.DataFrame({"store": store, "week": week.ravel(), "x": x.ravel()}), y.ravel()
+
+
+@cache
+def timed(name):
+    """Return a learner fitted to such series. It is shared, so do not change it."""
+    return learner(name, task="store", time="week", target_range=RANGE).fit(*series_table(40))
 
 
 def after_five_rows(meta, X, y):
