@@ -73,14 +73,14 @@ def test_a_sparse_matrix_may_hold_the_time():
     meta = MetaRidge(time=0).fit(sparse.csr_array(X[["week", "x"]]), Y, X["store"])
     rows, known = sparse.csr_array(NEW[["week", "x"]][:12]), slice(5)
     errors = meta.make_regressor().fit(rows[known], NEW_Y[known]).predict(rows) - NEW_Y[:12]
-    assert meta.score(rows, NEW_Y[:12], [0] * 12) == pytest.approx(-np.mean(errors[5:] ** 2))
+    assert meta.score(rows, NEW_Y[:12], [-1] * 12) == pytest.approx(-np.mean(errors[5:] ** 2))
 
 
 @each_learner
 def test_an_unknown_time_is_an_error_that_names_the_row(name):
     gap = X.assign(week=X["week"].mask(X.index == 30))
     with pytest.raises(
-        ValueError, match="'week', must be known in every row.* 1, first in .*task 2"
+        ValueError, match=r"'week', must be known in every row.* 1, first in .*task 2"
     ):
         learner(name, task="store", time="week").fit(gap, Y)
 

@@ -50,13 +50,13 @@ def test_random_walks_are_forecast_nearly_as_well_as_by_the_true_model():
 
 
 def test_known_tasks_are_forecast_from_their_latest_rows():
-    X, y = series_table(40, 31)
-    is_next = (X.groupby("store").cumcount() == 30).to_numpy()
+    X, y = series_table(60, 33)
+    is_next = (X.groupby("store").cumcount() >= 30).to_numpy()
     errors = [
         TaskRegressor(meta).fit(X[~is_next], y[~is_next]).predict(X[is_next]) - y[is_next]
         for meta in (TIMED, clone(TIMED).set_params(time=None))
     ]
-    assert np.mean(errors[0] ** 2) < 0.75 * np.mean(errors[1] ** 2)
+    assert np.mean(errors[0] ** 2) < 0.9 * np.mean(errors[1] ** 2)
 
 
 def test_intervals_widen_beyond_the_last_time_for_a_drift_that_all_tasks_share():

@@ -140,5 +140,5 @@ def test_a_saved_forecaster_answers_as_before(meta):
 
 
 def test_a_classifier_ignores_the_forecaster(meta):
-    labels = np.where(X["x"] > 0, "up", "down")
-    assert meta.make_classifier().fit(X[:24], labels[:24]).score(X[:24], labels[:24]) > 0.8
+    rows, labels = X.drop(columns="store"), np.where(X["x"] > 0, "up", "down")
+    assert meta.make_classifier().fit(rows[:24], labels[:24]).score(rows[24:], labels[24:]) > 0.8
