@@ -20,7 +20,8 @@ from sklearn_meta._utils.typing import Array
 
 # Each round grows a tree without each fold. The trees take most of a default fit's time.
 _N_FOLDS = 5
-_N_ROUNDS = 8
+# Few rows make noisy trees, and cheap ones. So rounds go on until they have met so many rows.
+_N_ROUNDS, _MOST_ROUNDS, _ROWS_IN_ALL = 8, 16, 64_000
 # A split tries this many columns at most, which bounds that time on wide tables.
 _MAX_FEATURES = 20
 _ROWS_AT_ONCE = 2048
@@ -39,10 +40,11 @@ class Forest(Frozen, tag="forest"):
     columns: Array
     values: Array
     children: Array
+    n_rounds: int = _N_ROUNDS
 
     @classmethod
-    def of(cls, slopes: Array, trees: list[ExtraTreeRegressor]) -> "Forest":
-        """Flatten fitted trees."""
+    def of(cls, slopes: Array, trees: list[ExtraTreeRegressor], n_rounds: int) -> "Forest":
+        """Flatten fitted trees, which come in rounds of one for each fold."""
         roots = np.cumsum([0] + [tree.tree_.node_count for tree in trees[:-1]])
         columns, values, children = [], [], []
         for root, nodes in zip(roots, (tree.tree_ for tree in trees), strict=True):
@@ -53,7 +55,7 @@ class Forest(Frozen, tag="forest"):
             values.append(numbers.astype(np.float32))
             pairs = np.column_stack([nodes.children_left, nodes.children_right])
             children.append((root + pairs).astype(np.int32))
-        return cls(slopes, roots, *map(np.concatenate, (columns, values, children)))
+        return cls(slopes, roots, *map(np.concatenate, (columns, values, children)), n_rounds)
 
     def __call__(self, X: Array) -> Array:
         """Predict standardised rows."""
@@ -65,7 +67,7 @@ class Forest(Frozen, tag="forest"):
 
     def without(self, fold: int) -> "Forest":
         """Return the trees that never saw the tasks of one fold."""
-        return replace(self, roots=self.roots.reshape(_N_ROUNDS, -1)[:, fold])
+        return replace(self, roots=self.roots.reshape(self.n_rounds, -1)[:, fold])
 
     def _leaves(self, X: Array) -> Array:
         cells, children = X.ravel(), self.children.ravel()
@@ -119,6 +121,7 @@ def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> Po
     # All rounds share the folds. Fresh ones would add up to leaving one task out, and where tasks
     # share their rows, a task's own targets can be read back from such a feature.
     folds, total, trees = _folds(tasks, rng), np.zeros(len(y)), []
+    n_rounds = min(max(_ROWS_IN_ALL // len(y), _N_ROUNDS), _MOST_ROUNDS)
 
     def grow(target: Array, held: Array, seed: int) -> ExtraTreeRegressor:
         tree = ExtraTreeRegressor(
@@ -128,15 +131,15 @@ def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> Po
         return tree.fit(cells[~held], target[~held], sample_weight=weights, check_input=False)
 
     with Parallel(n_jobs, require="sharedmem") as parallel:
-        for done in range(_N_ROUNDS):
+        for done in range(n_rounds):
             # The trees so far tell a task's own level from the effect of where its rows lie.
             target = snap(y - trend - task_levels(y - trend - total / max(done, 1), tasks))
             grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in folds)
             for tree, held in zip(grown, folds, strict=True):
                 total[held] += tree.predict(cells[held], check_input=False)
             trees += grown
-    crossed = trend + total / _N_ROUNDS
-    return PooledFit(Forest.of(slopes, trees), crossed, np.argmax(folds, axis=0))
+    crossed = trend + total / n_rounds
+    return PooledFit(Forest.of(slopes, trees, n_rounds), crossed, np.argmax(folds, axis=0))
 
 
 def fit_regressor(

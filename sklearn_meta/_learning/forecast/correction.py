@@ -10,7 +10,7 @@ from sklearn_meta._linalg.clusters import GRID, snap
 from sklearn_meta._model.forecast.correction import Correction, nearness, starting_points
 from sklearn_meta._utils.typing import Array
 
-_N_FOLDS, _N_ROUNDS, _LEAF, _MAX_FEATURES = 5, 3, 10, 16
+_N_FOLDS, _N_ROUNDS, _LEAF, _MAX_FEATURES = 5, 6, 10, 16
 # Weights are fitted at horizons about so many times apart.
 _RATIO = 4
 # Shares fitted on few tasks carry over badly, so the usual ones count as much as ten tasks.
@@ -44,15 +44,13 @@ def _forest(
 ) -> tuple[Forest, Array]:
     """Return trees that each lack a fold, and each row's prediction by those that lack its own."""
     cells, target, crossed, trees = snap(rows).astype(np.float32), snap(target), 0 * target, []
-    for held in (folds == fold for fold in range(folds.max() + 1)):
-        learned, asked = (cells[~held], target[~held], weights[~held]), cells[held]
-        for seed in rng.integers(2**31, size=_N_ROUNDS):
-            tree = ExtraTreeRegressor(
-                min_samples_leaf=_LEAF, max_features=_MAX_FEATURES, random_state=seed
-            )
-            trees.append(tree.fit(*learned, check_input=False))
-            crossed[held] += tree.predict(asked, check_input=False) / _N_ROUNDS
-    return Forest.of(np.zeros(rows.shape[1]), trees), crossed
+    for held in [folds == fold for fold in range(folds.max() + 1)] * _N_ROUNDS:
+        tree = ExtraTreeRegressor(
+            min_samples_leaf=_LEAF, max_features=_MAX_FEATURES, random_state=rng.integers(2**31)
+        )
+        trees.append(tree.fit(cells[~held], target[~held], weights[~held], check_input=False))
+        crossed[held] += tree.predict(cells[held], check_input=False) / _N_ROUNDS
+    return Forest.of(np.zeros(rows.shape[1]), trees, _N_ROUNDS), crossed
 
 
 def fit_correction(episodes: Episodes, rng: np.random.Generator) -> tuple[Correction, Array]:
