@@ -1,11 +1,14 @@
 """What each heuristic of the default prior is worth on real tasks.
 
-    python benchmarks/ablation.py FOLDER [FOLDER ...] [--seeds 2] [--jobs 2]
+    python benchmarks/ablation.py FOLDER [FOLDER ...] [--first] [--seeds 2] [--jobs 2]
 
 Each FOLDER holds SET.csv.gz, with the columns task, y, then features. Up to 450 tasks of up to 150
 rows are split into three folds. A held-out task is met four times, with random rows to learn from
 and up to 30 others to predict. "Few" learns from only 10 past tasks. The interval score is the
 width of a 90% interval, plus 20 times the distance by which it misses.
+
+With --first the sets are panels, with a column "time" and rows in time order. A held-out task is
+met once, with its first rows or none, and the parts are those that serve these two questions.
 """
 
 import argparse
@@ -36,24 +39,36 @@ HEURISTICS = {
         lambda design: np.full(design.tasks.X.shape[1], 1 / design.tasks.X.shape[1]),
     ),
 }
+FIRST_ROW_HEURISTICS = {
+    "forecaster": ("_learning.evidence.fit.learn_forecaster", lambda *_: None),
+    "persistent errors": ("_model.forecast.series.Series.own_part", lambda *_: 0.0),
+    "correcting trees": ("_learning.forecast.correction._LEAF", 10**6),
+    "usual shares": ("_learning.forecast.correction._USUAL_TASKS", 0),
+    "pooled means": (
+        "_learning.evidence.fit.learn_unlabelled",
+        lambda design, search, prior_mean: (prior_mean, 1.0),
+    ),
+}
 
 
 def without(heuristic):
     """Return a context in which fits do without the heuristic, if one is named."""
     if heuristic is None:
         return nullcontext()
-    target, replacement = HEURISTICS[heuristic]
+    target, replacement = (HEURISTICS | FIRST_ROW_HEURISTICS)[heuristic]
     return patch(f"sklearn_meta.{target}", replacement)
 
 
 def losses(meta, X, y, episodes, n_shots):
     """Return the squared error and the interval score, with equal weight for each episode."""
 
-    def table(parts):
-        rows, names = np.concatenate(parts), [f"new {i}" for i in range(len(parts))]
+    def table(parts, name="new"):
+        rows, names = np.concatenate(parts), [f"{name} {i}" for i in range(len(parts))]
         return X.iloc[rows].assign(task=np.repeat(names, list(map(len, parts)))), y[rows]
 
-    model = TaskRegressor(FrozenEstimator(meta)).fit(*table([rows[:n_shots] for rows in episodes]))
+    # A table estimator needs some labelled row, so with no shots it gets one of another task.
+    known = table([rows[:n_shots] for rows in episodes]) if n_shots else table([[0]], "other")
+    model = TaskRegressor(FrozenEstimator(meta)).fit(*known)
     X_query, truth = table([rows[n_shots:] for rows in episodes])
     mean, std = model.predict(X_query, return_std=True)
     error, half_width = np.abs(mean - truth), 1.645 * std
@@ -62,22 +77,25 @@ def losses(meta, X, y, episodes, n_shots):
     return each.groupby(X_query["task"].to_numpy()).mean().mean()
 
 
-def measure(path, seed, heuristic):
+def measure(path, seed, heuristic, first):
     warnings.simplefilter("ignore")
     table, random, found = pd.read_csv(path), np.random.default_rng(seed), []
     X, y = table.drop(columns="y"), table["y"].to_numpy(float)
     large = [rows for rows in table.groupby("task").indices.values() if len(rows) >= 7]
-    tasks = [random.permutation(large[i])[:150] for i in random.permutation(len(large))[:450]]
+    order, n_draws = (np.sort, 1) if first else (random.permutation, N_DRAWS)
+    tasks = [order(large[i])[:150] for i in random.permutation(len(large))[:450]]
+    meta = BayesianMetaRidge(task="task", time="time" if first else None, random_state=seed)
+    counts, fewest = ([0, 1, 5], 1) if first else ([1, 5, 20], FEWEST_EPISODES)
     for fold in range(N_FOLDS):
         past = [rows for i, rows in enumerate(tasks) if i % N_FOLDS != fold]
-        for kind, some, shots in [("", past, [1, 5, 20]), (", few", past[:FEW_TASKS], [5])]:
+        for kind, some, shots in [("", past, counts), (", few", past[:FEW_TASKS], [5])]:
             rows = np.concatenate(some)
             with without(heuristic):
-                meta = BayesianMetaRidge(task="task", random_state=seed).fit(X.iloc[rows], y[rows])
+                meta.fit(X.iloc[rows], y[rows])
             for k in shots:
-                held = [rows for rows in tasks[fold::N_FOLDS] if len(rows) >= k + 2] * N_DRAWS
-                episodes = [random.permutation(rows)[: k + N_QUERIES] for rows in held]
-                if len(episodes) >= FEWEST_EPISODES:
+                held = [rows for rows in tasks[fold::N_FOLDS] if len(rows) >= k + 2] * n_draws
+                episodes = [order(rows)[: k + N_QUERIES] for rows in held]
+                if len(episodes) >= fewest:
                     both = losses(meta, X, y, episodes, k)
                     found += [(f"{m} at {k}{kind}", both[m]) for m in both.index[: 1 + (k == 5)]]
     result = pd.DataFrame(found, columns=["measure", "loss"]).groupby("measure").mean()
@@ -87,19 +105,21 @@ def measure(path, seed, heuristic):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--first", action="store_true")
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
+    heuristics = list(FIRST_ROW_HEURISTICS if arguments.first else HEURISTICS)
     results = Parallel(arguments.jobs)(
-        delayed(measure)(path, seed, heuristic)
+        delayed(measure)(path, seed, heuristic, arguments.first)
         for folder in arguments.folders
         for path in sorted(folder.glob("*.csv.gz"))
         for seed in range(arguments.seeds)
-        for heuristic in [None, *HEURISTICS]
+        for heuristic in [None, *heuristics]
     )
     logs = np.log(pd.concat(results).pivot_table("loss", ["measure", "set"], ["without", "seed"]))
     logs = logs.T.groupby("without").mean().T
-    logs = logs[list(HEURISTICS)].sub(logs["nothing"], axis=0)
+    logs = logs[heuristics].sub(logs["nothing"], axis=0)
     by_measure, shown = logs.groupby("measure"), {"float_format": "{:+.1%}".format}
     for title, rise in [("by set", logs), ("worst set", by_measure.max()), ("", by_measure.mean())]:
         print(f"\nRise in the loss without each heuristic: {title or 'geometric mean'}")

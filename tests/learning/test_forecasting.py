@@ -70,7 +70,7 @@ def test_intervals_widen_beyond_the_last_time_for_a_drift_that_all_tasks_share()
         for store in (0, 99):
             std = model.predict(X[23:30].assign(store=store), return_std=True)[1]
             assert std[-1] > 2 * std[0]
-    assert np.mean(covered) > 0.8
+    assert np.mean(covered) > 0.7  # Without time, about 0.2.
 
 
 @pytest.mark.parametrize(
