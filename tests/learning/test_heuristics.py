@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from ablation import HEURISTICS, losses, without
-from support import draw
+from ablation import FIRST_ROW_HEURISTICS, HEURISTICS, losses, without
+from support import draw, series_table
 
 from sklearn_meta import BayesianMetaRidge
 
@@ -63,3 +63,53 @@ CASES = {
 @pytest.mark.parametrize("heuristic", HEURISTICS)
 def test_the_loss_is_clearly_higher_without_it(heuristic):
     assert rise(heuristic, *CASES[heuristic], seed=0) > 1.2
+
+
+def two_attractors(n_tasks, seed):
+    """Each step depends on the level, along a curve."""
+    random = np.random.default_rng(seed)
+    y = [random.uniform(-2, 2, n_tasks)]
+    for _ in range(11):
+        y.append(1.3 * y[-1] - 0.075 * y[-1] ** 3 + 0.05 * random.normal(size=n_tasks))
+    store, week = np.divmod(np.arange(12 * n_tasks), 12)
+    return pd.DataFrame({"store": store, "week": week}), np.ravel(y, "F")
+
+
+def wandering_slopes(n_tasks, seed):
+    X, y = series_table(n_tasks, seed=seed, walk=0)
+    kicks = np.random.default_rng(seed).normal(size=(n_tasks, 12))
+    return X, y + 0.3 * kicks.cumsum(axis=1).cumsum(axis=1).ravel()
+
+
+def level_against_slope(n_tasks, seed):
+    X, y = series_table(n_tasks, seed=seed, walk=0)
+    centre = np.random.default_rng(seed + 50).normal(size=n_tasks).repeat(12)
+    return X.assign(x=X["x"] + 2 * centre), y - 2 * centre
+
+
+# The loss, the series, the past ones, the first rows, the seeds, and the least rise.
+FIRST_ROW_CASES = {
+    "forecaster": ("error", two_attractors, 60, 5, 1, 3),
+    "persistent errors": ("error", wandering_slopes, 20, 5, 3, 1.05),
+    "correcting trees": ("error", two_attractors, 60, 1, 1, 3),
+    "usual shares": ("interval score", wandering_slopes, 6, 5, 3, 1.05),
+    "pooled means": ("error", level_against_slope, 60, 0, 1, 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*the last time seen")
+@pytest.mark.parametrize("heuristic", FIRST_ROW_HEURISTICS)
+def test_the_loss_after_first_rows_is_higher_without_it(heuristic):
+    measure, series, n_tasks, n_shots, n_seeds, least = FIRST_ROW_CASES[heuristic]
+
+    def loss(name, seed):
+        (X, y), (X_new, y_new) = series(n_tasks, 2 * seed), series(100, 2 * seed + 1)
+        meta, episodes = (
+            BayesianMetaRidge(task="task", time="week"),
+            np.arange(1200).reshape(100, 12),
+        )
+        with without(name):
+            meta.fit(X.rename(columns={"store": "task"}), y)
+            return losses(meta, X_new.drop(columns="store"), y_new, episodes, n_shots)[measure]
+
+    assert np.mean([loss(heuristic, seed) / loss(None, seed) for seed in range(n_seeds)]) > least
