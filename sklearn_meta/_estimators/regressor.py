@@ -134,8 +134,9 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         A conformal interval covers with probability at least ``coverage``, on average over
         calibration sets, new tasks and their rows. It holds for the ``mu``, ``lam`` and numbers
         of labelled rows that were calibrated, without sample weights; others are refused. The
-        labelled rows must be random ones of a task that the learner has not seen, which a
-        regressor cannot always tell.
+        labelled rows must be the random or first ones that were calibrated, of a task that the
+        learner has not seen, which a regressor cannot always tell. No guarantee covers a time
+        after the last one seen, and asking for one warns.
 
         Parameters
         ----------

@@ -368,7 +368,8 @@ class TaskRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstimator
         """Return each task's leave-one-out error under a chorus learned without that task.
 
         A task's own prototype holds its targets, so the fitted chorus would flatter it. This fits
-        the learner again for each fold of tasks, and changes nothing in this regressor.
+        the learner again for each fold of tasks, and changes nothing in this regressor. A row is
+        predicted from later ones too, so for a forecast's error use ``CalendarSplit``.
 
         Parameters
         ----------
