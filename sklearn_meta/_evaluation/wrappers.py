@@ -115,13 +115,22 @@ def first_setting(name: str, learners: Iterable[Any], given: Any = None) -> Any:
 
 
 def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
-    """Do the same for ``time``, also inside searches, since its absence raises no error."""
+    """Return the ``time`` given, or else the one that the learners name, also in searches."""
+    if given is not None:
+        return given
+    found = []
     for learner in learners:
-        given = first_setting("time", [learner], given)
-        if _is_search(learner):
+        found.append(getattr(learner, "time", None))
+        if found[-1] is None and _is_search(learner):
             inner = learner.estimator
-            given = time_setting(inner if isinstance(inner, list | tuple) else [inner], given)
-    return given
+            found.append(time_setting(inner if isinstance(inner, list | tuple) else [inner]))
+    names = [name for i, name in enumerate(found) if name is not None and name not in found[:i]]
+    if len(names) > 1:
+        raise ValueError(
+            f"Expected the learners to name one time column, got {names}. Pass time= to say "
+            "which of them puts the rows in order."
+        )
+    return names[0] if names else None
 
 
 def fit_on(learner: Any, source: Source) -> Any:

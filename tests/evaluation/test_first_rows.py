@@ -156,6 +156,13 @@ def test_all_compared_learners_get_the_same_rows_whichever_names_the_time():
         assert found.mse["MetaRidge"] == pytest.approx(expected["MetaRidge"])
 
 
+def test_learners_that_name_different_times_need_to_be_told_which():
+    learners = {time: MetaRidge(task="store", time=time) for time in ("week", "x")}
+    with pytest.raises(ValueError, match=r"one time column, got \['week', 'x'\]. Pass time="):
+        compare(learners, X, Y)
+    assert "first rows" in repr(compare(learners, X, Y, time="week"))
+
+
 def test_a_curve_says_that_its_rows_are_first_ones():
     display = FewShotCurveDisplay.from_estimator(MetaRidge(**SETTINGS), X, Y, n_shots=[0, 1, 3])
     assert display.ax_.get_xlabel() == "First rows from the new task"

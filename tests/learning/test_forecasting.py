@@ -73,6 +73,25 @@ def test_intervals_widen_beyond_the_last_time_for_a_drift_that_all_tasks_share()
     assert np.mean(covered) > 0.7  # Without time, about 0.2.
 
 
+def beyond_seven_weeks(path):
+    """Return the errors and the coverage over three more weeks of a path that all tasks share."""
+    random, week = np.random.default_rng(0), np.tile(np.arange(10), 20)
+    X = pd.DataFrame({"store": np.arange(20).repeat(10), "week": week, "x": random.random(200)})
+    y, is_past = X["store"] + path(week) + 0.1 * random.normal(size=200), week < 7
+    model = TaskRegressor(TIMED).fit(X[is_past], y[is_past])
+    return model.predict(X[~is_past]) - y[~is_past], coverage(model, X[~is_past], y[~is_past])
+
+
+def test_a_straight_trend_goes_on_beyond_the_last_time():
+    errors, covered = beyond_seven_weeks(lambda week: 2 * week)
+    assert np.mean(errors**2) ** 0.5 < 0.2
+    assert covered > 0.8
+
+
+def test_a_bend_that_the_pooled_trees_learn_still_counts_as_drift():
+    assert beyond_seven_weeks(lambda week: 8 * week**0.5)[1] > 0.8
+
+
 @pytest.mark.parametrize(
     "change",
     [

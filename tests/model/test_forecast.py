@@ -110,6 +110,16 @@ def test_a_weight_counts_as_copies_of_a_row(meta):
     assert_allclose(found, expected)
 
 
+@pytest.mark.parametrize("row", [0, 3, 4])
+def test_a_row_of_almost_no_weight_has_almost_no_effect(meta, row):
+    weights, regressor = np.where(np.arange(5) == row, 1e-9, 1), meta.make_regressor()
+    found = [
+        regressor.fit(X[:5], Y[:5] + blunder * (weights < 1), weights).predict(X[5:12])
+        for blunder in (0, 100)
+    ]
+    assert_allclose(*found, atol=1e-4)
+
+
 def test_the_order_of_many_tied_rows_does_not_matter(meta):
     rows, y = series_table(1, 2 * WINDOW, seed=2)
     rows["week"] = np.arange(len(y)) // 9

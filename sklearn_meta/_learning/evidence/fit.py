@@ -84,8 +84,8 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
     answering = _with_past(model, basis, search, pooled, tasks, returning)
     if search.held_out and not basis.is_linear:
-        n_columns = design.tasks.X.shape[1] + (pooled is not None)
-        answering = _refined(answering, search, design, whole, n_columns, rng)
+        is_pooled = np.repeat([False, True], [design.tasks.X.shape[1], pooled is not None])
+        answering = _refined(answering, search, design, whole, is_pooled, rng)
     return EvidenceFit(
         answering,
         search,
@@ -101,7 +101,7 @@ def _refined(
     search: PriorFit,
     design: Design,
     whole: Tasks,
-    n_columns: int,
+    is_pooled: Array,
     rng: np.random.Generator,
 ) -> Model:
     """Learn to predict from no rows, and to forecast. ``whole`` holds the tasks before sampling."""
@@ -109,7 +109,7 @@ def _refined(
     if whole.time is not None:
         priors: list[Prior] = [replace(prior, components=each) for each in search.held_out]
         tasks = whole.take(np.arange(len(design.tasks)))
-        forecaster = learn_forecaster(model, priors, tasks, n_columns, rng)
+        forecaster = learn_forecaster(model, priors, tasks, is_pooled, rng)
     first = learn_unlabelled(design, search, prior.average_mean())
     return replace(model, prior=RefinedPrior(prior.basis, prior.components, *first, forecaster))
 

@@ -44,12 +44,12 @@ def _held_out_values(model: Model, tasks: Tasks) -> Array:
 
 
 def learn_forecaster(
-    model: Model, priors: list[Prior], tasks: Tasks, n_columns: int, rng: np.random.Generator
+    model: Model, priors: list[Prior], tasks: Tasks, is_pooled: Array, rng: np.random.Generator
 ) -> Forecaster | None:
     """Learn from the model's past tasks, unless too few of them move on in time.
 
-    Task ``t`` had no part in ``priors[t % len(priors)]``. After the constant, the basis has
-    ``n_columns`` functions that a forecast may use.
+    Task ``t`` had no part in ``priors[t % len(priors)]``. ``is_pooled`` has an entry for each
+    function of the basis, after the constant, that a forecast may use; it marks the pooled model.
     """
     assert model.scaling.clock is not None
     tasks = _in_time_order(tasks)
@@ -57,9 +57,8 @@ def learn_forecaster(
     if np.sum(tasks.time[tasks.offsets[1:] - 1] > tasks.time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None
     tasks = replace(tasks, X=_held_out_values(model, tasks))
-    columns = 1 + np.sort(
-        np.argsort(-np.abs(model.prior.average_mean()[1 : 1 + n_columns]))[:_MOST_COLUMNS]
-    )
+    slopes = model.prior.average_mean()[1 : 1 + len(is_pooled)]
+    columns = 1 + np.sort(np.argsort(-np.abs(slopes))[:_MOST_COLUMNS])
     narrow = replace(tasks, X=tasks.X[:, columns])
     series = fit_series(narrow, choose_terms(tasks, model.scaling.clock.last))
     episodes = run_episodes(tasks, priors, series, columns, rng)
@@ -67,5 +66,5 @@ def learn_forecaster(
     horizon = episodes.outlook.horizon
     parts = np.column_stack([episodes.variances, np.ones(len(errors)), horizon, horizon**2])
     scale, noise, *own = variance_parts(parts, errors, episodes.weights).tolist()
-    common = common_drift(narrow, series)
+    common = common_drift(narrow, series, is_pooled[columns - 1])
     return Forecaster(columns, series, correction, scale**0.5, noise, Drift(*own), common)

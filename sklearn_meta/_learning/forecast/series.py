@@ -15,6 +15,7 @@ _RUN, _MOST_ROWS = 24, 4000
 _N_STEPS, _STEP = 7, 0.85
 # Beside a task's level, of order one, this keeps every covariance invertible.
 _LEAST_NOISE = 1e-8
+_WALK_PENALTIES = (0.01, 1e8)
 
 
 def _knots(values: Array) -> Array:
@@ -57,14 +58,21 @@ def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
     kernels *= is_real[..., None] & is_real[:, None]
     design = terms.features(tasks.X[runs], time, start) * is_real[..., None]
     y, padding = tasks.y[runs] * is_real, identity * ~is_real[..., None]
-    flat, penalty = design.reshape(y.size, -1), np.diag(1.0 * (np.arange(design.shape[-1]) > 0))
+    flat, penalty = design.reshape(y.size, -1), 1.0 * (np.arange(design.shape[-1]) > 0)
 
     count, some = len(kernels), slice(None, None, -(-y.size // _MOST_ROWS))
     variances, sampled = np.full(count, 0.3 / count), kernels[:, some]
     for _ in range(_N_STEPS):
         inverse = np.linalg.inv(np.tensordot(variances, kernels, 1) + padding)
         whitened = (inverse @ design).reshape(flat.shape).T
-        slopes = np.linalg.solve(whitened @ flat + penalty, whitened @ y.ravel())
+        covariance = np.linalg.inv(whitened @ flat + np.diag(penalty))
+        slopes = covariance @ (whitened @ y.ravel())
+        # MacKay's update. Walks that a straight path does not need would take part of its slope,
+        # and they stop at the last knot.
+        for walk in terms.walks:
+            n_used = np.sum(1 - penalty[walk] * np.diag(covariance)[walk])
+            size = slopes[walk] @ slopes[walk] + 1e-100
+            penalty[walk] = np.clip(n_used / size, *_WALK_PENALTIES)
         scores, products = matvec(inverse, y - design @ slopes)[some], inverse[some] @ sampled
         information = products.reshape(count, -1) @ products.mT.reshape(count, -1).T
         squares = np.sum(matvec(sampled, scores) * scores, axis=(1, 2))
@@ -73,16 +81,32 @@ def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
     return Series(terms, slopes, variances)
 
 
-def common_drift(tasks: Tasks, series: Series) -> Drift:
-    """Measure how far the tasks' common path strays from the straight line through its own past."""
-    terms = series.terms
-    knots = (terms.calendar - terms.calendar[0]) / terms.unit
-    # At each time the path is that of a task as old as the tasks then were.
+def _common_path(tasks: Tasks, series: Series, is_pooled: Array) -> Array:
+    """Return the trend at each knot, for average columns and a task as old as the tasks then were.
+
+    The pooled model sees the time too, so what it adds to a linear fit is part of the path.
+    """
     assert tasks.time is not None
-    knot = np.searchsorted(terms.calendar, tasks.time)
-    ages = np.bincount(knot, tasks.time - starts_of(tasks)) / np.maximum(np.bincount(knot), 1)
-    starts = terms.calendar - np.pad(ages, (0, len(knots) - len(ages)), "edge")
-    path = series.trend(tasks.X.mean(axis=0), terms.calendar, starts)
+    calendar = series.terms.calendar
+    knot = np.searchsorted(calendar, tasks.time)
+
+    def at_knots(values: Array) -> Array:
+        means = np.bincount(knot, values) / np.maximum(np.bincount(knot), 1)
+        return np.pad(means, (0, len(calendar) - len(means)), "edge")
+
+    plain, pooled = (tasks.within(tasks.X[:, each]) for each in (~is_pooled, is_pooled))
+    bends = pooled.sum(axis=1) - plain @ np.linalg.lstsq(plain, pooled.sum(axis=1), 1e-9)[0]
+    columns = tasks.X.mean(axis=0) + at_knots(bends)[:, None] * is_pooled
+    return series.trend(columns, calendar, calendar - at_knots(tasks.time - starts_of(tasks)))
+
+
+def common_drift(tasks: Tasks, series: Series, is_pooled: Array) -> Drift:
+    """Measure how far the tasks' common path strays from the straight line through its own past.
+
+    ``is_pooled`` marks the column that holds the pooled model's prediction, if one does.
+    """
+    terms, path = series.terms, _common_path(tasks, series, is_pooled)
+    knots = (terms.calendar - terms.calendar[0]) / terms.unit
     early, late = np.triu_indices(len(knots), 1)
     # The line is drawn through a third of the past at least, if there is any room for that.
     kept = early >= min(len(knots) // 3, len(knots) - 2)

@@ -1,8 +1,11 @@
 """What a forecast needs of a task's labelled rows."""
 
+from functools import cached_property
+
 import numpy as np
 
 from sklearn_meta._linalg.clusters import snap
+from sklearn_meta._linalg.ridge import matvec
 from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
@@ -46,10 +49,20 @@ class History(Frozen, tag="history"):
     def shares(self, steps_back: int | None = None) -> Array:
         """Return weights that average the rows of one time, so many before the last; or all rows.
 
-        A history that is too short gives its earliest time.
+        A history that is too short gives its earliest time. A time whose rows weigh less than one
+        row is only that part of a step, and earlier times make up the rest.
         """
-        weights = self.weights
-        if steps_back is not None:
-            step = np.cumsum(np.diff(self.time, prepend=self.time[..., :1]) > 0, axis=-1)
-            weights = weights * (step == np.maximum(step[..., -1:] - steps_back, 0))
-        return weights / weights.sum(axis=-1, keepdims=True)
+        if steps_back is None:
+            return self.weights / self.weights.sum(axis=-1, keepdims=True)
+        within, near, far = self._steps
+        low = np.minimum(steps_back, far[..., :1] - 1)
+        return within * (np.clip(far, low, low + 1) - np.clip(near, low, low + 1))
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array, Array]:
+        """Each row's share in its time, and how many steps back that time begins and ends."""
+        weights, others = self.weights, self.time[..., None, :]
+        total = matvec(others == self.time[..., None], weights)
+        length = np.minimum(total / np.minimum(weights.max(axis=-1, keepdims=True), 1), 1)
+        near = matvec(others > self.time[..., None], length * weights / total)
+        return weights / total, near, near + length

@@ -49,8 +49,9 @@ class Outlook:
         residuals = y - series.trend(history.columns, history.time, start)
         by_series = trend + series.own_part(history, residuals, time)
         last, level, residual = average(y), average(y, everything), average(residuals)
+        end = history.end - average(history.end - history.time)
         numbers = [
-            (time - history.end) / terms.unit,
+            (time - end) / terms.unit,
             posterior - last,
             by_series - last,
             trend - (last - residual),
@@ -59,13 +60,13 @@ class Outlook:
             *(last - average(y, history.shares(steps)) for steps in (1, 2, 4)),
             residual,
             residual - average(residuals, everything),
-            calendar(history.end),
+            calendar(end),
             posterior - by_series,
             np.sqrt(average((y - level) ** 2, everything)),
             np.log(history.n_rows),
             calendar(time),
             (time - start) / terms.unit,
-            (history.end - start) / terms.unit,
+            (end - start) / terms.unit,
         ]
         changes = columns - latest[..., None, :] @ history.columns
         blocks = [np.stack(np.broadcast_arrays(*numbers), axis=-1), changes]

@@ -28,6 +28,12 @@ class SeriesTerms(Frozen, tag="series_terms"):
     ages: Array
     memories: Array
 
+    @property
+    def walks(self) -> tuple[slice, slice]:
+        """Where the steps of the calendar, and those of age, stand among the features."""
+        n_calendar, n_ages = len(self.calendar) - 1, len(self.ages) - 1
+        return slice(-n_calendar - n_ages, -n_ages), slice(-n_ages, None)
+
     def features(self, columns: Array, time: Array, start: Array) -> Array:
         """Return the trend's features, the constant first."""
         calendar, age = self.calendar, (time - start) / self.unit
