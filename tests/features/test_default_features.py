@@ -14,7 +14,7 @@ def test_the_flat_forest_equals_its_trees():
     trees = [ExtraTreeRegressor(random_state=i).fit(snap(X[:500]), y[:500]) for i in range(3)]
     trees.append(ExtraTreeRegressor().fit(X, np.ones(len(X))))
     expected = X @ [1, 2] + np.mean([tree.predict(snap(X)) for tree in trees], axis=0)
-    assert_allclose(Forest.of(np.array([1.0, 2.0]), trees)(X), expected, atol=1e-6)
+    assert_allclose(Forest.of(np.array([1.0, 2.0]), trees, 1)(X), expected, atol=1e-6)
 
 
 def test_smooth_features_give_the_matern_kernel_at_their_landmarks():
