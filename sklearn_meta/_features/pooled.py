@@ -55,7 +55,8 @@ class Forest(Frozen, tag="forest"):
             values.append(numbers.astype(np.float32))
             pairs = np.column_stack([nodes.children_left, nodes.children_right])
             children.append((root + pairs).astype(np.int32))
-        return cls(slopes, roots, *map(np.concatenate, (columns, values, children)), n_rounds)
+        flat = np.concatenate(columns), np.concatenate(values), np.concatenate(children)
+        return cls(slopes, roots, *flat, n_rounds)
 
     def __call__(self, X: Array) -> Array:
         """Predict standardised rows."""
