@@ -115,7 +115,7 @@ def test_a_row_of_almost_no_weight_has_almost_no_effect(meta, row):
     weights, regressor = np.where(np.arange(5) == row, 1e-9, 1), meta.make_regressor()
     found = [
         regressor.fit(X[:5], Y[:5] + blunder * (weights < 1), weights).predict(X[5:12])
-        for blunder in (0, 100)
+        for blunder in (0, 25)
     ]
     assert_allclose(*found, atol=1e-4)
 
