@@ -46,6 +46,11 @@ class History(Frozen, tag="history"):
         """The time of the last row."""
         return self.time[..., -1:]
 
+    @property
+    def full_weight(self) -> Array:
+        """The weight from which a row counts in full: one, or the largest if that is less."""
+        return np.minimum(self.weights.max(axis=-1, keepdims=True), 1)
+
     def shares(self, steps_back: int | None = None) -> Array:
         """Return weights that average the rows of one time, so many before the last; or all rows.
 
@@ -63,6 +68,6 @@ class History(Frozen, tag="history"):
         """Each row's share in its time, and how many steps back that time begins and ends."""
         weights, others = self.weights, self.time[..., None, :]
         total = matvec(others == self.time[..., None], weights)
-        length = np.minimum(total / np.minimum(weights.max(axis=-1, keepdims=True), 1), 1)
+        length = np.minimum(total / self.full_weight, 1)
         near = matvec(others > self.time[..., None], length * weights / total)
         return weights / total, near, near + length

@@ -70,6 +70,15 @@ class Series(Frozen, tag="series"):
             parts = self.terms.kernels(left, history.time, history.start)
             return np.asarray(sum(map(np.multiply, self.variances[:-1], parts)))
 
-        noise = np.eye(residuals.shape[-1]) * (self.variances[-1] / history.weights[..., None])
+        # Fading errors may have left the noise no variance, and a light row must still count less.
+        lightness = np.maximum(history.full_weight / history.weights - 1, 0)
+        noise = self.variances[-1] / history.weights + self._step_variance() * lightness
+        noise = np.eye(residuals.shape[-1]) * noise[..., None]
         dual = np.linalg.solve(kernel(history.time) + noise, residuals[..., None])[..., 0]
         return matvec(kernel(time), dual)
+
+    def _step_variance(self) -> float:
+        """Return the variance of a task's own change over a usual first step."""
+        ends, change = np.array([0, self.terms.memories[0] * self.terms.unit]), np.array([-1, 1])
+        parts = [change @ kernel @ change for kernel in self.terms.kernels(ends, ends, ends[:1])]
+        return float(self.variances[:-1] @ parts)
