@@ -1,6 +1,7 @@
 """A mixed model for series: a trend that all tasks share, and errors that persist in time."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -72,13 +73,14 @@ class Series(Frozen, tag="series"):
 
         # Fading errors may have left the noise no variance, and a light row must still count less.
         lightness = np.maximum(history.full_weight / history.weights - 1, 0)
-        noise = self.variances[-1] / history.weights + self._step_variance() * lightness
+        noise = self.variances[-1] / history.weights + self._step_variance * lightness
         noise = np.eye(residuals.shape[-1]) * noise[..., None]
         dual = np.linalg.solve(kernel(history.time) + noise, residuals[..., None])[..., 0]
         return matvec(kernel(time), dual)
 
+    @cached_property
     def _step_variance(self) -> float:
-        """Return the variance of a task's own change over a usual first step."""
+        """The variance of a task's own change over a usual first step."""
         ends, change = np.array([0, self.terms.memories[0] * self.terms.unit]), np.array([-1, 1])
         parts = [change @ kernel @ change for kernel in self.terms.kernels(ends, ends, ends[:1])]
         return float(self.variances[:-1] @ parts)
