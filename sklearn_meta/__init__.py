@@ -9,6 +9,7 @@ from sklearn_meta._estimators.meta_ridge_cv import MetaRidgeCV
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
 from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._estimators.summary import Summary
+from sklearn_meta._estimators.task_classifier import TaskClassifier
 from sklearn_meta._estimators.task_regressor import TaskRegressor
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability
@@ -31,6 +32,7 @@ __all__ = [
     "PerTaskLearner",
     "SparseKernelClassifier",
     "Summary",
+    "TaskClassifier",
     "TaskRegressor",
     "certify",
     "certify_by_stability",

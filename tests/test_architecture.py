@@ -14,6 +14,7 @@ LAYERS = [
     ["_utils"],
     ["_linalg"],
     ["_persistence"],
+    ["_likelihoods"],
     ["bounds", "_data"],
     ["_features"],
     ["_model"],

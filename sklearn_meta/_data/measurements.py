@@ -16,10 +16,11 @@ from sklearn_meta._data.encoding.fit import fit_encoder
 from sklearn_meta._data.encoding.gaps import Gaps
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.ordering import in_canonical_order, sampling_keys
-from sklearn_meta._data.scaling import Scaling, Standardiser, require_in_range
+from sklearn_meta._data.scaling import Scaling, Standardiser, linked, require_in_range
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.summaries import Moments, Sample, require_measurable
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._utils.seeding import seeded_clone
 from sklearn_meta._utils.typing import Array, Rows
 
@@ -52,11 +53,14 @@ def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tas
     return (Sample.of(size, keys, rows),), None
 
 
-def _measure(encoder: Encoder, finds_gaps: bool, target_range: Any, tasks: Tasks) -> Any:
+def _measure(
+    encoder: Encoder, finds_gaps: bool, target_range: Any, likelihood: Likelihood, tasks: Tasks
+) -> Any:
     require_in_range(tasks.y, target_range, tasks.locate)
     rows = (encoder.read if finds_gaps else encoder)(tasks.X, tasks.locate)
     with np.errstate(over="ignore", invalid="ignore"):
-        moments = Moments.of(rows, tasks.weights), Moments.of(tasks.y[:, None], tasks.weights)
+        targets = likelihood.link(tasks.y)[:, None]
+        moments = Moments.of(rows, tasks.weights), Moments.of(targets, tasks.weights)
     return (*moments, int(sparse.issparse(rows))), fingerprints(tasks)
 
 
@@ -111,6 +115,7 @@ def measure_tasks(
     time: Any = None,
     fixed: bool = False,
     raw_columns: bool = False,
+    likelihood: Likelihood = GAUSSIAN,
 ) -> Measurements:
     """Fit the scaling. ``fixed`` estimates nothing; ``raw_columns`` leaves X's units alone."""
     columns = Columns.of(shards.template, shards.task_positions)
@@ -118,10 +123,12 @@ def measure_tasks(
     clock = None if position is None else measure_time(shards, position)
 
     def measure(encoder: Encoder, finds_gaps: bool = False) -> Any:
-        return shards.reduce(partial(_measure, encoder, finds_gaps, target_range), "measure rows")
+        step = partial(_measure, encoder, finds_gaps, target_range, likelihood)
+        return shards.reduce(step, "measure rows")
 
     if preprocessor is None and not fixed:
-        encoder, measured = _default_encoder(shards, measure, raw_columns)
+        on_link = shards.then(partial(linked, likelihood)) if likelihood.link_name else shards
+        encoder, measured = _default_encoder(on_link, measure, raw_columns)
     else:
         measured = measure(encoder := _given_encoder(shards, preprocessor, seed))
     (moments, targets, n_sparse), hashes = measured
@@ -138,7 +145,11 @@ def measure_tasks(
     if fixed:
         low, high = target_range or (0.0, 1.0)
         center, scale = low, high - low
+    elif likelihood.is_discrete:
+        center, scale = 0.0, 1.0
     else:
         center, scale = float(targets.mean[0]), float(targets.std[0]) or 1.0
-    scaling = Scaling(columns, encoder, standardiser, center, scale, target_range, clock)
+    scaling = Scaling(
+        columns, encoder, standardiser, center, scale, target_range, clock, likelihood
+    )
     return Measurements(scaling, moments, hashes)

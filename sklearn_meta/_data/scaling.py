@@ -15,6 +15,7 @@ from sklearn_meta._data.hashes import fold_by_content
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tables import to_dense, with_small_indices
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.typing import Array, Rows, Table
 
@@ -66,8 +67,17 @@ def with_extra(variance: Array | float, extra: Array) -> Array:
     return np.maximum(variance + extra, variance / 4)
 
 
+def linked(likelihood: Likelihood, tasks: Tasks) -> Tasks:
+    """Put the targets on the scale of the link, on which an encoder learns from them."""
+    return tasks.with_data(tasks.X, likelihood.link(tasks.y))
+
+
 class Scaling(Part, tag="scaling"):
-    """Everything that is done to rows and targets before a kernel sees them."""
+    """Everything that is done to rows and targets before a kernel sees them.
+
+    ``y_center`` and ``y_scale`` are on the scale of the likelihood's link. Discrete targets stay
+    as they are, and their function is not standardised.
+    """
 
     columns: Columns
     encoder: Encoder
@@ -76,6 +86,7 @@ class Scaling(Part, tag="scaling"):
     y_scale: float
     target_range: tuple[float, float] | None
     clock: Clock | None = None
+    likelihood: Likelihood = GAUSSIAN
 
     def rows(self, X: Table, locate: Locate = by_row_number) -> Rows:
         """Encode and standardise features whose columns have been checked."""
@@ -94,23 +105,32 @@ class Scaling(Part, tag="scaling"):
     def targets(self, y: Array, locate: Locate = by_row_number) -> Array:
         """Check and standardise targets."""
         require_in_range(y, self.target_range, locate)
-        return (y - self.y_center) / self.y_scale
+        self.likelihood.check(y, locate)
+        if self.likelihood.is_discrete:
+            return y.copy()
+        return (self.likelihood.link(y) - self.y_center) / self.y_scale
+
+    def unscaled(self, y: Array) -> Array:
+        """Undo :meth:`targets`."""
+        if self.likelihood.is_discrete:
+            return y
+        return self.likelihood.mean(self.y_center + self.y_scale * y, 0 * y)
 
     def prepare(self, tasks: Tasks, cross_fit: bool = False) -> Tasks:
         """Return tasks, whose columns have been checked, in the model's units.
 
         To learn from the tasks that were measured, ``cross_fit`` encodes each without its own fold.
         """
-        folds = None
+        y, folds = self.targets(tasks.y, tasks.locate), None
         if cross_fit and self.encoder.is_cross_fitted:
-            folds = tasks.per_row(fold_by_content(tasks, N_FOLDS))
+            folds = tasks.per_row(fold_by_content(linked(self.likelihood, tasks), N_FOLDS))
         time = self.time(tasks.X, tasks.locate)
         rows = self.standardiser(self.encoder(tasks.X, tasks.locate, folds))
-        return replace(tasks, X=rows, y=self.targets(tasks.y, tasks.locate), time=time)
+        return replace(tasks, X=rows, y=y, time=time)
 
     def extra_noise(self, X: Table) -> Array | None:
         """Return :attr:`Tasks.extra_noise` for checked features, if rows can differ in it."""
-        if not self.encoder.has_uneven_noise:
+        if not self.encoder.has_uneven_noise or self.likelihood.is_discrete:
             return None
         return self.encoder.extra_variance(X, None) / self.y_scale**2
 
@@ -119,12 +139,12 @@ class Scaling(Part, tag="scaling"):
         return replace(self.prepare(tasks), extra_noise=self.extra_noise(tasks.X))
 
     def restore_spread(self, spread: Array, X: Table, n_labelled: Array | float) -> Array:
-        """Return standard deviations in the target's units, for the rows of checked features."""
+        """Return standard deviations on the link's scale, for the rows of checked features."""
         spread, extra = self.y_scale * spread, self.encoder.extra_variance(X, n_labelled)
         return np.sqrt(with_extra(spread**2, extra)) if extra.any() else spread
 
     def restore(self, predictions: Array) -> Array:
-        """Return predictions in the target's units, inside its range."""
+        """Return predictions of a Gaussian target in its units, inside its range."""
         return self.clip(self.y_center + self.y_scale * predictions)
 
     def clip(self, y: Array) -> Array:

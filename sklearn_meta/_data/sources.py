@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.classes import code_classes, two_classes
 from sklearn_meta._data.clock import find_time, read_time
 from sklearn_meta._data.ids import combine_ids, id_parts
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
@@ -39,7 +40,8 @@ class Source:
     Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
     the list ``X``. Any ``weights`` are in the order of ``y``; a listed row's is positive.
-    ``time_position`` is that of the time among the features, if rows are to be drawn by it.
+    ``time_position`` is that of the time among the features, if rows are to be drawn by it. With
+    ``classes``, the targets 0 and 1 stand for those.
     """
 
     X: Any
@@ -54,6 +56,7 @@ class Source:
     from_pool: bool = False
     weights: Array | None = None
     time_position: int | None = None
+    classes: Array | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -67,6 +70,36 @@ class Source:
     def template(self) -> Table:
         """A table with the tasks' columns, the task column included."""
         return self.X[0] if self.order is None else self.X
+
+    @property
+    def positions(self) -> Array:
+        """The place of each row that :meth:`take` gathers, among the user's rows."""
+        rows = ranges(self.starts, self.sizes)
+        return rows if self.order is None else self.order[rows]
+
+    def locate(self, row: int) -> str:
+        """Name one of the rows that :meth:`take` gathers. A list's rows are counted through."""
+        task = np.searchsorted(offsets_of(self.sizes), row, "right") - 1
+        return f"row {self.positions[row]} (task {self.names[task].item()!r})"
+
+    def coded(self, classes: Array | None) -> "Source":
+        """Write two classes, if any are given, as 0 and 1."""
+        if classes is None or self.classes is not None:
+            return self
+        y, rows = np.zeros(len(self.y)), self.positions
+        y[rows] = code_classes(self.y[rows], classes, self.locate)
+        return replace(self, y=y, classes=classes)
+
+    def binary(self) -> "Source":
+        """Find the two classes that the targets hold, and write them so."""
+        if self.classes is not None:
+            return self
+        return self.coded(two_classes(self.y[self.positions], self.locate))
+
+    def without(self, positions: Array) -> "Source":
+        """Leave out some of the user's rows, and the tasks that have no other."""
+        is_kept = np.bincount(positions, minlength=len(self.y)) == 0
+        return self if is_kept.all() else self._repeating(is_kept.astype(np.intp))
 
     def require_independent(self) -> None:
         """Refuse tasks that were cut from one data set."""
@@ -113,8 +146,7 @@ class Source:
         return replace(self._repeating(weights.astype(np.intp)), weights=None)
 
     def _repeating(self, times: Array) -> "Source":
-        X, rows = self.X, ranges(self.starts, self.sizes)
-        X, rows = (tables.stack_rows(X), rows) if self.order is None else (X, self.order[rows])
+        X, rows = tables.stack_rows(self.X) if self.order is None else self.X, self.positions
         sizes = np.add.reduceat(times[rows], offsets_of(self.sizes)[:-1])
         order, starts = np.repeat(rows, times[rows]), offsets_of(sizes)[:-1]
         result = replace(self, X=X, order=order, starts=starts, sizes=sizes)
@@ -122,11 +154,10 @@ class Source:
 
     def take(self, labels: bool = False) -> Tasks:
         """Gather the tasks, less the task column. Targets are floats unless ``labels``."""
-        rows = ranges(self.starts, self.sizes)
+        rows = self.positions
         if self.order is None:
             X = tables.stack_rows([self.X[i] for i in self.names.tolist()])
         else:
-            rows = self.order[rows]
             X = tables.take_rows(self.X, rows)
         X, y = tables.drop_columns(X, self.task_positions), self.y[rows]
         weights = None if self.weights is None else self.weights[rows]

@@ -6,7 +6,7 @@ from sklearn_meta._data.row_wise import agree, is_row_wise, parts_of, probed_row
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.history import History
-from sklearn_meta._episodes.record import learned_model, record_of
+from sklearn_meta._episodes.record import classes_of, learned_model, record_of
 from sklearn_meta._episodes.seen import refuse_copies
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.typing import Rows, Table
@@ -41,9 +41,9 @@ def unseen_tasks(
 ) -> Tasks:
     """Gather the tasks, refusing any that a learner, or a frozen part of one, has seen.
 
-    They have the source's time, or else the first learner's.
+    They have the source's time, or else the first learner's; and its classes as 0 and 1, if any.
     """
-    tasks = source.take(labels)
+    tasks = source.coded(classes_of(learners[0]) if learners else None).take(labels)
     for learner in learners:
         model, record = learned_model(learner), record_of(learner)
         if model is not None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.predictions import predict_draws
+from sklearn_meta._episodes.predictions import outcomes
 from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.model import Model
@@ -18,8 +18,7 @@ def calibrated(model: Model, tasks: Tasks, samplers: list[Sampler], assumed_unse
     for sampler in samplers:
         assert sampler.n_shots is not None
         draws = sampler.draw(tasks)
-        mean, std = predict_draws(model, draws, std=True)
-        scores, query = np.abs(draws.tasks.y - mean) / std, draws.query
+        scores, query = outcomes(model, draws).surprise(draws.tasks.y), draws.query
         calibration = Calibration.of(
             sampler.n_shots, scores[query], draws.weights()[query], len(draws.tasks)
         )

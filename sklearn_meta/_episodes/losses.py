@@ -1,16 +1,18 @@
 """Any learner's losses on drawn episodes."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 
+from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.predictions import predict_draws
-from sklearn_meta._episodes.record import learned_model
+from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._utils.checks import check_target_range, is_bounded
 from sklearn_meta._utils.typing import Array
 
@@ -20,7 +22,7 @@ ONE_CLASS = "Expected labelled rows of at least two classes"
 def range_of(learner: Any) -> tuple[float, float] | None:
     """Return the range to which a fitted learner's predictions are clipped."""
     if model := learned_model(learner):
-        return model.scaling.target_range
+        return model.scaling.target_range if classes_of(learner) is None else (0.0, 1.0)
     return check_target_range(getattr(learner, "target_range", None))
 
 
@@ -58,7 +60,7 @@ def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | Non
     """Return the squared errors of predictions clipped to ``limits``, shaped like the query."""
     require_in_range(draws.tasks.y, limits, draws.tasks.locate)
     if model := learned_model(learner):
-        predictions, _ = predict_draws(model, draws)
+        predictions = predict_draws(model, draws)
     else:
         predictions = _one_by_one(learner.make_regressor(), draws)
     if not np.isfinite(predictions).all():
@@ -67,17 +69,28 @@ def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | Non
     return (clipped - draws.tasks.y) ** 2
 
 
-def mistakes(learner: Any, draws: Draws) -> Array:
-    """Return 1 where a label is predicted wrongly and 0 elsewhere, shaped like the query."""
-    make = getattr(learner, "make_classifier", learner.make_regressor)
-    classifier = make()
+def mistakes(learner: Any, draws: Draws, classes: Array | None) -> Array:
+    """Return 1 where a label is predicted wrongly and 0 elsewhere, shaped like the query.
+
+    With ``classes``, the targets 0 and 1 stand for those.
+    """
+    tasks = draws.tasks
+    y = tasks.y if classes is None else classes[tasks.y.astype(np.intp)]
+    if (model := learned_model(learner)) and (own := classes_of(learner)) is not None:
+        y = code_classes(y, own, tasks.locate)
+        chances = predict_draws(model, replace(draws, tasks=tasks.with_data(tasks.X, y)))
+        return ((chances > 0.5) != y).astype(float)
+    draws = replace(draws, tasks=tasks.with_data(tasks.X, y))
+    classifier = getattr(learner, "make_classifier", learner.make_regressor)()
     if not is_classifier(classifier):
         raise TypeError(f"loss='zero_one' needs a classifier, got {classifier!r}.")
     return (_one_by_one(classifier, draws) != draws.tasks.y).astype(float)
 
 
-def episode_losses(learner: Any, draws: Draws, loss: str, limits: Any) -> Array:
-    """Return the mean loss of each draw on each task."""
+def episode_losses(
+    learner: Any, draws: Draws, loss: str, limits: Any, classes: Array | None = None
+) -> Array:
+    """Return the mean loss of each draw on each task, whose targets may be coded ``classes``."""
     if loss == "zero_one":
-        return draws.episode_means(mistakes(learner, draws))
+        return draws.episode_means(mistakes(learner, draws, classes))
     return draws.episode_means(squared_errors(learner, draws, limits))

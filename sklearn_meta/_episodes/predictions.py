@@ -9,9 +9,11 @@ from sklearn_meta._data.tasks import Tasks, ranges
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._model.known_tasks import memory_pieces
 from sklearn_meta._model.model import Model
+from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.posterior import Batch
 from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior, PrototypePrior
+from sklearn_meta._model.refits import left_out_moments
 from sklearn_meta._utils.typing import Array
 
 
@@ -42,23 +44,29 @@ def _predict(prior: Prior, support: Batch, y: Array, query: Batch | None) -> Pre
     return posterior.leave_one_out() if query is None else posterior.predict(query)
 
 
-def predict_draws(model: Model, draws: Draws, std: bool = False) -> tuple[Array, Array]:
-    """Return predictions in the target's units, shaped like ``draws.query``.
-
-    The second array holds their standard deviations, if asked for.
-    """
-    means, spreads = np.empty(draws.query.shape), np.zeros(draws.query.shape)
+def outcomes(model: Model, draws: Draws) -> Outcome:
+    """Return the distributions of the targets, shaped like ``draws.query``."""
+    moments = np.empty((3, *draws.query.shape))
     for rows, support, y, query in _batches(model, draws):
-        predictive = _predict(model.prior, support, y, query)
-        means[:, rows] = predictive.mean().swapaxes(0, 1)
-        if std:
-            spreads[:, rows] = predictive.spread().swapaxes(0, 1)
-    if std:
-        tasks = model.scaling.columns.select("Chorus", draws.tasks)
-        n_queried = np.add.reduceat(draws.query[0], tasks.offsets[:-1], dtype=np.intp)
-        n_labelled = tasks.per_row(tasks.sizes - (1 if draws.support is None else n_queried))
-        spreads = model.scaling.restore_spread(spreads, tasks.X, n_labelled)
-    return model.scaling.restore(means), spreads
+        if query is None:
+            found = left_out_moments(model.prior, support, y)
+        else:
+            found = _predict(model.prior, support, y, query).moments()
+        moments[:, :, rows] = found.swapaxes(1, 2)
+    tasks = model.scaling.columns.select("Chorus", draws.tasks)
+    n_queried = np.add.reduceat(draws.query[0], tasks.offsets[:-1], dtype=np.intp)
+    n_labelled = tasks.per_row(tasks.sizes - (1 if draws.support is None else n_queried))
+    return Outcome.of(model.scaling, moments, tasks.X, n_labelled)
+
+
+def predict_draws(model: Model, draws: Draws) -> Array:
+    """Return predictions in the target's units, shaped like ``draws.query``."""
+    if model.scaling.likelihood.link_name or (draws.support is None and model.prior.guard):
+        return outcomes(model, draws).mean()
+    means = np.empty(draws.query.shape)
+    for rows, support, y, query in _batches(model, draws):
+        means[:, rows] = _predict(model.prior, support, y, query).mean().swapaxes(0, 1)
+    return model.scaling.restore(means)
 
 
 def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array) -> Array:

@@ -14,6 +14,15 @@ from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
 
+def _has_two_shared_values(source: Source) -> bool:
+    if source.classes is not None or source.shares_rows or source.from_pool:
+        return False
+    # Nearly all other targets show a third value at once.
+    first = source.subset(np.arange(min(len(source), 8)))
+    parts = (each.y[each.positions].astype(float) for each in (first, source))
+    return len(np.unique(next(parts))) <= 2 and len(np.unique(next(parts))) == 2
+
+
 class Record(Frozen, tag="record"):
     """The tasks that a learner has met, by the part that they played.
 
@@ -33,6 +42,8 @@ class Record(Frozen, tag="record"):
         Whether it learned from rows with sample weights.
     folds_by_id : tuple
         Sorted ids of past tasks, with their folds in the model. Content changes with rounding.
+    had_two_values : bool
+        Whether it took two labels that all tasks share for numbers.
     """
 
     seen: Seen | None = None
@@ -42,12 +53,14 @@ class Record(Frozen, tag="record"):
     was_selected: bool = False
     was_weighted: bool = False
     folds_by_id: tuple[tuple[Array, Array], ...] = ()
+    had_two_values: bool = False
 
     @classmethod
     def of(cls, source: Source, hashes: Array | None = None) -> "Record":
         """Record past tasks. Their ``hashes`` may be known, unless weights repeated their rows."""
         is_weighted = source.weights is not None
-        return cls(Seen.of(source, None if is_weighted else hashes), was_weighted=is_weighted)
+        seen = Seen.of(source, None if is_weighted else hashes)
+        return cls(seen, was_weighted=is_weighted, had_two_values=_has_two_shared_values(source))
 
     def with_seen(self, more: Seen | None) -> "Record":
         """Add seen tasks."""
@@ -88,6 +101,12 @@ def record_of(estimator: Any) -> Record:
 def mark_selected(learner: Recording, seen: Seen | None) -> None:
     """Note that a search chose a learner, on these held-out tasks if any."""
     learner._task_record = replace(learner._task_record.with_seen(seen), was_selected=True)
+
+
+def classes_of(learner: Any) -> Array | None:
+    """Return the two labels that a fitted learner's targets have, if it reads them as such."""
+    model = learned_model(learner)
+    return None if model is None else model.scaling.likelihood.labels
 
 
 def learned_model(learner: Any) -> Model | None:

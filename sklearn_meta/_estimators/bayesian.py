@@ -7,14 +7,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from sklearn_meta._data.blunders import past_blunders, report_blunders
 from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.shards import LocalShards
+from sklearn_meta._data.sources import Source, read_targets
 from sklearn_meta._episodes.record import Record
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.summary import Summary, summarise
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._likelihoods.bernoulli import Bernoulli
+from sklearn_meta._likelihoods.counts import Counts
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
@@ -33,6 +39,20 @@ def _warn_of_small_weights(weights: Array | None) -> None:
         )
 
 
+def _screened(source: Source, options: Options, limits: Any) -> tuple[Source, Likelihood, Array]:
+    """Check the targets; return them coded, their likelihood, and the rows to leave out."""
+    likelihood = options.likelihood
+    if likelihood.labels is not None:
+        source = source.binary()
+        likelihood = Bernoulli(np.array(source.classes))
+    y = read_targets(source.y[source.positions], source.locate)
+    likelihood.check(y, source.locate)
+    require_in_range(y, limits, source.locate)
+    rows = past_blunders(source, y, likelihood) if options.is_robust else np.empty(0, dtype=np.intp)
+    rows = report_blunders(rows, y.item, source.locate, options.discounts)
+    return source, likelihood, np.sort(source.positions[rows])
+
+
 class BayesianMetaRidge(Learner):
     """Learn the mean, covariance and noise of related tasks by marginal likelihood.
 
@@ -45,6 +65,15 @@ class BayesianMetaRidge(Learner):
 
     Parameters
     ----------
+    likelihood : {"gaussian", "bernoulli", "poisson", "negative_binomial", "lognormal"}, \
+            default="gaussian"
+        The kind of target: any number, two labels that all tasks share, counts, counts that vary
+        more than Poisson's, or positive amounts. See :doc:`/likelihoods`. Predictions are means in
+        the target's units; coefficients and variances are on the logit or log scale.
+    robust : bool, default=True
+        Whether to look for labels that cannot be right, and warn of them. With
+        ``shrinkage="auto"`` they are also left out, and a new task may have a level and a scale
+        unlike any past one's. See :doc:`/robustness`.
     kernel : "auto", str, Gaussian-process kernel or callable, default="auto"
         The source of non-linear features: learned ones, none (``"linear"``), or 64 Nystroem
         features of any kernel that :class:`MetaRidge` takes.
@@ -87,10 +116,14 @@ class BayesianMetaRidge(Learner):
     chorus_ : Chorus
         What was learned. Its penalty is the noise variance, so it refuses ``mu`` and ``lam``.
     noise_variance_ : float
-        In the target's units squared; the weighted mean if there are several priors.
+        In the target's units squared; the weighted mean if there are several priors. Under another
+        likelihood it is on the link's scale, and for a discrete target only stands for the noise.
+    discounted_rows_ : ndarray of shape (n_discounted,)
+        The positions of the past rows that were left out as blunders; a list's are counted through.
     log_marginal_likelihood_ : float
         The log density of the past targets, in their units. With several priors it is that of the
-        single Gaussian from which they were split, and of at most 60,000 rows.
+        single Gaussian from which they were split, and of at most 60,000 rows. For a discrete
+        target it is Laplace's approximation.
     n_iter_ : int
         The optimiser's iterations. A ``ConvergenceWarning`` says if they did not suffice.
     n_features_in_ : int
@@ -110,10 +143,14 @@ class BayesianMetaRidge(Learner):
 
     _explanation: Explanation
     _form: str
+    # For learners that were saved before these were arguments.
+    likelihood, robust = "gaussian", True
 
     def __init__(
         self,
         *,
+        likelihood: str = "gaussian",
+        robust: bool = True,
         kernel: Any = "auto",
         kernel_params: dict[str, Any] | None = None,
         mean: Any = "auto",
@@ -128,6 +165,8 @@ class BayesianMetaRidge(Learner):
         n_jobs: int | None = None,
         random_state: Any = None,
     ):
+        self.likelihood = likelihood
+        self.robust = robust
         self.kernel = kernel
         self.kernel_params = kernel_params
         self.mean = mean
@@ -151,7 +190,7 @@ class BayesianMetaRidge(Learner):
         X : list of (X, y), or long table
             Tasks of any sizes. A table is an array, a sparse matrix or a data frame.
         y : array-like of shape (n_samples,), default=None
-            A long table's targets.
+            A long table's targets or labels.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -162,18 +201,21 @@ class BayesianMetaRidge(Learner):
         self
             The fitted learner.
         """
-        options = Options.checked(dict(vars(self)))
+        options = Options.checked(self.get_params(deep=False))
         source = self._read_past(X, y, groups, sample_weight)
         _warn_of_small_weights(source.weights)
+        limits = checks.check_target_range(self.target_range)
+        source, likelihood, discounted = _screened(source, options, limits)
         with progress(self) as track:
-            shards = LocalShards(source.repeated(), self.n_jobs, track)
+            shards = LocalShards(source.without(discounted).repeated(), self.n_jobs, track)
             measured = measure_tasks(
                 shards,
                 preprocessor=self.preprocessor,
-                target_range=checks.check_target_range(self.target_range),
+                target_range=limits,
                 seed=options.seed,
                 time=self.time,
                 raw_columns=options.kernel is not None and options.kernel.wants_raw_columns,
+                likelihood=likelihood,
             )
             learn = partial(fit_by_evidence, shards, measured, options)
             fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
@@ -193,12 +235,14 @@ class BayesianMetaRidge(Learner):
                     UserWarning,
                     stacklevel=3,
                 )
-            model, record = fit.model, Record.of(source, measured.hashes)
+            model = fit.model
+            record = Record.of(source, None if len(discounted) else measured.hashes)
             if source.has_ids and model.past is not None:
                 record = record.with_folds(fit.names, model.past.fold_of_task)
             with updating(self) as draft:
                 draft._store(model, record, source.template)
-                draft.noise_variance_ = model.scaling.y_scale**2 * model.prior.mean_noise
+                draft.noise_variance_ = fit.noise_variance
+                draft.discounted_rows_ = discounted
                 draft.log_marginal_likelihood_ = fit.log_likelihood
                 draft.n_iter_ = fit.search.n_iter
                 draft._explanation, draft._form = fit.explanation, options.description
@@ -222,6 +266,20 @@ class BayesianMetaRidge(Learner):
         """
         root = self._fitted_model().coefficients()[1]
         return root.T @ root
+
+    @property
+    def classes_(self) -> Array:
+        """The two labels, sorted, under ``likelihood="bernoulli"``."""
+        if (classes := self._fitted_model().scaling.likelihood.labels) is None:
+            raise AttributeError("classes_ exists only under likelihood='bernoulli'.")
+        return classes
+
+    @property
+    def dispersion_(self) -> float:
+        """For counts, the ``a`` in ``variance = mean + a * mean ** 2``; zero under Poisson."""
+        if not isinstance(likelihood := self._fitted_model().scaling.likelihood, Counts):
+            raise AttributeError("dispersion_ exists only under a likelihood for counts.")
+        return likelihood.dispersion
 
     def _explained(self) -> tuple[Model, Explanation]:
         state = snapshot(self)

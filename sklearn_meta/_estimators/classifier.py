@@ -5,26 +5,31 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 
+from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import read_weights, read_y
 from sklearn_meta._data.tables import as_table, read_labels
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.losses import ONE_CLASS
 from sklearn_meta._estimators.one_task import OneTaskEstimator
-from sklearn_meta._model.adapted import adapt
-from sklearn_meta._model.chorus import model_of
+from sklearn_meta._likelihoods.bernoulli import log_odds
+from sklearn_meta._model.adapted import Adapted, adapt
+from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.typing import Array, Table
 
 
 class CPClassifier(ClassifierMixin, OneTaskEstimator):
-    """Least-squares classification on a new task, one class against the rest.
+    """Classification on a new task, under what was learned from past ones.
 
-    Each class is a ridge regression on targets of -1 and 1 under the kernel of
-    :class:`CPRegressor`, and the highest score wins. The chorus's prior mean favours no class, so
-    it is left out.
+    Under a chorus that was learned with ``likelihood="bernoulli"``, it is Bayesian logistic
+    regression on the past tasks' two labels, and has probabilities. Under any other, each class is
+    a ridge regression on targets of -1 and 1 under the kernel of :class:`CPRegressor`, and the
+    highest score wins. That chorus's prior mean favours no class, so it is left out.
 
     Parameters
     ----------
@@ -34,6 +39,9 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         The chorus's share of the kernel. ``None`` means as the chorus was learned.
     lam : float, default=None
         The penalty per row. ``None`` means as the chorus was learned, or 0.01 with no chorus.
+    classes : array-like, default=None
+        Every possible label, of which ``fit`` may see only some. ``None`` means those of a
+        Bernoulli chorus, or else those in ``y``.
 
     Attributes
     ----------
@@ -57,6 +65,24 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
     """
 
     _offsets: tuple[float, ...]
+    # For classifiers that were saved before it was an argument.
+    classes = None
+
+    def __init__(
+        self,
+        chorus: Chorus | None = None,
+        *,
+        mu: float | None = None,
+        lam: float | None = None,
+        classes: Any = None,
+    ):
+        super().__init__(chorus, mu=mu, lam=lam)
+        self.classes = classes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self._shared_classes is None
+        return tags
 
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Adapt to one task.
@@ -82,25 +108,74 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 "Unknown label type: expected classes, got continuous values or infinity in y. "
                 "Use CPRegressor for a numeric target."
             )
-        weights = read_weights(sample_weight, len(y))
-        chorus, features = self._chorus_for(table, np.zeros(len(y)), weights)
-        rows, classes = model_of(chorus).scaling.rows(features), np.unique(y)
-        targets = np.where(y == (classes[1:] if len(classes) == 2 else classes)[:, None], 1.0, -1.0)
-        offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
-        task, offsets = Tasks.single(rows, targets.T - offsets, weights), tuple(offsets.tolist())
-        adapted, _ = adapt(chorus, self.mu, self.lam, task, keeps_mean=False)
-        if len(present := np.unique(y if weights is None else y[weights > 0])) == 1:
-            warnings.warn(
-                f"{ONE_CLASS}, got only one class, {present[0].item()!r}, so decision_function "
-                "compares it with nothing. Add a labelled row of another class; or, if past tasks "
-                "had the same two labels as 0 and 1, use make_regressor and a threshold of 0.5.",
-                UserWarning,
-                stacklevel=2,
-            )
+        weights, classes = read_weights(sample_weight, len(y)), self._classes_for(y)
+        codes, offsets = code_classes(y, classes, by_row_number), (0.0,)
+        if self._shared_classes is not None:
+            adapted = self._regress(table, codes, weights)[0]
+        else:
+            adapted, offsets = self._against_the_rest(table, codes, weights, classes)
         with updating(self) as draft:
             draft._adapted, draft._offsets, draft.classes_ = adapted, offsets, classes
             record_columns(draft, table)
         return self
+
+    def _classes_for(self, y: Array) -> Array:
+        shared = self._shared_classes
+        if self.classes is None:
+            return np.unique(y) if shared is None else shared.copy()
+        classes = np.unique(read_labels(self.classes, "class label"))
+        if len(classes) < 2 or (shared is not None and classes.tolist() != shared.tolist()):
+            wanted = "at least two labels" if shared is None else f"the chorus's {shared.tolist()}"
+            raise ValueError(f"classes must be None or {wanted}, got {classes.tolist()}.")
+        return classes
+
+    def _against_the_rest(
+        self, X: Table, codes: Array, weights: Array | None, classes: Array
+    ) -> tuple[Adapted, tuple[float, ...]]:
+        chorus, features = self._chorus_for(X, np.zeros(len(codes)), weights)
+        scored = np.arange(len(classes) == 2, len(classes))
+        targets = np.where(codes == scored[:, None], 1.0, -1.0)
+        offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
+        task = Tasks.single(model_of(chorus).scaling.rows(features), targets.T - offsets, weights)
+        adapted, _ = adapt(chorus, self.mu, self.lam, task, keeps_mean=False)
+        present = np.unique(codes if weights is None else codes[weights > 0]).astype(int)
+        if len(present) == 1 and self.classes is None:
+            warnings.warn(
+                f"{ONE_CLASS}, got only one class, {classes[present[0]].item()!r}, so "
+                "decision_function compares it with nothing. Add a labelled row of another class, "
+                "or list all in classes=; or, if past tasks had the same two labels, learn from "
+                "them with BayesianMetaRidge(likelihood='bernoulli').",
+                UserWarning,
+                stacklevel=3,
+            )
+        return adapted, tuple(offsets.tolist())
+
+    def _has_probabilities(self) -> bool:
+        if self._shared_classes is None:
+            raise AttributeError(
+                "Least squares gives scores, not probabilities. Use decision_function, or a "
+                "chorus from BayesianMetaRidge(likelihood='bernoulli')."
+            )
+        return True
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Table) -> Array:
+        """Give each class's probability, averaged over what is not known of the task.
+
+        It needs a chorus that was learned with ``likelihood="bernoulli"``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Raw rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            A column for each of ``classes_``.
+        """
+        second = self._fitted()._adapted.predict(X, type(self).__name__)
+        return np.column_stack([1 - second, second])
 
     def decision_function(self, X: Table) -> Array:
         """Score each class.
@@ -113,9 +188,12 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         Returns
         -------
         ndarray of shape (n_samples, n_classes) or (n_samples,)
-            With two classes there is one score, positive for ``classes_[1]``.
+            With two classes there is one score, positive for ``classes_[1]``. Under a Bernoulli
+            chorus it is the log-odds of :meth:`predict_proba`.
         """
         state = self._fitted()
+        if state._adapted.keeps_mean:
+            return log_odds(state._adapted.predict(X, type(self).__name__))
         scores = state._adapted.scores(X, type(self).__name__) + state._offsets
         return scores[:, 0] if len(state.classes_) == 2 else scores
 

@@ -1,5 +1,6 @@
 """What every learner from past tasks has in common."""
 
+import warnings
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
@@ -24,6 +25,8 @@ from sklearn_meta._utils.checks import check_shot_counts
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
+
+TWO_VALUES = "The past targets had only two values"
 
 
 class Learner(
@@ -106,10 +109,20 @@ class Learner(
         Returns
         -------
         CPClassifier
-            It holds the present chorus, and later fits of this learner do not affect it.
+            It holds the present chorus, and later fits of this learner do not affect it. Past tasks
+            with the same two labels call for ``likelihood="bernoulli"``, and otherwise warn.
         """
-        check_is_fitted(self)
-        return CPClassifier(self.chorus_)
+        state = snapshot(self)
+        check_is_fitted(state)
+        if state._task_record.had_two_values:
+            warnings.warn(
+                f"{TWO_VALUES}, but this learner took them for numbers, so its classifier ignores "
+                "which of them the past tasks favoured, and has no probabilities. Use "
+                "BayesianMetaRidge(likelihood='bernoulli').",
+                UserWarning,
+                stacklevel=2,
+            )
+        return CPClassifier(state.chorus_)
 
     def transform(self, X: Any) -> Array:
         """Return features ``Z`` whose inner products are the kernel for new tasks.
@@ -179,7 +192,7 @@ class Learner(
         if sample_weight is not None:
             tasks = unseen_tasks([state], source.weighted(sample_weight), assume_unseen=True)
         draws = make_sampler(n_shots=5, n_draws=5, random_state=0).draw(tasks)
-        predictions, _ = predict_draws(model, draws)
+        predictions = predict_draws(model, draws)
         return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
 
     def calibrate(

@@ -314,7 +314,6 @@ class MetaRidge(PrototypeLearner):
                     stacklevel=3,
                 )
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
-        record = Record(
-            seen, is_lost=seen is None, was_selected=record.was_selected, was_weighted=was_weighted
-        )
+        kept = {"was_selected": record.was_selected, "had_two_values": record.had_two_values}
+        record = Record(seen, is_lost=seen is None, was_weighted=was_weighted, **kept)
         self._keep(fit, record, shards.template, chosen["mu"], chosen["lam"])

@@ -1,14 +1,19 @@
 """What the estimators that adapt a chorus to one task have in common."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_meta._data.blunders import report_blunders
+from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import ids_at, require_rows
-from sklearn_meta._model.adapted import Adapted
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._model.adapted import Adapted, adapt_regression
 from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.plain import plain_chorus
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
@@ -52,6 +57,27 @@ class OneTaskEstimator(Versioned, BaseEstimator):
                 f"{ids[:3].tolist()}. Use TaskRegressor for a table of several tasks."
             )
         return self.chorus, features
+
+    @property
+    def _shared_classes(self) -> Array | None:
+        """The two labels of a Bernoulli chorus."""
+        is_chorus = isinstance(self.chorus, Chorus)
+        return model_of(self.chorus).scaling.likelihood.labels if is_chorus else None
+
+    def _regress(self, X: Table, y: Array, weights: Array | None) -> tuple[Adapted, Array, Array]:
+        """Return the fit to numeric targets, its leave-one-out predictions, and discounted rows."""
+        chorus, X = self._chorus_for(X, y, weights)
+        scaling, guard = model_of(chorus).scaling, model_of(chorus).prior.guard
+        task = Tasks.single(scaling.rows(X), scaling.targets(y), weights)
+        task = replace(task, time=scaling.time(X), extra_noise=scaling.extra_noise(X))
+        fit = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
+        discounted = report_blunders(
+            fit.blunders, y.item, by_row_number, bool(guard and guard.discounts)
+        )
+        if not scaling.likelihood.link_name:
+            return fit.adapted, scaling.restore(fit.left_out[0]), discounted
+        left_out = Outcome.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1)
+        return fit.adapted, left_out.mean(), discounted
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""

@@ -1,19 +1,21 @@
 """The regressor for one new task."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
+from sklearn.exceptions import NotFittedError
 
+from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import read_targets, read_weights, read_y
 from sklearn_meta._data.tables import as_table
-from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._estimators.one_task import OneTaskEstimator
-from sklearn_meta._model.adapted import adapt_regression
+from sklearn_meta._model.adapted import Adapted
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._utils.checks import check_probability
+from sklearn_meta._model.outcome import require_one_spread, require_samples
+from sklearn_meta._model.suggestions import GOALS
+from sklearn_meta._utils.checks import check_count, check_option, check_probability, seed_from
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.typing import Array, Table
 
@@ -39,7 +41,10 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
     Attributes
     ----------
     loo_predictions_ : ndarray of shape (n_samples,)
-        Each row's prediction by an exact refit on the other rows.
+        Each row's prediction by an exact refit on the other rows. Under a
+        :class:`BayesianMetaRidge`, what the whole fit made of discrete or odd labels stays fixed.
+    discounted_rows_ : ndarray of shape (n_discounted,)
+        The positions of the labels that were left out as blunders: see :doc:`/robustness`.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -63,7 +68,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             Raw rows, with the past tasks' columns. Their task column may be left in.
         y : array-like of shape (n_samples,)
-            Targets.
+            Targets; under ``likelihood="bernoulli"``, the past tasks' labels.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of ``k`` counts a row ``k`` times.
 
@@ -73,19 +78,41 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             The fitted regressor.
         """
         table = as_table(X)
-        y = read_targets(read_y(y, table.shape[0]), by_row_number)
-        weights = read_weights(sample_weight, len(y))
-        chorus, features = self._chorus_for(table, y, weights)
-        scaling = model_of(chorus).scaling
-        task = Tasks.single(scaling.rows(features), scaling.targets(y), weights)
-        task = replace(task, time=scaling.time(features), extra_noise=scaling.extra_noise(features))
-        fitted = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
+        y = read_y(y, table.shape[0])
+        if (classes := self._shared_classes) is not None:
+            y = code_classes(y, classes, by_row_number)
+        y = read_targets(y, by_row_number)
+        fitted = self._regress(table, y, read_weights(sample_weight, len(y)))
         with updating(self) as draft:
-            draft._adapted, draft.loo_predictions_ = fitted
+            draft._adapted, draft.loo_predictions_, draft.discounted_rows_ = fitted
             record_columns(draft, table)
         return self
 
-    def predict(self, X: Table, return_std: bool = False) -> Array | tuple[Array, Array]:
+    def _distribution(
+        self, adapted: Adapted, X: Table, return_std: bool, return_cov: bool, noise: bool
+    ) -> tuple[Array, Array]:
+        X, name = as_table(X), type(self).__name__
+        require_one_spread(return_std, return_cov, X.shape[0])
+        outcome = adapted.outcome(X, name, noise)
+        spread = outcome.covariance(adapted.blocks(X, name)) if return_cov else outcome.std()
+        return outcome.mean(), spread
+
+    def _unadapted(self, method: str) -> Adapted:
+        if self.chorus is None:
+            raise NotFittedError(
+                f"Without fit, {method} needs a chorus, but chorus is None. Use a fitted "
+                "learner's make_regressor()."
+            )
+        prior = model_of(self.chorus).prior.tuned(self.mu, self.lam)  # Refuses what fit would.
+        return Adapted(self.chorus, prior.mu, prior.lam)
+
+    def _current(self, method: str) -> Adapted:
+        """Return the fit, or the prior if there is none yet."""
+        return getattr(self, "_adapted", None) or self._unadapted(method)
+
+    def predict(
+        self, X: Table, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+    ) -> Array | tuple[Array, Array]:
         """Predict rows of the fitted task.
 
         Parameters
@@ -93,38 +120,102 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             Raw rows.
         return_std : bool, default=False
-            Whether to return the standard deviation of a new observation too, noise included.
+            Whether to return each row's standard deviation too.
+        return_cov : bool, default=False
+            Whether to return the rows' covariance instead. One that would not fit in
+            scikit-learn's ``working_memory`` is refused.
+        noise : bool, default=True
+            Whether those are of new observations, or else of the rows' expected targets.
 
         Returns
         -------
         mean : ndarray of shape (n_samples,)
-            Predictions, inside the chorus's ``target_range`` if it has one.
+            The expected targets, inside the chorus's ``target_range`` if it has one. Under
+            ``likelihood="bernoulli"`` they are probabilities of the second class.
         std : ndarray of shape (n_samples,)
             Only with ``return_std``.
+        cov : ndarray of shape (n_samples, n_samples)
+            Only with ``return_cov``.
         """
-        adapted, name = self._fitted()._adapted, type(self).__name__
-        return adapted.predict_spread(X, name) if return_std else adapted.predict(X, name)
+        adapted = self._fitted()._adapted
+        if return_std or return_cov:
+            return self._distribution(adapted, X, return_std, return_cov, noise)
+        return adapted.predict(X, type(self).__name__)
 
-    def predict_prior(self, X: Table) -> Array:
+    def predict_prior(
+        self, X: Table, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
+    ) -> Array | tuple[Array, Array]:
         """Predict as for a task with no labelled rows. This needs no ``fit``.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             Raw rows.
+        return_std, return_cov, noise : bool
+            As in :meth:`predict`.
 
         Returns
         -------
-        ndarray of shape (n_samples,)
+        mean : ndarray of shape (n_samples,)
             The chorus's prior mean.
+        std or cov : ndarray
+            Only if asked for.
         """
-        if self.chorus is None:
-            raise ValueError(
-                "predict_prior needs a chorus, but chorus is None. Use a fitted learner's "
-                "make_regressor()."
-            )
-        model_of(self.chorus).prior.tuned(self.mu, self.lam)  # Refuses what fit would.
-        return self.chorus.prior_mean(X)
+        adapted = self._unadapted("predict_prior")
+        if return_std or return_cov:
+            return self._distribution(adapted, X, return_std, return_cov, noise)
+        return adapted.chorus.prior_mean(X)
+
+    def sample_y(
+        self, X: Table, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True
+    ) -> Array:
+        """Draw the targets of all rows together; before ``fit``, from the prior.
+
+        The rows of one draw share the errors of the task's level and slopes, so sums, maxima and
+        differences of them get the right spread. Calibration does not change the draws.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_rows, n_features)
+            Raw rows.
+        n_samples : int, default=1
+            The number of draws.
+        random_state : int, Generator or RandomState, default=0
+            The seed. ``None`` means 0.
+        noise : bool, default=True
+            Whether to draw new observations, or else the rows' expected targets.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_samples)
+            Inside the chorus's ``target_range`` if it has one. Two classes come as 0 and 1.
+        """
+        adapted, X, name = self._current("sample_y"), as_table(X), type(self).__name__
+        n_samples, seed = check_count(n_samples, "n_samples"), seed_from(random_state)
+        require_samples(X.shape[0], n_samples)
+        return adapted.outcome(X, name, noise).sample(adapted.blocks(X, name), n_samples, seed)
+
+    def suggest(self, X_pool: Table, n: int = 1, *, goal: str = "learn") -> Array:
+        """Choose the rows to label next; before ``fit``, the first ones.
+
+        Parameters
+        ----------
+        X_pool : array-like, sparse matrix or data frame of shape (n_candidates, n_features)
+            Raw rows that could be labelled.
+        n : int, default=1
+            How many to choose. Each allows for those before it, so they can be labelled together.
+        goal : {"learn", "maximize", "minimize"}, default="learn"
+            ``"learn"`` lowers the expected error on the pool most. The others seek the best
+            expected target, by expected improvement, and put rows that are labelled already last.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Distinct positions in ``X_pool``, the most useful first.
+        """
+        check_option(goal, "goal", GOALS)
+        adapted, n = self._current("suggest"), check_count(n, "n")
+        return adapted.suggest(X_pool, type(self).__name__, n, goal)
 
     def predict_interval(
         self, X: Table, coverage: float = 0.9, *, conformal: bool | None = None

@@ -174,9 +174,8 @@ def _fold_errors(
 ) -> list[dict[str, Array]]:
     preprocessor = wrappers.first_setting("preprocessor", learners.values())
     preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
-    baselines = Baselines.fit(
-        past, preprocessor, wrappers.first_setting("target_range", learners.values())
-    )
+    limits = wrappers.first_setting("target_range", learners.values())
+    baselines = Baselines.fit(past, preprocessor, limits if past.classes is None else (0.0, 1.0))
     fitted = {
         name: wrappers.unwrap(wrappers.fit_on(clone(each), past)) for name, each in learners.items()
     }
@@ -243,6 +242,8 @@ def few_shot_curve(
     named, seed = _named(learners), seed_from(random_state)
     source = read_tasks(X, y, groups, wrappers.first_setting("task", named.values(), task))
     source = source.timed(wrappers.time_setting(named.values(), time))
+    if any(map(wrappers.wants_classes, named.values())):
+        source = source.binary()
     check_option(support, "support", SUPPORTS)
     if support == "auto":
         support = "random" if source.time_position is None else "first"
@@ -300,6 +301,9 @@ def compare(
     The baselines are ``RidgeCV`` on each task alone, ridge on all past rows pooled, and that plus
     a shrunken offset for the task. They get standardised columns, and the first ``preprocessor``
     and ``target_range`` that a learner has. After first rows there is also the last value.
+
+    If a learner has ``likelihood="bernoulli"``, all get the two labels as 0 and 1. The squared
+    error of a probability is then its Brier score.
 
     Parameters
     ----------

@@ -9,6 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn_meta import bounds
 from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
+from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
@@ -68,6 +69,7 @@ class HeldOutLosses:
     from_pool: bool
     assumed_unseen: bool
     unchecked: list[str]
+    shares_classes: bool
 
     @classmethod
     def gather(
@@ -92,11 +94,11 @@ class HeldOutLosses:
         tasks, unchecked = certifying_tasks(
             estimator, data[0], learners, source, loss, assume_unseen
         )
-        draws = sampler.draw(tasks)
-        own, *others = (episode_losses(each, draws, loss, limits) for each in learners)
+        draws, classes = sampler.draw(tasks), classes_of(learner)
+        own, *others = (episode_losses(each, draws, loss, limits, classes) for each in learners)
         measured = own - others[0] if others else own
         facts = draws.n_left_out, described, source.from_pool, assume_unseen, unchecked
-        return cls(measured, loss, limits, sampler.settled(tasks), *facts)
+        return cls(measured, loss, limits, sampler.settled(tasks), *facts, classes is not None)
 
     @property
     def is_paired(self) -> bool:
@@ -184,7 +186,7 @@ class HeldOutLosses:
                 "These episodes and further ones are drawn independently, in one way, from one "
                 f"pool of rows. The claim is conditional on that pool, and {beyond}"
             ]
-        elif self.loss == "zero_one":
+        elif self.loss == "zero_one" and not self.shares_classes:
             statement += f" If they are episodes from a pool, it covers only more {_SAME_ROWS}."
             assumptions.append(f"A claim from episodes is conditional on that pool, and {beyond}")
         if self.limits is not None:

@@ -11,6 +11,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
 from sklearn_meta._episodes.predictions import training_errors
+from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.search import LossScorer
 from sklearn_meta._estimators.meta_ridge import PrototypeLearner
 from sklearn_meta._evaluation.held_out import HeldOutLosses, checked_sampler
@@ -45,8 +46,8 @@ class FewShotScorer(TaskScorer, LossScorer):
         learner = with_searches(estimator, learner)
         tasks = unseen_tasks([learner], source, self.loss == "zero_one", self.assume_unseen)
         draws = self.sampler.draw(tasks)
-        limits = range_of(learner)
-        return -float(episode_losses(learner, draws, self.loss, limits).mean())
+        losses = episode_losses(learner, draws, self.loss, range_of(learner), classes_of(learner))
+        return -float(losses.mean())
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.losses import range_of
-from sklearn_meta._episodes.record import mark_selected
+from sklearn_meta._episodes.record import classes_of, mark_selected
 from sklearn_meta._episodes.samplers import SUPPORTS
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
@@ -295,7 +295,8 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
 
         winner, index = search.best_estimator_, int(search.best_index_)
         if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner):
-            mark_selected(learner, Seen.of(certifying[0]) if bound.held_out else None)
+            held_out = certifying[0].coded(classes_of(learner)) if bound.held_out else None
+            mark_selected(learner, held_out and Seen.of(held_out))
             learner.task = task
             if isinstance(learner, PerTaskLearner):
                 learner.time = time

@@ -133,6 +133,14 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
     return names[0] if names else None
 
 
+def wants_classes(learner: Any) -> bool:
+    """Tell a learner of yes-or-no targets, also in a search."""
+    if _is_search(learner) or isinstance(learner, FrozenEstimator):
+        inner = learner.estimator
+        return any(map(wants_classes, inner if isinstance(inner, list | tuple) else [inner]))
+    return getattr(learner, "likelihood", None) == "bernoulli"
+
+
 def fit_on(learner: Any, source: Source) -> Any:
     """Fit a learner. One from elsewhere gets the tasks as a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):

@@ -171,14 +171,18 @@ class Spectrum:
         outside = np.maximum(1 - squares.sum(axis=-1, keepdims=True), 0)
         return residuals + self.remainder[..., None], complements + outside
 
-    def log_density(self, penalty: Array, noise: Array, n_rows: float) -> Array:
-        """Return the targets' log density under each covariance ``noise * (I + gram / penalty)``.
-
-        ``n_rows`` counts each row as often as its weight says.
-        """
+    def squares_and_log_dets(self, penalty: Array) -> tuple[Array, Array]:
+        """Return ``y' V^-1 y`` and ``log det V`` for each ``V = I + gram / penalty``."""
         ratios = 1 + self.eigenvalues[..., None] / penalty
         squares = (self.rotated[..., None] ** 2 / ratios).sum(axis=-2)
         if self.remainder is not None:
             squares = squares + (self.remainder**2).sum(axis=-1, keepdims=True)
-        log_dets = np.log(ratios).sum(axis=-2) + n_rows * np.log(2 * np.pi * noise)
-        return -0.5 * (squares / noise + log_dets)
+        return squares, np.log(ratios).sum(axis=-2)
+
+    def log_density(self, penalty: Array, noise: Array, n_rows: Array | float) -> Array:
+        """Return the targets' log density under each covariance ``noise * (I + gram / penalty)``.
+
+        ``n_rows`` counts each row as often as its weight says.
+        """
+        squares, log_dets = self.squares_and_log_dets(penalty)
+        return -0.5 * (squares / noise + log_dets + n_rows * np.log(2 * np.pi * noise))

@@ -26,11 +26,14 @@ class TaskStacks:
         The tasks in each stack.
     sizes : ndarray of shape (n_tasks,)
         Each task's original number of rows, each counted by its weight.
+    noise : float or None
+        The variance of the noise, if it is known.
     """
 
     stacks: tuple[Array, ...]
     members: tuple[Array, ...]
     sizes: Array
+    noise: float | None = None
 
     @classmethod
     def of(cls, rows: Array, offsets: Array, totals: Array | None = None) -> "TaskStacks":

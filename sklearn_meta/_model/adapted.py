@@ -1,19 +1,23 @@
 """A chorus adapted to one task, as a fitted regressor or classifier holds it."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sklearn_meta._data.encoding.coding import expecting_unseen_values
+from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.chorus import Chorus, model_of
-from sklearn_meta._model.past import spread_around, warn_of_past_task
+from sklearn_meta._model.outcome import Block, Outcome, require_roots, require_samples
+from sklearn_meta._model.past import corrected, warn_of_past_task
 from sklearn_meta._model.posterior import Posterior, Solution, predict_unadapted
 from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_promising
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import chunks, require_gram
 from sklearn_meta._utils.typing import Array, Rows, Table
@@ -27,8 +31,16 @@ def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
     return prior if keeps_mean else prior.without_mean()
 
 
+class Labelled(Frozen, tag="labelled"):
+    """The hashes of a task's labelled rows, and the lowest and highest function fitted there."""
+
+    hashes: Array
+    lowest: float
+    highest: float
+
+
 class Adapted(Frozen, tag="adapted"):
-    """A chorus, the settings under which it met a task, and the result.
+    """A chorus, the settings under which it met a task, and the result; or no task, and none.
 
     If the task is a past one, ``held_out`` is its fit by a chorus that never saw it, if any.
     ``last_time`` is that of its latest row.
@@ -37,21 +49,31 @@ class Adapted(Frozen, tag="adapted"):
     chorus: Chorus
     mu: float | None
     lam: float | None
-    keeps_mean: bool
-    solution: Solution
-    is_weighted: bool
+    keeps_mean: bool = True
+    solution: Solution | None = None
+    is_weighted: bool = False
     is_past: bool = False
     held_out: "Adapted | None" = None
     last_time: float = -np.inf
+    labelled: Labelled | None = None
 
     @cached_property
     def prior(self) -> Prior:
         """The prior that the solution came from."""
         return _prior_of(self.chorus, self.mu, self.lam, self.keeps_mean)
 
+    @property
+    def n_rows(self) -> float:
+        """The number of labelled rows."""
+        return 0 if self.solution is None else self.solution.n_rows
+
     def at(self, rows: Rows, time: Array | None = None) -> Predictive:
         """Predict standardised rows."""
-        return self.solution.predict(self.prior, self.prior.embed(rows, time=time))
+        if self.solution is None:
+            return predict_unadapted(self.prior, rows, time)
+        predictive = self.solution.predict(self.prior, self.prior.embed(rows, time=time))
+        # With no chorus the rows were centred, and the error of that level is shared by all.
+        return predictive if self.chorus.n_tasks else predictive.with_level(1 / self.n_rows)
 
     def scores(self, X: Table, owner: str) -> Array:
         """Return a column of means for each target, in the model's units."""
@@ -62,24 +84,53 @@ class Adapted(Frozen, tag="adapted"):
 
     def predict(self, X: Table, owner: str) -> Array:
         """Return the means in the target's units."""
-        return model_of(self.chorus).scaling.restore(self.scores(X, owner)[:, 0])
+        model = model_of(self.chorus)
+        if not model.scaling.likelihood.link_name:
+            return model.scaling.restore(self.scores(X, owner)[:, 0])
+        X = model.select(X, owner)
+        return model.outcome(X, lambda *rows: self.at(*rows).moments(), self.n_rows, True).mean()
 
-    def predict_spread(self, X: Table, owner: str, conformal: bool = False) -> tuple[Array, Array]:
-        """Return means and standard deviations, corrected for a past task unless ``conformal``."""
+    def outcome(self, X: Table, owner: str, noise: bool = True, conformal: bool = False) -> Outcome:
+        """Return each row's distribution, corrected for a past task unless ``conformal``."""
         model, held_out = model_of(self.chorus), None if conformal else self.held_out
         if not conformal and self.is_past and held_out is None:
             warn_of_past_task()
 
-        def both(rows: Rows, time: Array | None) -> Array:
-            own = self.at(rows, time)
-            mean, other = own.mean(), own if held_out is None else held_out.at(rows, time)
-            return np.vstack([mean[0], spread_around(mean, other.mean(), other.spread())[0]]).T
+        def moments(*rows: Any) -> Array:
+            own = self.at(*rows).moments(noise)
+            return own if held_out is None else corrected(own, held_out.at(*rows).moments(noise))
 
-        X, scaling = model.select(X, owner), model.scaling
-        time = scaling.time(X)
-        intervals.warn_of_times(model, time, self.last_time, conformal)
-        mean, spread = model.map_selected(X, both, time).T
-        return scaling.restore(mean), scaling.restore_spread(spread, X, self.solution.n_rows)
+        X = model.select(X, owner)
+        intervals.warn_of_times(model, model.scaling.time(X), self.last_time, conformal)
+        return model.outcome(X, moments, self.n_rows, noise)
+
+    def _read(self, X: Table, owner: str) -> tuple[Rows, Array | None]:
+        model = model_of(self.chorus)
+        X = model.select(X, owner)
+        require_roots(X.shape[0], self.prior.basis.width)
+        return model.scaling.rows(X), model.scaling.time(X)
+
+    def blocks(self, X: Table, owner: str) -> list[Block]:
+        """Return how the rows depend on one another, once their outcome has been found."""
+        with expecting_unseen_values():
+            rows, time = self._read(X, owner)
+        return [(np.arange(rows.shape[0]), (self.held_out or self).at(rows, time))]
+
+    def suggest(self, X: Table, owner: str, n: int, goal: str) -> Array:
+        """Return the positions of the rows to label next."""
+        (rows, time), labelled = self._read(X, owner), self.labelled
+        if n > rows.shape[0]:
+            raise ValueError(f"n must be at most the pool's {rows.shape[0]} rows, got {n}.")
+        if not np.isfinite(self.prior.mean_noise):
+            raise ValueError("With no chorus, suggest needs two labelled rows, got one. Add one.")
+        if goal == "learn":
+            return most_informative(self.at(rows, time), self.prior.likelihood, n)
+        require_samples(rows.shape[0], N_SAMPLES * (n > 1))
+        sign, best, is_new = 1 if goal == "maximize" else -1, -np.inf, np.ones(rows.shape[0], bool)
+        if labelled is not None:
+            best = max(sign * labelled.lowest, sign * labelled.highest)
+            is_new = ~np.isin(row_hashes(rows), labelled.hashes)
+        return most_promising(self.at(rows, time), sign, best, is_new, n)
 
     def predict_interval(
         self, X: Table, owner: str, coverage: float, conformal: bool | None
@@ -101,12 +152,12 @@ class Adapted(Frozen, tag="adapted"):
                 UserWarning,
                 stacklevel=3,
             )
-        width = intervals.multiplier(model, self.solution.n_rows, coverage, conformal, self.is_past)
-        mean, std = self.predict_spread(X, owner, conformal)
-        return intervals.interval(model, mean, width * std)
+        width = intervals.multiplier(model, self.n_rows, coverage, conformal, self.is_past)
+        return self.outcome(X, owner, conformal=conformal).interval(width)
 
     def coefficients(self) -> tuple[Array, Array]:
         """Return a linear model's intercept and slopes."""
+        assert self.solution is not None
         model = model_of(self.chorus)
         probes = model.probes()
         parts = chunks(probes.shape[0], self.prior.basis.width + self.solution.fits[0].gains.size)
@@ -134,24 +185,50 @@ def adapt(
     return adapted, posterior
 
 
-def adapt_regression(
-    chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool
-) -> tuple[Adapted, Array]:
-    """Adapt, and recognise a past task; also return the leave-one-out predictions."""
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A fit to one task, its rows' leave-one-out moments, and the positions of its blunders.
+
+    Where the mean of a target needs no spread, all three moments are that mean.
+    """
+
+    adapted: Adapted
+    left_out: Array
+    blunders: Array
+
+
+def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool) -> Regression:
+    """Adapt, say what is amiss with the labels, and recognise a past task."""
     (adapted, posterior), model = adapt(chorus, mu, lam, task), model_of(chorus)
+    assert adapted.solution is not None
     used = np.ones(len(task.y), dtype=bool) if task.weights is None else task.weights > 0
-    left_out = np.empty(len(used))
-    left_out[used] = posterior.leave_one_out(free_intercept=is_plain).mean()[0, 0]
+    left_out, prior, support = np.empty((3, len(used))), adapted.prior, posterior.support
+
+    def moments(predictive: Predictive) -> Array:
+        return (predictive.moments() if model.scaling.likelihood.link_name else predictive.mean())[
+            ..., 0, 0, :
+        ]
+
+    left_out[:, used] = moments(posterior.leave_one_out(free_intercept=is_plain))
     if not used.all():
         unused = task.select(np.flatnonzero(~used))
-        left_out[~used] = adapted.at(unused.X, unused.time).mean()[0, 0]
-    gaps = task.y - left_out
-    if not is_plain and len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR:
+        left_out[:, ~used] = moments(adapted.at(unused.X, unused.time))
+    blunders = np.zeros(len(used), dtype=bool)
+    if prior.guard is not None:
+        blunders[used] = prior.guard.blunders_of(posterior, task.y[used][None, None])[0, 0]
+    gaps = task.y - left_out[0]
+    is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
+    if is_far and not (is_plain or prior.likelihood.is_discrete):
         _warn_if_labels_are_ignored(adapted, task)
+    fitted = adapted.solution.predict(prior, support).mean()
+    labelled = Labelled(
+        np.unique(row_hashes(support.rows)), fitted.min().item(), fitted.max().item()
+    )
+    adapted = replace(adapted, labelled=labelled)
     if model.past is not None and (fold := model.past.folds(task)[0]) >= 0:
         other = adapt(Chorus(model.without(fold)), mu, lam, task)[0] if model.past.without else None
         adapted = replace(adapted, is_past=True, held_out=other)
-    return adapted, model.scaling.restore(left_out)
+    return Regression(adapted, left_out, np.flatnonzero(blunders))
 
 
 def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:

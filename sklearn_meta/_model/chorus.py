@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn_meta._model.model import Model
+from sklearn_meta._model.posterior import predict_unadapted
 from sklearn_meta._persistence.saving import FORMAT_VERSION, Versioned
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array, Rows, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,7 +103,13 @@ class Chorus(Versioned):
             Predictions in the target's units.
         """
         model = self._model
-        return model.scaling.restore(model.combine(X, model.prior.unlabelled_mean()))
+        if not model.scaling.likelihood.link_name:
+            return model.scaling.restore(model.combine(X, model.prior.unlabelled_mean()))
+
+        def moments(rows: Rows, time: Array | None) -> Array:
+            return predict_unadapted(model.prior, rows, time).moments()
+
+        return model.outcome(model.select(X), moments, 0, noise=True).mean()
 
     def kernel(self, A: Table, B: Table | None = None) -> Array:
         """Evaluate the kernel under which a new task is fitted, in standardised units.

@@ -40,9 +40,10 @@ def multiplier(
             f"Intervals are calibrated for n_shots in {list(by_shots)}, but the "
             f"task has {n_rows:g} labelled rows. Add that count to calibrate's n_shots, {OPT_OUT}"
         )
-    calibration = by_shots[n_rows]
+    calibration, scaling = by_shots[n_rows], model.scaling
     result = calibration.multiplier(coverage)
-    if np.isinf(result) and not is_bounded(model.scaling.target_range):
+    has_ends = is_bounded(scaling.target_range) or scaling.likelihood.labels is not None
+    if np.isinf(result) and not has_ends:
         raise ValueError(
             f"coverage={coverage} needs at least {tasks_needed(coverage)} calibration tasks, got "
             f"{calibration.n_tasks}. Calibrate on more, lower the coverage, {OPT_OUT}"
@@ -70,8 +71,8 @@ def warn_of_times(
     elif time.max() > last and not model.prior.forecasts:
         message = (
             f"{beyond}. This learner takes the past pattern to go on, so its spreads and intervals "
-            "there are too narrow. The default BayesianMetaRidge widens them, given time and at "
-            "least three past tasks that span some."
+            "there are too narrow. The default BayesianMetaRidge widens them, given time, a "
+            "continuous target and at least three past tasks that span some."
         )
     elif any(each.support == "first" for each in calibrations) and np.any(time < labelled):
         message = (
@@ -82,8 +83,3 @@ def warn_of_times(
     else:
         return
     warnings.warn(message, UserWarning, stacklevel=4)
-
-
-def interval(model: Model, mean: Array, half_width: Array) -> Array:
-    """Return lower and upper ends, inside the target's range."""
-    return model.scaling.clip(np.column_stack([mean - half_width, mean + half_width]))

@@ -12,8 +12,10 @@ from sklearn_meta._data.sources import sort_by_id
 from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of, pack_tasks, ranges
 from sklearn_meta._model.intervals import OPT_OUT
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.past import spread_around, warn_of_past_task
-from sklearn_meta._model.posterior import fitted_mean, predict_unadapted
+from sklearn_meta._model.outcome import Block, require_roots
+from sklearn_meta._model.past import corrected
+from sklearn_meta._model.posterior import Batch, fitted_mean, predict_unadapted
+from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils import memory
@@ -49,16 +51,40 @@ def _aligned_batches(tasks: Tasks, counts: Array, width: int) -> Iterator[tuple[
             yield tasks.offsets[batch] + np.arange(size), query
 
 
+def _labelled(tasks: Tasks, batch: Batch, support: Array) -> tuple[Batch, Array, Array | None]:
+    """Return what a prior is conditioned on, for rows of tasks that have the same weights."""
+    weights = None if tasks.weights is None else tasks.weights[support[0, 0]]
+    is_weighted = weights is not None and (weights != 1).any()
+    return batch.at(support), tasks.y[support], weights if is_weighted else None
+
+
+def _held_out(model: Model, fold: int) -> Prior:
+    """Return the prior that never saw a fold of past tasks if there is one, and else the model's."""
+    has_one = fold >= 0 and model.past is not None and model.past.without
+    return model.without(fold).prior if has_one else model.prior
+
+
 class KnownTasks(Frozen, tag="known_tasks"):
     """Tasks sorted by id, in the units of ``scaling``, and the ids that the learner has seen.
 
     Where rows to predict come with ``task``, it holds their tasks' positions, or -1 if unknown.
-    One from format 1 has no ``scaling``, and cannot check its units.
+    One from format 1 has no ``scaling``, and cannot check its units. Under a guard, ``origins``
+    numbers the rows held among all ``n_given``, and ``is_blunder`` marks some.
     """
 
     tasks: Tasks
     seen_ids: Array
     scaling: Scaling | None
+    origins: Array | None = None
+    n_given: int = 0
+    is_blunder: Array | None = None
+
+    @property
+    def blunders(self) -> Array:
+        """The origins of the blunders."""
+        if self.origins is None or self.is_blunder is None:
+            return np.empty(0, dtype=np.intp)
+        return np.sort(self.origins[self.is_blunder])
 
     def find(self, ids: Array) -> Array:
         """Return each id's position, or -1."""
@@ -92,12 +118,18 @@ class KnownTasks(Frozen, tag="known_tasks"):
                 f"it without weights, {OPT_OUT}"
             )
 
-    def extended(self, added: Tasks, seen_ids: Array) -> "KnownTasks":
+    def extended(self, added: "KnownTasks") -> "KnownTasks":
         """Add rows to known tasks, or new tasks."""
-        ids, both = join_ids(self.tasks.names, added.names), self.tasks + added
+        ids, both = join_ids(self.tasks.names, added.tasks.names), self.tasks + added.tasks
         order, names, sizes = sort_by_id(np.repeat(ids, both.sizes))
-        seen_ids = np.unique(join_ids(self.seen_ids, seen_ids))
-        return replace(self, tasks=both.regroup(order, sizes, names), seen_ids=seen_ids)
+        seen_ids = np.unique(join_ids(self.seen_ids, added.seen_ids))
+        result = replace(self, tasks=both.regroup(order, sizes, names), seen_ids=seen_ids)
+        if self.origins is None or self.is_blunder is None or added.origins is None:
+            return result
+        origins = np.append(self.origins, self.n_given + added.origins)[order]
+        marks = np.pad(self.is_blunder, (0, len(added.origins)))[order]
+        n_given = self.n_given + added.n_given
+        return replace(result, origins=origins, n_given=n_given, is_blunder=marks)
 
     def last_times(self, task: Array) -> Array:
         """Return the time of the latest labelled row of each row's task, or minus infinity."""
@@ -107,16 +139,20 @@ class KnownTasks(Frozen, tag="known_tasks"):
         return np.append(latest, -np.inf)[task]
 
     def predict(
-        self, prior: Prior, rows: Rows, time: Array | None, task: Array, std: bool = False
+        self, prior: Prior, rows: Rows, time: Array | None, task: Array, noise: bool | None = None
     ) -> Array:
-        """Return a row of means, and one of standard deviations if asked, in the model's units."""
-        result, width = np.zeros((2, len(task))), prior.basis.width
+        """Return :meth:`Predictive.moments`; or with no word on the ``noise``, the means alone."""
+
+        def moments(predictive: Predictive) -> Array:
+            return predictive.mean() if noise is None else predictive.moments(noise)
+
+        result, width = np.zeros((1 if noise is None else 3, len(task))), prior.basis.width
         order = np.argsort(task, kind="stable")
         counts = np.bincount(task + 1, minlength=len(self.tasks) + 1)
         for part in memory.chunks(counts[0], width):
             place = order[: counts[0]][part]
             predictive = predict_unadapted(prior, rows[place], _at(time, place))
-            result[0, place], result[1, place] = predictive.mean(), std and predictive.spread()
+            result[:, place] = moments(predictive)[..., 0, 0, :]
 
         counts, starts = counts[1:], offsets_of(counts)[1:-1]
         wanted = np.flatnonzero(counts)
@@ -126,40 +162,64 @@ class KnownTasks(Frozen, tag="known_tasks"):
             past = prior.embed(tasks.X, tasks.extra_noise, tasks.time)
             new = prior.embed(rows[place], time=_at(time, place))
             for support, query in _aligned_batches(tasks, counts[piece], width):
-                labelled, at = (past.at(support), tasks.y[support]), place[query]
-                weights = None if tasks.weights is None else tasks.weights[support[0, 0]]
-                if std or (weights is not None and (weights != 1).any()):
-                    predictive = prior.condition(*labelled, weights).predict(new.at(query))
-                    result[0, at], result[1, at] = predictive.mean(), std and predictive.spread()
-                else:
+                (*labelled, weights), at = _labelled(tasks, past, support), place[query]
+                if noise is None and weights is None:
                     result[0, at] = fitted_mean(prior, *labelled, new.at(query))
+                else:
+                    posterior = prior.condition(*labelled, weights)
+                    result[:, at] = moments(posterior.predict(new.at(query)))
         return result
 
-    def predict_spread(
-        self, model: Model, folds: Array, rows: Rows, time: Array | None, task: Array
-    ) -> tuple[Array, Array]:
-        """Return means and standard deviations, corrected for past tasks; and mark their rows.
+    def folds(self, model: Model, by_id: Array, task: Array) -> Array:
+        """Return the fold in the model of each row's task, or -1 if it is no past task.
 
-        ``folds`` gives the tasks' folds in the model; those with -1 are looked up by content.
+        ``by_id`` gives those of the known tasks; any with -1 are looked up by content.
         """
         # As in a plain regressor, one row does not make a past task.
-        folds = np.append(np.where(self.tasks.sizes > 1, folds, -1), -1)
+        folds = np.append(np.where(self.tasks.sizes > 1, by_id, -1), -1)
         past, wanted = model.past, np.unique(task[task >= 0])
         if past is not None and len(wanted := wanted[folds[wanted] < 0]):
             folds[wanted] = past.folds(self.tasks.take(wanted))
-        folds = folds[task]
-        if past is None or not past.without:
-            if folds.max() >= 0:
-                warn_of_past_task()
-            return self.predict(model.prior, rows, time, task, std=True), folds >= 0
-        result = np.empty((2, len(task)))
+        return folds[task]
+
+    def moments(
+        self, model: Model, folds: Array, rows: Rows, time: Array | None, task: Array, noise: bool
+    ) -> Array:
+        """Return :meth:`Predictive.moments`, corrected for the rows that have ``folds``."""
+        moments = self.predict(model.prior, rows, time, task, noise)
         for some in group_equal(folds):
-            fold, asked = folds[some[0]], (rows[some], _at(time, some), task[some])
-            result[:, some] = self.predict(model.prior, *asked, std=fold < 0)
-            if fold >= 0:
-                held_out = self.predict(model.without(fold).prior, *asked, std=True)
-                result[1, some] = spread_around(result[0, some], *held_out)
-        return result, folds >= 0
+            if (other := _held_out(model, folds[some[0]])) is not model.prior:
+                held_out = self.predict(other, rows[some], _at(time, some), task[some], noise)
+                moments[:, some] = corrected(moments[:, some], held_out)
+        return moments
+
+    def blocks(
+        self, model: Model, folds: Array, rows: Rows, time: Array | None, task: Array, ids: Array
+    ) -> Iterator[Block]:
+        """Yield the rows of each id, and their joint distribution."""
+        for some in group_equal(np.unique(ids, return_inverse=True)[1]):
+            prior, asked = _held_out(model, folds[some[0]]), (rows[some], _at(time, some))
+            require_roots(len(some), prior.basis.width)
+            if task[some[0]] < 0:
+                yield some, predict_unadapted(prior, *asked)
+                continue
+            own = self.tasks.take(task[some[:1]])
+            batch = prior.embed(own.X, own.extra_noise, own.time)
+            posterior = prior.condition(*_labelled(own, batch, batch.index))
+            yield some, posterior.predict(prior.embed(asked[0], time=asked[1]))
+
+    def examined(self, prior: Prior, ids: Array) -> "KnownTasks":
+        """Mark the blunders anew in the tasks that have these ids."""
+        assert prior.guard is not None
+        marks, wanted = np.zeros(len(self.tasks.y), bool), find_ids(self.tasks.names, ids)
+        marks |= self.is_blunder is not None and self.is_blunder
+        for piece in memory_pieces(self.tasks.sizes[wanted], prior):
+            tasks = self.tasks.take(wanted[piece])
+            place = ranges(self.tasks.offsets[wanted[piece]], tasks.sizes)
+            batch = prior.embed(tasks.X, tasks.extra_noise, tasks.time)
+            for rows, _ in _aligned_batches(tasks, np.ones(len(tasks), int), prior.basis.width):
+                marks[place[rows]] = prior.guard.blunders(prior, *_labelled(tasks, batch, rows))
+        return replace(self, is_blunder=marks)
 
     def coefficients(self, model: Model) -> tuple[Array, Array]:
         """Return each task's intercept and slopes under a linear model."""

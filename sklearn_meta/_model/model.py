@@ -10,6 +10,7 @@ from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.sources import require_rows
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._model.calibration import Calibration
+from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.past import Past
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
@@ -60,6 +61,13 @@ class Model(Frozen, tag="model"):
             return function(rows, *(None if each is None else each[part] for each in others))
 
         return np.concatenate([apply(part) for part in chunks(X.shape[0], width)])
+
+    def outcome(
+        self, X: Table, at: Callable[[Rows, Array | None], Array], n_labelled: float, noise: bool
+    ) -> Outcome:
+        """Predict checked features. ``at`` gives one task's moments at some rows and times."""
+        moments = self.map_selected(X, lambda *rows: at(*rows)[:, 0, 0].T, self.scaling.time(X))
+        return Outcome.of(self.scaling, moments.T, X, n_labelled, noise)
 
     def combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:
         """Evaluate combinations of the basis on a user's table."""

@@ -80,9 +80,9 @@ class Past(Frozen, tag="past"):
         return np.append(self.fold_of_task, -1)[self.rows.find(tasks)]
 
 
-def spread_around(mean: Array, held_out_mean: Array, held_out_std: Array) -> Array:
-    """Return the error of ``mean`` that a chorus expects which never saw the task."""
-    return np.hypot(held_out_std, mean - held_out_mean)
+def corrected(moments: Array, held_out: Array) -> Array:
+    """State the error of a mean as a chorus expects it which never saw the task."""
+    return np.stack([*moments[:2], np.hypot(held_out[2], moments[0] - held_out[0])])
 
 
 def warn_of_past_task() -> None:

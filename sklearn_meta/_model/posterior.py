@@ -3,8 +3,8 @@
 Arrays have the leading axes (tasks, draws). A last axis, where there is one, runs over members.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from scipy.special import logsumexp
@@ -17,6 +17,10 @@ from sklearn_meta._utils.typing import Array, Rows
 
 if TYPE_CHECKING:
     from sklearn_meta._model.priors import Prior
+    from sklearn_meta._model.stranger import StrangePosterior, StrangeSolution
+
+# The weight of a dropped row. It stays in its place, so that tasks keep one shape.
+TRACE = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,13 @@ class Batch:
         """The picked rows' times, shaped like ``index``."""
         assert self.time is not None
         return self.time[self.index]
+
+    def factors_without(self, dropped: Array | None) -> Array | None:
+        """Return the picked rows' factors, if any, with next to none for those ``dropped``."""
+        factors = None if self.factors is None else self.factors[self.index]
+        if dropped is None:
+            return factors
+        return np.where(dropped, TRACE, 1) * (1 if factors is None else factors)
 
     def at(self, index: Array) -> "Batch":
         """Pick other rows."""
@@ -70,9 +81,14 @@ class Solution(Frozen, tag="solution"):
     n_rows: float
     support_rows: Rows
     support: Any
+    strange: "StrangeSolution | None" = field(default=None, kw_only=True)
 
     def predict(self, prior: "Prior", query: Batch) -> Predictive:
         """Return the distribution of new targets, under the prior that this came from."""
+        ordinary = self._ordinary(prior, query)
+        return ordinary if self.strange is None else self.strange.mixed_into(ordinary, prior, query)
+
+    def _ordinary(self, prior: "Prior", query: Batch) -> Predictive:
         cross = None
         if self.support is not None:
             cross = prior.exact_blocks(query.rows, query.index, self.support_rows, self.support)
@@ -85,6 +101,9 @@ class Solution(Frozen, tag="solution"):
             means.append(mean[..., None] + projections[-1] @ fit.values)
             norms.append(np.einsum("...f,...f->...", features, features))
 
+        scales = self.noises / self.penalties
+        members = [(c, m) for c, fit in enumerate(self.fits) for m in range(fit.gains.shape[-1])]
+
         def variances() -> Array:
             exact: Any = 0.0
             if prior.exact_share and prior.basis.exact is not None:
@@ -92,20 +111,25 @@ class Solution(Frozen, tag="solution"):
                 exact = prior.exact_share * diagonal.reshape(query.index.shape)
             terms = zip(norms, projections, self.fits, strict=True)
             left = _joined([(n + exact)[..., None] - p**2 @ f.gains for n, p, f in terms])
-            return self.noises[..., None, :] * (1 + np.maximum(left, 0) / self.penalties)
+            return scales[..., None, :] * np.maximum(left, 0)
 
-        def covariances() -> Array:
-            exact, left = prior.exact_blocks(query.rows, query.index, query.rows, query.index), []
-            for component, p, fit in zip(prior.components, projections, self.fits, strict=True):
-                features = prior.lift(component, query)[1]
-                before = features @ features.mT + (0 if exact is None else exact)
-                explained = np.einsum("...ie,...em,...je->...mij", p, fit.gains, p, optimize=True)
-                left.append(before[..., None, :, :] - explained)
-            scaled = np.concatenate(left, axis=-3) / self.penalties[:, None, None]
-            return self.noises[..., None, None] * (np.eye(scaled.shape[-1]) + scaled)
+        def root(member: int) -> Array:
+            c, m = members[member]
+            fit, features = self.fits[c], prior.lift(prior.components[c], query)[1]
+            gains, p = fit.gains[..., None, :, m], projections[c]
+            if prior.exact_share:
+                require_gram(query.index.shape[-1])
+                exact = prior.exact_blocks(query.rows, query.index, query.rows, query.index)
+                values, vectors = np.linalg.eigh(exact + features @ features.mT - gains * p @ p.mT)
+                left = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+            else:  # The loadings are orthogonal, so each can be shrunk by itself.
+                kept = 1 - gains * np.sum(fit.loadings**2, axis=-2, keepdims=True)
+                left = features - gains / (1 + np.sqrt(np.maximum(kept, 0))) * p @ fit.loadings.mT
+            return np.sqrt(scales[..., member, None, None]) * left
 
-        shares, degrees = self.shares[..., None, :], prior.degrees(self.n_rows)
-        return Predictive(_joined(means), shares, degrees, variances, covariances)
+        # The noise of pseudo-targets is not that of a discrete target.
+        noises = self.noises[..., None, :] * (not prior.likelihood.is_discrete)
+        return Predictive(_joined(means), self.shares[..., None, :], noises, variances, root)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +137,8 @@ class Posterior:
     """Each component's ridge problems on the support rows, decomposed for any penalty.
 
     ``counts`` are the user's weights. ``roots`` are the square roots of the rows' whole weights,
-    which include the likelihood's factors, and ``features`` are multiplied by them.
+    which include the likelihood's factors, and ``features`` are multiplied by them. ``dropped``
+    marks any blunders, and ``strange`` is there if some task may be unlike the past ones.
     """
 
     prior: "Prior"
@@ -123,15 +148,23 @@ class Posterior:
     roots: Array
     features: tuple[Array, ...]
     spectra: tuple[ridge.Spectrum, ...]
+    dropped: Array | None = None
+    strange: "StrangePosterior | None" = None
 
     @classmethod
     def of(
-        cls, prior: "Prior", support: Batch, y: Array, counts: Array | None, factors: Array | None
+        cls,
+        prior: "Prior",
+        support: Batch,
+        y: Array,
+        counts: Array | None,
+        factors: Array | None,
+        dropped: Array | None = None,
     ) -> "Posterior":
         """Decompose the problems for Gaussian targets."""
         index = support.index
-        if support.factors is not None:
-            factors = support.factors[index] * (1 if factors is None else factors)
+        if (own := support.factors_without(dropped)) is not None:
+            factors = own * (1 if factors is None else factors)
         is_weighted = counts is not None or factors is not None
         weights = np.ones(index.shape[-1]) if counts is None else counts
         roots = np.sqrt(weights if factors is None else weights * factors)
@@ -145,26 +178,36 @@ class Posterior:
             mean, features = prior.lift(component, support)
             weighted.append(features * roots[..., None] if is_weighted else features)
             spectra.append(ridge.Spectrum.of(weighted[-1], roots * (y - mean), gram))
-        return cls(prior, support, y, counts, roots, tuple(weighted), tuple(spectra))
+        return cls(prior, support, y, counts, roots, tuple(weighted), tuple(spectra), dropped)
 
     @property
     def n_rows(self) -> float:
         """The number of labelled rows, each counted as often as the user said."""
         return self.support.index.shape[-1] if self.counts is None else float(self.counts.sum())
 
+    @property
+    def n_kept(self) -> Array | float:
+        """The same without the dropped rows; if there are any, along a last axis of one."""
+        if self.dropped is None:
+            return self.n_rows
+        counts = 1 if self.counts is None else self.counts
+        return np.sum(counts * ~self.dropped, axis=-1, keepdims=True)
+
     def _penalties(self, n_rows: Array | float) -> list[Array]:
         return [self.prior.penalties(component, n_rows) for component in self.prior.components]
 
     def _log_densities(self) -> list[Array]:
         terms = zip(self.spectra, self._penalties(self.n_rows), self.prior.components, strict=True)
-        return [s.log_density(penalty, each.noises, self.n_rows) for s, penalty, each in terms]
+        return [s.log_density(penalty, each.noises, self.n_kept) for s, penalty, each in terms]
+
+    def log_density(self) -> Array:
+        """Return the log density of each task's weighted targets, under the components."""
+        return logsumexp(_joined(self._log_densities()), axis=-1, b=self.prior.by_member("weights"))
 
     def log_evidence(self) -> Array:
         """Return the log density of each task's targets, or of its pseudo-targets."""
-        weights, counts = self.prior.by_member("weights"), 1 if self.counts is None else self.counts
-        densities = _joined(self._log_densities())
-        factors = 0.5 * (counts * np.log(self.roots**2 / counts)).sum(axis=-1)
-        return logsumexp(densities, axis=-1, b=weights) + factors
+        counts = 1 if self.counts is None else self.counts
+        return self.log_density() + 0.5 * (counts * np.log(self.roots**2 / counts)).sum(axis=-1)
 
     def residuals(self, n_rows: Array | float) -> list[tuple[Array, Array]]:
         """Return each component's weighted training residuals, and one minus their leverages.
@@ -185,8 +228,8 @@ class Posterior:
             )
         shares = prior.shares(lambda: _joined(self._log_densities()), self.n_rows)
         kept = (self.support.rows, self.support.index) if prior.exact_share else (None, None)
-        noises = prior.noises(self)
-        return Solution(tuple(fits), shares, _joined(penalties), noises, self.n_rows, *kept)
+        facts = tuple(fits), shares, _joined(penalties), prior.noises(self), self.n_rows
+        return Solution(*facts, *kept, strange=self.strange and self.strange.solve())
 
     def predict(self, query: Batch) -> Predictive:
         """Return the distribution of new targets at these rows."""
@@ -195,8 +238,14 @@ class Posterior:
     def leave_one_out(self, free_intercept: bool = False) -> Predictive:
         """Return each support row's distribution under a refit without it, at the prior's noise.
 
-        ``free_intercept`` says that the rows were centred on their own weighted mean.
+        ``free_intercept`` says that the rows were centred on their own weighted mean. Any
+        pseudo-targets, blunders and stranger stay as all the rows made them.
         """
+        ordinary = self._ordinary_left_out(free_intercept)
+        is_plain = self.strange is None or self.y.shape[-1] == 1
+        return ordinary if is_plain else cast("StrangePosterior", self.strange).mixed_into(ordinary)
+
+    def _ordinary_left_out(self, free_intercept: bool) -> Predictive:
         counts = 1.0 if self.counts is None else self.counts[:, None]
         others, roots = self.n_rows - counts, self.roots[..., None]
         residuals, complements = map(_joined, zip(*self.residuals(others), strict=True))
@@ -206,13 +255,15 @@ class Posterior:
         def log_densities() -> Array:
             noises = self.prior.by_member("noises")
             own = residuals**2 / (complements * noises) + counts * np.log(noises)
+            own *= 1 if self.dropped is None else ~self.dropped[..., None]
             return _joined(self._log_densities())[..., None, :] + (own - np.log(complements)) / 2
 
+        noises = self.prior.by_member("noises") / roots**2
         return Predictive(
             self.y[..., None] - residuals / complements / roots,
             self.prior.shares(log_densities, others),
-            self.prior.degrees(0),
-            lambda: self.prior.by_member("noises") / complements / roots**2,
+            noises * (not self.prior.likelihood.is_discrete),
+            lambda: noises * np.maximum(1 / complements - 1, 0),
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -11,8 +12,11 @@ from scipy.special import softmax
 from sklearn_meta._data.scaling import with_extra
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.nystroem import ApproximatedBasis
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
+from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._likelihoods.propagation import propagate
 from sklearn_meta._linalg import ridge
-from sklearn_meta._model.likelihoods import Gaussian, Likelihood
+from sklearn_meta._model.guard import Guard
 from sklearn_meta._model.posterior import Batch, Posterior
 from sklearn_meta._model.predictive import TINY
 from sklearn_meta._persistence.parts import Frozen
@@ -46,7 +50,8 @@ class Prior(Frozen):
 
     basis: Basis
     components: tuple[Component, ...]
-    likelihood: Likelihood = field(default=Gaussian(), kw_only=True)
+    likelihood: Likelihood = field(default=GAUSSIAN, kw_only=True)
+    guard: Guard | None = field(default=None, kw_only=True)
     # Only Maurer's prior has these.
     mu = lam = cast(Any, None)
 
@@ -63,7 +68,16 @@ class Prior(Frozen):
     @property
     def is_plain_ridge(self) -> bool:
         """Whether a posterior's mean is one ridge regression on finite features."""
-        return not self.exact_share and self.is_one_gaussian and self.likelihood == Gaussian()
+        is_guarded = self.guard is not None and self.guard.discounts
+        return self.is_one_gaussian and not (
+            self.exact_share or self.likelihood.is_discrete or is_guarded
+        )
+
+    @cached_property
+    def for_strangers(self) -> "Prior":
+        """The prior of a task that is unlike the past ones, up to its level and scale."""
+        assert self.guard is not None and self.guard.stranger is not None
+        return MixturePrior(self.basis, (self.guard.stranger.component,))
 
     @property
     def forecasts(self) -> bool:
@@ -129,9 +143,9 @@ class Prior(Frozen):
         return softmax(log_evidence() + np.log(self.by_member("weights")), axis=-1)
 
     def without_mean(self) -> "Prior":
-        """Return the same kernels around zero."""
+        """Return the same kernels around zero, for other targets than the past tasks'."""
         centred = (replace(each, mean=np.zeros_like(each.mean)) for each in self.components)
-        return replace(self, components=tuple(centred))
+        return replace(self, components=tuple(centred), likelihood=GAUSSIAN, guard=None)
 
     def for_task_of(self, n_rows: int) -> "Prior":
         """Return this prior, or an approximation of it if that is both needed and allowed."""
@@ -182,12 +196,26 @@ class Prior(Frozen):
         ``y`` is shaped like ``support.index``, or has several targets in place of its one draw.
         ``counts`` says how many times each row counts, alike in every task.
         """
+        if self.guard is None or not y.size:
+            return self.posterior(support, y, counts)
+        return self.guard.condition(self, support, y, counts)
 
-        def solve(targets: Array, factors: Array) -> Array:
-            return Posterior.of(self, support, targets, counts, factors).predict(support).mean()
+    def posterior(
+        self, support: Batch, y: Array, counts: Array | None = None, dropped: Array | None = None
+    ) -> Posterior:
+        """Do the same with no guard, leaving out the rows that are marked as ``dropped``."""
+        if not (isinstance(self.likelihood, Discrete) and y.size):
+            return Posterior.of(self, support, y, counts, None, dropped)
+        weights = np.ones(y.shape)
+        for each in (counts, support.factors_without(dropped)):
+            weights *= 1 if each is None else each
+        sites = propagate(self.likelihood, y, *self.lift(self._merged, support), weights)
+        return Posterior.of(self, support, sites.targets, counts, sites.precisions, dropped)
 
-        targets, factors = self.likelihood.pseudo_targets(y, solve)
-        return Posterior.of(self, support, targets, counts, factors)
+    @cached_property
+    def _merged(self) -> Component:
+        """One Gaussian with the mixture's moments. All members share the sites that it gives."""
+        return Component.single(self.average_mean(), self.kernel_root(), 1.0)
 
 
 class PrototypePrior(Prior, tag="prototype_prior"):

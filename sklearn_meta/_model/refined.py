@@ -14,7 +14,7 @@ from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
 from sklearn_meta._model.forecast.history import History
 from sklearn_meta._model.forecast.outlook import Outlook
 from sklearn_meta._model.posterior import Batch, Posterior, Solution
-from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.predictive import Predictive, side_by_side
 from sklearn_meta._model.priors import MixturePrior, Prior
 from sklearn_meta._utils.typing import Array
 
@@ -31,16 +31,14 @@ def _restated(
 
     def variances() -> Array:
         added = (drift.covariance(lag, lag)[..., None] for drift, lag in drifts)
-        return scale**2 * plain.variances() + sum(added, noise)
+        return sum(added, scale**2 * plain.variances())
 
-    def covariances() -> Array:
-        assert plain.covariances is not None
-        added = (drift.covariance(lag[..., None], lag[..., None, :]) for drift, lag in drifts)
-        extra = sum(added, noise * np.eye(mean.shape[-1]))
-        return (scale * scale.mT)[..., None, :, :] * plain.covariances() + extra[..., None, :, :]
+    def root(member: int) -> Array:
+        assert plain.root is not None
+        return side_by_side(scale * plain.root(member), *(drift.root(lag) for drift, lag in drifts))
 
     means = mean[..., None] + scale * (plain.means - plain.mean()[..., None])
-    return replace(plain, means=means, variances=variances, covariances=covariances)
+    return Predictive(means, plain.shares, scale**2 * plain.noises + noise, variances, root)
 
 
 class RefinedPrior(MixturePrior, tag="refined_prior"):
@@ -68,9 +66,11 @@ class RefinedPrior(MixturePrior, tag="refined_prior"):
         """Drop both refinements too: they were learned for the past tasks' target."""
         return MixturePrior(self.basis, self.components).without_mean()
 
-    def condition(self, support: Batch, y: Array, counts: Array | None = None) -> Posterior:
+    def posterior(
+        self, support: Batch, y: Array, counts: Array | None = None, dropped: Array | None = None
+    ) -> Posterior:
         """Adapt to labelled rows, of which there may be none."""
-        return RefinedPosterior(**_fields(super().condition(support, y, counts)))
+        return RefinedPosterior(**_fields(super().posterior(support, y, counts, dropped)))
 
 
 class RefinedSolution(Solution, tag="refined_solution"):
@@ -78,10 +78,10 @@ class RefinedSolution(Solution, tag="refined_solution"):
 
     history: History | None
 
-    def predict(self, prior: Prior, query: Batch) -> Predictive:
+    def _ordinary(self, prior: Prior, query: Batch) -> Predictive:
         """Leave the posterior as it is, except with no labelled rows, and after the last one."""
         assert isinstance(prior, RefinedPrior)
-        plain, forecaster, history = super().predict(prior, query), prior.forecaster, self.history
+        plain, forecaster, history = super()._ordinary(prior, query), prior.forecaster, self.history
         if self.n_rows == 0:
             mean = (query.design @ prior.first_mean).reshape(query.index.shape)
             drifts = []
@@ -114,19 +114,22 @@ class RefinedPosterior(Posterior):
         history = History.of(self, forecaster.columns) if forecaster and self.n_rows else None
         return RefinedSolution(**_fields(super().solve()), history=history)
 
-    def leave_one_out(self, free_intercept: bool = False) -> Predictive:
+    def _ordinary_left_out(self, free_intercept: bool) -> Predictive:
         """Refit without the latest row, or the only one: no other's prediction is refined."""
-        plain, support = super().leave_one_out(free_intercept), self.support
+        plain, support = super()._ordinary_left_out(free_intercept), self.support
         if support.index.shape[-1] > 1 and not self.prior.forecasts:
             return plain
         order = np.argsort(support.index if support.time is None else support.times)
         index, y = (np.take_along_axis(each, order, axis=-1) for each in (support.index, self.y))
         counts = None if self.counts is None else self.counts[order[0, 0, :-1]]
-        others = self.prior.condition(support.at(index[..., :-1]), y[..., :-1], counts)
+        dropped = self.dropped
+        dropped = None if dropped is None else np.take_along_axis(dropped, order[..., :-1], axis=-1)
+        others = self.prior.posterior(support.at(index[..., :-1]), y[..., :-1], counts, dropped)
         refit = others.predict(support.at(index[..., -1:]))
         is_last = (np.arange(order.shape[-1]) == order[..., -1:])[..., None]
         return replace(
             plain,
             means=np.where(is_last, refit.means, plain.means),
+            noises=np.where(is_last, refit.noises, plain.noises),
             variances=lambda: np.where(is_last, refit.variances(), plain.variances()),
         )

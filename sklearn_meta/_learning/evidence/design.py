@@ -1,12 +1,14 @@
 """The features of the past rows, and what fitting a prior to them gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._learning.evidence.shrunk import Blocks
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
+from sklearn_meta._likelihoods.discrete import Discrete, Sites
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
@@ -19,12 +21,60 @@ _ITERATED_ROWS = 8_000
 class Design:
     """Tasks of standardised rows, and ``extra`` blocks of features for the same rows.
 
-    ``fixed`` lists the features whose coefficients all tasks share.
+    ``fixed`` lists the features whose coefficients all tasks share. Under a discrete
+    ``likelihood`` the targets are ``observed``. The tasks then hold pseudo-targets less an
+    ``offset``, whose variances are known: one over their ``precisions``.
     """
 
     tasks: Tasks
     extra: tuple[Array, ...] = ()
     fixed: tuple[int, ...] = ()
+    likelihood: Likelihood = GAUSSIAN
+    observed: Array | None = None
+    precisions: Array | None = None
+    offset: float = 0.0
+
+    @classmethod
+    def of(cls, tasks: Tasks, likelihood: Likelihood) -> "Design":
+        """Start from the columns alone, and from the sites that the targets alone suggest."""
+        if not isinstance(likelihood, Discrete):
+            return cls(tasks)
+        rough = likelihood.link(tasks.y)
+        offset = float(np.average(rough, weights=tasks.weights))
+        design = cls(tasks, likelihood=likelihood, observed=tasks.y, offset=offset)
+        return design.with_sites(likelihood.tangent(tasks.y, rough))
+
+    @property
+    def discrete(self) -> tuple[Discrete, Array]:
+        """The discrete likelihood, and the targets."""
+        assert isinstance(self.likelihood, Discrete) and self.observed is not None
+        return self.likelihood, self.observed
+
+    @property
+    def sites(self) -> Sites:
+        """The pseudo-targets on the link's scale, and their precisions."""
+        assert self.precisions is not None
+        return Sites(self.tasks.y + self.offset, self.precisions)
+
+    def with_sites(self, sites: Sites) -> "Design":
+        """Return the same rows with other pseudo-targets."""
+        tasks = self.tasks.with_data(self.tasks.X, sites.targets - self.offset)
+        return replace(self, tasks=tasks, precisions=sites.precisions)
+
+    def shifted(self, mean: Array) -> Array:
+        """Return a mean of the coefficients with the offset put back."""
+        return mean + self.offset * (np.arange(len(mean)) == 0)
+
+    def unweighted(self) -> "Design":
+        """Return the rows without their precisions."""
+        return self if self.precisions is None else replace(self, precisions=None)
+
+    @property
+    def row_weights(self) -> Array | None:
+        """The user's weights times the precisions, if there are any."""
+        return (
+            self.tasks.weights if self.precisions is None else self.tasks.counts * self.precisions
+        )
 
     @property
     def parts(self) -> tuple[Array, ...]:
@@ -41,8 +91,10 @@ class Design:
     @cached_property
     def stacks(self) -> TaskStacks:
         """The tasks, stacked."""
-        rows = self.tasks.weigh(np.hstack([*self.parts, self.tasks.y[:, None]]), 0.5)
-        return TaskStacks.of(rows, self.tasks.offsets, self.tasks.totals)
+        weighted = replace(self.tasks, weights=self.row_weights)
+        rows = weighted.weigh(np.hstack([*self.parts, self.tasks.y[:, None]]), 0.5)
+        stacks = TaskStacks.of(rows, self.tasks.offsets, self.tasks.totals)
+        return stacks if self.precisions is None else replace(stacks, noise=1.0)
 
     @property
     def n_rows(self) -> float:
@@ -53,7 +105,9 @@ class Design:
         """Return some rows, by ascending position."""
         if len(rows) == len(self.tasks.y):
             return self
-        return Design(self.tasks.select(rows), tuple(part[rows] for part in self.extra), self.fixed)
+        known = (None if each is None else each[rows] for each in (self.observed, self.precisions))
+        tasks, extra = self.tasks.select(rows), tuple(part[rows] for part in self.extra)
+        return Design(tasks, extra, self.fixed, self.likelihood, *known, self.offset)
 
     def sample(self) -> "Design":
         """Return the rows that iterated fits see."""

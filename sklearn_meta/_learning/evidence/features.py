@@ -18,6 +18,8 @@ from sklearn_meta._features.smooth import SmoothBlock, smooth_blocks
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.shrunk import fit_diagonal
+from sklearn_meta._learning.evidence.sites import settled
+from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._utils.typing import Array
 
 
@@ -48,6 +50,7 @@ def column_relevance(design: Design) -> Array:
 
 def learn_features(
     tasks: Tasks,
+    likelihood: Likelihood,
     projection: Projection | None,
     nystroem: NystroemBasis | None,
     varies: Array | None,
@@ -66,15 +69,25 @@ def learn_features(
         varies = ~task_level_columns(standard)
     elif projection is not None:
         varies = varies @ (projection.weights != 0)
-    # One row leaves nothing to cross-fit on.
-    if options.mean != "linear" and len(X) > 1 and X.shape[1]:
-        fit = fit_forest if options.mean == "auto" else partial(fit_regressor, options.mean)
-        pooled = fit(standard, rng, options.n_jobs)
+    start = Design.of(standard, likelihood)
 
     def design(blocks: list[tuple[Array, bool]]) -> Design:
         marks = [[True], varies, *([mark] * block.shape[1] for block, mark in blocks)]
         fixed = np.flatnonzero(np.concatenate(marks) == 0)
-        return Design(standard, tuple(block for block, _ in blocks), tuple(fixed.tolist()))
+        return replace(
+            start, extra=tuple(block for block, _ in blocks), fixed=tuple(fixed.tolist())
+        )
+
+    if likelihood.is_discrete and not options.is_linear_form:
+        # The pooled model then takes one of Newton's steps from a linear mixed model.
+        start, _ = settled(design([]))
+        weights = start.row_weights
+        assert weights is not None
+        standard = replace(start.tasks, weights=weights * start.n_rows / weights.sum())
+    # One row leaves nothing to cross-fit on.
+    if options.mean != "linear" and len(X) > 1 and X.shape[1]:
+        fit = fit_forest if options.mean == "auto" else partial(fit_regressor, options.mean)
+        pooled = fit(standard, rng, options.n_jobs)
 
     extra = [] if pooled is None else [(pooled.crossed[:, None], is_all)]
     smooth: tuple[SmoothBlock, ...] = ()

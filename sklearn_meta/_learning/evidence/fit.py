@@ -13,15 +13,20 @@ from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection
 from sklearn_meta._features.pooled import PooledFit
 from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.discrete import learn_discrete
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import kernel_features, learn_features
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.single import learn_single
+from sklearn_meta._learning.evidence.stranger import learn_stranger
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
 from sklearn_meta._learning.forecast.fit import learn_forecaster
+from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._likelihoods.logarithmic import LogNormal
 from sklearn_meta._model.calibration import Calibration
+from sklearn_meta._model.guard import Guard
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.past import Past, PastRows
 from sklearn_meta._model.priors import MixturePrior, Prior
@@ -38,7 +43,7 @@ _MEASURED_ROWS = 4000
 class EvidenceFit:
     """A model, the search that gave it, and the ids of the tasks used, in the model's order.
 
-    ``log_likelihood`` is in the target's units.
+    ``log_likelihood`` is in the target's units, and ``noise_variance`` on the link's scale.
     """
 
     model: Model
@@ -47,6 +52,7 @@ class EvidenceFit:
     names: Array
     noise_is_identified: bool
     explanation: Explanation
+    noise_variance: float
 
 
 def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) -> EvidenceFit:
@@ -66,7 +72,8 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     nystroem = kernel_features(options.kernel, shards, measured, options.seed)
     projection = Projection.of(tasks.X, varies, options.seed) if n_columns > MAX_COLUMNS else None
     used = np.arange(len(tasks.y))
-    if not options.is_linear_form:
+    # Discrete targets repeat by chance, and have no noise variance that copies could mislead.
+    if not (options.is_linear_form or scaling.likelihood.is_discrete):
         used, weights = distinct_rows(tasks)
         tasks = replace(tasks.select(used), weights=weights)
     whole = tasks
@@ -74,26 +81,47 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         sample = tasks.sample(MAX_ROWS)
         used, tasks = used[sample], tasks.select(sample)
 
-    basis, design, pooled = learn_features(tasks, projection, nystroem, varies, options, rng)
-    if options.shrinkage == "auto":
+    likelihood = scaling.likelihood
+    basis, design, pooled = learn_features(
+        tasks, likelihood, projection, nystroem, varies, options, rng
+    )
+    if likelihood.is_discrete:
+        search, design = learn_discrete(design, options, rng)
+        scaling = replace(scaling, likelihood=design.likelihood)
+    elif options.shrinkage == "auto":
         search = learn_mixture(design, options.max_iter, options.tol or 1e-2, rng)
     else:
         search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
-    model = Model(scaling, MixturePrior(basis, search.components), len(raw))
+    prior = MixturePrior(basis, search.components, likelihood=scaling.likelihood)
+    if options.is_robust and likelihood.labels is None:
+        has_stranger = options.discounts and not likelihood.is_discrete
+        stranger = learn_stranger(design, prior) if has_stranger else None
+        prior = replace(prior, guard=Guard(options.discounts, stranger))
+    model = Model(scaling, prior, len(raw))
     # A past task will come back with the effects that all tasks gave, not its fold's.
     returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
     answering = _with_past(model, basis, search, pooled, tasks, returning)
-    if search.held_out and not basis.is_linear:
+    if search.held_out and not (basis.is_linear or likelihood.is_discrete):
         is_pooled = np.repeat([False, True], [design.tasks.X.shape[1], pooled is not None])
         answering = _refined(answering, search, design, whole, is_pooled, rng)
+    log_likelihood = search.log_likelihood - design.n_rows * np.log(scaling.y_scale)
+    if isinstance(likelihood, LogNormal):
+        log_likelihood -= tasks.counts @ np.log(raw.y[used])
     return EvidenceFit(
         answering,
         search,
-        float(search.log_likelihood - design.n_rows * np.log(scaling.y_scale)),
+        float(log_likelihood),
         tasks.names,
-        noise_is_identified(design, has_curves=bool(basis.smooth or nystroem)),
-        Explanation.of(model, search, design, raw, measured),
+        likelihood.is_discrete or noise_is_identified(design, bool(basis.smooth or nystroem)),
+        Explanation.of(model, search, design.unweighted(), raw, measured),
+        _noise_variance(model, tasks),
     )
+
+
+def _noise_variance(model: Model, tasks: Tasks) -> float:
+    if isinstance(likelihood := model.scaling.likelihood, Discrete):
+        return likelihood.link_variance(float(np.average(tasks.y, weights=tasks.weights)))
+    return model.scaling.y_scale**2 * model.prior.mean_noise
 
 
 def _refined(
@@ -107,11 +135,15 @@ def _refined(
     """Learn to predict from no rows, and to forecast. ``whole`` holds the tasks before sampling."""
     prior, forecaster = model.prior, None
     if whole.time is not None:
-        priors: list[Prior] = [replace(prior, components=each) for each in search.held_out]
+        priors: list[Prior] = [
+            replace(prior, components=each, guard=None) for each in search.held_out
+        ]
         tasks = whole.take(np.arange(len(design.tasks)))
         forecaster = learn_forecaster(model, priors, tasks, is_pooled, rng)
     first = learn_unlabelled(design, search, prior.average_mean())
-    return replace(model, prior=RefinedPrior(prior.basis, prior.components, *first, forecaster))
+    same = {"likelihood": prior.likelihood, "guard": prior.guard}
+    refined = RefinedPrior(prior.basis, prior.components, *first, forecaster, **same)
+    return replace(model, prior=refined)
 
 
 def _with_past(
@@ -131,6 +163,8 @@ def _with_past(
     if len(bases) == len(priors) == 1:
         return model
     past = Past(PastRows.of(returning), folds, tuple(product(bases, priors)))
+    if model.scaling.likelihood.is_discrete:  # Its own quantiles serve, having no free tails.
+        return replace(model, past=past)
     errors = _held_out_errors(replace(model, past=past), tasks, folds)
     return replace(model, past=replace(past, errors=errors))
 

@@ -26,21 +26,28 @@ def maximise_likelihood(tasks: TaskStacks, varies: Array, *, max_iter: int, tol:
     roughly its standard errors.
     """
     gram = tasks.gram()[:-1, :-1] / tasks.sizes.sum()
-    # The varying features come first, so that the root is a square above rows of zeros.
-    leading = _orthonormal(np.eye(len(gram))[:, varies], gram)
-    others = (np.eye(len(gram)) - leading @ leading.T @ gram)[:, ~varies]
-    basis = np.hstack([leading, _orthonormal(others, gram)])
-    tasks, width, rank = tasks.in_basis(basis), basis.shape[1], leading.shape[1]
+    basis, rank = orthonormal_basis(gram, varies)
+    tasks, width = tasks.in_basis(basis), basis.shape[1]
 
     best = Profile.of(tasks, np.eye(width, rank) * np.sqrt(0.3 / rank), np.zeros(width))
     n_iter, converged = 0, False
     while n_iter < max_iter and not converged:
         best, n_steps, converged = _climb(tasks, best, min(_ROUND, max_iter - n_iter), tol)
         n_iter += n_steps
-    factor = leading @ thin_root(best.factor[:rank] @ best.factor[:rank].T)
+    factor = basis[:, :rank] @ thin_root(best.factor[:rank] @ best.factor[:rank].T)
     component = Component.single(onto_span(gram) @ basis @ best.mean, factor, best.noise)
     uncertainty = best.noise * basis @ np.linalg.solve(best.information, basis.T)
     return PriorFit((component,), best.log_likelihood, uncertainty, n_iter, converged)
+
+
+def orthonormal_basis(gram: Array, varies: Array) -> tuple[Array, int]:
+    """Return combinations whose features are orthonormal, and how many of them vary by task.
+
+    Those come first, so that a root is a square above rows of zeros.
+    """
+    leading = _orthonormal(np.eye(len(gram))[:, varies], gram)
+    others = (np.eye(len(gram)) - leading @ leading.T @ gram)[:, ~varies]
+    return np.hstack([leading, _orthonormal(others, gram)]), leading.shape[1]
 
 
 def _orthonormal(directions: Array, gram: Array) -> Array:

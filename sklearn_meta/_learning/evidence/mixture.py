@@ -14,11 +14,17 @@ from sklearn_meta._utils.typing import Array
 _VAGUE_WEIGHT = 1e-12
 
 
-def learn_mixture(design: Design, max_iter: int, tol: float, rng: np.random.Generator) -> PriorFit:
+def learn_mixture(
+    design: Design,
+    max_iter: int,
+    tol: float,
+    rng: np.random.Generator,
+    start: shrunk.Estimate | None = None,
+) -> PriorFit:
     """Fit a diagonal covariance, let it become full, split it, and add the vague prior."""
     sample = design.sample()
     single = diagonal = shrunk.fit_diagonal(
-        sample.stacks, design.blocks, max_iter=max_iter, tol=tol
+        sample.stacks, design.blocks, max_iter=max_iter, tol=tol, start=start
     )
     folds: list[Profile] = []
     if len(sample.tasks) >= shrunk.N_FOLDS:
@@ -54,7 +60,7 @@ def _vague_prior(design: Design, mean: Array) -> Component:
 
     Without it, past tasks that are all alike would make the model ignore a new task's rows.
     """
-    variances = shrunk.block_variances(design.stacks, design.blocks.of_mean)
+    variances = shrunk.block_variances(design.unweighted().stacks, design.blocks.of_mean)
     variances[0] = 10  # A level three standard deviations from the past ones is ordinary.
     varies = design.blocks.varies
     mean, factor = mean * ~varies, np.diag(np.sqrt(variances))[:, varies]

@@ -9,7 +9,9 @@ from sklearn.base import is_regressor
 
 from sklearn_meta._data.tables import as_keys
 from sklearn_meta._features.kernels import Kernel, make_kernel
-from sklearn_meta._utils.checks import check_count, check_positive, seed_from
+from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._likelihoods.names import LIKELIHOODS
+from sklearn_meta._utils.checks import check_count, check_option, check_positive, seed_from
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,8 @@ class Options:
     tol: float | None
     n_jobs: int | None
     seed: int
+    likelihood: Likelihood
+    is_robust: bool
 
     @classmethod
     def checked(cls, params: dict[str, Any]) -> "Options":
@@ -61,6 +65,9 @@ class Options:
                 "varying must be 'all', or a list of columns' names or positions, got "
                 f"{varying!r}. For a random intercept alone, pass []."
             )
+        check_option(params["likelihood"], "likelihood", LIKELIHOODS)
+        if not isinstance(params["robust"], bool | np.bool_):
+            raise TypeError(f"robust must be True or False, got {params['robust']!r}.")
         max_iter, tol, most = params["max_iter"], params["tol"], 5000 if shrinkage == 0 else 1000
         return cls(
             None if is_auto else make_kernel(kernel, params["kernel_params"]),
@@ -71,7 +78,14 @@ class Options:
             None if tol is None else check_positive(tol, "tol"),
             params["n_jobs"],
             seed_from(params["random_state"]),
+            LIKELIHOODS[params["likelihood"]],
+            bool(params["robust"]),
         )
+
+    @property
+    def discounts(self) -> bool:
+        """Whether blunders are left out. A given shrinkage is an exact formula on every row."""
+        return self.is_robust and self.shrinkage == "auto"
 
     @property
     def is_linear_form(self) -> bool:
@@ -83,4 +97,6 @@ class Options:
         """The form of the model, in a few words."""
         priors = {"auto": "with a mixture of priors", 0: "by maximum likelihood"}
         prior = priors.get(self.shrinkage) or f"with shrinkage {self.shrinkage:g}"
-        return f"{'linear' if self.is_linear_form else 'non-linear'} mixed model, {prior}"
+        form, link = "linear" if self.is_linear_form else "non-linear", self.likelihood.link_name
+        family = f" ({self.likelihood.tag}, on the {link} scale)" * bool(link)
+        return f"{form} mixed model{family}, {prior}"

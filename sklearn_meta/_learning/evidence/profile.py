@@ -52,7 +52,8 @@ class Profile:
         mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
         squares, gradients = whitened.residuals(mean)
         fitted = slice(None) if among is None else among
-        noise = float(max(squares[fitted].sum() / tasks.sizes[fitted].sum(), NOISE_FLOOR))
+        estimate = float(max(squares[fitted].sum() / tasks.sizes[fitted].sum(), NOISE_FLOOR))
+        noise = tasks.noise or estimate
         values = -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
         gradients = gradients[fitted] / np.sqrt(noise)
         return cls(root, mean, noise, information, gradients, values, whitened)

@@ -48,9 +48,13 @@ class Estimate:
     converged: bool
 
 
-def fit_diagonal(tasks: TaskStacks, blocks: Blocks, *, max_iter: int, tol: float) -> Estimate:
+def fit_diagonal(
+    tasks: TaskStacks, blocks: Blocks, *, max_iter: int, tol: float, start: Estimate | None = None
+) -> Estimate:
     """Fit one variance for each block of columns, by maximum likelihood."""
     variances, penalty = _starting_point(tasks, blocks)
+    if start is not None:
+        variances, penalty = np.diag(start.root) ** 2, start.penalty
     previous, labels = -np.inf, blocks.of_tasks
     for n_iter in range(1, max_iter + 1):
         variances *= blocks.varies
@@ -65,7 +69,7 @@ def fit_diagonal(tasks: TaskStacks, blocks: Blocks, *, max_iter: int, tol: float
         information = np.bincount(labels, variances * np.diag(at.information))
         growth = (scatter + _VARIANCE_DAMPING) / (information + _VARIANCE_DAMPING)
         variances = np.clip(variances * growth[labels], *_VARIANCE_RANGE)
-    return Estimate(at.root, penalty, max_iter, False)
+    return Estimate(np.diag(np.sqrt(variances * blocks.varies)), penalty, max_iter, False)
 
 
 def _absorbed_scatter(at: Profile, penalty: Array) -> float:

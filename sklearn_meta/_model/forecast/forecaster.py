@@ -5,6 +5,7 @@ import numpy as np
 from sklearn_meta._model.forecast.correction import Correction
 from sklearn_meta._model.forecast.series import Series
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.memory import require_cells
 from sklearn_meta._utils.typing import Array
 
 
@@ -17,6 +18,13 @@ class Drift(Frozen, tag="drift"):
     def covariance(self, left: Array, right: Array) -> Array:
         """Return the covariance of that error after two lags."""
         return self.walk * np.minimum(left, right) + self.slope * left * right
+
+    def root(self, lag: Array) -> Array:
+        """Return a root of that covariance, with a column for the slope and each distinct step."""
+        ends = np.unique(lag)
+        require_cells(lag.size * len(ends), "The drift over so many times", "Ask for fewer rows")
+        steps = (lag[..., None] >= ends) * np.sqrt(self.walk * np.diff(ends, prepend=0))
+        return np.concatenate([np.sqrt(self.slope) * lag[..., None], steps], axis=-1)
 
 
 class Forecaster(Frozen, tag="forecaster"):

@@ -1,0 +1,115 @@
+"""Find past targets that cannot be right, before anything is learned from them.
+
+No model exists yet, and one such target would spoil every mean and variance. So the test is crude,
+and passes whatever might be the tail of a skewed target, or might follow from the columns.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeClassifier
+
+from sklearn_meta._data.hashes import as_numbers, example_hashes
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tables import take_rows
+from sklearn_meta._data.tasks import Tasks, offsets_of
+from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._utils.typing import Array, Rows
+
+MAD_TO_STD = 1.4826
+# At most this share of the rows can be blunders, and fewer rows than this show no pattern.
+_LARGEST_SHARE, _LEAST_ROWS = 0.05, 30
+# Blunders lie this many times as far out as that share begins,
+_FAR = 3.5
+# and beyond a gap of this ratio: among the rows of their task, or among all rows.
+_GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
+_MOST_COMPARED, _N_FOLDS, _N_NAMED = 5000, 5, 3
+
+
+def report_blunders(
+    rows: Array, target: Callable[[int], Any], locate: Callable[[int], str], discounts: bool
+) -> Array:
+    """Warn of the blunders among the targets, and return those that are discounted."""
+    if len(rows):
+        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:_N_NAMED].tolist())
+        more = f", and {len(rows) - _N_NAMED:,} more" * (len(rows) > _N_NAMED)
+        outcome = "This form takes every label as it is: correct any typo, or use shrinkage='auto'."
+        if discounts:
+            outcome = (
+                "Such labels are left out, and listed in discounted_rows_. Correct any typo; if "
+                "they are right, try another likelihood, or robust=False."
+            )
+        message = f"Expected labels like the others, but y is far off: {named}{more}. {outcome}"
+        warnings.warn(message, UserWarning, stacklevel=4)
+    return rows[: len(rows) * discounts]
+
+
+def _task_medians(values: Array, tasks: Tasks) -> Array:
+    ordered, starts = values[np.lexsort((values, tasks.task_of_row))], tasks.offsets[:-1]
+    return tasks.per_row(ordered[starts + (tasks.sizes - 1) // 2])
+
+
+def _usual(distances: Array) -> float:
+    """Return the distance beyond which blunders may lie. If nearly all are zero, use the rest."""
+    usual = np.quantile(distances, 1 - _LARGEST_SHARE, method="lower")
+    return float(usual or (np.median(distances[distances > 0]) if distances.any() else 1))
+
+
+def _beyond_a_gap(distances: Array, gap: float) -> Array:
+    """Mark the distances above the lowest gap that is far out, in units of the usual one."""
+    top = np.sort(np.append(distances[distances > 1], 1))
+    starts = top[1:][(top[1:] > _FAR) & (top[1:] > gap * top[:-1])]
+    return distances >= starts.min(initial=np.inf)
+
+
+def _outlying(tasks: Tasks, likelihood: Likelihood) -> Array:
+    y = likelihood.steadied(tasks.y)
+    gaps = np.abs(y - _task_medians(y, tasks)) * tasks.per_row(tasks.sizes > 2)
+    # A task that spreads widely has a right to large gaps. Twice a deviation is about the usual.
+    own = 2 * MAD_TO_STD * _task_medians(gaps, tasks)
+    usual = _usual(gaps[judged]) if (judged := tasks.per_row(tasks.sizes > 2)).any() else 1.0
+    within = _beyond_a_gap(gaps / np.maximum(own, usual), _GAP_WITHIN)
+    y = likelihood.link(tasks.y)
+    gaps = np.abs(y - np.median(y))
+    return within | _beyond_a_gap(gaps * ~within / _usual(gaps), _GAP_OVERALL)
+
+
+def _finite(X: Rows) -> Rows:
+    cells = X.data if sparse.issparse(X) else X
+    np.clip(np.nan_to_num(cells, copy=False), -1e30, 1e30, out=cells)
+    return X
+
+
+def _explained(tasks: Tasks, y: Array, is_far: Array) -> Array:
+    """Mark the far rows that the others' slopes predict, or whose columns set them apart."""
+    keys = example_hashes(tasks)
+    order = np.argsort(keys, kind="stable")  # The rows' own order must not matter.
+    far, rest = order[is_far[order]], order[~is_far[order]][:_MOST_COMPARED]
+    rows, center = np.concatenate([far, rest]), np.median(y)
+    X, is_explained = _finite(as_numbers(take_rows(tasks.X, rows), days=True)), is_far & False
+    if not sparse.issparse(X):
+        spread = X[len(far) :].std(axis=0)
+        X = (X - X[len(far) :].mean(axis=0)) / np.where(spread > 0, spread, 1)
+    predicted = Ridge().fit(X[len(far) :], y[rest]).predict(X[: len(far)])
+    is_explained[far] = (predicted - center) / (y[far] - center + (y[far] == center)) > 0.25
+    folds = np.append(np.arange(len(far)) % _N_FOLDS, np.full(len(rest), -1))
+    for fold in range(min(len(far), _N_FOLDS) * (len(far) > 1)):
+        tree = DecisionTreeClassifier(max_depth=4, random_state=0)
+        tree.fit(_finite(X[folds != fold]), is_far[rows[folds != fold]])
+        is_explained[rows[folds == fold]] |= tree.predict(_finite(X[folds == fold]))
+    return is_explained
+
+
+def past_blunders(source: Source, y: Array, likelihood: Likelihood) -> Array:
+    """Return the positions of the blunders among a source's gathered targets."""
+    if len(y) < _LEAST_ROWS or likelihood.labels is not None:
+        return np.empty(0, dtype=np.intp)
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_far = _outlying(Tasks(None, y, offsets_of(source.sizes), source.names), likelihood)
+    if is_far.any() and (tasks := source.take()).X.shape[1]:
+        is_far &= ~_explained(tasks, likelihood.link(y), is_far)
+    return np.flatnonzero(is_far)

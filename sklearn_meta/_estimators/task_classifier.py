@@ -1,0 +1,186 @@
+"""One classifier for a long table of many yes-or-no tasks."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_meta._data.classes import code_classes
+from sklearn_meta._data.encoding.encoder import by_row_number
+from sklearn_meta._episodes.record import classes_of
+from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
+from sklearn_meta._likelihoods.bernoulli import log_odds
+from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.typing import Array, Table
+
+
+class TaskClassifier(ClassifierMixin, TableEstimator):
+    """Fit a long table with two labels, and send each row to its own task's model.
+
+    It mirrors :class:`TaskRegressor`: each task is what
+    ``meta_.make_classifier().fit(rows of the task)`` would give.
+
+    Parameters
+    ----------
+    meta : BayesianMetaRidge
+        With ``likelihood="bernoulli"``. It is cloned and fitted. Its ``task`` names the task
+        column; without one, pass ``groups`` to every method. Wrap a fitted learner in
+        ``FrozenEstimator`` to use it as it is.
+    handle_unknown : {"prior", "error"}, default="prior"
+        What a row of a task with no labelled rows gets: the prior's probability, or an error.
+
+    Attributes
+    ----------
+    meta_ : BayesianMetaRidge
+        The fitted learner.
+    tasks_ : ndarray of shape (n_tasks,)
+        The ids of the known tasks, sorted. Several id columns give a field each.
+    n_features_in_ : int
+        The number of columns seen in ``fit``, a task column included.
+    feature_names_in_ : ndarray of shape (`n_features_in_`,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn_meta import BayesianMetaRidge, TaskClassifier
+    >>> table = pd.DataFrame({"person": list("aaaaabbbbbccccc")})
+    >>> answers = 5 * ["yes"] + 5 * ["no"] + ["yes", "no", "yes", "yes", "yes"]
+    >>> model = TaskClassifier(BayesianMetaRidge(likelihood="bernoulli", task="person"))
+    >>> model.fit(table, answers).predict(pd.DataFrame({"person": ["a", "b"]})).tolist()
+    ['yes', 'no']
+    """
+
+    __metadata_request__predict_proba = {"groups": True}
+    __metadata_request__decision_function = {"groups": True}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _learner(self) -> Learner:
+        learner = super()._learner()
+        is_binary = getattr(learner, "likelihood", None) == "bernoulli"
+        if learner is not self.meta and hasattr(learner, "chorus_"):
+            is_binary = classes_of(learner) is not None
+        if not is_binary:
+            raise ValueError(
+                f"meta must be a BayesianMetaRidge with likelihood='bernoulli', got {learner!r}. "
+                "For more than two classes, use a learner's make_classifier on each task."
+            )
+        return learner
+
+    @property
+    def classes_(self) -> Array:
+        """The two labels, sorted."""
+        check_is_fitted(self)
+        return np.array(classes_of(self.meta_))
+
+    def partial_fit(
+        self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None, classes: Any = None
+    ) -> "TaskClassifier":
+        """Add rows to known tasks, or new tasks. The chorus stays as it is.
+
+        Parameters
+        ----------
+        X, y, groups, sample_weight : see :meth:`fit`
+            As there, but a long table.
+        classes : array-like of shape (2,), default=None
+            Both labels, as other incremental classifiers take them. They are not needed.
+
+        Returns
+        -------
+        self
+            The updated classifier. If it was unfitted, this is ``fit``.
+        """
+        with updating(self) as draft:
+            super(TaskClassifier, draft).partial_fit(X, y, groups, sample_weight)
+            if classes is not None and set(np.unique(classes).tolist()) != set(draft.classes_):
+                raise ValueError(
+                    f"classes must be None or the learner's {draft.classes_.tolist()}, got "
+                    f"{np.unique(classes).tolist()}. The first rows must hold both labels."
+                )
+        return self
+
+    def _chances(self, X: Table, groups: Any, is_scored: bool = False) -> Array:
+        rows, _, task = self._read(X, groups)
+        if task.max() < 0 and (is_scored or is_being_scored()):
+            warn_of_unknown_tasks()
+        return self._predict(rows, task)
+
+    def predict_proba(self, X: Table, groups: Any = None) -> Array:
+        """Give each class's probability, for rows of known and unseen tasks.
+
+        Parameters
+        ----------
+        X : long table of shape (n_samples, n_features)
+            Raw rows.
+        groups : array-like of shape (n_samples,), default=None
+            The task ids, unless the learner's ``task`` names their column.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            A column for each of ``classes_``.
+        """
+        second = self._fitted()._chances(X, groups)
+        return np.column_stack([1 - second, second])
+
+    def decision_function(self, X: Table, groups: Any = None) -> Array:
+        """Give the log-odds of the second class.
+
+        Parameters
+        ----------
+        X, groups : see :meth:`predict_proba`
+            As there.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Positive for ``classes_[1]``.
+        """
+        return log_odds(self._fitted()._chances(X, groups))
+
+    def predict(self, X: Table, groups: Any = None) -> Array:
+        """Predict labels.
+
+        Parameters
+        ----------
+        X, groups : see :meth:`predict_proba`
+            As there.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The likelier class.
+        """
+        state = self._fitted()
+        return state.classes_[(state._chances(X, groups) > 0.5).astype(int)]
+
+    def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
+        """Return the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X : long table of shape (n_samples, n_features)
+            Raw rows. On fitted rows this is a training score.
+        y : array-like of shape (n_samples,)
+            Labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The rows' weights.
+        groups : array-like of shape (n_samples,), default=None
+            The task ids, unless the learner's ``task`` names their column.
+
+        Returns
+        -------
+        float
+            The share of all rows that are right. If none is of a known task, a warning says so.
+        """
+        state = self._fitted()
+        codes = code_classes(y, state.classes_, by_row_number)
+        predicted = state._chances(X, groups, is_scored=True) > 0.5
+        return float(accuracy_score(codes, predicted, sample_weight=sample_weight))

@@ -1,0 +1,153 @@
+"""The maximum-likelihood generalised linear mixed model, by Laplace's method, as lme4 fits it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import minimize
+
+from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.maximum import onto_span, orthonormal_basis
+from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
+from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._likelihoods.propagation import narrowed
+from sklearn_meta._linalg.ridge import matvec, thin_root
+from sklearn_meta._model.priors import Component
+from sklearn_meta._utils.typing import Array
+
+# On standardised features this moves no estimate that exists, and gives one under separation.
+_PENALTY = 1e-4
+_NEWTON_STEPS, _HALVINGS, _ROUND = 100, 40, 50
+
+
+class _Modes:
+    """The likeliest coefficients ``u`` of a stack of tasks, for ``mean + features @ u``."""
+
+    def __init__(
+        self, likelihood: Discrete, y: Array, weights: Array, mean: Array, features: Array
+    ):
+        def height(u: Array) -> Array:
+            logs = likelihood.log_kernel(y, mean + matvec(features, u))
+            return np.sum(weights * logs, axis=-1) - np.sum(u**2, axis=-1) / 2
+
+        def hessian(precisions: Array) -> Array:
+            return features.mT @ (features * precisions[..., None]) + np.eye(features.shape[-1])
+
+        rough = likelihood.tangent(y, likelihood.link(y))
+        pull = matvec(features.mT, weights * rough.precisions * (rough.targets - mean))
+        u = np.linalg.solve(hessian(weights * rough.precisions), pull[..., None])[..., 0]
+        top = height(u)
+        for _ in range(_NEWTON_STEPS):
+            self.u, self.f = u, mean + matvec(features, u)
+            self.slopes, self.precisions = weights * np.array(likelihood.derivatives(y, self.f))
+            self.covariance = np.linalg.inv(hessian(self.precisions))
+            gradient = matvec(features.mT, self.slopes) - u
+            step = matvec(self.covariance, gradient)
+            if np.sum(step * gradient, axis=-1).max() < 1e-16 * (1 + self.precisions.max()):
+                break
+            for _ in range(_HALVINGS):
+                if not (falls := (new := height(u + step)) < top - 1e-12 * (1 + abs(top))).any():
+                    break
+                step[falls] /= 2
+            u, top = u + step, new
+        constant = np.sum(weights * likelihood.log_constant(y))
+        self.value = top.sum() + constant + np.linalg.slogdet(self.covariance)[1].sum() / 2
+
+
+def log_likelihood(design: Design, mean: Array, factor: Array) -> float:
+    """Return Laplace's approximation, for a prior on the link's scale."""
+    (likelihood, y), values, total = design.discrete, np.hstack(design.parts), 0.0
+    for _, rows in design.tasks.batches(values.shape[1]):
+        prior = values[rows] @ mean, narrowed(values[rows] @ factor)
+        total += _Modes(likelihood, y[rows], design.tasks.counts[rows], *prior).value
+    return float(total)
+
+
+def _with_gradient(
+    design: Design, likelihood: Discrete, values: Array, mean: Array, root: Array
+) -> tuple[float, Array, Array, Array]:
+    """Return that, its gradients in the mean and the root, and the function at the rows.
+
+    The root belongs to the leading columns of ``values``.
+    """
+    y, counts, function = design.discrete[1], design.tasks.counts, np.empty(len(values))
+    total, of_mean, of_root = 0.0, np.zeros_like(mean), np.zeros_like(root)
+    for _, rows in design.tasks.batches(values.shape[1]):
+        own = values[rows]
+        features = own[..., : len(root)] @ root
+        at = _Modes(likelihood, y[rows], counts[rows], own @ mean + design.offset, features)
+        spread = features @ at.covariance
+        # The determinant depends on the modes, which move with every parameter.
+        lean = -at.precisions * likelihood.bend(at.f) * np.sum(spread * features, axis=-1) / 2
+        carried = matvec(spread.mT, lean)
+        pull = at.slopes + lean - at.precisions * matvec(features, carried)
+        by_row = pull[..., None] * at.u[:, None] + at.slopes[..., None] * carried[:, None]
+        by_row -= at.precisions[..., None] * spread
+        of_mean += np.tensordot(pull, own, 2)
+        of_root += np.tensordot(own[..., : len(root)], by_row, ([0, 1], [0, 1]))
+        total, function[rows] = total + at.value, at.f
+    return total, of_mean, of_root, function
+
+
+def _climb(
+    design: Design, basis: Array, mean: Array, root: Array, max_iter: int, tol: float
+) -> tuple[Design, Array, Array, int]:
+    """Run L-BFGS in coordinates where the curvature at the start is about the identity."""
+    (start, y), width, rank = design.discrete, len(mean), len(root)
+    values, information = np.hstack(design.parts) @ basis, _information(design, basis, root)
+    of_mean = np.linalg.inv(np.linalg.cholesky(information))
+    of_root = np.linalg.inv(np.linalg.cholesky(information[:rank, :rank]))
+    is_dispersed, of_log = isinstance(start, NegativeBinomial), 2 / np.sqrt(design.n_rows)
+
+    def unpacked(x: Array, shift: float = 0) -> tuple[Discrete, Array, Array, Array]:
+        likelihood, step = start, x[width:-1].reshape(rank, rank)
+        if isinstance(start, NegativeBinomial):
+            log = np.clip(np.log(start.dispersion) + of_log * x[-1], *np.log(DISPERSION_RANGE))
+            likelihood = NegativeBinomial(float(np.exp(log + shift)))
+        return likelihood, values, mean + x[:width] @ of_mean, root + of_root.T @ step
+
+    def loss(x: Array) -> tuple[float, Array]:
+        *_, new_mean, new_root = at = unpacked(x)
+        value, by_mean, by_root, _ = _with_gradient(design, *at)
+        sides = [_with_gradient(design, *unpacked(x, h))[0] for h in [1e-3, -1e-3] * is_dispersed]
+        by_log = (sides[0] - sides[1]) / 2e-3 if is_dispersed else 0.0
+        by_mean, by_root = by_mean - _PENALTY * new_mean, by_root - _PENALTY * new_root
+        value -= _PENALTY * (np.sum(new_mean**2) + np.sum(new_root**2)) / 2
+        return -value, -np.r_[of_mean @ by_mean, (of_root @ by_root).ravel(), of_log * by_log]
+
+    options = {"maxiter": max_iter, "ftol": 0, "gtol": tol}
+    found = minimize(
+        loss, np.zeros(width + rank**2 + 1), jac=True, method="L-BFGS-B", options=options
+    )
+    likelihood, _, mean, root = at = unpacked(found.x)
+    sites = likelihood.tangent(y, _with_gradient(design, *at)[3])
+    return replace(design, likelihood=likelihood).with_sites(sites), mean, root, found.nit
+
+
+def _information(design: Design, basis: Array, root: Array) -> Array:
+    """Return that of the mean, when the sites and the covariance are taken as known."""
+    width = basis.shape[1]
+    padded, penalty = np.eye(width, len(root)) @ root, np.full(width, _PENALTY)
+    return Profile.of(design.stacks.in_basis(basis), padded, penalty).information + np.diag(penalty)
+
+
+def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[PriorFit, Design]:
+    """Fit the mean, the covariance and any dispersion; also return the sites at the modes.
+
+    ``tol`` bounds the gradient, with each parameter measured in roughly its standard error.
+    """
+    gram = design.unweighted().stacks.gram()[:-1, :-1] / design.n_rows
+    basis, rank = orthonormal_basis(gram, design.blocks.varies)
+    width, root = basis.shape[1], np.eye(rank) * np.sqrt(0.5 / rank)
+    start = Profile.of(design.stacks.in_basis(basis), np.eye(width, rank) @ root, np.ones(width))
+    mean, n_iter, n_steps, value, gain = start.mean, 0, 1, -np.inf, np.inf
+    # The coordinates go stale as the parameters move, so only fresh ones confirm convergence.
+    while n_iter < max_iter and n_steps and gain > tol**2:
+        budget = min(_ROUND, max_iter - n_iter)
+        design, mean, root, n_steps = _climb(design, basis, mean, root, budget, tol)
+        whole = onto_span(gram) @ basis @ mean, basis[:, :rank] @ thin_root(root @ root.T)
+        before, value = value, log_likelihood(design, design.shifted(whole[0]), whole[1])
+        n_iter, gain = n_iter + n_steps, value - before
+    uncertainty = basis @ np.linalg.solve(_information(design, basis, root), basis.T)
+    prior, converged = Component.single(*whole, 1.0), not (n_steps and gain > tol**2)
+    return PriorFit((prior,), value, uncertainty, max(n_iter, 1), converged), design

@@ -1,0 +1,1 @@
+"""How targets depend on a task's function, on plain arrays."""

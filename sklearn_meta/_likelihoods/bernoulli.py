@@ -1,0 +1,110 @@
+"""Yes or no."""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from sklearn_meta._likelihoods.discrete import STANDARD_NODES, STANDARD_WEIGHTS, Discrete
+from sklearn_meta._utils.typing import Array
+
+_N_TERMS = 24
+
+
+def _softplus(f: Array) -> Array:
+    """Return ``log(1 + exp(f))``, several times faster than ``logaddexp``."""
+    return np.maximum(f, 0) + np.log1p(np.exp(-np.abs(f)))
+
+
+def log_odds(chances: Array) -> Array:
+    """Return finite log-odds, even of probabilities that have been rounded to 0 or 1."""
+    return logit(np.clip(chances, np.finfo(float).tiny, 1 - np.finfo(float).epsneg))
+
+
+class Bernoulli(Discrete, tag="bernoulli"):
+    """The function is the log-odds of the second of two ``classes``, which are coded 0 and 1."""
+
+    classes: Array
+    largest, link_name = 1.0, "logit"
+    support, remedy = "0 or 1", "Pass the labels of the past tasks."
+
+    @property
+    def labels(self) -> Array:
+        """The classes."""
+        return self.classes
+
+    def allows(self, y: Array) -> Array:
+        """Mark the codes."""
+        return (y == 0) | (y == 1)
+
+    def link(self, y: Array) -> Array:
+        """Return Newton's first step from even odds."""
+        return 4 * y - 2
+
+    def log_kernel(self, y: Array, f: Array) -> Array:
+        """Return the whole log-probability."""
+        return -_softplus((1 - 2 * y) * f)
+
+    def log_constant(self, y: Array) -> Array:
+        """Return zeros."""
+        return np.zeros(y.shape)
+
+    def derivatives(self, y: Array, f: Array) -> tuple[Array, Array]:
+        """Return the slope, and minus the curvature."""
+        sign = 2 * y - 1
+        other = expit(-sign * f)
+        return sign * other, other * (1 - other)
+
+    def bend(self, f: Array) -> Array:
+        """Return the slope of the curvature's logarithm."""
+        return 1 - 2 * expit(f)
+
+    def tail(self, y: Array, f: Array, above: bool) -> Array:
+        """Return the probability of a 1, or of a 0."""
+        return expit(f if above else -f)
+
+    def threshold(self, y: Array) -> tuple[Array, Array]:
+        """Return the mean and spread of the logistic distribution."""
+        return np.zeros(y.shape), np.full(y.shape, np.pi / np.sqrt(3))
+
+    def log_threshold_density(self, y: Array, f: Array) -> Array:
+        """Return that distribution's log-density."""
+        return f - 2 * _softplus(f)
+
+    def information(self, mean: Array) -> Array:
+        """Return the expected curvature."""
+        return mean * (1 - mean)
+
+    def link_variance(self, mean: float) -> float:
+        """Return the variance of the logistic distribution."""
+        return np.pi**2 / 3
+
+    def mean(self, center: Array, spread: Array) -> Array:
+        """Return the probability of a 1."""
+        return self.chance(np.zeros(1), center, spread, above=True)
+
+    def std(self, center: Array, spread: Array, noise: bool) -> Array:
+        """Return that of the label, or of its probability."""
+        mean = self.mean(center, spread)
+        if noise:
+            return np.sqrt(mean * (1 - mean))
+        values = expit(center[:, None] + spread[:, None] * STANDARD_NODES)
+        return np.sqrt((values - mean[:, None]) ** 2 @ STANDARD_WEIGHTS)
+
+    def covariance(self, center: Array, spread: Array, correlation: Array) -> Array:
+        """Sum Mehler's series, in Hermite polynomials. Cut short, it stays positive definite."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(4 * _N_TERMS)
+        polynomials = np.polynomial.hermite_e.hermevander(nodes, _N_TERMS)[:, 1:]
+        polynomials /= np.sqrt(np.cumprod(np.arange(1.0, _N_TERMS + 1)))
+        terms = expit(center[:, None] + spread[:, None] * nodes) * weights @ polynomials
+        # The terms' squares add up to the variance at most, whatever the rounding of the rules.
+        sizes = np.linalg.norm(terms, axis=1) + 1e-300
+        terms *= np.minimum(1 / weights.sum(), self.std(center, spread, False) / sizes)[:, None]
+        total = np.zeros_like(correlation)
+        for term in terms.T[::-1]:
+            total += np.outer(term, term)
+            total *= correlation
+        return total
+
+    def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
+        """Return codes, or their probabilities."""
+        chances = expit(values)
+        return (random.random(values.shape) < chances).astype(float) if noise else chances

@@ -1,0 +1,134 @@
+"""Counts, whose mean is the exponential of the function."""
+
+import numpy as np
+from scipy import special
+
+from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._likelihoods.logarithmic import LogLink, exp
+from sklearn_meta._utils.typing import Array
+
+# Between these, a negative binomial runs from as good as Poisson to nearly all zeros.
+DISPERSION_RANGE = (1e-6, 1e2)
+
+
+class Counts(LogLink, Discrete):
+    """Their variance is ``mean + dispersion * mean ** 2``."""
+
+    largest = 2.0**52
+    support = "counts (whole numbers from 0)"
+    remedy = "For positive amounts use likelihood='lognormal', and otherwise 'gaussian'."
+    dispersion: float = 0.0
+
+    def allows(self, y: Array) -> Array:
+        """Mark the counts."""
+        return (y >= 0) & (y < self.largest) & (y % 1 == 0)
+
+    def link(self, y: Array) -> Array:
+        """Take logarithms, of which half a count removes most of the bias."""
+        return np.log(y + 0.5)
+
+    def steadied(self, y: Array) -> Array:
+        """Take square roots."""
+        return np.sqrt(y)
+
+    def log_threshold_density(self, y: Array, f: Array) -> Array:
+        """Return the logarithm of the slope of :meth:`tail`, up to a constant."""
+        return self.log_kernel(y + 1, f)
+
+    def information(self, mean: Array) -> Array:
+        """Return the expected curvature."""
+        return mean / (1 + self.dispersion * mean)
+
+    def link_variance(self, mean: float) -> float:
+        """Return that of a log-normal with the same relative spread."""
+        return float(np.log1p(1 / max(mean, 1e-12) + self.dispersion))
+
+    def std(self, center: Array, spread: Array, noise: bool) -> Array:
+        """Return that of the count, or of its rate."""
+        mean, std = self.mean(center, spread), super().std(center, spread, noise)
+        return np.sqrt(std**2 + mean + self.dispersion * (std**2 + mean**2)) if noise else std
+
+    def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
+        """Return counts, or their rates."""
+        rates = exp(values)
+        if noise and self.dispersion:
+            rates = random.gamma(1 / self.dispersion, self.dispersion * rates)
+        return random.poisson(np.minimum(rates, self.largest)).astype(float) if noise else rates
+
+    def interval(self, center: Array, spread: Array, width: Array | float) -> tuple[Array, Array]:
+        """Return the quantiles, of which the upper one may be infinite."""
+        low, high = super().interval(center, spread, width)
+        return low, np.where(high < self.largest, high, np.inf)
+
+
+class Poisson(Counts, tag="poisson", eq=True):
+    """No dispersion."""
+
+    def log_kernel(self, y: Array, f: Array) -> Array:
+        """Return the terms in ``f``, less their size near the mode, which would cost digits."""
+        gap = f - self.link(y)
+        return y * gap - (y + 0.5) * (exp(gap) - 1)
+
+    def log_constant(self, y: Array) -> Array:
+        """Return the other terms."""
+        return y * self.link(y) - (y + 0.5) - special.gammaln(y + 1)
+
+    def derivatives(self, y: Array, f: Array) -> tuple[Array, Array]:
+        """Return the slope, and minus the curvature."""
+        rate = exp(f)
+        return y - rate, rate
+
+    def bend(self, f: Array) -> Array:
+        """Return the slope of the curvature's logarithm."""
+        return np.ones(f.shape)
+
+    def tail(self, y: Array, f: Array, above: bool) -> Array:
+        """Return the probability of a count above ``y``, or up to it."""
+        return (special.gammainc if above else special.gammaincc)(y + 1, exp(f))
+
+    def threshold(self, y: Array) -> tuple[Array, Array]:
+        """Return the mean and spread of the logarithm of the next event's waiting time."""
+        return special.digamma(y + 1), np.sqrt(special.polygamma(1, y + 1))
+
+
+class NegativeBinomial(Counts, tag="negative_binomial", eq=True):
+    """Poisson, at a rate that a gamma variable of mean one multiplies in each row."""
+
+    dispersion: float = 0.5
+
+    def _odds(self, f: Array) -> Array:
+        return f + np.log(self.dispersion)
+
+    def log_kernel(self, y: Array, f: Array) -> Array:
+        """Return the terms in ``f``."""
+        odds = self._odds(f)
+        both = np.log1p(np.exp(-np.abs(odds)))
+        return y * (np.minimum(odds, 0) - both) - (np.maximum(odds, 0) + both) / self.dispersion
+
+    def log_constant(self, y: Array) -> Array:
+        """Return the other terms."""
+        size = 1 / self.dispersion
+        return -special.betaln(y + 1, size) - np.log(y + size)
+
+    def derivatives(self, y: Array, f: Array) -> tuple[Array, Array]:
+        """Return the slope, and minus the curvature."""
+        odds, size = exp(self._odds(f)), 1 / self.dispersion
+        rest = 1 / (1 + odds)
+        return (y - size * odds) * rest, (y + size) * odds * rest**2
+
+    def bend(self, f: Array) -> Array:
+        """Return the slope of the curvature's logarithm."""
+        return 1 - 2 * special.expit(self._odds(f))
+
+    def tail(self, y: Array, f: Array, above: bool) -> Array:
+        """Return the probability of a count above ``y``, or up to it."""
+        odds, size = self._odds(f), 1 / self.dispersion
+        if above:
+            return special.betainc(y + 1, size, special.expit(odds))
+        return special.betainc(size, y + 1, special.expit(-odds))
+
+    def threshold(self, y: Array) -> tuple[Array, Array]:
+        """Return the mean and spread of the logarithm of a ratio of two gamma variables."""
+        size = 1 / self.dispersion
+        mean = special.digamma(y + 1) - special.digamma(size) + np.log(size)
+        return mean, np.sqrt(special.polygamma(1, y + 1) + special.polygamma(1, size))

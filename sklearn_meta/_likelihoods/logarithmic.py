@@ -1,0 +1,66 @@
+"""Targets whose logarithm the function describes."""
+
+import numpy as np
+
+from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._utils.typing import Array
+
+# Far outside the past rows a function can be anything. Squares of this stay finite.
+_LARGEST_LOG = 170.0
+
+
+def exp(values: Array) -> Array:
+    """Exponentiate without overflow."""
+    return np.exp(np.minimum(values, _LARGEST_LOG))
+
+
+def _expm1(values: Array) -> Array:
+    return np.expm1(np.minimum(values, _LARGEST_LOG))
+
+
+class LogLink(Likelihood):
+    """The moments of the exponential of a Gaussian."""
+
+    link_name = "log"
+
+    def mean(self, center: Array, spread: Array) -> Array:
+        """Return the mean, which lies above the median ``exp(center)``."""
+        return exp(center + spread**2 / 2)
+
+    def recentred(self, center: Array, spread: Array, other: Array) -> Array:
+        """Keep the mean exactly."""
+        return center + (spread**2 - other**2) / 2
+
+    def std(self, center: Array, spread: Array, noise: bool) -> Array:
+        """Return the standard deviation."""
+        return self.mean(center, spread) * np.sqrt(_expm1(spread**2))
+
+    def covariance(self, center: Array, spread: Array, correlation: Array) -> Array:
+        """Return the covariance between different rows."""
+        mean = self.mean(center, spread)
+        return _expm1(super().covariance(center, spread, correlation)) * mean * mean[:, None]
+
+    def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
+        """Exponentiate."""
+        return exp(values)
+
+
+class LogNormal(LogLink, tag="lognormal", eq=True):
+    """The logarithm of the target is the function plus Gaussian noise."""
+
+    support = "positive numbers"
+    remedy = "For counts with zeros, use likelihood='negative_binomial'."
+
+    def allows(self, y: Array) -> Array:
+        """Mark the positive targets."""
+        return y > 0
+
+    def link(self, y: Array) -> Array:
+        """Take logarithms."""
+        return np.log(y)
+
+    def interval(self, center: Array, spread: Array, width: Array | float) -> tuple[Array, Array]:
+        """Return the quantiles."""
+        with np.errstate(over="ignore"):
+            low, high = np.exp(super().interval(center, spread, width))
+        return low, high

@@ -1,0 +1,14 @@
+"""The likelihoods that users can ask for."""
+
+import numpy as np
+
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
+from sklearn_meta._likelihoods.bernoulli import Bernoulli
+from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
+from sklearn_meta._likelihoods.logarithmic import LogNormal
+
+# Each as it starts; a fit gives it its classes or its dispersion.
+LIKELIHOODS: dict[str, Likelihood] = {
+    each.tag: each
+    for each in (GAUSSIAN, Bernoulli(np.arange(2)), Poisson(), NegativeBinomial(), LogNormal())
+}
