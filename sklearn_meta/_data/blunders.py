@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, maxabs_scale
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_meta._data.hashes import as_numbers, example_hashes
 from sklearn_meta._data.sources import Source
-from sklearn_meta._data.tables import take_rows
+from sklearn_meta._data.tables import take_rows, with_small_indices
 from sklearn_meta._data.tasks import Tasks, offsets_of
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Rows, Table
 
 MAD_TO_STD = 1.4826
 # At most this share of the rows can be blunders, and fewer rows than this show no pattern.
@@ -72,16 +74,23 @@ def _outlying(tasks: Tasks, likelihood: Likelihood) -> Array:
     # A task that spreads widely has a right to large gaps. Twice a deviation is about the usual.
     own = 2 * MAD_TO_STD * _task_medians(gaps, tasks)
     usual = _usual(gaps[judged]) if (judged := tasks.per_row(tasks.sizes > 2)).any() else 1.0
-    within = _beyond_a_gap(gaps / np.maximum(own, usual), _GAP_WITHIN)
+    # A row that the user has given little weight is discounted already.
+    lightness = np.minimum(tasks.counts / np.median(tasks.counts), 1) ** 0.5
+    within = _beyond_a_gap(lightness * gaps / np.maximum(own, usual), _GAP_WITHIN)
     y = likelihood.link(tasks.y)
     gaps = np.abs(y - np.median(y))
-    return within | _beyond_a_gap(gaps * ~within / _usual(gaps), _GAP_OVERALL)
+    return within | _beyond_a_gap(lightness * gaps * ~within / _usual(gaps), _GAP_OVERALL)
 
 
-def _finite(X: Rows) -> Rows:
-    cells = X.data if sparse.issparse(X) else X
-    np.clip(np.nan_to_num(cells, copy=False), -1e30, 1e30, out=cells)
-    return X
+def _comparable(X: Table) -> Rows:
+    """Return any table as finite numbers of at most about one; gaps are put in the middle."""
+    X = as_numbers(X, days=True)
+    if sparse.issparse(X):
+        X.data = np.nan_to_num(X.data, posinf=0, neginf=0)
+        return with_small_indices(maxabs_scale(X))
+    X = np.ma.masked_invalid(X)
+    X = (X - np.ma.median(X, axis=0)).filled(0)
+    return maxabs_scale(X)
 
 
 def _explained(tasks: Tasks, y: Array, is_far: Array) -> Array:
@@ -90,17 +99,15 @@ def _explained(tasks: Tasks, y: Array, is_far: Array) -> Array:
     order = np.argsort(keys, kind="stable")  # The rows' own order must not matter.
     far, rest = order[is_far[order]], order[~is_far[order]][:_MOST_COMPARED]
     rows, center = np.concatenate([far, rest]), np.median(y)
-    X, is_explained = _finite(as_numbers(take_rows(tasks.X, rows), days=True)), is_far & False
-    if not sparse.issparse(X):
-        spread = X[len(far) :].std(axis=0)
-        X = (X - X[len(far) :].mean(axis=0)) / np.where(spread > 0, spread, 1)
-    predicted = Ridge().fit(X[len(far) :], y[rest]).predict(X[: len(far)])
+    X, is_explained = _comparable(take_rows(tasks.X, rows)), np.zeros(len(y), dtype=bool)
+    ridge = make_pipeline(StandardScaler(with_mean=False), Ridge())
+    predicted = ridge.fit(X[len(far) :], y[rest]).predict(X[: len(far)])
     is_explained[far] = (predicted - center) / (y[far] - center + (y[far] == center)) > 0.25
     folds = np.append(np.arange(len(far)) % _N_FOLDS, np.full(len(rest), -1))
     for fold in range(min(len(far), _N_FOLDS) * (len(far) > 1)):
         tree = DecisionTreeClassifier(max_depth=4, random_state=0)
-        tree.fit(_finite(X[folds != fold]), is_far[rows[folds != fold]])
-        is_explained[rows[folds == fold]] |= tree.predict(_finite(X[folds == fold]))
+        tree.fit(X[folds != fold], is_far[rows[folds != fold]])
+        is_explained[rows[folds == fold]] |= tree.predict(X[folds == fold])
     return is_explained
 
 
@@ -108,8 +115,10 @@ def past_blunders(source: Source, y: Array, likelihood: Likelihood) -> Array:
     """Return the positions of the blunders among a source's gathered targets."""
     if len(y) < _LEAST_ROWS or likelihood.labels is not None:
         return np.empty(0, dtype=np.intp)
+    weights = None if source.weights is None else source.weights[source.positions]
+    tasks = Tasks(None, y, offsets_of(source.sizes), source.names, weights=weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        is_far = _outlying(Tasks(None, y, offsets_of(source.sizes), source.names), likelihood)
+        is_far = _outlying(tasks, likelihood)
     if is_far.any() and (tasks := source.take()).X.shape[1]:
         is_far &= ~_explained(tasks, likelihood.link(y), is_far)
     return np.flatnonzero(is_far)

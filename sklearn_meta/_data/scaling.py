@@ -16,6 +16,7 @@ from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tables import to_dense, with_small_indices
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
+from sklearn_meta._likelihoods.ceiling import Ceiling
 from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.typing import Array, Rows, Table
 
@@ -87,6 +88,7 @@ class Scaling(Part, tag="scaling"):
     target_range: tuple[float, float] | None
     clock: Clock | None = None
     likelihood: Likelihood = GAUSSIAN
+    ceiling: Ceiling | None = None
 
     def rows(self, X: Table, locate: Locate = by_row_number) -> Rows:
         """Encode and standardise features whose columns have been checked."""

@@ -39,18 +39,17 @@ def _warn_of_small_weights(weights: Array | None) -> None:
         )
 
 
-def _screened(source: Source, options: Options, limits: Any) -> tuple[Source, Likelihood, Array]:
-    """Check the targets; return them coded, their likelihood, and the rows to leave out."""
-    likelihood = options.likelihood
+def _checked_targets(
+    source: Source, likelihood: Likelihood, limits: Any
+) -> tuple[Source, Likelihood, Array]:
+    """Return the tasks with any classes coded, the likelihood that knows them, and the targets."""
     if likelihood.labels is not None:
         source = source.binary()
         likelihood = Bernoulli(np.array(source.classes))
     y = read_targets(source.y[source.positions], source.locate)
     likelihood.check(y, source.locate)
     require_in_range(y, limits, source.locate)
-    rows = past_blunders(source, y, likelihood) if options.is_robust else np.empty(0, dtype=np.intp)
-    rows = report_blunders(rows, y.item, source.locate, options.discounts)
-    return source, likelihood, np.sort(source.positions[rows])
+    return source, likelihood, y
 
 
 class BayesianMetaRidge(Learner):
@@ -205,7 +204,10 @@ class BayesianMetaRidge(Learner):
         source = self._read_past(X, y, groups, sample_weight)
         _warn_of_small_weights(source.weights)
         limits = checks.check_target_range(self.target_range)
-        source, likelihood, discounted = _screened(source, options, limits)
+        source, likelihood, y = _checked_targets(source, options.likelihood, limits)
+        rows = past_blunders(source, y, likelihood) if options.is_robust else np.empty(0, np.intp)
+        rows = report_blunders(rows, y.item, source.locate, options.discounts)
+        discounted = np.sort(source.positions[rows])
         with progress(self) as track:
             shards = LocalShards(source.without(discounted).repeated(), self.n_jobs, track)
             measured = measure_tasks(

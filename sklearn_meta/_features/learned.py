@@ -17,6 +17,8 @@ from sklearn_meta._utils.typing import Array, Rows
 # A covariance over more columns than this is learned over their leading principal components.
 MAX_COLUMNS = 512
 _N_PRINCIPAL = 128
+# In standard deviations.
+_USUAL = 3
 
 
 def _principal_components(rows: Rows, seed: int) -> Array:
@@ -39,6 +41,14 @@ def _has_two_values(rows: Rows) -> Array:
         return ((rows == low) | (rows == high)).all(axis=0)
     is_between = (rows.data > low[rows.indices]) & (rows.data < high[rows.indices])
     return (np.bincount(rows.indices, is_between, len(low)) == 0) & ((low >= 0) | (high <= 0))
+
+
+def tamed(X: Array) -> Array:
+    """Let standardised values grow only logarithmically beyond the usual ones.
+
+    Under a log link, a slope on a long-tailed column would otherwise predict astronomic targets.
+    """
+    return np.clip(X, -_USUAL, _USUAL) + np.sign(X) * np.log1p(np.maximum(np.abs(X) - _USUAL, 0))
 
 
 class Projection(Frozen, tag="projection"):
@@ -77,6 +87,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
 
     All but the last see the columns standardised, whatever the preprocessor did, and narrowed if
     they are many. With a ``fold``, the pooled model is the part that never saw those past tasks.
+    If it ``is_tamed``, so are the standardised columns.
     """
 
     projection: Projection | None
@@ -86,6 +97,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     nystroem: NystroemBasis | None
     is_linear: bool = False
     fold: int | None = None
+    is_tamed: bool = False
 
     @property
     def width(self) -> int:
@@ -97,6 +109,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
         X = self.standardiser(rows if self.projection is None else self.projection(rows))
+        X = tamed(X) if self.is_tamed else X
         parts = [np.ones((len(X), 1)), X]
         if self.pooled is not None:
             pooled = self.pooled if self.fold is None else self.pooled.without(self.fold)

@@ -122,9 +122,12 @@ class Discrete(Likelihood):
         logs = _NEAR_MODE[1] + np.log(scale / np.sqrt(2 * np.pi * variance))
         return f, logs - (f - center[..., None]) ** 2 / (2 * variance)
 
-    def log_probability(self, y: Array, f: Array, log_weights: Array) -> Array:
+    def _tilted(self, y: Array, f: Array, logs: Array, power: Array | float) -> tuple[Array, Array]:
+        return _normalised(logs + np.asarray(power)[..., None] * self.log_kernel(y[..., None], f))
+
+    def log_probability(self, y: Array, f: Array, logs: Array, power: Array | float = 1.0) -> Array:
         """Return the log-probability of each target, by a rule from :meth:`nodes`."""
-        return _normalised(log_weights + self.log_kernel(y[..., None], f))[1] + self.log_constant(y)
+        return self._tilted(y, f, logs, power)[1] + power * self.log_constant(y)
 
     def matched(self, y: Array, center: Array, variance: Array, power: Array | float) -> Sites:
         """Return the sites that move a Gaussian's mean and variance as the targets do.
@@ -132,10 +135,9 @@ class Discrete(Likelihood):
         The targets' likelihoods are raised to ``power``, and so are the sites.
         """
         f, logs = self.nodes(y, center, variance, power)
-        y = y[..., None]
-        weights, _ = _normalised(logs + np.asarray(power)[..., None] * self.log_kernel(y, f))
+        weights, _ = self._tilted(y, f, logs, power)
         mean = np.einsum("...n,...n->...", weights, f)
-        gaps, slopes = f - mean[..., None], self.derivatives(y, f)[0]
+        gaps, slopes = f - mean[..., None], self.derivatives(y[..., None], f)[0]
         # By Stein's identity a site is the regression of the slope on f. The usual difference of
         # two precisions would cancel.
         pairs = (gaps, slopes), (gaps, gaps)

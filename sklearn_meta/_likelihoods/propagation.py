@@ -39,21 +39,29 @@ def cavities(mean: Array, variance: Array, sites: Sites, power: Array) -> tuple[
 
 def propagate(
     likelihood: Discrete, y: Array, mean: Array, features: Array, weights: Array
-) -> Sites:
-    """Return the sites for a function ``mean + features @ w``. A row counts ``weights`` times."""
+) -> tuple[Sites, Array]:
+    """Return the sites for a function ``mean + features @ w``. A row counts ``weights`` times.
+
+    Also return what turns the log density of the weighted pseudo-targets into the labels' evidence.
+    """
     features, power = narrowed(features), np.minimum(weights, 1)
     sites = likelihood.tangent(y, likelihood.link(y))
     before, change, step = 0 * y + np.inf, 0 * y, np.full((*y.shape[:-1], 1), STEP)
     for sweep in range(_MOST_SWEEPS):
         shift, variance = marginals(features, sites.targets - mean, weights * sites.precisions)
+        cavity = cavities(mean + shift, variance, sites, power)
         if sweep:
             earlier, change = change, (shift - before) / np.sqrt(variance)
             # Each task stops by itself, so that its result does not depend on the others.
             step = step * (np.abs(change).max(axis=-1, keepdims=True) > _TOLERANCE * step)
             swing = np.sum(weights * earlier * (change + earlier / 2), axis=-1, keepdims=True)
             step = np.where(swing < 0, step / 2, step)
-            if not step.any():
+            if not step.any() or sweep == _MOST_SWEEPS - 1:
                 break
-        matched = likelihood.matched(y, *cavities(mean + shift, variance, sites, power), power)
-        before, sites = shift, sites.toward(matched, step)
-    return sites
+        before, sites = shift, sites.toward(likelihood.matched(y, *cavity, power), step)
+    trust = 1 + power * sites.precisions * cavity[1]
+    of_site = (
+        -(np.log(trust) + power * sites.precisions * (sites.targets - cavity[0]) ** 2 / trust) / 2
+    )
+    of_label = likelihood.log_probability(y, *likelihood.nodes(y, *cavity, power), power)
+    return sites, np.sum(weights * ((of_label - of_site) / power + np.log(2 * np.pi) / 2), axis=-1)

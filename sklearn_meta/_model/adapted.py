@@ -12,6 +12,7 @@ from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._model.guard import BLUNDER
 from sklearn_meta._model.outcome import Block, Outcome, require_roots, require_samples
 from sklearn_meta._model.past import corrected, warn_of_past_task
 from sklearn_meta._model.posterior import Posterior, Solution, predict_unadapted
@@ -73,7 +74,8 @@ class Adapted(Frozen, tag="adapted"):
             return predict_unadapted(self.prior, rows, time)
         predictive = self.solution.predict(self.prior, self.prior.embed(rows, time=time))
         # With no chorus the rows were centred, and the error of that level is shared by all.
-        return predictive if self.chorus.n_tasks else predictive.with_level(1 / self.n_rows)
+        has_level = self.keeps_mean and not self.chorus.n_tasks
+        return predictive.with_level(1 / self.n_rows) if has_level else predictive
 
     def scores(self, X: Table, owner: str) -> Array:
         """Return a column of means for each target, in the model's units."""
@@ -220,6 +222,8 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
     is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
     if is_far and not (is_plain or prior.likelihood.is_discrete):
         _warn_if_labels_are_ignored(adapted, task)
+    if prior.guard is not None and used.sum() == 1 and not prior.likelihood.is_discrete:
+        _warn_if_lone_label_is_far(float(gaps[used][0]))
     fitted = adapted.solution.predict(prior, support).mean()
     labelled = Labelled(
         np.unique(row_hashes(support.rows)), fitted.min().item(), fitted.max().item()
@@ -231,6 +235,16 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
     return Regression(adapted, left_out, np.flatnonzero(blunders))
 
 
+def _warn_if_lone_label_is_far(gap: float) -> None:
+    if abs(gap) > BLUNDER:
+        warnings.warn(
+            f"This task's only label lies {abs(gap):.1f} standard deviations from the prior. One "
+            "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
 def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
     before = np.median(task.y - predict_unadapted(adapted.prior, task.X, task.time).mean())
     after = np.median(task.y - adapted.at(task.X, task.time).mean())
@@ -240,5 +254,5 @@ def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
             "past tasks differed so little, or lam is so large, that predictions stay near the "
             "prior. Check the labels' units, or use MetaRidge with a smaller lam.",
             UserWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

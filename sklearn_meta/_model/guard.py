@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from sklearn_meta._model.priors import Prior
 
 # A row is examined if it lies this many robust standard deviations from the others of its task,
-_SUSPECT = 3.0
-# and is a blunder if it lies this many from their prediction of it.
-BLUNDER = 6.0
-_LEAST = 0.0
+# or else this many of the past targets' own.
+_SUSPECT, _ALWAYS = 3.0, 5.0
+# It is a blunder if it lies this many spreads from their prediction of it. It takes up to the
+# second number within one standard deviation of the past targets, where true jumps are common,
+BLUNDER, _SURE = 6.0, 20.0
+# and beyond a spread of this many, which is a stranger's own, and rests on few rows.
+_WIDE = 1.5
 
 
 def _medians(values: Array, counts: Array | None) -> tuple[Array, Array]:
@@ -48,6 +51,8 @@ class Guard(Frozen, tag="guard"):
 
     def blunders(self, prior: "Prior", support: Batch, y: Array, counts: Array | None) -> Array:
         """Mark the labels that the task's other rows rule out. They are never more than half."""
+        if prior.likelihood.labels is not None:
+            return np.zeros(y.shape, dtype=bool)
         found = self._suspects(prior, support, y, counts)
         if not (some := found.any(axis=-1)).any():
             return found
@@ -60,9 +65,15 @@ class Guard(Frozen, tag="guard"):
         predictive = self._without(prior, support, y, counts, suspects).predict(support)
         mean, spread, y = predictive.mean()[suspects], predictive.spread()[suspects], y[suspects]
         if prior.likelihood.is_discrete:
-            found[found] = prior.likelihood.surprise(y, mean, spread) > BLUNDER
+            surprise, least = prior.likelihood.surprise(y, mean, spread), BLUNDER
         else:
-            found[found] = np.abs(y - mean) > np.maximum(BLUNDER * spread, _LEAST)
+            surprise, least = (
+                np.abs(y - mean) / spread,
+                np.clip(np.maximum(1 / spread, BLUNDER * spread / _WIDE), BLUNDER, _SURE),
+            )
+        # A row that the user has given little weight is discounted already.
+        lightness = 1 if counts is None else np.minimum(counts, 1)[suspects.nonzero()[-1]] ** 0.5
+        found[found] = surprise * lightness > least
         return found
 
     def blunders_of(self, posterior: Posterior, y: Array) -> Array:
@@ -78,7 +89,9 @@ class Guard(Frozen, tag="guard"):
         residuals = y - (support.design @ prior.average_mean()).reshape(y.shape)
         # Where the rows split evenly, the prior decides.
         gaps = np.abs(residuals - np.clip(0, *_medians(residuals, counts)))
-        return gaps > _SUSPECT * np.maximum(MAD_TO_STD * _medians(gaps, counts)[0], noise**0.5)
+        usual = _medians(gaps, counts)[0]
+        far = np.clip(_ALWAYS, usual, _SUSPECT * MAD_TO_STD * usual)
+        return gaps > np.maximum(far, _SUSPECT * noise**0.5)
 
     def _without(
         self, prior: "Prior", support: Batch, y: Array, counts: Array | None, dropped: Array | None
@@ -88,6 +101,5 @@ class Guard(Frozen, tag="guard"):
         else:  # A dropped row keeps a trace of weight, which a huge label could still use.
             y = np.where(dropped, np.where(dropped, np.inf, y).min(axis=-1, keepdims=True), y)
         posterior = prior.posterior(support, y, counts, dropped)
-        if self.stranger is None or not (strange := self.stranger.condition(posterior)).share.any():
-            return posterior
-        return replace(posterior, strange=strange)
+        strange = self.stranger and self.stranger.condition(posterior, y)
+        return replace(posterior, strange=strange) if strange and strange.share.any() else posterior

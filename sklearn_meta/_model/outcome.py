@@ -63,7 +63,11 @@ class Outcome:
     ) -> "Outcome":
         """Restore :meth:`Predictive.moments` at the rows of checked features."""
         center = scaling.y_center + scaling.y_scale * moments[0]
-        return cls(scaling, center, *scaling.restore_spread(moments[1:], X, n_labelled), noise)
+        spread, stated = scaling.restore_spread(moments[1:], X, n_labelled)
+        if scaling.ceiling is not None:
+            center, share = scaling.ceiling(center, spread)
+            spread, stated = share * spread, share * stated
+        return cls(scaling, center, spread, stated, noise)
 
     def _in_pieces(self, method: str, *arrays: Array, **settings: bool) -> Array:
         """Apply one of the likelihood's methods to a bounded number of rows at a time."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from scipy.special import logsumexp
 
 from sklearn_meta._linalg import ridge
 from sklearn_meta._model.predictive import TINY, Predictive
@@ -139,6 +138,7 @@ class Posterior:
     ``counts`` are the user's weights. ``roots`` are the square roots of the rows' whole weights,
     which include the likelihood's factors, and ``features`` are multiplied by them. ``dropped``
     marks any blunders, and ``strange`` is there if some task may be unlike the past ones.
+    Where ``y`` holds pseudo-targets, ``correction`` leads from their log density to the labels'.
     """
 
     prior: "Prior"
@@ -150,6 +150,7 @@ class Posterior:
     spectra: tuple[ridge.Spectrum, ...]
     dropped: Array | None = None
     strange: "StrangePosterior | None" = None
+    correction: Array | float = 0.0
 
     @classmethod
     def of(
@@ -202,10 +203,13 @@ class Posterior:
 
     def log_density(self) -> Array:
         """Return the log density of each task's weighted targets, under the components."""
-        return logsumexp(_joined(self._log_densities()), axis=-1, b=self.prior.by_member("weights"))
+        densities = _joined(self._log_densities()) + np.log(self.prior.by_member("weights"))
+        return np.logaddexp.reduce(densities, axis=-1) + self.correction
 
     def log_evidence(self) -> Array:
-        """Return the log density of each task's targets, or of its pseudo-targets."""
+        """Return the log density of each task's targets, or the log-probability of its labels."""
+        if self.prior.likelihood.is_discrete:
+            return self.log_density()
         counts = 1 if self.counts is None else self.counts
         return self.log_density() + 0.5 * (counts * np.log(self.roots**2 / counts)).sum(axis=-1)
 

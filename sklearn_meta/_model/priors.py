@@ -77,7 +77,7 @@ class Prior(Frozen):
     def for_strangers(self) -> "Prior":
         """The prior of a task that is unlike the past ones, up to its level and scale."""
         assert self.guard is not None and self.guard.stranger is not None
-        return MixturePrior(self.basis, (self.guard.stranger.component,))
+        return MixturePrior(self.basis, self.guard.stranger.components, likelihood=self.likelihood)
 
     @property
     def forecasts(self) -> bool:
@@ -209,13 +209,10 @@ class Prior(Frozen):
         weights = np.ones(y.shape)
         for each in (counts, support.factors_without(dropped)):
             weights *= 1 if each is None else each
-        sites = propagate(self.likelihood, y, *self.lift(self._merged, support), weights)
-        return Posterior.of(self, support, sites.targets, counts, sites.precisions, dropped)
-
-    @cached_property
-    def _merged(self) -> Component:
-        """One Gaussian with the mixture's moments. All members share the sites that it gives."""
-        return Component.single(self.average_mean(), self.kernel_root(), 1.0)
+        (component,) = self.components
+        sites, correction = propagate(self.likelihood, y, *self.lift(component, support), weights)
+        posterior = Posterior.of(self, support, sites.targets, counts, sites.precisions, dropped)
+        return replace(posterior, correction=correction)
 
 
 class PrototypePrior(Prior, tag="prototype_prior"):

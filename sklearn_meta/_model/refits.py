@@ -13,7 +13,7 @@ from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
 # Margins, in spreads and in log-odds, beyond which losing one row changes none of those choices.
-_SPREADS, _ODDS = 2.0, 12.0
+_SPREADS, _ODDS = 2.0, 5.0
 
 
 def _is_settled(prior: Prior, support: Batch, y: Array, moments: Array) -> Array:
@@ -22,9 +22,9 @@ def _is_settled(prior: Prior, support: Batch, y: Array, moments: Array) -> Array
         return np.full(len(y), not prior.likelihood.is_discrete)
     is_settled = np.all(np.abs(y - moments[0]) < (BLUNDER - _SPREADS) * moments[1], axis=(1, 2))
     if (stranger := prior.guard.stranger) is not None:
-        ordinary = prior.posterior(support, y)
-        odds = stranger.condition(ordinary).log_density() - ordinary.log_density()
-        is_settled &= odds[:, 0] + np.log(stranger.weight) < np.log(LEAST_SHARE) - _ODDS
+        strange = stranger.condition(prior.posterior(support, y), y)
+        assert strange is not None
+        is_settled &= strange.log_odds[:, 0] < np.log(LEAST_SHARE) - _ODDS
     return is_settled
 
 

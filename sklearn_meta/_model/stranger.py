@@ -1,16 +1,17 @@
 """The chance that a task has a level and a scale of its own, however far from the past ones.
 
-Both are integrated out under nearly flat priors, so the task's rows alone decide them.
+Both are integrated out under nearly flat priors, so the task's rows alone decide them. A discrete
+target has no scale, and its stranger is just a wide Gaussian prior.
 """
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, ndtri, softmax, stdtrit
+from scipy.special import expit, gammaln, ndtri, softmax, stdtrit
 
 from sklearn_meta._model.posterior import Batch, Posterior, Solution
-from sklearn_meta._model.predictive import TINY, Predictive
+from sklearn_meta._model.predictive import TINY, Predictive, side_by_side
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
@@ -44,17 +45,17 @@ class StrangeSolution(Frozen, tag="strange_solution"):
 
 @dataclass(frozen=True, eq=False)
 class StrangePosterior:
-    """A posterior on centred targets, and each member's noise and log density at its own scale."""
+    """A posterior on centred targets, and each member's noise and log density at its own scale.
+
+    The ``share`` follows from the ``log_odds`` against the ordinary posterior.
+    """
 
     centred: Posterior
     level: Array
     noises: Array
     log_densities: Array
+    log_odds: Array
     share: Array
-
-    def log_density(self) -> Array:
-        """Return what compares with :meth:`Posterior.log_density`."""
-        return logsumexp(self.log_densities, axis=-1)
 
     def solve(self) -> StrangeSolution:
         """Keep only what predictions need."""
@@ -74,28 +75,53 @@ class StrangePosterior:
 
 
 class Stranger(Frozen, tag="stranger"):
-    """The ``weight`` of that chance, and a typical past task's ``noise``.
+    """Components whose weights add up to that chance, and a typical past task's ``noise``.
 
-    ``component`` gives the shape of a function, and the ratios of the noise to it.
+    The first is a task like the past ones, but for its level. The second has any scale, and gives
+    only the shape of a function and the ratios of the noise to it.
     """
 
-    component: "Component"
-    weight: float
+    components: tuple["Component", ...]
     noise: float
 
-    def condition(self, ordinary: Posterior) -> StrangePosterior:
-        """Adapt to the same rows, and weigh the two against each other."""
-        prior, support, y = ordinary.prior.for_strangers, ordinary.support, ordinary.y
-        weights = np.broadcast_to(ordinary.roots**2, y.shape)
-        residuals = y - (support.design @ self.component.mean).reshape(y.shape)
-        level = np.average(residuals, axis=-1, weights=weights, keepdims=True)
-        centred = Posterior.of(prior, support, y - level, ordinary.counts, None, ordinary.dropped)
+    def condition(self, ordinary: Posterior, y: Array) -> StrangePosterior | None:
+        """Adapt to the same rows and labels, and weigh the two; or say that there is no need."""
+        prior = ordinary.prior.for_strangers
+        weights = prior.by_member("weights")
+        against = ordinary.log_density() + np.log1p(-weights.sum())
+        if not prior.likelihood.is_discrete:
+            found = self._at_own_level(ordinary, y)
+        elif against.min() > np.log(weights.sum() / LEAST_SHARE):  # No probability exceeds one.
+            return None
+        else:
+            own = prior.posterior(ordinary.support, y, ordinary.counts, ordinary.dropped)
+            found = own, np.zeros(1), np.ones(1), own.log_density()[..., None]
+        odds = np.logaddexp.reduce(found[-1], axis=-1) - against
+        share = expit(odds)[..., None, None]
+        return StrangePosterior(*found, odds, share * (share >= LEAST_SHARE))
 
-        (spectrum,), ratios = centred.spectra, self.component.noises
-        squares, log_dets = spectrum.squares_and_log_dets(ratios)
+    def _at_own_level(self, ordinary: Posterior, y: Array) -> tuple[Posterior, Array, Array, Array]:
+        prior, support, dropped = ordinary.prior.for_strangers, ordinary.support, ordinary.dropped
+        shifted, scaled = self.components
+        # Centring costs no digits, and suits the second, whose scale may be tiny.
+        residuals = y - (support.design @ scaled.mean).reshape(y.shape)
+        weights = np.broadcast_to(ordinary.roots**2, y.shape)
+        level = np.average(residuals, axis=-1, weights=weights, keepdims=True)
+        centred = Posterior.of(prior, support, y - level, ordinary.counts, None, dropped)
+        # The level's wide Gaussian gives way to a Cauchy density.
+        of_shifted = centred.spectra[0].log_density(shifted.noises, shifted.noises, centred.n_kept)
+        of_shifted += np.log(2 * np.pi * LEVEL_VARIANCE) / 2 + _log_cauchy(level, 1)
+        noises, of_scaled = self._at_own_scale(centred, level)
+        densities = side_by_side(of_shifted, of_scaled) + np.log(prior.by_member("weights"))
+        return centred, level[..., None], side_by_side(shifted.noises, noises), densities
+
+    def _at_own_scale(self, centred: Posterior, level: Array) -> tuple[Array, Array]:
+        """Return the noise of each of the second component's members, and their log densities."""
+        ratios, y = self.components[1].noises, centred.y
+        squares, log_dets = centred.spectra[1].squares_and_log_dets(ratios)
         degrees = centred.n_kept - np.ones_like(level)
         # Equal labels come from rounding or a floor, and are no evidence of a tiny scale.
-        ordered = np.sort(y if ordinary.dropped is None else np.where(ordinary.dropped, np.nan, y))
+        ordered = np.sort(y if centred.dropped is None else np.where(centred.dropped, np.nan, y))
         n_ties = degrees - np.sum(np.diff(ordered) > 0, axis=-1, keepdims=True)
         squares = np.maximum(squares, np.maximum(n_ties * self.noise, TINY))
         has_scale, degrees = degrees >= 1, np.maximum(degrees, 1)
@@ -104,11 +130,6 @@ class Stranger(Frozen, tag="stranger"):
         of_shape = gammaln(degrees / 2) - degrees / 2 * np.log(np.pi * squares)
         of_level = _log_cauchy(level, np.sqrt(1 + noises))
         of_level += (np.log(LEVEL_VARIANCE / ratios) - log_dets) / 2
-        densities = of_level + has_scale * (of_scale + of_shape) + np.log(self.component.weights)
         # A Gaussian stands for Student's distribution, and has the same 90% interval.
-        noises = noises * np.where(has_scale, stdtrit(degrees, 0.95) / ndtri(0.95), 1) ** 2
-
-        odds = logsumexp(densities, axis=-1) - ordinary.log_density()
-        share = np.exp(-np.logaddexp(0, np.log(1 / self.weight - 1) - odds))[..., None, None]
-        share *= share >= LEAST_SHARE
-        return StrangePosterior(centred, level[..., None], noises, densities, share)
+        widening = np.where(has_scale, stdtrit(degrees, 0.95) / ndtri(0.95), 1)
+        return noises * widening**2, of_level + has_scale * (of_scale + of_shape)

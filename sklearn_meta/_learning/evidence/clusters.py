@@ -23,7 +23,7 @@ _PRIOR_ROWS = 4
 _N_PROBES = 128
 # Multiples of a cluster's noise, and their probabilities. They stand for a log-normal spread of
 # tasks' noise variances of about 0.5, at the price of no further decomposition.
-_NOISE_LEVELS: tuple[tuple[float, float], ...] = ((1 / 3, 0.1), (1.0, 0.8), (3.0, 0.1))
+_NOISE_LEVELS = ((1 / 3, 0.1), (1.0, 0.8), (3.0, 0.1))
 
 
 def split_prior(
@@ -40,9 +40,6 @@ def split_prior(
     noises = _task_noises(
         squares - at.noise * (means**2).sum(axis=1), whitened.sizes - whitened.energies()
     )
-    levels = _NOISE_LEVELS
-    if whitened.noise is not None:
-        noises, levels = np.full(len(noises), whitened.noise), ((1.0, 1.0),)
     effects = means @ at.factor.T
     _, labels = k_means(_descriptions(design, effects, noises, rng), _N_CLUSTERS, 20, rng)
 
@@ -59,7 +56,7 @@ def split_prior(
         mean = at.mean + at.factor @ centre
         factor = thin_root(at.factor @ covariance @ at.factor.T + uncertainty)
         noise = (noises[cluster].sum() + noises.mean()) / (count + 1)
-        multiples, shares = np.transpose(levels)
+        multiples, shares = np.transpose(_NOISE_LEVELS)
         priors.append(Component(mean, factor, multiples * noise, shares * count / n_tasks))
     return priors
 

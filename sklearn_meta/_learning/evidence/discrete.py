@@ -1,6 +1,6 @@
 """The prior for a discrete target."""
 
-import os
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +10,48 @@ from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.single import learn_single
-from sklearn_meta._model.priors import Component, MixturePrior
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
+from sklearn_meta._model.priors import Component
+
+# In nats for each row. Poisson's 90% intervals then cover about 80%.
+_OVERDISPERSED = 0.05
+# No slope that the rows determine is this large, on the link's scale and for a standardised column.
+_SEPARATED = 10
 
 
-def _moments(search: PriorFit) -> tuple[Array, Array]:
-    prior = MixturePrior(None, search.components)
-    return prior.average_mean(), prior.kernel_root()
+def _warn_if_overdispersed(design: Design, prior: Component) -> None:
+    cavities = sites.row_cavities(design, *sites.row_marginals(design, prior.mean, prior.factor))
+    rivals = [Poisson(), *map(NegativeBinomial, np.geomspace(1e-4, 10, 8))]
+    own, *others = (sites.left_out_score(design, each, *cavities) for each in rivals)
+    # Twice the log-likelihood ratio is about chi-squared, on one degree of freedom.
+    if max(others) - own > max(_OVERDISPERSED, 5 / design.n_rows):
+        warnings.warn(
+            "likelihood='poisson' expects a variance equal to the mean, but these counts vary "
+            "more, so intervals will be too narrow. Use likelihood='negative_binomial'.",
+            UserWarning,
+            stacklevel=5,
+        )
+
+
+def _by_maximum_likelihood(design: Design, options: Options) -> tuple[PriorFit, Design]:
+    if design.extra:
+        raise ValueError(
+            f"With likelihood={design.likelihood.tag!r}, shrinkage=0 needs the linear form, got "
+            "non-linear features. Use kernel='linear' and mean='linear', or shrinkage='auto'."
+        )
+    found = laplace.maximise_laplace(design, max_iter=options.max_iter, tol=options.tol or 1e-4)
+    (prior,) = found[0].components
+    if max(np.abs(prior.mean).max(), np.abs(prior.factor).max()) > _SEPARATED or (
+        np.diag(found[0].uncertainty).max() > _SEPARATED**2
+    ):
+        warnings.warn(
+            "Some columns or tasks separate the targets perfectly, so the likelihood has no "
+            "maximum. A slight penalty keeps the estimates finite, but their sizes and standard "
+            "errors mean nothing. Use shrinkage='auto'.",
+            UserWarning,
+            stacklevel=5,
+        )
+    return found
 
 
 def learn_discrete(
@@ -24,30 +59,18 @@ def learn_discrete(
 ) -> tuple[PriorFit, Design]:
     """Return the prior on the link's scale, and the design with the likelihood as learned."""
     if options.shrinkage == 0:
-        search, design = laplace.maximise_laplace(
-            design, max_iter=options.max_iter, tol=options.tol or 1e-4
-        )
+        search, design = _by_maximum_likelihood(design, options)
     else:
-        design, start = sites.settled(design)
-
-        def learn() -> PriorFit:
-            if options.shrinkage == "auto":
-                return learn_mixture(
-                    design,
-                    options.max_iter,
-                    options.tol or float(os.environ.get("TOL", 1e-2)),
-                    rng,
-                    start,
-                )
-            return learn_single(design, options.shrinkage, options.max_iter, options.tol)
-
-        search = learn()
-        for _ in range(int(os.environ.get("AGAIN", 0))):
-            design = sites.resettled(design, *_moments(search))
-            search = learn()
-        mean, factor = _moments(search)
-        value = laplace.log_likelihood(design, design.shifted(mean), factor)
+        design, diagonal = sites.settled(design)
+        if options.shrinkage == "auto":
+            search = learn_mixture(design, options.max_iter, options.tol or 1e-2, rng, diagonal)
+        else:
+            search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
+        (prior,) = search.components
+        value = laplace.log_likelihood(design, design.shifted(prior.mean), prior.factor)
         search = replace(search, log_likelihood=value)
+        if isinstance(design.likelihood, Poisson):
+            _warn_if_overdispersed(design, prior)
 
     def shifted(components: tuple[Component, ...]) -> tuple[Component, ...]:
         return tuple(replace(each, mean=design.shifted(each.mean)) for each in components)

@@ -11,7 +11,7 @@ from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.kernels import PROBE_ROWS, Kernel, probe_kernel
-from sklearn_meta._features.learned import LearnedBasis, Projection
+from sklearn_meta._features.learned import LearnedBasis, Projection, tamed
 from sklearn_meta._features.nystroem import AUTO_COMPONENTS, NystroemBasis
 from sklearn_meta._features.pooled import PooledFit, fit_forest, fit_regressor
 from sklearn_meta._features.smooth import SmoothBlock, smooth_blocks
@@ -64,7 +64,9 @@ def learn_features(
     """
     X = tasks.X if projection is None else projection(tasks.X)
     standardiser = Standardiser.of(Moments.of(X, tasks.weights))
-    standard, pooled = tasks.with_data(standardiser(X), tasks.y), None
+    is_tamed = likelihood.link_name == "log" and not options.is_linear_form
+    X = tamed(standardiser(X)) if is_tamed else standardiser(X)
+    standard, pooled = tasks.with_data(X, tasks.y), None
     if is_all := varies is None:
         varies = ~task_level_columns(standard)
     elif projection is not None:
@@ -97,7 +99,9 @@ def learn_features(
     extra += [] if nystroem is None else [(nystroem(tasks.X), is_all)]
     model = None if pooled is None else pooled.model
     is_linear = options.is_linear_form or X.shape[1] == 0
-    basis = LearnedBasis(projection, standardiser, model, smooth, nystroem, is_linear)
+    basis = LearnedBasis(
+        projection, standardiser, model, smooth, nystroem, is_linear, None, is_tamed
+    )
     return basis, design(extra), pooled
 
 

@@ -23,6 +23,7 @@ from sklearn_meta._learning.evidence.single import learn_single
 from sklearn_meta._learning.evidence.stranger import learn_stranger
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
 from sklearn_meta._learning.forecast.fit import learn_forecaster
+from sklearn_meta._likelihoods.ceiling import Ceiling
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.logarithmic import LogNormal
 from sklearn_meta._model.calibration import Calibration
@@ -37,6 +38,8 @@ from sklearn_meta._utils.typing import Array
 MAX_ROWS = 60_000
 # This many errors fix a 90% quantile to about half a point of coverage.
 _MEASURED_ROWS = 4000
+# Above all past targets, a function may still be e times its median, and noise has its full range.
+_ROOM, _NOISE_ROOM = 1.0, 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +96,13 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     else:
         search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
     prior = MixturePrior(basis, search.components, likelihood=scaling.likelihood)
-    if options.is_robust and likelihood.labels is None:
-        has_stranger = options.discounts and not likelihood.is_discrete
-        stranger = learn_stranger(design, prior) if has_stranger else None
+    if options.is_robust:
+        stranger = learn_stranger(design, prior) if options.discounts else None
         prior = replace(prior, guard=Guard(options.discounts, stranger))
+    if likelihood.link_name == "log" and options.shrinkage == "auto":
+        noise = 0 if likelihood.is_discrete else scaling.y_scale * prior.mean_noise**0.5
+        ceiling = Ceiling(float(likelihood.link(raw.y.max())), _ROOM + _NOISE_ROOM * noise)
+        scaling = replace(scaling, ceiling=ceiling)
     model = Model(scaling, prior, len(raw))
     # A past task will come back with the effects that all tasks gave, not its fold's.
     returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks

@@ -1,5 +1,7 @@
 """The default prior: a mixture for the kinds of past task, and a vague prior beside it."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from sklearn_meta._learning.evidence import shrunk
@@ -19,26 +21,30 @@ def learn_mixture(
     max_iter: int,
     tol: float,
     rng: np.random.Generator,
-    start: shrunk.Estimate | None = None,
+    diagonal: shrunk.Estimate | None = None,
 ) -> PriorFit:
-    """Fit a diagonal covariance, let it become full, split it, and add the vague prior."""
-    sample = design.sample()
-    single = diagonal = shrunk.fit_diagonal(
-        sample.stacks, design.blocks, max_iter=max_iter, tol=tol, start=start
-    )
+    """Fit a ``diagonal`` covariance, let it become full, split it, and add the vague prior.
+
+    A discrete target says too little for a mixture to help, and keeps one Gaussian.
+    """
+    sample, limits = design.sample(), cast(Any, {"max_iter": max_iter, "tol": tol})
+    single = diagonal = diagonal or shrunk.fit_diagonal(sample.stacks, design.blocks, **limits)
     folds: list[Profile] = []
     if len(sample.tasks) >= shrunk.N_FOLDS:
-        single, folds = shrunk.fit_by_validation(
-            sample.stacks, diagonal, max_iter=max_iter, tol=tol
-        )
+        single, folds = shrunk.fit_by_validation(sample.stacks, diagonal, **limits)
     at = Profile.of(design.stacks, single.root, single.penalty)
-    uncertainty = shrunk.mean_uncertainty(at, single.penalty)
-    kinds = split_prior(design, at, _as_variation(uncertainty, design), rng)
+    if design.likelihood.is_discrete:
+        unit = [Component.single(at.mean, at.factor, 1.0)]
+        kinds = components = [_with_noises(at, single.penalty, unit, design)]
+    else:
+        uncertainty = shrunk.mean_uncertainty(at, single.penalty)
+        kinds = split_prior(design, at, _as_variation(uncertainty, design), rng)
+        components = [*kinds, _vague_prior(sample, at.mean)]
     n_iter = max(diagonal.n_iter, single.n_iter)
     converged = diagonal.converged and single.converged
     held_out = tuple((_with_noises(fold, single.penalty, kinds, design),) for fold in folds)
-    components, covariance = (*kinds, _vague_prior(sample, at.mean)), shrunk.sampling_covariance(at)
-    return PriorFit(components, at.log_likelihood, covariance, n_iter, converged, held_out)
+    covariance = shrunk.sampling_covariance(at)
+    return PriorFit(tuple(components), at.log_likelihood, covariance, n_iter, converged, held_out)
 
 
 def _as_variation(uncertainty: Array, design: Design) -> Array:
@@ -60,7 +66,7 @@ def _vague_prior(design: Design, mean: Array) -> Component:
 
     Without it, past tasks that are all alike would make the model ignore a new task's rows.
     """
-    variances = shrunk.block_variances(design.unweighted().stacks, design.blocks.of_mean)
+    variances = shrunk.block_variances(design.stacks, design.blocks.of_mean)
     variances[0] = 10  # A level three standard deviations from the past ones is ordinary.
     varies = design.blocks.varies
     mean, factor = mean * ~varies, np.diag(np.sqrt(variances))[:, varies]

@@ -5,9 +5,9 @@ the Gaussian likelihood of the pseudo-targets. So the two can take turns.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import Profile
@@ -19,29 +19,36 @@ from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
 _MOST_TURNS, _STEPS_EACH = 30, 2
-# The root mean square change of the rows' functions, in their own spreads, that ends the turns.
-_SETTLED = 0.03
+# The turns end when the rows' posteriors move by this much, in their own spreads.
+_SETTLED = 0.05
 # So many rows fix the dispersion to a few percent.
-_DISPERSION_ROWS = 4000
+_DISPERSION_ROWS, _LONGEST_STEP = 4000, 1.5
 
 
-def likeliest_dispersion(design: Design, center: Array, variance: Array) -> tuple[Discrete, float]:
-    """Return the negative binomial that best predicts each row from the others, and its gain."""
-    old, y = design.discrete
-    rows = slice(None, None, -(-len(y) // _DISPERSION_ROWS))
-    y, center, variance, counts = y[rows], center[rows], variance[rows], design.tasks.counts[rows]
-    start = old if isinstance(old, NegativeBinomial) else NegativeBinomial()
-    nodes = start.nodes(y, center, variance)
+def _some_rows(design: Design, *others: Array) -> list[Array]:
+    """Return the weights and the targets of a sample of the rows, and its part of other arrays."""
+    rows = slice(None, None, -(-len(design.tasks.y) // _DISPERSION_ROWS))
+    return [each[rows] for each in (design.tasks.counts, design.discrete[1], *others)]
 
-    def loss(log: float) -> float:
-        logs = NegativeBinomial(float(np.exp(log))).log_probability(y, *nodes)
-        return -float(np.average(logs, weights=counts))
 
-    # The nodes serve only dispersions near the one that they were placed for.
-    bounds = np.clip(np.log(start.dispersion) + np.array([-2, 2]), *np.log(DISPERSION_RANGE))
-    best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.02})
-    before = np.average(old.log_probability(y, *old.nodes(y, center, variance)), weights=counts)
-    return NegativeBinomial(float(np.exp(best.x))), float(-best.fun - before)
+def left_out_score(design: Design, likelihood: Discrete, center: Array, variance: Array) -> float:
+    """Return the targets' mean log-probability, given their cavities."""
+    counts, y, *cavity = _some_rows(design, center, variance)
+    logs = likelihood.log_probability(y, *likelihood.nodes(y, *cavity))
+    return float(np.average(logs, weights=counts))
+
+
+def _next_dispersion(design: Design, old: float, center: Array, variance: Array) -> float:
+    """Take one of Newton's steps up that score, in the dispersion's logarithm."""
+    counts, y, *cavity = _some_rows(design, center, variance)
+    nodes = NegativeBinomial(old).nodes(y, *cavity)
+    low, middle, high = (
+        counts @ NegativeBinomial(old * np.exp(step)).log_probability(y, *nodes)
+        for step in (-0.1, 0, 0.1)
+    )
+    slope, curvature = (high - low) / 0.2, (2 * middle - low - high) / 0.01
+    step = slope / max(curvature, abs(slope) / _LONGEST_STEP, 1e-9)
+    return float(np.clip(old * np.exp(step), *DISPERSION_RANGE))
 
 
 def row_marginals(design: Design, mean: Array, factor: Array) -> tuple[Array, Array]:
@@ -66,7 +73,8 @@ def _swept(design: Design, center: Array, variance: Array) -> Design:
     (likelihood, y), power = design.discrete, np.minimum(design.tasks.counts, 1)
     center, variance = row_cavities(design, center, variance)
     if isinstance(likelihood, NegativeBinomial):
-        likelihood, _ = likeliest_dispersion(design, center, variance)
+        dispersion = _next_dispersion(design, likelihood.dispersion, center, variance)
+        likelihood = NegativeBinomial(dispersion)
     parts = [
         likelihood.matched(y[part], center[part], variance[part], power[part])
         for part in chunks(len(y), 32, BATCH_CELLS // 4)
@@ -79,23 +87,18 @@ def _swept(design: Design, center: Array, variance: Array) -> Design:
 
 def settled(design: Design, start: Estimate | None = None) -> tuple[Design, Estimate]:
     """Take turns at the sites and a diagonal prior, until neither moves."""
-    before: Array | float = np.inf
+    before: Any = (np.inf, 1.0)
     for turn in range(1, _MOST_TURNS + 1):
         sample = design.sample()
         start = fit_diagonal(sample.stacks, design.blocks, max_iter=_STEPS_EACH, tol=0, start=start)
         at = Profile.of(design.stacks, start.root, start.penalty)
         center, variance = row_marginals(design, at.mean, at.factor[:, design.blocks.varies])
         design = _swept(design, center, variance)
-        change = np.average((center - before) ** 2 / (variance + 1e-3), weights=design.tasks.counts)
-        if change < _SETTLED**2:
+        moves = (center - before[0]) ** 2 / (variance + 1e-3) + np.log(
+            variance / before[1]
+        ) ** 2 / 2
+        if np.average(moves, weights=design.tasks.counts) < _SETTLED**2:
             return design, replace(start, n_iter=turn, converged=True)
-        before = center
+        before = center, variance
     assert start is not None
     return design, start
-
-
-def resettled(design: Design, mean: Array, factor: Array) -> Design:
-    """Return the sites under another prior, which is near the one that gave these."""
-    for _ in range(3):
-        design = _swept(design, *row_marginals(design, mean, factor))
-    return design

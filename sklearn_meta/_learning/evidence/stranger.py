@@ -1,4 +1,4 @@
-"""The shape of a task that has a level and a scale of its own, and how common such tasks are."""
+"""The prior of a task that has a level or a scale of its own, and how common such tasks are."""
 
 from dataclasses import replace
 
@@ -11,50 +11,86 @@ from sklearn_meta._model.guard import Guard
 from sklearn_meta._model.posterior import Batch
 from sklearn_meta._model.priors import Component, Prior
 from sklearn_meta._model.stranger import LEVEL_VARIANCE, Stranger
+from sklearn_meta._utils.typing import Array
 
+# The chance of a level of its own. It takes over at about five standard deviations of the levels.
+_SHIFTED = 1e-6
+# At any ordinary weight, a scale of its own would explain a mere outlier. So that weight leaves
+# its floor only if more past tasks than these few call for it.
+_SCALED_RANGE, _BY_CHANCE = (_SHIFTED, 0.9), 3
 # The noise's variance over the function's. One decomposition serves them all.
 _RATIOS = np.array([0.003, 0.03, 0.3, 3])
-_WEIGHT_RANGE = (1e-6, 0.9)
 # The weight is learned on the first few rows of some tasks, as it matters most for few.
 _N_TASKS, _N_ROWS, _N_STEPS = 300, 5, 50
+# The variance of a discrete target's level, on the link's scale.
+_DISCRETE_LEVEL = 25.0
 
 
-def _component(design: Design, prior: Prior) -> Component:
+def _with_free_level(covariance: Array) -> Array:
+    """Return a root of a covariance in which the constant is wide, and independent of the rest."""
+    covariance[0], covariance[:, 0] = 0, 0
+    return np.column_stack(
+        [np.sqrt(LEVEL_VARIANCE) * np.eye(len(covariance))[0], thin_root(covariance)]
+    )
+
+
+def _shifted(prior: Prior) -> Component:
+    root, noises = prior.joined_factors(), prior.mean_noise * np.array([1 / 3, 1, 3])
+    weights = _SHIFTED * np.array([0.1, 0.8, 0.1])
+    return Component(prior.average_mean(), _with_free_level(root @ root.T), noises, weights)
+
+
+def _scaled(design: Design, prior: Prior) -> Component:
     """Mix the past tasks' shapes, their mean included, with slopes in every direction."""
     tasks, varies = design.tasks, design.blocks.varies
     within = tasks.weigh(np.hstack([tasks.within(part) for part in design.parts]), 0.5)
     gram, mean = within.T @ within / design.n_rows, prior.average_mean()
     learned = np.column_stack([mean, prior.joined_factors()]) * varies[:, None]
-    shapes = [learned @ learned.T, np.diag(varies & (design.blocks.of_mean == 1)) * 1.0]
-    covariance = (
-        sum(
-            each / max(np.vdot(each, gram), 1e-6 * np.trace(each[1:, 1:]), 1e-100)
-            for each in shapes
-        )
-        / 2
-    )
-    covariance[0], covariance[:, 0] = 0, 0
-    factor = np.column_stack(
-        [np.sqrt(LEVEL_VARIANCE) * np.eye(len(mean))[0], thin_root(covariance)]
-    )
-    return Component(
-        mean * ~varies, factor, _RATIOS.copy(), np.full(len(_RATIOS), 1 / len(_RATIOS))
-    )
+    covariance = np.zeros_like(gram)
+    for shape in (learned @ learned.T, np.diag(varies & (design.blocks.of_mean == 1)) * 1.0):
+        covariance += shape / max(2 * np.vdot(shape, gram), 1e-6 * np.trace(shape), 1e-100)
+    weights = np.full(len(_RATIOS), 1 / len(_RATIOS))
+    return Component(mean * ~varies, _with_free_level(covariance), _RATIOS.copy(), weights)
 
 
-def learn_stranger(design: Design, prior: Prior) -> Stranger:
-    """Find the weight that makes the past tasks likeliest, by EM."""
+def _weight_of(stranger: Stranger, design: Design, prior: Prior) -> float:
+    """Return the weight of its second component that makes the past tasks likeliest, by EM."""
     tasks = design.tasks
-    size = np.minimum(tasks.sizes[:_N_TASKS], _N_ROWS)
-    rows = np.flatnonzero(np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1]) < _N_ROWS)
-    some = design.select(rows[: size.sum()])
-    stranger = Stranger(_component(design, prior), 0.5, prior.mean_noise)
+    is_early = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1]) < _N_ROWS
+    some = design.select(np.flatnonzero(is_early & (tasks.task_of_row < _N_TASKS)))
     prior, values = replace(prior, guard=Guard(True, stranger)), np.hstack(some.parts)
     batch, odds = Batch(None, values, np.empty(0), np.empty(0)), np.empty(len(some.tasks))
     for members, rows in some.tasks.batches(values.shape[1]):
-        ordinary = prior.posterior(batch.at(rows[:, None]), some.tasks.y[rows[:, None]])
-        odds[members] = (stranger.condition(ordinary).log_density() - ordinary.log_density())[:, 0]
+        y = some.tasks.y[rows[:, None]]
+        strange = stranger.condition(prior.posterior(batch.at(rows[:, None]), y), y)
+        assert strange is not None
+        odds[members] = strange.log_odds[:, 0]
     weight = 0.5
     for _ in range(_N_STEPS):
-        weight = np.clip(expit(odds + np.log(weight / (1 - weight))).mean(), *_WEIGHT_RANGE)
-    return replace(stranger, weight=float(weight))
+        count = expit(odds + np.log(weight / (1 - weight))).sum() - _BY_CHANCE
+        weight = float(np.clip(count / len(odds), *_SCALED_RANGE))
+    return weight
+
+
+def _widened(design: Design, prior: Prior) -> Component:
+    """Add a vague level, and slopes that together move the function by about one."""
+    (learned,), blocks = prior.components, design.blocks
+    variances = 1.0 * (blocks.varies & (blocks.of_mean == 1))
+    variances /= max(variances.sum(), 1)
+    variances[0] = _DISCRETE_LEVEL
+    factor = thin_root(learned.factor @ learned.factor.T + np.diag(variances))
+    return Component.single(learned.mean, factor, 1.0, _SHIFTED)
+
+
+def learn_stranger(design: Design, prior: Prior) -> Stranger:
+    """Build it around the prior that was learned on this design."""
+    if design.likelihood.is_discrete:
+        return Stranger((_widened(design, prior),), 1.0)
+    shifted, scaled = _shifted(prior), _scaled(design, prior)
+
+    def at(weight: float) -> Stranger:
+        return Stranger(
+            (shifted, replace(scaled, weights=weight * scaled.weights)), prior.mean_noise
+        )
+
+    return at(_weight_of(at(0.5), design, prior))
