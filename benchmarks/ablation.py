@@ -49,13 +49,18 @@ FIRST_ROW_HEURISTICS = {
         lambda design, search, prior_mean: (prior_mean, 1.0),
     ),
 }
+# likelihoods.py measures these.
+COUNT_HEURISTICS = {
+    "tamed columns": ("_features.learned._USUAL", np.inf),
+    "ceiling": ("_learning.evidence.fit._ROOM", np.inf),
+}
 
 
 def without(heuristic):
     """Return a context in which fits do without the heuristic, if one is named."""
     if heuristic is None:
         return nullcontext()
-    target, replacement = (HEURISTICS | FIRST_ROW_HEURISTICS)[heuristic]
+    target, replacement = (HEURISTICS | FIRST_ROW_HEURISTICS | COUNT_HEURISTICS)[heuristic]
     return patch(f"sklearn_meta.{target}", replacement)
 
 

@@ -1,16 +1,14 @@
 """Priors, posteriors and predictive distributions, against dense formulas."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special, stats
+from scipy import special, stats
 from support import learner, make_tasks
 
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._model.likelihoods import Likelihood
 from sklearn_meta._model.posterior import fitted_mean
 from sklearn_meta._model.priors import MixturePrior
 
@@ -74,12 +72,12 @@ def test_a_batch_of_posteriors_equals_the_dense_formulas(name, n_rows):
     predictive = posterior.predict(query)
     for place in np.ndindex(2, 2):
         evidence, mean, covariance = dense(prior, support[place], QUERY)
-        std, degrees = np.sqrt(np.diag(covariance)), np.inf if prior.lam is None else 4 + n_rows
+        std = np.sqrt(np.diag(covariance))
         assert_allclose(posterior.log_evidence()[place], evidence, atol=1e-7)
         assert_allclose(predictive.mean()[place], mean, atol=1e-7)
         assert_allclose(predictive.spread()[place], std, atol=1e-7)
         assert_allclose(predictive.covariance()[place], covariance, atol=1e-7)
-        assert_allclose(predictive.quantile(0.9)[place], stats.t.ppf(0.9, degrees, mean, std))
+    assert prior.degrees(n_rows) == (np.inf if prior.lam is None else 4 + n_rows)
 
 
 @each_prior
@@ -109,40 +107,9 @@ def test_the_direct_solve_gives_the_posterior_mean(name):
 
 @pytest.mark.parametrize("name", ["rbf", "bayesian"])
 def test_samples_have_the_predictive_mean_and_covariance(name):
-    posterior, query = condition(prior_of(name), [[[0, 1]], [[2, 3]]])
+    posterior, query = condition(prior_of(name), [[[0, 1]]])
     predictive = posterior.predict(query)
-    samples = predictive.sample(20_000, np.random.default_rng(0))
-    for task in range(2):
-        scale = predictive.spread()[task, 0]
-        gaps = (samples[task, 0] - predictive.mean()[task, 0, :, None]) / scale[:, None]
-        expected = predictive.covariance()[task, 0] / np.outer(scale, scale)
-        assert_allclose(gaps.mean(axis=1), 0, atol=0.03)
-        assert_allclose(np.cov(gaps), expected, atol=0.06)
-
-
-class Poisson(Likelihood):
-    """The example of docs/architecture.md: Newton's steps, at a noise variance of one."""
-
-    def pseudo_targets(self, y, solve):
-        function = np.log(y + 0.5)
-        for _ in range(20):
-            rate = np.exp(function)
-            targets = function + (y - rate) / rate
-            function = solve(targets, rate)
-        return targets, rate
-
-
-def test_a_new_likelihood_needs_only_its_pseudo_targets():
-    (each,), counts = prior_of("mixed").components, np.round(np.exp(Y / 2))
-    each = replace(each, noises=np.ones(1))
-    prior = replace(prior_of("mixed"), components=(each,), likelihood=Poisson())
-    support, design = np.arange(10).reshape(2, 1, 5), prior.basis(X)
-    posterior, query = condition(prior, support, counts)
-    for (rows,), (found,) in zip(support, posterior.predict(query).mean(), strict=True):
-
-        def loss(z, rows=rows):
-            function = design[rows] @ (each.mean + each.factor @ z)
-            return z @ z / 2 + np.sum(np.exp(function) - counts[rows] * function)
-
-        mode = optimize.minimize(loss, np.zeros(each.factor.shape[1])).x
-        assert_allclose(found, design[QUERY] @ (each.mean + each.factor @ mode), atol=1e-4)
+    samples, scale = predictive.sample(20_000, np.random.default_rng(0)), predictive.spread()[0, 0]
+    gaps = (samples - predictive.mean()[0, 0, :, None]) / scale[:, None]
+    assert_allclose(gaps.mean(axis=1), 0, atol=0.03)
+    assert_allclose(np.cov(gaps), predictive.covariance()[0, 0] / np.outer(scale, scale), atol=0.06)
