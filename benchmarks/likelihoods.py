@@ -33,7 +33,7 @@ MEAN = {"binary": special.expit, "count": lambda f: np.exp(np.minimum(f, 30))}
 MORE = {
     "binary": {
         "minority": "mlmRev Hsb82 school minrty ses mAch sx sector",
-        "train": "Ecdat Train id choice price1 price2 time1 time2 change1 change2 comfort1 comfort2",
+        "train": "Ecdat Train id choice price1 price2 time1 time2 comfort1 comfort2",
         "union": "plm Males nr union year school exper wage married",
     },
     "count": {

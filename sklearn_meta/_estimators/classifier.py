@@ -109,7 +109,8 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 "Use CPRegressor for a numeric target."
             )
         weights, classes = read_weights(sample_weight, len(y)), self._classes_for(y)
-        codes, offsets = code_classes(y, classes, by_row_number), (0.0,)
+        codes = code_classes(y, classes, by_row_number)
+        offsets: tuple[float, ...] = ()
         if self._shared_classes is not None:
             adapted = self._regress(table, codes, weights)[0]
         else:

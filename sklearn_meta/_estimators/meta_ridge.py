@@ -314,6 +314,11 @@ class MetaRidge(PrototypeLearner):
                     stacklevel=3,
                 )
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
-        kept = {"was_selected": record.was_selected, "had_two_values": record.had_two_values}
-        record = Record(seen, is_lost=seen is None, was_weighted=was_weighted, **kept)
+        record = Record(
+            seen,
+            is_lost=seen is None,
+            was_selected=record.was_selected,
+            was_weighted=was_weighted,
+            had_two_values=record.had_two_values,
+        )
         self._keep(fit, record, shards.template, chosen["mu"], chosen["lam"])

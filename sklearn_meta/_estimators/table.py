@@ -91,7 +91,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             for seen in (record.seen, record.calibrated_on)
         )
         tasks, seen_ids = model.scaling.prepare_labelled(tasks), source.names[fitted | calibrated]
-        origins = model.prior.guard and source.positions
+        origins = None if model.prior.guard is None else source.positions
         return KnownTasks(tasks, seen_ids, model.scaling, origins, len(source.y)), fitted
 
     def _keep(self, known: KnownTasks, changed: Array, reported: Array) -> None:

@@ -1,7 +1,7 @@
 """Keep one wrong label, or one odd task, from spoiling a posterior."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,28 +18,44 @@ if TYPE_CHECKING:
 # A row is examined if it lies this many robust standard deviations from the others of its task,
 # or else this many of the past targets' own.
 _SUSPECT, _ALWAYS = 3.0, 5.0
-# It is a blunder if it lies this many spreads from their prediction of it. It takes up to the
-# second number within one standard deviation of the past targets, where true jumps are common,
-BLUNDER, _SURE = 6.0, 20.0
-# and beyond a spread of this many, which is a stranger's own, and rests on few rows.
-_WIDE = 1.5
+# It is a blunder if it lies this many spreads from their prediction of it.
+BLUNDER = 6.0
+# A spread beyond the first of these is a stranger's own. It rests on few rows, and takes up to the
+# second times as many.
+_WIDE, _MOST_WIDENED = 1.5, 3.0
+_MOST_ROUNDS = 4
 
 
-def _medians(values: Array, counts: Array | None) -> tuple[Array, Array]:
-    """Return the lower and the upper median along the last axis, which is kept."""
-    if counts is None:
-        ordered, size = np.sort(values), values.shape[-1]
-        return ordered[..., (size - 1) // 2, None], ordered[..., size // 2, None]
+def _medians(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the lower and the upper weighted median along the last axis, which is kept."""
     order = np.argsort(values)
-    ordered, mass = np.take_along_axis(values, order, -1), counts[order].cumsum(-1) / counts.sum()
+    ordered, mass = (np.take_along_axis(each, order, axis=-1) for each in (values, weights))
+    mass = mass.cumsum(axis=-1) / mass.sum(axis=-1, keepdims=True)
     lower, upper = (np.argmax(mass > half, -1, keepdims=True) for half in (0.5 - 1e-9, 0.5 + 1e-9))
     return np.take_along_axis(ordered, lower, -1), np.take_along_axis(ordered, upper, -1)
 
 
+def _suspects(prior: "Prior", support: Batch, y: Array, weights: Array) -> Array:
+    """Mark the rows that stand out from the others, around the prior mean. That is at most half."""
+    noise: Array | float = prior.mean_noise
+    if isinstance(likelihood := prior.likelihood, Discrete):
+        noise, y = 1 / likelihood.information(y + 0.5), likelihood.link(y)
+    residuals = y - (support.design @ prior.average_mean()).reshape(y.shape)
+    # Where the rows split evenly, the prior decides.
+    gaps = np.abs(residuals - np.clip(0, *_medians(residuals, weights)))
+    usual = _medians(gaps, weights)[0]
+    far = np.clip(_ALWAYS, usual, _SUSPECT * MAD_TO_STD * usual)
+    return (gaps > np.maximum(far, _SUSPECT * noise**0.5)) & (weights > 0)
+
+
 class Guard(Frozen, tag="guard"):
-    """Finds blunders, and leaves them out if it ``discounts``. It may allow for a ``stranger``."""
+    """Finds blunders, and leaves them out if it ``discounts``. It may allow for a ``stranger``.
+
+    A continuous target is no blunder within the ``usual`` distance, which past rows reached too.
+    """
 
     discounts: bool
+    usual: float = 0.0
     stranger: Stranger | None = None
 
     def condition(
@@ -50,30 +66,24 @@ class Guard(Frozen, tag="guard"):
         return self._without(prior, support, y, counts, dropped)
 
     def blunders(self, prior: "Prior", support: Batch, y: Array, counts: Array | None) -> Array:
-        """Mark the labels that the task's other rows rule out. They are never more than half."""
+        """Mark the labels that the task's other rows rule out."""
+        found = np.zeros(y.shape, dtype=bool)
         if prior.likelihood.labels is not None:
-            return np.zeros(y.shape, dtype=bool)
-        found = self._suspects(prior, support, y, counts)
-        if not (some := found.any(axis=-1)).any():
             return found
-        support, y, suspects = (
-            support.at(support.index[some, None]),
-            y[some, None],
-            found[some, None],
-        )
-        # All suspects are left out together, as two blunders would otherwise vouch for each other.
-        predictive = self._without(prior, support, y, counts, suspects).predict(support)
-        mean, spread, y = predictive.mean()[suspects], predictive.spread()[suspects], y[suspects]
-        if prior.likelihood.is_discrete:
-            surprise, least = prior.likelihood.surprise(y, mean, spread), BLUNDER
-        else:
-            surprise, least = (
-                np.abs(y - mean) / spread,
-                np.clip(np.maximum(1 / spread, BLUNDER * spread / _WIDE), BLUNDER, _SURE),
-            )
-        # A row that the user has given little weight is discounted already.
-        lightness = 1 if counts is None else np.minimum(counts, 1)[suspects.nonzero()[-1]] ** 0.5
-        found[found] = surprise * lightness > least
+        weights = np.ones(y.shape) * (1 if counts is None else counts)
+        is_open: Any = np.ones(y.shape[:-1], dtype=bool)
+        for rounds_left in reversed(range(_MOST_ROUNDS)):
+            suspects = _suspects(prior, support, y, weights * ~found) & is_open[..., None]
+            if not (is_open := suspects.any(axis=-1)).any():
+                break
+            # Suspects are left out together, as two blunders would otherwise vouch for each other.
+            some = support.at(support.index[is_open, None]), y[is_open, None], counts
+            excess = np.zeros(y.shape)
+            excess[is_open] = self._excess(prior, *some, (found | suspects)[is_open, None])[:, 0]
+            excess *= suspects
+            # The gross ones go first, and the rest are judged as if those had never been there.
+            new = excess > np.maximum(excess.max(axis=-1, keepdims=True) / 2 * bool(rounds_left), 1)
+            found, is_open = found | new, new.any(axis=-1)
         return found
 
     def blunders_of(self, posterior: Posterior, y: Array) -> Array:
@@ -82,16 +92,32 @@ class Guard(Frozen, tag="guard"):
             return self.blunders(posterior.prior, posterior.support, y, posterior.counts)
         return np.zeros(y.shape, dtype=bool) if posterior.dropped is None else posterior.dropped
 
-    def _suspects(self, prior: "Prior", support: Batch, y: Array, counts: Array | None) -> Array:
-        noise: Array | float = prior.mean_noise
-        if isinstance(likelihood := prior.likelihood, Discrete):
-            noise, y = 1 / likelihood.information(y + 0.5), likelihood.link(y)
-        residuals = y - (support.design @ prior.average_mean()).reshape(y.shape)
-        # Where the rows split evenly, the prior decides.
-        gaps = np.abs(residuals - np.clip(0, *_medians(residuals, counts)))
-        usual = _medians(gaps, counts)[0]
-        far = np.clip(_ALWAYS, usual, _SUSPECT * MAD_TO_STD * usual)
-        return gaps > np.maximum(far, _SUSPECT * noise**0.5)
+    def _excess(
+        self, prior: "Prior", support: Batch, y: Array, counts: Array | None, out: Array
+    ) -> Array:
+        """Return how far each row left ``out`` lies from the others; a blunder exceeds one."""
+        predictive = self._without(prior, support, y, counts, out).predict(support)
+        mean, spread, excess = predictive.mean()[out], predictive.spread()[out], np.zeros(y.shape)
+        if prior.likelihood.is_discrete:
+            excess[out] = np.minimum(prior.likelihood.surprise(y[out], mean, spread), 40) / BLUNDER
+        else:
+            far = BLUNDER * spread * np.clip(spread / _WIDE, 1, _MOST_WIDENED)
+            far = np.minimum(far, BLUNDER * self._usual_spread(prior, support, y, out)[out])
+            excess[out] = np.abs(y[out] - mean) / np.maximum(far, self.usual)
+        # A row of little weight, or of much noise, is discounted already.
+        for weights in (counts, support.factors_without(None)):
+            excess *= 1 if weights is None else np.minimum(weights, 1) ** 0.5
+        return excess
+
+    def _usual_spread(self, prior: "Prior", support: Batch, y: Array, out: Array) -> Array:
+        """Return the prior's spread where all rows but one vary as usual, and else infinity.
+
+        A mild surprise among those rows could otherwise widen the spread enough to hide a blunder.
+        """
+        before = prior.posterior(support.at(support.index[..., :0]), y[..., :0]).predict(support)
+        own = np.nanstd(np.where(out, np.nan, y - before.mean()), axis=-1, keepdims=True)
+        is_usual = (own < self.usual) & (out.sum(axis=-1, keepdims=True) == 1)
+        return np.where(is_usual, before.spread(), np.inf)
 
     def _without(
         self, prior: "Prior", support: Batch, y: Array, counts: Array | None, dropped: Array | None
@@ -101,5 +127,5 @@ class Guard(Frozen, tag="guard"):
         else:  # A dropped row keeps a trace of weight, which a huge label could still use.
             y = np.where(dropped, np.where(dropped, np.inf, y).min(axis=-1, keepdims=True), y)
         posterior = prior.posterior(support, y, counts, dropped)
-        strange = self.stranger and self.stranger.condition(posterior, y)
+        strange = None if self.stranger is None else self.stranger.condition(posterior, y)
         return replace(posterior, strange=strange) if strange and strange.share.any() else posterior

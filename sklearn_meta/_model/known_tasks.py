@@ -59,7 +59,7 @@ def _labelled(tasks: Tasks, batch: Batch, support: Array) -> tuple[Batch, Array,
 
 
 def _held_out(model: Model, fold: int) -> Prior:
-    """Return the prior that never saw a fold of past tasks if there is one, and else the model's."""
+    """Return the prior that never saw a fold of past tasks, or else the model's own."""
     has_one = fold >= 0 and model.past is not None and model.past.without
     return model.without(fold).prior if has_one else model.prior
 
@@ -162,11 +162,11 @@ class KnownTasks(Frozen, tag="known_tasks"):
             past = prior.embed(tasks.X, tasks.extra_noise, tasks.time)
             new = prior.embed(rows[place], time=_at(time, place))
             for support, query in _aligned_batches(tasks, counts[piece], width):
-                (*labelled, weights), at = _labelled(tasks, past, support), place[query]
+                (batch, y, weights), at = _labelled(tasks, past, support), place[query]
                 if noise is None and weights is None:
-                    result[0, at] = fitted_mean(prior, *labelled, new.at(query))
+                    result[0, at] = fitted_mean(prior, batch, y, new.at(query))
                 else:
-                    posterior = prior.condition(*labelled, weights)
+                    posterior = prior.condition(batch, y, weights)
                     result[:, at] = moments(posterior.predict(new.at(query)))
         return result
 

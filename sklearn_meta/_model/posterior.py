@@ -4,7 +4,7 @@ Arrays have the leading axes (tasks, draws). A last axis, where there is one, ru
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -233,7 +233,9 @@ class Posterior:
         shares = prior.shares(lambda: _joined(self._log_densities()), self.n_rows)
         kept = (self.support.rows, self.support.index) if prior.exact_share else (None, None)
         facts = tuple(fits), shares, _joined(penalties), prior.noises(self), self.n_rows
-        return Solution(*facts, *kept, strange=self.strange and self.strange.solve())
+        return Solution(
+            *facts, *kept, strange=None if self.strange is None else self.strange.solve()
+        )
 
     def predict(self, query: Batch) -> Predictive:
         """Return the distribution of new targets at these rows."""
@@ -246,8 +248,9 @@ class Posterior:
         pseudo-targets, blunders and stranger stay as all the rows made them.
         """
         ordinary = self._ordinary_left_out(free_intercept)
-        is_plain = self.strange is None or self.y.shape[-1] == 1
-        return ordinary if is_plain else cast("StrangePosterior", self.strange).mixed_into(ordinary)
+        if self.strange is None or self.y.shape[-1] == 1:
+            return ordinary
+        return self.strange.mixed_into(ordinary)
 
     def _ordinary_left_out(self, free_intercept: bool) -> Predictive:
         counts = 1.0 if self.counts is None else self.counts[:, None]

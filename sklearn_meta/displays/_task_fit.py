@@ -93,7 +93,7 @@ class TaskFitDisplay(Display):
             values,
             np.asarray(estimator.predict(X)),
             estimator.predict_interval(X, coverage, conformal=conformal),
-            None if estimator.chorus is None else estimator.predict_prior(X),
+            None if estimator.chorus is None else np.asarray(estimator.predict_prior(X)),
             feature_name=name,
             coverage=coverage,
             points=points,

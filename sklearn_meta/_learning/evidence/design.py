@@ -105,9 +105,10 @@ class Design:
         """Return some rows, by ascending position."""
         if len(rows) == len(self.tasks.y):
             return self
-        known = (None if each is None else each[rows] for each in (self.observed, self.precisions))
+        both = self.observed, self.precisions
+        observed, precisions = (None if each is None else each[rows] for each in both)
         tasks, extra = self.tasks.select(rows), tuple(part[rows] for part in self.extra)
-        return Design(tasks, extra, self.fixed, self.likelihood, *known, self.offset)
+        return replace(self, tasks=tasks, extra=extra, observed=observed, precisions=precisions)
 
     def sample(self) -> "Design":
         """Return the rows that iterated fits see."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +17,17 @@ from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.discrete import learn_discrete
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import kernel_features, learn_features
+from sklearn_meta._learning.evidence.guard import learn_guard
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.single import learn_single
-from sklearn_meta._learning.evidence.stranger import learn_stranger
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
 from sklearn_meta._learning.forecast.fit import learn_forecaster
 from sklearn_meta._likelihoods.ceiling import Ceiling
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.logarithmic import LogNormal
 from sklearn_meta._model.calibration import Calibration
-from sklearn_meta._model.guard import Guard
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.past import Past, PastRows
 from sklearn_meta._model.priors import MixturePrior, Prior
@@ -97,8 +97,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
     prior = MixturePrior(basis, search.components, likelihood=scaling.likelihood)
     if options.is_robust:
-        stranger = learn_stranger(design, prior) if options.discounts else None
-        prior = replace(prior, guard=Guard(options.discounts, stranger))
+        prior = replace(prior, guard=learn_guard(design, prior, options.discounts))
     if likelihood.link_name == "log" and options.shrinkage == "auto":
         noise = 0 if likelihood.is_discrete else scaling.y_scale * prior.mean_noise**0.5
         ceiling = Ceiling(float(likelihood.link(raw.y.max())), _ROOM + _NOISE_ROOM * noise)
@@ -147,7 +146,7 @@ def _refined(
         tasks = whole.take(np.arange(len(design.tasks)))
         forecaster = learn_forecaster(model, priors, tasks, is_pooled, rng)
     first = learn_unlabelled(design, search, prior.average_mean())
-    same = {"likelihood": prior.likelihood, "guard": prior.guard}
+    same: Any = {"likelihood": prior.likelihood, "guard": prior.guard}
     refined = RefinedPrior(prior.basis, prior.components, *first, forecaster, **same)
     return replace(model, prior=refined)
 

@@ -1,4 +1,4 @@
-"""The prior of a task that has a level or a scale of its own, and how common such tasks are."""
+"""How far past rows stray; and the prior of a task that has a level or a scale of its own."""
 
 from dataclasses import replace
 
@@ -13,8 +13,10 @@ from sklearn_meta._model.priors import Component, Prior
 from sklearn_meta._model.stranger import LEVEL_VARIANCE, Stranger
 from sklearn_meta._utils.typing import Array
 
-# The chance of a level of its own. It takes over at about five standard deviations of the levels.
-_SHIFTED = 1e-6
+# The share of pairs of a past task's rows that lie no further apart than is usual.
+_USUAL = 0.998
+# The chance of a level of its own. It takes over at about six standard deviations of the levels.
+_SHIFTED = 1e-8
 # At any ordinary weight, a scale of its own would explain a mere outlier. So that weight leaves
 # its floor only if more past tasks than these few call for it.
 _SCALED_RANGE, _BY_CHANCE = (_SHIFTED, 0.9), 3
@@ -58,7 +60,7 @@ def _weight_of(stranger: Stranger, design: Design, prior: Prior) -> float:
     tasks = design.tasks
     is_early = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1]) < _N_ROWS
     some = design.select(np.flatnonzero(is_early & (tasks.task_of_row < _N_TASKS)))
-    prior, values = replace(prior, guard=Guard(True, stranger)), np.hstack(some.parts)
+    prior, values = replace(prior, guard=Guard(True, stranger=stranger)), np.hstack(some.parts)
     batch, odds = Batch(None, values, np.empty(0), np.empty(0)), np.empty(len(some.tasks))
     for members, rows in some.tasks.batches(values.shape[1]):
         y = some.tasks.y[rows[:, None]]
@@ -82,8 +84,7 @@ def _widened(design: Design, prior: Prior) -> Component:
     return Component.single(learned.mean, factor, 1.0, _SHIFTED)
 
 
-def learn_stranger(design: Design, prior: Prior) -> Stranger:
-    """Build it around the prior that was learned on this design."""
+def _stranger(design: Design, prior: Prior) -> Stranger:
     if design.likelihood.is_discrete:
         return Stranger((_widened(design, prior),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
@@ -94,3 +95,13 @@ def learn_stranger(design: Design, prior: Prior) -> Stranger:
         )
 
     return at(_weight_of(at(0.5), design, prior))
+
+
+def learn_guard(design: Design, prior: Prior, discounts: bool) -> Guard:
+    """Build it around the prior that was learned on this design."""
+    tasks, mean = design.tasks, prior.average_mean()
+    gaps = np.abs(np.diff(tasks.y - np.hstack(design.parts) @ mean))[
+        np.diff(tasks.task_of_row) == 0
+    ]
+    usual = float(np.quantile(gaps, _USUAL)) if len(gaps) else 0.0
+    return Guard(discounts, usual, _stranger(design, prior) if discounts else None)
