@@ -181,3 +181,48 @@ def automatic_predictions(tasks, new, raw_features, mu, lam, prototype_lam):
     F, Q = phi(new[0]), phi(new[2])
     alpha = ridge_dual(F @ W @ F.T, standard(new[1]) - F @ w, lam)
     return y.mean() + y.std() * (Q @ w + Q @ W @ F.T @ alpha)
+
+
+def slope_tasks(n_tasks, size=20, seed=0):
+    """Return tasks with levels N(10, 1), slopes N(1, 0.5) and noise N(0, 0.5)."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_tasks, size, 3))
+    f = random.normal(10, 1, (n_tasks, 1)) + (X @ random.normal(1, 0.5, (n_tasks, 3, 1)))[..., 0]
+    ids = 1000 * seed + np.arange(n_tasks).repeat(size)
+    return frame(X.reshape(-1, 3)).assign(store=ids), random.normal(f, 0.5).ravel()
+
+
+@cache
+def slope_learner():
+    """Return the default learner of such tasks. It is shared, so do not change it."""
+    return BayesianMetaRidge(task="store").fit(*slope_tasks(200))
+
+
+OBSERVE = {
+    "bernoulli": lambda f, random: random.binomial(1, 1 / (1 + np.exp(-f))),
+    "poisson": lambda f, random: random.poisson(np.exp(1 + f)),
+    "negative_binomial": lambda f, random: random.negative_binomial(2, 2 / (2 + np.exp(1 + f))),
+    "lognormal": lambda f, random: random.lognormal(f, 0.7),
+}
+each_likelihood = pytest.mark.parametrize("likelihood", OBSERVE)
+LINEAR = {"kernel": "linear", "mean": "linear"}
+
+
+def linked_table(likelihood, n_tasks, size=15, seed=0, level=0.8):
+    """Return tasks whose function, on the link's scale, has a level, a slope and a shared curve."""
+    random = np.random.default_rng(seed)
+    X, (levels, slopes) = (
+        random.normal(size=(n_tasks, size, 2)),
+        random.normal(size=(2, n_tasks, 1)),
+    )
+    f = level * levels + (0.5 + 0.2 * slopes) * X[..., 0] + np.cos(2 * X[..., 1])
+    ids = 1000 * seed + np.arange(n_tasks).repeat(size)
+    return frame(X.reshape(-1, 2)).assign(store=ids), OBSERVE[likelihood](f.ravel(), random)
+
+
+@cache
+def linked_learner(likelihood):
+    """Return the default learner of such tasks. It is shared, so do not change it."""
+    return BayesianMetaRidge(likelihood=likelihood, task="store").fit(
+        *linked_table(likelihood, 150)
+    )

@@ -29,6 +29,10 @@ _LARGEST_SHARE, _LEAST_ROWS = 0.05, 30
 _FAR = 3.5
 # and beyond a gap of this ratio: among the rows of their task, or among all rows.
 _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
+# Counts vary by large factors, so theirs must also lie this far out on the log scale.
+_FAR_COUNT = 3.0
+# The share of a row's distance, or of the far rows, that the columns have to account for.
+_EXPLAINED = 0.25
 _MOST_COMPARED, _N_FOLDS, _N_NAMED = 5000, 5, 3
 
 
@@ -78,6 +82,8 @@ def _outlying(tasks: Tasks, likelihood: Likelihood) -> Array:
     lightness = np.minimum(tasks.counts / np.median(tasks.counts), 1) ** 0.5
     within = _beyond_a_gap(lightness * gaps / np.maximum(own, usual), _GAP_WITHIN)
     y = likelihood.link(tasks.y)
+    if likelihood.is_discrete:
+        within &= np.abs(y - _task_medians(y, tasks)) > _FAR_COUNT
     gaps = np.abs(y - np.median(y))
     return within | _beyond_a_gap(lightness * gaps * ~within / _usual(gaps), _GAP_OVERALL)
 
@@ -102,12 +108,15 @@ def _explained(tasks: Tasks, y: Array, is_far: Array) -> Array:
     X, is_explained = _comparable(take_rows(tasks.X, rows)), np.zeros(len(y), dtype=bool)
     ridge = make_pipeline(StandardScaler(with_mean=False), Ridge())
     predicted = ridge.fit(X[len(far) :], y[rest]).predict(X[: len(far)])
-    is_explained[far] = (predicted - center) / (y[far] - center + (y[far] == center)) > 0.25
+    is_explained[far] = (predicted - center) / (y[far] - center + (y[far] == center)) > _EXPLAINED
     folds = np.append(np.arange(len(far)) % _N_FOLDS, np.full(len(rest), -1))
+    is_foreseen = np.zeros(len(rows), dtype=bool)
     for fold in range(min(len(far), _N_FOLDS) * (len(far) > 1)):
         tree = DecisionTreeClassifier(max_depth=4, random_state=0)
         tree.fit(X[folds != fold], is_far[rows[folds != fold]])
-        is_explained[rows[folds == fold]] |= tree.predict(X[folds == fold])
+        is_foreseen[folds == fold] = tree.predict(X[folds == fold])
+    # Among many far rows, a tree hits one or two by chance.
+    is_explained[rows] |= is_foreseen & (is_foreseen.sum() > _EXPLAINED * len(far))
     return is_explained
 
 

@@ -49,6 +49,8 @@ def unseen_tasks(
         if model is not None:
             tasks = model.scaling.columns.select(type(learner).__name__, tasks)
             tasks = model.scaling.timed(tasks) if learner is learners[0] else tasks
+            if not labels and learner is learners[0]:
+                model.scaling.likelihood.check(tasks.y, source.locate)
         if assume_unseen:
             continue
         if model is not None and record.is_lost:

@@ -18,6 +18,7 @@ from sklearn_meta import (
     CPRegressor,
     MetaRidge,
     MetaRidgeCV,
+    TaskClassifier,
     TaskRegressor,
 )
 from sklearn_meta._data import sources
@@ -36,6 +37,7 @@ LEARNERS = [
     BayesianMetaRidge(task=0, kernel="linear", mean="linear"),
 ]
 CONSUMERS = [CPRegressor(), CPClassifier(), TaskRegressor(MetaRidge(task=0))]
+CONSUMERS += [TaskClassifier(BayesianMetaRidge(likelihood="bernoulli", task=0))]
 
 
 # What a learner does by design that some checks take for a fault, and the error that results.

@@ -69,6 +69,7 @@ def test_units_do_not_matter(name, seed, x_scale, x_shift, y_scale, y_shift):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Expected labels like the others")  # Many tasks pass for one.
 @each_learner
 @pytest.mark.parametrize("form", [np.array, frame, sparse.csr_array])
 def test_inputs_are_neither_changed_nor_kept(past, unseen, name, form):

@@ -46,6 +46,7 @@ def wild_tasks(n_tasks, seed):
     return [(X, y + 200 / len(y) ** 2 * random.standard_t(2, len(y))) for X, y in tasks]
 
 
+@pytest.mark.filterwarnings("ignore:Expected labels like the others")
 @pytest.mark.parametrize("name", ["linear", "mixed"])
 def test_conformal_coverage_holds_with_heavy_tails_and_unequal_noise(name):
     meta = learner(name).fit(wild_tasks(50, 0))

@@ -47,7 +47,8 @@ def split_prior(
     clusters = [labels == label for label in range(labels.max() + 1)]
     excesses = [means[c].T @ means[c] - whitened.gram(c)[:-1, :-1] for c in clusters]
     shared = _PRIOR_TASKS * sum(excesses) / (n_tasks + _PRIOR_TASKS)
-    priors = []
+    # After exponentiating, the rare wide level would make most of a target's variance.
+    priors, levels = [], ((1.0, 1.0),) if design.likelihood.link_name else _NOISE_LEVELS
     for cluster, excess in zip(clusters, excesses, strict=True):
         count = cluster.sum()
         centre = means[cluster].sum(axis=0) / (count + _PRIOR_TASKS)
@@ -56,7 +57,7 @@ def split_prior(
         mean = at.mean + at.factor @ centre
         factor = thin_root(at.factor @ covariance @ at.factor.T + uncertainty)
         noise = (noises[cluster].sum() + noises.mean()) / (count + 1)
-        multiples, shares = np.transpose(_NOISE_LEVELS)
+        multiples, shares = np.transpose(levels)
         priors.append(Component(mean, factor, multiples * noise, shares * count / n_tasks))
     return priors
 

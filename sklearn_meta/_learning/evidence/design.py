@@ -38,7 +38,7 @@ class Design:
     def of(cls, tasks: Tasks, likelihood: Likelihood) -> "Design":
         """Start from the columns alone, and from the sites that the targets alone suggest."""
         if not isinstance(likelihood, Discrete):
-            return cls(tasks)
+            return cls(tasks, likelihood=likelihood)
         rough = likelihood.link(tasks.y)
         offset = float(np.average(rough, weights=tasks.weights))
         design = cls(tasks, likelihood=likelihood, observed=tasks.y, offset=offset)

@@ -61,7 +61,7 @@ def learn_discrete(
     if options.shrinkage == 0:
         search, design = _by_maximum_likelihood(design, options)
     else:
-        design, diagonal = sites.settled(design)
+        design, diagonal = sites.settled(design, options.max_iter)
         if options.shrinkage == "auto":
             search = learn_mixture(design, options.max_iter, options.tol or 1e-2, rng, diagonal)
         else:

@@ -18,7 +18,7 @@ from sklearn_meta._likelihoods.propagation import STEP, cavities, marginals, nar
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
-_MOST_TURNS, _STEPS_EACH = 30, 2
+_ROUGH_TURNS, _STEPS_EACH = 5, 2
 # The turns end when the rows' posteriors move by this much, in their own spreads.
 _SETTLED = 0.05
 # So many rows fix the dispersion to a few percent.
@@ -85,20 +85,18 @@ def _swept(design: Design, center: Array, variance: Array) -> Design:
     return replace(design, likelihood=likelihood).with_sites(design.sites.toward(matched, STEP))
 
 
-def settled(design: Design, start: Estimate | None = None) -> tuple[Design, Estimate]:
+def settled(design: Design, max_turns: int = _ROUGH_TURNS) -> tuple[Design, Estimate]:
     """Take turns at the sites and a diagonal prior, until neither moves."""
     before: Any = (np.inf, 1.0)
-    for turn in range(1, _MOST_TURNS + 1):
-        sample = design.sample()
-        start = fit_diagonal(sample.stacks, design.blocks, max_iter=_STEPS_EACH, tol=0, start=start)
-        at = Profile.of(design.stacks, start.root, start.penalty)
+    fit, turn, is_settled = None, 0, False
+    while fit is None or not (is_settled or turn == max_turns):
+        stacks, turn = design.sample().stacks, turn + 1
+        fit = fit_diagonal(stacks, design.blocks, max_iter=_STEPS_EACH, tol=0, start=fit)
+        at = Profile.of(design.stacks, fit.root, fit.penalty)
         center, variance = row_marginals(design, at.mean, at.factor[:, design.blocks.varies])
         design = _swept(design, center, variance)
-        moves = (center - before[0]) ** 2 / (variance + 1e-3) + np.log(
-            variance / before[1]
-        ) ** 2 / 2
-        if np.average(moves, weights=design.tasks.counts) < _SETTLED**2:
-            return design, replace(start, n_iter=turn, converged=True)
+        moves = (center - before[0]) ** 2 / (variance + 1e-3)
+        moves += np.log((variance + 1e-6) / (before[1] + 1e-6)) ** 2 / 2
+        is_settled = bool(np.average(moves, weights=design.tasks.counts) < _SETTLED**2)
         before = center, variance
-    assert start is not None
-    return design, start
+    return design, replace(fit, n_iter=turn, converged=is_settled)

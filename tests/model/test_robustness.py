@@ -1,0 +1,224 @@
+"""Blunders among past and new labels, and tasks with a level or a scale of their own."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RidgeCV
+from support import (
+    LINEAR,
+    after_five_rows,
+    linked_learner,
+    linked_table,
+    slope_learner,
+    slope_tasks,
+)
+
+from sklearn_meta import BayesianMetaRidge, TaskRegressor, certify
+from sklearn_meta.datasets import load_chem97
+from sklearn_meta.metrics import make_loo_scorer
+
+FAR = "Expected labels like the others"
+NEW = slope_tasks(200, seed=1)
+quietly = pytest.mark.filterwarnings(f"ignore:{FAR}")
+
+
+def rmse(meta, X=NEW[0], y=NEW[1]):
+    return np.mean(after_five_rows(meta, X, y)[1] ** 2) ** 0.5
+
+
+def quick(**settings):
+    return BayesianMetaRidge(task="store", **LINEAR | settings)
+
+
+def spoiled(y, rows, by):
+    return y + by * np.isin(np.arange(len(y)), rows)
+
+
+@pytest.mark.parametrize(
+    ("rows", "by"), [([123], 1e6), ([123], 25), (range(5, 4000, 97), -999), (range(20), 1000)]
+)
+def test_past_blunders_are_named_and_left_out(rows, by):
+    X, y = slope_tasks(200)
+    X = X[::-1]
+    with pytest.warns(
+        UserWarning, match=rf"{FAR}.* in row {max(rows) if by < 0 else rows[0]} \(task"
+    ):
+        meta = BayesianMetaRidge(task="store").fit(X, spoiled(y[::-1], rows, by))
+    assert meta.discounted_rows_.tolist() == list(rows)
+    assert rmse(meta) < 1.05 * rmse(slope_learner())
+    with pytest.raises(ValueError, match="already seen"):
+        meta.score(X.assign(store=X["store"] + 5000), spoiled(y[::-1], rows, by))
+
+
+def test_one_mistyped_score_among_real_schools():
+    chem97 = load_chem97()
+    X, y = chem97.data[:6000], np.array(chem97.target[:6000], float)
+    y[4321] = 999
+    with pytest.warns(UserWarning, match="999 in row 4321"):
+        meta = quick().set_params(task="school").fit(X, y)
+    clean = quick().set_params(task="school").fit(X.drop(X.index[4321]), np.delete(y, 4321))
+    assert_array_equal(meta.coef_, clean.coef_)
+    with pytest.raises(ValueError, match=r"target_range.*999.* in row 4321"):
+        meta.set_params(target_range=(0, 10)).fit(X, y)
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_rows_of_a_list_are_counted_through(form):
+    X, y = slope_tasks(20)
+    y[47] = 1e4
+    tasks = [(form(X.to_numpy()[rows, :3]), y[rows]) for rows in np.arange(400).reshape(20, 20)]
+    with pytest.warns(UserWarning, match=r"row 47 \(task 2\)"):
+        assert BayesianMetaRidge(**LINEAR).fit(tasks).discounted_rows_.tolist() == [47]
+
+
+@pytest.mark.parametrize("case", ["flagged", "leverage", "skewed", "mostly zero", "light"])
+def test_past_extremes_that_make_sense_are_kept(case):
+    (X, y), weights = slope_tasks(100), None
+    if case == "flagged":
+        X["sale"] = X.index % 200 == 0
+        y = y + 100 * X["sale"]
+    elif case == "leverage":
+        X.loc[5, "x0"], y[5] = 200, 210
+    elif case == "light":
+        y[5], weights = 100, np.where(X.index == 5, 1e-6, 1)
+    else:
+        y = np.exp(y / 2) if case == "skewed" else y * (X.index % 40 == 0)
+    assert len(quick().fit(X, y, sample_weight=weights).discounted_rows_) == 0
+
+
+@pytest.mark.parametrize(("size", "rows"), [(2, [1]), (5, [3]), (5, [0, 4]), (20, [1, 2, 9])])
+@pytest.mark.parametrize("by", [22, -1e9])
+def test_a_new_tasks_blunders_are_as_good_as_dropped(size, rows, by):
+    X, y, regressor = NEW[0][:size], NEW[1][:size], slope_learner().make_regressor()
+    expected = regressor.fit(X.drop(rows), np.delete(y, rows)).predict(NEW[0], return_std=True)
+    assert len(regressor.discounted_rows_) == 0
+    with pytest.warns(UserWarning, match=f"{FAR}.* in row {rows[0]}") as caught:
+        regressor.fit(X, spoiled(y, rows, by))
+    assert caught[0].filename == __file__
+    assert regressor.discounted_rows_.tolist() == rows
+    assert_allclose(regressor.predict(NEW[0], return_std=True), expected, rtol=1e-5)
+    assert_allclose(regressor.loo_predictions_[rows], expected[0][rows], rtol=1e-4)
+
+
+@quietly
+@pytest.mark.parametrize("shift", [0, 1000])
+def test_one_blunder_in_every_task_costs_no_more_than_its_row(shift):
+    (X, y), is_first = NEW, NEW[0].index % 20 == 0
+    known, y = X.index % 20 < 5, y + shift
+    model = TaskRegressor(FrozenEstimator(slope_learner()))
+    errors = [
+        np.mean((model.fit(X[rows], (y + 22 * is_first)[rows]).predict(X) - y)[~known] ** 2)
+        for rows in (known, known & ~is_first)
+    ]
+    assert errors[0] < 1.05 * errors[1]
+
+
+def test_a_table_reports_each_blunder_once_by_its_place_among_all_rows():
+    X, y = NEW[0][:60][::-1], spoiled(NEW[1][:60][::-1], [12, 40], 50)
+    model = TaskRegressor(FrozenEstimator(slope_learner()))
+    with pytest.warns(UserWarning, match=rf"{y[12]:.6g} in row 12 \(task 1002\)\."):
+        model.fit(X[:41], y[:41])
+    assert model.discounted_rows_.tolist() == [12]
+    with pytest.warns(UserWarning, match=r"off: [\d.]+ in row 40 \(task 1000\)\."):
+        model.partial_fit(X[41:50], y[41:50])
+    assert model.partial_fit(X[50:], y[50:]).discounted_rows_.tolist() == [12, 40]
+    with pytest.warns(UserWarning, match=FAR) as caught:
+        model = TaskRegressor(quick()).fit(NEW[0], spoiled(NEW[1], [7], 1e6))
+    assert (len(caught), model.discounted_rows_.tolist()) == (1, [7])
+
+
+def test_maximum_likelihood_stays_exact_and_warns():
+    (X, y), fits = slope_tasks(40), []
+    y = spoiled(y, [3], 40)
+    with pytest.warns(UserWarning, match="row 3 .*takes every label as it is"):
+        fits.append(quick(shrinkage=0).fit(X, y))
+    fits.append(quick(shrinkage=0, robust=False).fit(X, y))
+    assert_array_equal(fits[0].coef_, fits[1].coef_)
+    with pytest.warns(UserWarning, match="row 3. This form"):
+        exact = fits[0].make_regressor().fit(X[:5], y[:5])
+    assert_array_equal(exact.predict(X), fits[1].make_regressor().fit(X[:5], y[:5]).predict(X))
+    assert len(exact.discounted_rows_) == len(fits[0].discounted_rows_) == 0
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "negative_binomial", "lognormal"])
+def test_other_likelihoods_discount_blunders_and_follow_odd_tasks(likelihood):
+    (X, y), regressor = (
+        linked_table(likelihood, 60, seed=1),
+        linked_learner(likelihood).make_regressor(),
+    )
+    expected = regressor.fit(X[1:5], y[1:5]).predict(X)
+    with pytest.warns(UserWarning, match="99999 in row 0"):
+        assert_allclose(regressor.fit(X[:5], np.r_[99999, y[1:5]]).predict(X), expected, 1e-3)
+    with pytest.warns(UserWarning, match="99999 in row 0"):
+        assert quick(likelihood=likelihood, mean="auto").fit(
+            X, np.r_[99999, y[1:]]
+        ).discounted_rows_ == [0]
+    large = np.round(1e6 * expected[:15])
+    assert_allclose(
+        np.log(regressor.fit(X[:5], large[:5]).predict(X[:15])), np.log(large), atol=0.7
+    )
+
+
+def test_a_lone_far_label_is_doubted():
+    with pytest.warns(UserWarning, match="only label lies"):
+        slope_learner().make_regressor().fit(NEW[0][:1], [1000])
+
+
+@quietly
+@pytest.mark.parametrize(("shift", "scale"), [(1000, 1), (-1e9, 1), (0, 1000), (0, 0.001)])
+def test_a_task_unlike_all_past_ones_does_as_well_as_ridge_with_honest_intervals(shift, scale):
+    _, errors, is_covered = after_five_rows(slope_learner(), NEW[0], shift + scale * NEW[1])
+    assert np.mean((errors / scale) ** 2) < np.mean(ridge_errors(NEW[1]) ** 2)
+    assert 0.86 < is_covered.mean() < 0.97
+
+
+def ridge_errors(y):
+    tasks = zip(NEW[0].to_numpy()[:, :3].reshape(200, 20, 3), y.reshape(200, 20), strict=True)
+    ridge = RidgeCV(np.logspace(-2, 4, 13))
+    return np.ravel([ridge.fit(X[:5], y[:5]).predict(X[5:]) - y[5:] for X, y in tasks])
+
+
+@quietly
+def test_tasks_of_wildly_different_scales_do_as_well_as_ridge():
+    past, new = np.exp(2 * np.random.default_rng(0).normal(size=(2, 200))).repeat(20, axis=1)
+    X, y = slope_tasks(200)
+    found = [
+        after_five_rows(
+            BayesianMetaRidge(task="store", robust=robust).fit(X, past * y), NEW[0], new * NEW[1]
+        )
+        for robust in (True, False)
+    ]
+    own, plain = (np.median(np.abs(errors)) for _, errors, _ in found)
+    assert own < np.median(np.abs(ridge_errors(new * NEW[1]))) < plain / 2
+    assert found[0][2].mean() > 0.87
+
+
+def test_equal_labels_are_no_proof_of_a_noiseless_task():
+    std = slope_learner().make_regressor().fit(NEW[0][:8], np.zeros(8)).predict(NEW[0], True)[1]
+    assert std.min() > 0.25
+
+
+def test_clean_tasks_are_predicted_as_without_robustness():
+    plain = BayesianMetaRidge(task="store", robust=False).fit(*slope_tasks(200))
+    assert rmse(slope_learner()) == pytest.approx(rmse(plain), rel=1e-4)
+
+
+@quietly
+@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("case", ["clean", "blunder", "scaled"])
+def test_a_leave_one_out_score_never_sees_the_row_left_out(size, case):
+    X, y = slope_tasks(1, size, seed=5)
+    y = {"clean": y, "blunder": spoiled(y, [0], 30), "scaled": 100 * y}[case]
+    regressor = slope_learner().make_regressor()
+    refits = [regressor.fit(X.drop(i), np.delete(y, i)).predict(X[i : i + 1]) for i in range(size)]
+    expected = np.mean((np.ravel(refits) - y) ** 2)
+    assert -make_loo_scorer()(slope_learner(), X, y) == pytest.approx(expected)
+
+
+def test_a_certificate_counts_the_error_on_blunders_too():
+    X, y = slope_tasks(100, seed=2)
+    y = pd.Series(y).mask(X.index % 20 == 0, 100)
+    assert certify(slope_learner(), X, y, method="conformal").estimate > 90**2 / 25
