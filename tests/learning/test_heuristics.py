@@ -60,6 +60,7 @@ CASES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Expected labels like the others")
 @pytest.mark.parametrize("heuristic", HEURISTICS)
 def test_the_loss_is_clearly_higher_without_it(heuristic):
     assert rise(heuristic, *CASES[heuristic], seed=0) > 1.2
