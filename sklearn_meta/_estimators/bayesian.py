@@ -301,7 +301,7 @@ class BayesianMetaRidge(Learner):
 
     @property
     def coef_std_error_(self) -> Array:
-        """The standard errors of ``coef_``. As in lme4, they take the covariance as known.
+        """The standard errors of ``coef_``. As in lmer, they take the covariance as known.
 
         Unless ``shrinkage=0``, the slopes are shrunk; these are the errors of unshrunk ones.
         """

@@ -263,9 +263,9 @@ def certify(
         The first four bound the mean over tasks; choose one in advance. ``"conformal"`` bounds
         the error that will be observed on one new task.
     loss : {"squared", "zero_one"}, default="squared"
-        ``"zero_one"`` certifies :class:`CPClassifier` on episodes, such as those from
-        :func:`sklearn_meta.datasets.make_episodes`. The claim then covers further episodes from
-        the same rows, and no other rows or classes.
+        ``"zero_one"`` certifies :class:`CPClassifier`: on tasks with a Bernoulli learner's two
+        labels, or on episodes such as those from :func:`sklearn_meta.datasets.make_episodes`. The
+        claim then covers further episodes from the same rows, and no other rows or classes.
     baseline : fitted learner or plain estimator, default=None
         Bound the excess over its loss on the same draws; a negative bound certifies a gain. A plain
         estimator is fitted to each task alone, so one that is fitted already must be in a

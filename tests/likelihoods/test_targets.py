@@ -228,12 +228,15 @@ def test_lognormal_is_the_gaussian_model_of_the_logarithms():
 
 
 @pytest.mark.filterwarnings("ignore:Expected labels like the others")
-@pytest.mark.parametrize(("heuristic", "form"), [("tamed columns", {}), ("ceiling", LINEAR)])
-def test_a_long_tailed_column_does_not_make_counts_explode(heuristic, form):
+@pytest.mark.parametrize(
+    ("heuristic", "form", "tails", "power"),
+    [("tamed columns", {}, (0.7, 1.2), 2), ("ceiling", LINEAR, (1.5, 1.5), 0.7)],
+)
+def test_a_long_tailed_column_does_not_make_counts_explode(heuristic, form, tails, power):
     def table(seed):
         random, store = np.random.default_rng(seed), np.arange(1500) // 15
-        x = random.lognormal(0, 1.5, 1500)
-        f = random.normal(size=100)[store] + random.normal(0.7, 0.4, 100)[store] * np.log1p(x)
+        x = random.lognormal(0, tails[seed], 1500)
+        f = random.normal(size=100)[store] + random.normal(power, 0.4, 100)[store] * np.log1p(x)
         return pd.DataFrame({"store": store + 1000 * seed, "x": x}), random.poisson(np.exp(f))
 
     losses = []
