@@ -45,6 +45,7 @@ for ax, (pig, weeks) in zip(axes, X[is_new].groupby("Pig"), strict=True):
 # %%
 # Those pigs had others to go by, which had been weighed up to week 12. A backtest asks the harder
 # question, about weeks that no pig has reached yet: here weeks 7 and 8, 9 and 10, then 11 and 12.
+# A warning names one weight, 20 kg below its neighbours, that the last fit leaves out.
 
 cv, scoring = CalendarSplit(3, time="Time", test_size=2), "neg_root_mean_squared_error"
 errors = -cross_val_score(TaskRegressor(meta), X, y, cv=cv, scoring=scoring, error_score="raise")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.tables import read_labels
 from sklearn_meta._utils.typing import Array
 
@@ -33,7 +34,12 @@ def two_classes(y: Array, locate: Callable[[int], str]) -> Array:
     return classes
 
 
-def code_classes(y: Any, classes: Array, locate: Callable[[int], str]) -> Array:
+def values_of(classes: Array) -> Array:
+    """Return the numbers that two classes stand for in a squared error: themselves, or 0 and 1."""
+    return classes.astype(float) if classes.dtype.kind in "biuf" else np.arange(2.0)
+
+
+def code_classes(y: Any, classes: Array, locate: Callable[[int], str] = by_row_number) -> Array:
     """Return each label's place among the classes, as a float."""
     labels, inverse = np.unique(read_labels(y, "class label"), return_inverse=True)
     places = {label: place for place, label in enumerate(classes.tolist())}
@@ -45,3 +51,8 @@ def code_classes(y: Any, classes: Array, locate: Callable[[int], str]) -> Array:
             f"{locate(row)}. Write the labels in that way."
         )
     return codes
+
+
+def as_targets(y: Any, classes: Array | None) -> Any:
+    """Return what a regressor's predictions compare with: the codes of any classes, or else y."""
+    return y if classes is None else code_classes(y, classes)

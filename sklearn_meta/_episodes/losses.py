@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from sklearn_meta._data.classes import code_classes
+from sklearn_meta._data.classes import code_classes, values_of
 from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, learned_model
+from sklearn_meta._model.model import Model
 from sklearn_meta._utils.checks import check_target_range, is_bounded
 from sklearn_meta._utils.typing import Array
 
@@ -21,8 +22,10 @@ ONE_CLASS = "Expected labelled rows of at least two classes"
 
 def range_of(learner: Any) -> tuple[float, float] | None:
     """Return the range to which a fitted learner's predictions are clipped."""
+    if (classes := classes_of(learner)) is not None:
+        return check_target_range(values_of(classes))
     if model := learned_model(learner):
-        return model.scaling.target_range if classes_of(learner) is None else (0.0, 1.0)
+        return model.scaling.target_range
     return check_target_range(getattr(learner, "target_range", None))
 
 
@@ -56,10 +59,33 @@ def _one_by_one(estimator: Any, draws: Draws) -> Array:
     return predictions
 
 
+def _with_targets(draws: Draws, y: Array) -> Draws:
+    return replace(draws, tasks=draws.tasks.with_data(draws.tasks.X, y))
+
+
+def decoded(draws: Draws, classes: Array | None, labels: bool = False) -> Draws:
+    """Replace the codes of any classes by their labels, or else by their values as numbers."""
+    if classes is None:
+        return draws
+    return _with_targets(
+        draws, (classes if labels else values_of(classes))[draws.tasks.y.astype(int)]
+    )
+
+
+def _chances(model: Model, draws: Draws, classes: Array) -> Array:
+    codes = code_classes(draws.tasks.y, classes, draws.tasks.locate)
+    return predict_draws(model, _with_targets(draws, codes))
+
+
 def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
     """Return the squared errors of predictions clipped to ``limits``, shaped like the query."""
     require_in_range(draws.tasks.y, limits, draws.tasks.locate)
-    if model := learned_model(learner):
+    model, classes = learned_model(learner), classes_of(learner)
+    if model and classes is not None:
+        # In the labels' own units, so that it compares with a learner that takes them for numbers.
+        low, high = values = values_of(classes)
+        predictions = low + (high - low) * _chances(model, draws, values)
+    elif model:
         predictions = predict_draws(model, draws)
     else:
         predictions = _one_by_one(learner.make_regressor(), draws)
@@ -69,18 +95,11 @@ def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | Non
     return (clipped - draws.tasks.y) ** 2
 
 
-def mistakes(learner: Any, draws: Draws, classes: Array | None) -> Array:
-    """Return 1 where a label is predicted wrongly and 0 elsewhere, shaped like the query.
-
-    With ``classes``, the targets 0 and 1 stand for those.
-    """
-    tasks = draws.tasks
-    y = tasks.y if classes is None else classes[tasks.y.astype(np.intp)]
-    if (model := learned_model(learner)) and (own := classes_of(learner)) is not None:
-        y = code_classes(y, own, tasks.locate)
-        chances = predict_draws(model, replace(draws, tasks=tasks.with_data(tasks.X, y)))
-        return ((chances > 0.5) != y).astype(float)
-    draws = replace(draws, tasks=tasks.with_data(tasks.X, y))
+def mistakes(learner: Any, draws: Draws) -> Array:
+    """Return 1 where a label is predicted wrongly and 0 elsewhere, shaped like the query."""
+    if (model := learned_model(learner)) and (classes := classes_of(learner)) is not None:
+        predicted = classes[(_chances(model, draws, classes) > 0.5).astype(int)]
+        return (predicted != draws.tasks.y).astype(float)
     classifier = getattr(learner, "make_classifier", learner.make_regressor)()
     if not is_classifier(classifier):
         raise TypeError(f"loss='zero_one' needs a classifier, got {classifier!r}.")
@@ -91,6 +110,7 @@ def episode_losses(
     learner: Any, draws: Draws, loss: str, limits: Any, classes: Array | None = None
 ) -> Array:
     """Return the mean loss of each draw on each task, whose targets may be coded ``classes``."""
+    draws = decoded(draws, classes, labels=loss == "zero_one")
     if loss == "zero_one":
-        return draws.episode_means(mistakes(learner, draws, classes))
+        return draws.episode_means(mistakes(learner, draws))
     return draws.episode_means(squared_errors(learner, draws, limits))

@@ -44,6 +44,11 @@ def _checked_targets(
 ) -> tuple[Source, Likelihood, Array]:
     """Return the tasks with any classes coded, the likelihood that knows them, and the targets."""
     if likelihood.labels is not None:
+        if limits is not None and not limits[0] <= 0 < 1 <= limits[1]:
+            raise ValueError(
+                f"likelihood='bernoulli' predicts probabilities, so it needs no target_range, got "
+                f"{limits}. Leave it unset."
+            )
         source = source.binary()
         likelihood = Bernoulli(np.array(source.classes))
     y = read_targets(source.y[source.positions], source.locate)

@@ -10,7 +10,6 @@ from sklearn.utils.multiclass import type_of_target
 
 from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.columns import record_columns
-from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import read_weights, read_y
 from sklearn_meta._data.tables import as_table, read_labels
 from sklearn_meta._data.tasks import Tasks
@@ -109,7 +108,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 "Use CPRegressor for a numeric target."
             )
         weights, classes = read_weights(sample_weight, len(y)), self._classes_for(y)
-        codes = code_classes(y, classes, by_row_number)
+        codes = code_classes(y, classes)
         offsets: tuple[float, ...] = ()
         if self._shared_classes is not None:
             adapted = self._regress(table, codes, weights)[0]

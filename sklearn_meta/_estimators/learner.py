@@ -12,8 +12,8 @@ from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
 from sklearn_meta._episodes.conformal import calibrated
-from sklearn_meta._episodes.predictions import predict_draws
-from sklearn_meta._episodes.record import Record, Recording
+from sklearn_meta._episodes.losses import episode_losses
+from sklearn_meta._episodes.record import Record, Recording, classes_of
 from sklearn_meta._episodes.samplers import make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.classifier import CPClassifier
@@ -188,12 +188,12 @@ class Learner(
             The same as :func:`sklearn_meta.metrics.make_few_shot_scorer` by default.
         """
         source, state = read_tasks(X, y, groups, self.task), snapshot(self)
-        model, tasks = state._fitted_model(), unseen_tasks([state], source)
+        check_is_fitted(state)
+        tasks = unseen_tasks([state], source)
         if sample_weight is not None:
             tasks = unseen_tasks([state], source.weighted(sample_weight), assume_unseen=True)
         draws = make_sampler(n_shots=5, n_draws=5, random_state=0).draw(tasks)
-        predictions = predict_draws(model, draws)
-        return -float(draws.task_means((predictions - draws.tasks.y) ** 2).mean())
+        return -float(episode_losses(state, draws, "squared", None, classes_of(state)).mean())
 
     def calibrate(
         self,

@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from sklearn_meta._data.classes import code_classes
+from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import read_targets, read_weights, read_y
@@ -78,10 +78,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             The fitted regressor.
         """
         table = as_table(X)
-        y = read_y(y, table.shape[0])
-        if (classes := self._shared_classes) is not None:
-            y = code_classes(y, classes, by_row_number)
-        y = read_targets(y, by_row_number)
+        y = read_targets(as_targets(read_y(y, table.shape[0]), self._shared_classes), by_row_number)
         fitted = self._regress(table, y, read_weights(sample_weight, len(y)))
         with updating(self) as draft:
             draft._adapted, draft.loo_predictions_, draft.discounted_rows_ = fitted
@@ -125,7 +122,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Whether to return the rows' covariance instead. One that would not fit in
             scikit-learn's ``working_memory`` is refused.
         noise : bool, default=True
-            Whether those are of new observations, or else of the rows' expected targets.
+            Whether those are of new observations, or else of the rows' expected targets. They
+            take no account of ``target_range``.
 
         Returns
         -------
@@ -246,6 +244,21 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         """
         adapted, coverage = self._fitted()._adapted, check_probability(coverage, "coverage")
         return adapted.predict_interval(X, type(self).__name__, coverage, conformal)
+
+    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+        """Return the coefficient of determination of the predictions.
+
+        Parameters
+        ----------
+        X, y, sample_weight : see :meth:`fit`
+            Other rows of the task. A Bernoulli chorus's labels count as 0 and 1.
+
+        Returns
+        -------
+        float
+            R squared.
+        """
+        return float(super().score(X, as_targets(y, self._shared_classes), sample_weight))
 
     @property
     def coef_(self) -> Array:

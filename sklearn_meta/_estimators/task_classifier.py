@@ -7,8 +7,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._data.classes import code_classes
-from sklearn_meta._data.encoding.encoder import by_row_number
+from sklearn_meta._data.classes import code_classes, two_classes
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
@@ -90,19 +89,23 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         X, y, groups, sample_weight : see :meth:`fit`
             As there, but a long table.
         classes : array-like of shape (2,), default=None
-            Both labels, as other incremental classifiers take them. They are not needed.
+            Both labels. Only a first call needs them, and only if its rows lack one.
 
         Returns
         -------
         self
             The updated classifier. If it was unfitted, this is ``fit``.
         """
+        if classes is not None and not hasattr(self, "meta_") and self._learner() is self.meta:
+            both = two_classes(np.asarray(classes), lambda _: "classes")
+            X = self.meta._read_past(X, y, groups, sample_weight).coded(both)
+            y = groups = sample_weight = None
         with updating(self) as draft:
             super(TaskClassifier, draft).partial_fit(X, y, groups, sample_weight)
             if classes is not None and set(np.unique(classes).tolist()) != set(draft.classes_):
                 raise ValueError(
                     f"classes must be None or the learner's {draft.classes_.tolist()}, got "
-                    f"{np.unique(classes).tolist()}. The first rows must hold both labels."
+                    f"{np.unique(classes).tolist()}. Leave it unset."
                 )
         return self
 
@@ -181,6 +184,6 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
             The share of all rows that are right. If none is of a known task, a warning says so.
         """
         state = self._fitted()
-        codes = code_classes(y, state.classes_, by_row_number)
+        codes = code_classes(y, state.classes_)
         predicted = state._chances(X, groups, is_scored=True) > 0.5
         return float(accuracy_score(codes, predicted, sample_weight=sample_weight))

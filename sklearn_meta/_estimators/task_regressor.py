@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.metrics import r2_score
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._episodes.draws import Draws
@@ -232,7 +233,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         if task.max() < 0:
             warn_of_unknown_tasks()
         predictions = state._predict(rows, task)
-        return float(r2_score(tables.unmasked(y), predictions, sample_weight=sample_weight))
+        y = as_targets(tables.unmasked(y), classes_of(state.meta_))
+        return float(r2_score(y, predictions, sample_weight=sample_weight))
 
     def task_errors(self, X: Any, y: Any = None, groups: Any = None, *, cv: Any = 5) -> Array:
         """Return each task's leave-one-out error under a chorus learned without that task.

@@ -14,7 +14,8 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.conditions import unseen_tasks
-from sklearn_meta._episodes.losses import range_of, squared_errors
+from sklearn_meta._episodes.losses import decoded, range_of, squared_errors
+from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.samplers import SUPPORTS, Sampler, make_sampler
 from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
 from sklearn_meta._estimators.per_task import PerTaskLearner
@@ -174,15 +175,19 @@ def _fold_errors(
 ) -> list[dict[str, Array]]:
     preprocessor = wrappers.first_setting("preprocessor", learners.values())
     preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
-    limits = wrappers.first_setting("target_range", learners.values())
-    baselines = Baselines.fit(past, preprocessor, limits if past.classes is None else (0.0, 1.0))
     fitted = {
         name: wrappers.unwrap(wrappers.fit_on(clone(each), past)) for name, each in learners.items()
     }
-    tasks = unseen_tasks(list(fitted.values()), new)
+    limits = wrappers.first_setting("target_range", learners.values())
+    of_labels = (range_of(each) for each in fitted.values() if classes_of(each) is not None)
+    baselines = Baselines.fit(past, preprocessor, next(of_labels, limits))
+    tasks, classes = (
+        unseen_tasks(list(fitted.values()), new),
+        classes_of(next(iter(fitted.values()), None)),
+    )
     results = []
     for sampler in samplers:
-        draws = sampler.draw(tasks)
+        draws = decoded(sampler.draw(tasks), classes)
         with expecting_unseen_values():
             errors = baselines.squared_errors(draws, sampler.support == "first")
             own = {
@@ -243,7 +248,8 @@ def few_shot_curve(
     source = read_tasks(X, y, groups, wrappers.first_setting("task", named.values(), task))
     source = source.timed(wrappers.time_setting(named.values(), time))
     if any(map(wrappers.wants_classes, named.values())):
-        source = source.binary()
+        coded = source.binary()
+        source = source if np.asarray(coded.classes).dtype.kind in "biuf" else coded
     check_option(support, "support", SUPPORTS)
     if support == "auto":
         support = "random" if source.time_position is None else "first"
@@ -302,8 +308,8 @@ def compare(
     a shrunken offset for the task. They get standardised columns, and the first ``preprocessor``
     and ``target_range`` that a learner has. After first rows there is also the last value.
 
-    If a learner has ``likelihood="bernoulli"``, all get the two labels as 0 and 1. The squared
-    error of a probability is then its Brier score.
+    If a learner has ``likelihood="bernoulli"``, labels that are not numbers reach all as 0 and 1.
+    The squared error of a probability is then its Brier score.
 
     Parameters
     ----------

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from sklearn_meta._data.encoding.coding import warn_of_unseen
 from sklearn_meta._data.scaling import Standardiser
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tables import to_dense
@@ -18,7 +19,7 @@ from sklearn_meta._utils.typing import Array, Rows
 MAX_COLUMNS = 512
 _N_PRINCIPAL = 128
 # In standard deviations.
-_USUAL = 3
+_USUAL, _BEYOND = 3, 2
 
 
 def _principal_components(rows: Rows, seed: int) -> Array:
@@ -49,6 +50,16 @@ def tamed(X: Array) -> Array:
     Under a log link, a slope on a long-tailed column would otherwise predict astronomic targets.
     """
     return np.clip(X, -_USUAL, _USUAL) + np.sign(X) * np.log1p(np.maximum(np.abs(X) - _USUAL, 0))
+
+
+def _warn_if_beyond(found: Array, reach: Array) -> None:
+    if (excess := found - np.maximum(reach, _USUAL)).max(initial=0) > _BEYOND:
+        j = excess.argmax()
+        warn_of_unseen(
+            f"Some of these rows lie {found[j]:.0f} standard deviations out in a column where the "
+            f"past rows reached {reach[j]:.0f}. Under a log link its effect is damped there, and "
+            "intervals do not allow for that. The linear form carries it on in full."
+        )
 
 
 class Projection(Frozen, tag="projection"):
@@ -87,7 +98,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
 
     All but the last see the columns standardised, whatever the preprocessor did, and narrowed if
     they are many. With a ``fold``, the pooled model is the part that never saw those past tasks.
-    If it ``is_tamed``, so are the standardised columns.
+    With a ``reach``, how far out each standardised column went in the past, they are tamed.
     """
 
     projection: Projection | None
@@ -97,7 +108,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     nystroem: NystroemBasis | None
     is_linear: bool = False
     fold: int | None = None
-    is_tamed: bool = False
+    reach: Array | None = None
 
     @property
     def width(self) -> int:
@@ -109,7 +120,9 @@ class LearnedBasis(Basis, tag="learned_basis"):
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
         X = self.standardiser(rows if self.projection is None else self.projection(rows))
-        X = tamed(X) if self.is_tamed else X
+        if self.reach is not None:
+            _warn_if_beyond(np.abs(X).max(axis=0, initial=0), self.reach)
+            X = tamed(X)
         parts = [np.ones((len(X), 1)), X]
         if self.pooled is not None:
             pooled = self.pooled if self.fold is None else self.pooled.without(self.fold)

@@ -164,7 +164,8 @@ class Discrete(Likelihood):
         """Return how rare a target this high is, or this low, as a standard normal's quantile."""
         is_sure = y <= 0 if upward else y >= self.largest
         edge = np.clip(y - upward, 0, self.largest - 1)
-        return -ndtri(np.where(is_sure, 1, self.chance(edge, center, spread, upward)))
+        chances = np.maximum(self.chance(edge, center, spread, upward), 1e-300)
+        return -ndtri(np.where(is_sure, 1, chances))
 
     def surprise(self, y: Array, center: Array, spread: Array) -> Array:
         """Return the least ``width`` whose :meth:`interval` holds the target."""

@@ -109,6 +109,8 @@ class Adapted(Frozen, tag="adapted"):
     def _read(self, X: Table, owner: str) -> tuple[Rows, Array | None]:
         model = model_of(self.chorus)
         X = model.select(X, owner)
+        if not np.isfinite(self.prior.mean_noise):
+            raise ValueError("With no chorus, a spread needs two labelled rows, got one. Add one.")
         require_roots(X.shape[0], self.prior.basis.width)
         return model.scaling.rows(X), model.scaling.time(X)
 
@@ -123,8 +125,6 @@ class Adapted(Frozen, tag="adapted"):
         (rows, time), labelled = self._read(X, owner), self.labelled
         if n > rows.shape[0]:
             raise ValueError(f"n must be at most the pool's {rows.shape[0]} rows, got {n}.")
-        if not np.isfinite(self.prior.mean_noise):
-            raise ValueError("With no chorus, suggest needs two labelled rows, got one. Add one.")
         if goal == "learn":
             return most_informative(self.at(rows, time), self.prior.likelihood, n)
         require_samples(rows.shape[0], N_SAMPLES * (n > 1))
@@ -222,8 +222,11 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
     is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
     if is_far and not (is_plain or prior.likelihood.is_discrete):
         _warn_if_labels_are_ignored(adapted, task)
-    if prior.guard is not None and used.sum() == 1 and not prior.likelihood.is_discrete:
-        _warn_if_lone_label_is_far(float(gaps[used][0]))
+    if prior.guard is not None and used.sum() == 1 and prior.likelihood.labels is None:
+        surprise = np.abs(gaps)
+        if prior.likelihood.is_discrete:
+            surprise = prior.likelihood.surprise(task.y, *left_out[:2])
+        _warn_if_lone_label_is_far(float(surprise[used][0]))
     fitted = adapted.solution.predict(prior, support).mean()
     labelled = Labelled(
         np.unique(row_hashes(support.rows)), fitted.min().item(), fitted.max().item()
@@ -236,9 +239,9 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
 
 
 def _warn_if_lone_label_is_far(gap: float) -> None:
-    if abs(gap) > BLUNDER:
+    if gap > BLUNDER:
         warnings.warn(
-            f"This task's only label lies {abs(gap):.1f} standard deviations from the prior. One "
+            f"This task's only label lies {gap:.1f} standard deviations from the prior. One "
             "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",
             UserWarning,
             stacklevel=5,

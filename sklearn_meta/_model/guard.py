@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_meta._data.blunders import MAD_TO_STD
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._model.posterior import Batch, Posterior
+from sklearn_meta._model.predictive import TINY
 from sklearn_meta._model.stranger import Stranger
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # A row is examined if it lies this many robust standard deviations from the others of its task,
 # or else this many of the past targets' own.
 _SUSPECT, _ALWAYS = 3.0, 5.0
+# Short of that it must also lie twice as far out as all but a few: more make a pattern.
+_BEYOND_TAIL, _FEW_ROWS, _FEW_SHARE = 2.0, 2, 0.05
 # It is a blunder if it lies this many spreads from their prediction of it.
 BLUNDER = 6.0
 # A spread beyond the first of these is a stranger's own. It rests on few rows, and takes up to the
@@ -26,13 +29,13 @@ _WIDE, _MOST_WIDENED = 1.5, 3.0
 _MOST_ROUNDS = 4
 
 
-def _medians(values: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the lower and the upper weighted median along the last axis, which is kept."""
+def _quantiles(values: Array, weights: Array, *levels: Array | float) -> list[Array]:
+    """Return the least values that have more than such shares of the weight at or below them."""
     order = np.argsort(values)
     ordered, mass = (np.take_along_axis(each, order, axis=-1) for each in (values, weights))
     mass = mass.cumsum(axis=-1) / mass.sum(axis=-1, keepdims=True)
-    lower, upper = (np.argmax(mass > half, -1, keepdims=True) for half in (0.5 - 1e-9, 0.5 + 1e-9))
-    return np.take_along_axis(ordered, lower, -1), np.take_along_axis(ordered, upper, -1)
+    places = (np.argmax(mass > level, axis=-1, keepdims=True) for level in levels)
+    return [np.take_along_axis(ordered, place, axis=-1) for place in places]
 
 
 def _suspects(prior: "Prior", support: Batch, y: Array, weights: Array) -> Array:
@@ -42,16 +45,26 @@ def _suspects(prior: "Prior", support: Batch, y: Array, weights: Array) -> Array
         noise, y = 1 / likelihood.information(y + 0.5), likelihood.link(y)
     residuals = y - (support.design @ prior.average_mean()).reshape(y.shape)
     # Where the rows split evenly, the prior decides.
-    gaps = np.abs(residuals - np.clip(0, *_medians(residuals, weights)))
-    usual = _medians(gaps, weights)[0]
-    far = np.clip(_ALWAYS, usual, _SUSPECT * MAD_TO_STD * usual)
-    return (gaps > np.maximum(far, _SUSPECT * noise**0.5)) & (weights > 0)
+    gaps = np.abs(residuals - np.clip(0, *_quantiles(residuals, weights, 0.5 - 1e-9, 0.5 + 1e-9)))
+    few = np.clip(_FEW_ROWS / weights.sum(axis=-1, keepdims=True), _FEW_SHARE, 0.5)
+    usual, tail = _quantiles(gaps, weights, 0.5 - 1e-9, 1 - few - 1e-9)
+    far = np.clip(_ALWAYS, usual, np.maximum(_SUSPECT * MAD_TO_STD * usual, _BEYOND_TAIL * tail))
+    suspects = (gaps > np.maximum(far, _SUSPECT * noise**0.5)) & (weights > 0)
+    if support.time is None:
+        return suspects
+    # If several times in a row stand out, up to the last, the task itself has changed.
+    time = support.times
+    is_late = time > np.max(
+        time, -1, keepdims=True, where=~suspects & (weights > 0), initial=-np.inf
+    )
+    has_changed = np.any(is_late & (time < time.max(axis=-1, keepdims=True)), -1, keepdims=True)
+    return suspects & ~(is_late & has_changed)
 
 
 class Guard(Frozen, tag="guard"):
     """Finds blunders, and leaves them out if it ``discounts``. It may allow for a ``stranger``.
 
-    A continuous target is no blunder within the ``usual`` distance, which past rows reached too.
+    A target is no blunder within the ``usual`` distance on the link's scale, as past rows had it.
     """
 
     discounts: bool
@@ -99,11 +112,21 @@ class Guard(Frozen, tag="guard"):
         predictive = self._without(prior, support, y, counts, out).predict(support)
         mean, spread, excess = predictive.mean()[out], predictive.spread()[out], np.zeros(y.shape)
         if prior.likelihood.is_discrete:
-            excess[out] = np.minimum(prior.likelihood.surprise(y[out], mean, spread), 40) / BLUNDER
+            surprise = prior.likelihood.surprise(y[out], mean, spread)
+            gaps = np.abs(prior.likelihood.link(y[out]) - np.logaddexp(mean, np.log(0.5)))
+            excess[out] = np.minimum(surprise / BLUNDER, gaps / (self.usual + TINY))
         else:
             far = BLUNDER * spread * np.clip(spread / _WIDE, 1, _MOST_WIDENED)
             far = np.minimum(far, BLUNDER * self._usual_spread(prior, support, y, out)[out])
-            excess[out] = np.abs(y[out] - mean) / np.maximum(far, self.usual)
+            gaps = np.abs(y[out] - mean)
+            excess[out] = gaps / np.maximum(far, self.usual)
+        if (are_many := out.sum(axis=-1, keepdims=True) > _FEW_ROWS).any():
+            # Rows that predict one another show an effect of some column.
+            together = self._without(prior, support, y, counts, None).leave_one_out().mean()
+            left = np.abs(
+                (prior.likelihood.link(y) if prior.likelihood.is_discrete else y) - together
+            )
+            excess[out] *= ~(np.broadcast_to(are_many, y.shape)[out] & (left[out] < gaps / 4))
         # A row of little weight, or of much noise, is discounted already.
         for weights in (counts, support.factors_without(None)):
             excess *= 1 if weights is None else np.minimum(weights, 1) ** 0.5

@@ -6,7 +6,7 @@ The closed form holds fixed what all rows gave: pseudo-targets, blunders, and a 
 import numpy as np
 
 from sklearn_meta._model.guard import BLUNDER
-from sklearn_meta._model.posterior import Batch
+from sklearn_meta._model.posterior import Batch, Posterior
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.stranger import LEAST_SHARE
 from sklearn_meta._utils.memory import chunks
@@ -14,13 +14,19 @@ from sklearn_meta._utils.typing import Array
 
 # Margins, in spreads and in log-odds, beyond which losing one row changes none of those choices.
 _SPREADS, _ODDS = 2.0, 5.0
+# In a task this small, one row can change anything.
+_MOST_REFITTED = 12
 
 
-def _is_settled(prior: Prior, support: Batch, y: Array, moments: Array) -> Array:
+def _is_settled(posterior: Posterior, y: Array, moments: Array) -> Array:
     """Mark the tasks on which the closed form, which gave ``moments``, is that of a refit."""
+    prior, support = posterior.prior, posterior.support
     if prior.likelihood.is_discrete or prior.guard is None or not prior.guard.discounts:
         return np.full(len(y), not prior.likelihood.is_discrete)
+    if y.shape[-1] <= _MOST_REFITTED:
+        return np.zeros(len(y), dtype=bool)
     is_settled = np.all(np.abs(y - moments[0]) < (BLUNDER - _SPREADS) * moments[1], axis=(1, 2))
+    is_settled &= ~prior.guard.blunders_of(posterior, y).any(axis=(1, 2))
     if (stranger := prior.guard.stranger) is not None:
         strange = stranger.condition(prior.posterior(support, y), y)
         assert strange is not None
@@ -30,8 +36,9 @@ def _is_settled(prior: Prior, support: Batch, y: Array, moments: Array) -> Array
 
 def left_out_moments(prior: Prior, support: Batch, y: Array) -> Array:
     """Return :meth:`Predictive.moments` of each row given the others; there is one draw."""
-    moments, size = prior.condition(support, y).leave_one_out().moments(), y.shape[-1]
-    tasks = np.flatnonzero(~_is_settled(prior, support, y, moments))
+    posterior, size = prior.condition(support, y), y.shape[-1]
+    moments = posterior.leave_one_out().moments()
+    tasks = np.flatnonzero(~_is_settled(posterior, y, moments))
     for part in chunks(size * bool(len(tasks)), len(tasks) * size * prior.basis.width):
         out = np.arange(size)[part]
         others = np.arange(size - 1) + (np.arange(size - 1) >= out[:, None])

@@ -4,7 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_meta._data.classes import as_targets
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.displays._base import Display, feature_values, literal
 
@@ -85,15 +87,17 @@ class TaskFitDisplay(Display):
             The drawn display.
         """
         values, name = feature_values(X, feature)
-        points = {} if y is None else {"other rows": (values, np.asarray(y))}
+        chorus = estimator.chorus
+        classes = None if chorus is None else model_of(chorus).scaling.likelihood.labels
+        points = {} if y is None else {"other rows": (values, np.asarray(as_targets(y, classes)))}
         if support is not None:
             labelled, _ = feature_values(support[0], feature)
-            points["labelled rows"] = labelled, np.asarray(support[1])
+            points["labelled rows"] = labelled, np.asarray(as_targets(support[1], classes))
         return cls(
             values,
             np.asarray(estimator.predict(X)),
             estimator.predict_interval(X, coverage, conformal=conformal),
-            None if estimator.chorus is None else np.asarray(estimator.predict_prior(X)),
+            None if chorus is None else np.asarray(estimator.predict_prior(X)),
             feature_name=name,
             coverage=coverage,
             points=points,

@@ -147,6 +147,34 @@ def test_scores_and_certificates_on_a_long_table_of_words():
     assert gain.estimate == pytest.approx(error - coded.mean(), abs=0.01)
 
 
+@pytest.mark.parametrize("labels", [(1, 2), (-1, 1)])
+def test_squared_errors_are_in_the_units_of_numeric_labels(labels):
+    found, tables = [], [linked_table("bernoulli", 60, seed=seed) for seed in (0, 1)]
+    for values in (np.arange(2), np.array(labels)):
+        past, new = ((X, values[y]) for X, y in tables)
+        own, plain = (
+            clone(QUICK).fit(*past),
+            MetaRidge(task="store", target_range=values).fit(*past),
+        )
+        scores = [certify(a, *new, baseline=b).estimate for a, b in [(own, plain), (plain, own)]]
+        errors = compare({"own": QUICK, "plain": FrozenEstimator(plain)}, *new).mse
+        found.append(np.array([*scores, own.score(*new), *errors.values()]) / np.ptp(values) ** 2)
+        table, one = (
+            TaskRegressor(QUICK).fit(*past),
+            own.make_regressor().fit(new[0][:9], new[1][:9]),
+        )
+        found[-1] = np.r_[found[-1], table.score(*past), one.score(new[0][:15], new[1][:15])]
+    assert_allclose(*found, atol=1e-9)
+    with pytest.raises(ValueError, match="needs no target_range"):
+        clone(QUICK).set_params(target_range=(1, 2)).fit(*past)
+
+
+def test_a_first_partial_fit_takes_the_classes():
+    X, _ = worded(5)
+    model = TaskClassifier(QUICK).partial_fit(X, ["no"] * len(X), classes=WORDS)
+    assert (model.classes_.tolist(), set(model.predict(X))) == (["no", "yes"], {"no"})
+
+
 def test_the_batched_error_rate_is_that_of_the_classifier():
     X, y = worded(10, seed=1)
     X, y = X[X.index % 15 < 4], y[X.index % 15 < 4]

@@ -111,6 +111,12 @@ def test_separation_gives_finite_estimates_and_a_warning():
     assert meta.make_classifier().fit(X[:5], y[:5]).score(X[5:15], y[5:15]) == 1
 
 
+def test_variances_that_inflate_the_mean_get_a_warning():
+    X, y = linked_table("poisson", 40)
+    with pytest.warns(UserWarning, match="expects a mean target"):
+        glmer("poisson").fit(X, 5 * y * (X["store"] % 2))
+
+
 def test_what_it_cannot_do_is_said():
     X, y = linked_table("poisson", 20)
     with pytest.raises(ValueError, match="needs the linear form"):

@@ -172,7 +172,9 @@ def test_a_target_outside_the_support_is_named(likelihood, bad):
             attempt(X, y)
 
 
-@pytest.mark.filterwarnings("ignore:Some columns or tasks separate", "ignore:shrinkage=")
+@pytest.mark.filterwarnings(
+    "ignore:Some columns or", "ignore:shrinkage=", "ignore:The fitted prior"
+)
 @pytest.mark.parametrize("form", FORMS, ids=str)
 @pytest.mark.parametrize("likelihood", ["bernoulli", "poisson", "negative_binomial"])
 @pytest.mark.parametrize("case", ["all zero", "by task", "by column"])
@@ -186,7 +188,7 @@ def test_separated_targets_give_finite_and_sensible_answers(likelihood, form, ca
     assert mean[y == 0].mean() < 0.3
     assert case == "all zero" or mean[y == 1].mean() > 0.7
     for labels in (np.zeros(5), np.ones(5)):
-        regressor = model.meta_.make_regressor().fit(X[:5] + [0.1, 0.1, 0], labels)
+        regressor = model.meta_.make_regressor().fit(X[:5].add([0.1, 0.1, 0]), labels)
         assert np.isfinite(regressor.predict(X, return_std=True)).all()
 
 
@@ -227,7 +229,7 @@ def test_lognormal_is_the_gaussian_model_of_the_logarithms():
     assert_allclose(own.predict_interval(X), np.exp(logs.predict_interval(X)))
 
 
-@pytest.mark.filterwarnings("ignore:Expected labels like the others")
+@pytest.mark.filterwarnings("ignore:Expected labels like the others", "ignore:Some of these rows")
 @pytest.mark.parametrize(
     ("heuristic", "form", "tails", "power"),
     [("tamed columns", {}, (0.7, 1.2), 2), ("ceiling", LINEAR, (1.5, 1.5), 0.7)],
@@ -245,6 +247,20 @@ def test_a_long_tailed_column_does_not_make_counts_explode(heuristic, form, tail
             meta = learner("negative_binomial", **form).fit(*table(0))
             losses.append(loss("poisson", meta, *table(1)))
     assert losses[0] > 2 * losses[1]
+
+
+def test_damped_extrapolation_warns():
+    X, _ = linked_table("lognormal", 1, seed=1)
+    with pytest.warns(UserWarning, match="its effect is damped"):
+        linked_learner("lognormal").make_regressor().predict_prior(X.assign(x0=8))
+
+
+@pytest.mark.filterwarnings("ignore:Expected labels like the others")
+def test_calibration_repairs_even_a_hopeless_likelihood():
+    X, random = linked_table("poisson", 60)[0], np.random.default_rng(0)
+    y = random.poisson(random.gamma(2, 2500, len(X)))
+    meta = learner("poisson", **LINEAR).fit(X[:300], y[:300]).calibrate(X[300:600], y[300:600])
+    assert after_five_rows(meta, X[600:], y[600:])[2].mean() > 0.85
 
 
 def test_unknown_settings_are_refused():

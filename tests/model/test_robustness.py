@@ -12,8 +12,10 @@ from support import (
     after_five_rows,
     linked_learner,
     linked_table,
+    series_table,
     slope_learner,
     slope_tasks,
+    timed,
 )
 
 from sklearn_meta import BayesianMetaRidge, TaskRegressor, certify
@@ -162,9 +164,49 @@ def test_other_likelihoods_discount_blunders_and_follow_odd_tasks(likelihood):
     )
 
 
+@pytest.mark.parametrize(("size", "effect"), [(20, 8), (20, 30), (500, 8), (500, 30)])
+def test_an_effect_that_several_rows_confirm_is_no_blunder(size, effect):
+    (X, y), (X_new, y_new) = slope_tasks(100), slope_tasks(1, size, seed=1)
+    X, X_new = (each.assign(sale=each.index % 5 == 0) for each in (X, X_new))
+    y_new = y_new + effect * X_new["sale"]
+    regressor = quick().fit(X, y + X["sale"]).make_regressor().fit(X_new, y_new)
+    assert np.std(regressor.predict(X_new) - y_new) < effect / 8
+
+
+@pytest.mark.filterwarnings("ignore:likelihood='poisson' expects")
+def test_counts_that_are_as_odd_as_the_past_ones_are_kept():
+    X, random = slope_tasks(41)[0], np.random.default_rng(0)
+    y = random.poisson(100, len(X)) * (X.index % 10 > 0)
+    regressor = quick(likelihood="poisson").fit(X[20:], y[20:]).make_regressor().fit(X[:20], y[:20])
+    assert len(regressor.discounted_rows_) == 0
+
+
+@quietly
+def test_a_leave_one_out_score_refits_where_a_label_was_dropped():
+    X, y = slope_tasks(12, 4, seed=6)
+    y, regressor = spoiled(y, range(0, 48, 4), 9), slope_learner().make_regressor()
+    others = [np.setdiff1d(np.arange(4) + i // 4 * 4, i) for i in range(48)]
+    refits = [regressor.fit(X.iloc[o], y[o]).predict(X[i : i + 1]) for i, o in enumerate(others)]
+    expected = np.mean((np.ravel(refits) - y) ** 2)
+    assert -make_loo_scorer()(slope_learner(), X, y) == pytest.approx(expected)
+
+
+def test_in_time_a_change_that_lasts_is_no_blunder():
+    (X, y), regressor = series_table(1, seed=1), timed("bayesian").make_regressor()
+    assert regressor.fit(X[:10], spoiled(y, [8, 9], 18)[:10]).predict(X[10:11]) > y[10] + 9
+    for rows in ([9], [4, 5]):
+        with pytest.warns(UserWarning, match=FAR):
+            regressor.fit(X[:10], spoiled(y, rows, 18)[:10])
+        assert regressor.discounted_rows_.tolist() == rows
+
+
 def test_a_lone_far_label_is_doubted():
-    with pytest.warns(UserWarning, match="only label lies"):
-        slope_learner().make_regressor().fit(NEW[0][:1], [1000])
+    for meta, X in [
+        (slope_learner(), NEW[0]),
+        (linked_learner("poisson"), NEW[0].drop(columns="x2")),
+    ]:
+        with pytest.warns(UserWarning, match="only label lies"):
+            meta.make_regressor().fit(X[:1], [99999])
 
 
 @quietly
@@ -207,7 +249,7 @@ def test_clean_tasks_are_predicted_as_without_robustness():
 
 
 @quietly
-@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("size", [4, 40])
 @pytest.mark.parametrize("case", ["clean", "blunder", "scaled"])
 def test_a_leave_one_out_score_never_sees_the_row_left_out(size, case):
     X, y = slope_tasks(1, size, seed=5)

@@ -17,6 +17,7 @@ from sklearn_meta._model.priors import Component
 _OVERDISPERSED = 0.05
 # No slope that the rows determine is this large, on the link's scale and for a standardised column.
 _SEPARATED = 10
+_TOO_HIGH = 2
 
 
 def _warn_if_overdispersed(design: Design, prior: Component) -> None:
@@ -30,6 +31,21 @@ def _warn_if_overdispersed(design: Design, prior: Component) -> None:
             "more, so intervals will be too narrow. Use likelihood='negative_binomial'.",
             UserWarning,
             stacklevel=5,
+        )
+
+
+def _warn_if_mean_is_off(design: Design, prior: Component) -> None:
+    (likelihood, y), values = design.discrete, np.hstack(design.parts)
+    spreads = np.linalg.norm(values @ prior.factor, axis=1)
+    means = likelihood.mean(values @ design.shifted(prior.mean), spreads)
+    expected, observed = (np.average(each, weights=design.tasks.weights) for each in (means, y))
+    if expected > _TOO_HIGH * observed:
+        warnings.warn(
+            f"The fitted prior expects a mean target of {expected:.3g}, but the past one is "
+            f"{observed:.3g}. Laplace's method inflates variances where events are rare, and a "
+            "long-tailed column magnifies them. Use shrinkage='auto', or fewer varying columns.",
+            UserWarning,
+            stacklevel=6,
         )
 
 
@@ -51,6 +67,8 @@ def _by_maximum_likelihood(design: Design, options: Options) -> tuple[PriorFit, 
             UserWarning,
             stacklevel=5,
         )
+    else:
+        _warn_if_mean_is_off(found[1], prior)
     return found
 
 

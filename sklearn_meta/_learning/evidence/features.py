@@ -64,8 +64,9 @@ def learn_features(
     """
     X = tasks.X if projection is None else projection(tasks.X)
     standardiser = Standardiser.of(Moments.of(X, tasks.weights))
-    is_tamed = likelihood.link_name == "log" and not options.is_linear_form
-    X = tamed(standardiser(X)) if is_tamed else standardiser(X)
+    X, reach = standardiser(X), None
+    if likelihood.link_name == "log" and not options.is_linear_form:
+        X, reach = tamed(X), np.abs(X).max(axis=0)
     standard, pooled = tasks.with_data(X, tasks.y), None
     if is_all := varies is None:
         varies = ~task_level_columns(standard)
@@ -99,9 +100,7 @@ def learn_features(
     extra += [] if nystroem is None else [(nystroem(tasks.X), is_all)]
     model = None if pooled is None else pooled.model
     is_linear = options.is_linear_form or X.shape[1] == 0
-    basis = LearnedBasis(
-        projection, standardiser, model, smooth, nystroem, is_linear, None, is_tamed
-    )
+    basis = LearnedBasis(projection, standardiser, model, smooth, nystroem, is_linear, None, reach)
     return basis, design(extra), pooled
 
 

@@ -100,8 +100,8 @@ def _stranger(design: Design, prior: Prior) -> Stranger:
 def learn_guard(design: Design, prior: Prior, discounts: bool) -> Guard:
     """Build it around the prior that was learned on this design."""
     tasks, mean = design.tasks, prior.average_mean()
-    gaps = np.abs(np.diff(tasks.y - np.hstack(design.parts) @ mean))[
-        np.diff(tasks.task_of_row) == 0
-    ]
+    targets = tasks.y if design.observed is None else design.likelihood.link(design.observed)
+    residuals = targets - np.hstack(design.parts) @ mean
+    gaps = np.abs(np.diff(residuals))[np.diff(tasks.task_of_row) == 0]
     usual = float(np.quantile(gaps, _USUAL)) if len(gaps) else 0.0
     return Guard(discounts, usual, _stranger(design, prior) if discounts else None)
