@@ -11,10 +11,11 @@ from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import ids_at, require_rows
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._model.adapted import Adapted, adapt_regression
+from sklearn_meta._model.adapted import Adapted
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.plain import plain_chorus
+from sklearn_meta._model.regression import adapt_regression
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
 from sklearn_meta._utils.typing import Array, Table

@@ -1,7 +1,7 @@
 """A chorus adapted to one task, as a fitted regressor or classifier holds it."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,6 @@ from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.chorus import Chorus, model_of
-from sklearn_meta._model.guard import BLUNDER
 from sklearn_meta._model.outcome import Block, Outcome, require_roots, require_samples
 from sklearn_meta._model.past import corrected, warn_of_past_task
 from sklearn_meta._model.posterior import Posterior, Solution, predict_unadapted
@@ -22,9 +21,6 @@ from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_pr
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import chunks, require_gram
 from sklearn_meta._utils.typing import Array, Rows, Table
-
-# In standard deviations of the past targets. One or two such labels may be mere outliers.
-_FAR = 3
 
 
 def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
@@ -185,77 +181,3 @@ def adapt(
     last = -np.inf if task.time is None else float(task.time.max())
     adapted = Adapted(chorus, mu, lam, keeps_mean, posterior.solve(), is_weighted, last_time=last)
     return adapted, posterior
-
-
-@dataclass(frozen=True, eq=False)
-class Regression:
-    """A fit to one task, its rows' leave-one-out moments, and the positions of its blunders.
-
-    Where the mean of a target needs no spread, all three moments are that mean.
-    """
-
-    adapted: Adapted
-    left_out: Array
-    blunders: Array
-
-
-def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool) -> Regression:
-    """Adapt, say what is amiss with the labels, and recognise a past task."""
-    (adapted, posterior), model = adapt(chorus, mu, lam, task), model_of(chorus)
-    assert adapted.solution is not None
-    used = np.ones(len(task.y), dtype=bool) if task.weights is None else task.weights > 0
-    left_out, prior, support = np.empty((3, len(used))), adapted.prior, posterior.support
-
-    def moments(predictive: Predictive) -> Array:
-        return (predictive.moments() if model.scaling.likelihood.link_name else predictive.mean())[
-            ..., 0, 0, :
-        ]
-
-    left_out[:, used] = moments(posterior.leave_one_out(free_intercept=is_plain))
-    if not used.all():
-        unused = task.select(np.flatnonzero(~used))
-        left_out[:, ~used] = moments(adapted.at(unused.X, unused.time))
-    blunders = np.zeros(len(used), dtype=bool)
-    if prior.guard is not None:
-        blunders[used] = prior.guard.blunders_of(posterior, task.y[used][None, None])[0, 0]
-    gaps = task.y - left_out[0]
-    is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
-    if is_far and not (is_plain or prior.likelihood.is_discrete):
-        _warn_if_labels_are_ignored(adapted, task)
-    if prior.guard is not None and used.sum() == 1 and prior.likelihood.labels is None:
-        surprise = np.abs(gaps)
-        if prior.likelihood.is_discrete:
-            surprise = prior.likelihood.surprise(task.y, *left_out[:2])
-        _warn_if_lone_label_is_far(float(surprise[used][0]))
-    fitted = adapted.solution.predict(prior, support).mean()
-    labelled = Labelled(
-        np.unique(row_hashes(support.rows)), fitted.min().item(), fitted.max().item()
-    )
-    adapted = replace(adapted, labelled=labelled)
-    if model.past is not None and (fold := model.past.folds(task)[0]) >= 0:
-        other = adapt(Chorus(model.without(fold)), mu, lam, task)[0] if model.past.without else None
-        adapted = replace(adapted, is_past=True, held_out=other)
-    return Regression(adapted, left_out, np.flatnonzero(blunders))
-
-
-def _warn_if_lone_label_is_far(gap: float) -> None:
-    if gap > BLUNDER:
-        warnings.warn(
-            f"This task's only label lies {gap:.1f} standard deviations from the prior. One "
-            "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",
-            UserWarning,
-            stacklevel=5,
-        )
-
-
-def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
-    before = np.median(task.y - predict_unadapted(adapted.prior, task.X, task.time).mean())
-    after = np.median(task.y - adapted.at(task.X, task.time).mean())
-    if abs(before) > _FAR and after / before > 0.75:
-        warnings.warn(
-            f"This task's labels lie {abs(before):.1f} standard deviations from the prior, but "
-            "past tasks differed so little, or lam is so large, that predictions stay near the "
-            "prior. Check the labels' units, or use MetaRidge with a smaller lam.",
-            UserWarning,
-            stacklevel=5,
-        )

@@ -26,6 +26,8 @@ BLUNDER = 6.0
 # A spread beyond the first of these is a stranger's own. It rests on few rows, and takes up to the
 # second times as many.
 _WIDE, _MOST_WIDENED = 1.5, 3.0
+# Distances within this ratio of one another are of one kind.
+_ALIKE = 4
 _MOST_ROUNDS = 4
 
 
@@ -52,13 +54,15 @@ def _suspects(prior: "Prior", support: Batch, y: Array, weights: Array) -> Array
     suspects = (gaps > np.maximum(far, _SUSPECT * noise**0.5)) & (weights > 0)
     if support.time is None:
         return suspects
-    # If several times in a row stand out, up to the last, the task itself has changed.
-    time = support.times
-    is_late = time > np.max(
-        time, -1, keepdims=True, where=~suspects & (weights > 0), initial=-np.inf
-    )
-    has_changed = np.any(is_late & (time < time.max(axis=-1, keepdims=True)), -1, keepdims=True)
-    return suspects & ~(is_late & has_changed)
+    return suspects & ~_changed(support.times, gaps, is_ordinary=~suspects & (weights > 0))
+
+
+def _changed(time: Array, gaps: Array, is_ordinary: Array) -> Array:
+    """Mark the rows of the last two or more times, if all stand out alike: the task has changed."""
+    is_late = time > time.max(axis=-1, keepdims=True, where=is_ordinary, initial=-np.inf)
+    lasts = np.any(is_late & (time < time.max(axis=-1, keepdims=True)), axis=-1, keepdims=True)
+    least = gaps.min(axis=-1, keepdims=True, where=is_late, initial=np.inf)
+    return is_late & lasts & np.all(gaps * is_late < _ALIKE * least, axis=-1, keepdims=True)
 
 
 class Guard(Frozen, tag="guard"):
@@ -123,10 +127,9 @@ class Guard(Frozen, tag="guard"):
         if (are_many := out.sum(axis=-1, keepdims=True) > _FEW_ROWS).any():
             # Rows that predict one another show an effect of some column.
             together = self._without(prior, support, y, counts, None).leave_one_out().mean()
-            left = np.abs(
-                (prior.likelihood.link(y) if prior.likelihood.is_discrete else y) - together
-            )
-            excess[out] *= ~(np.broadcast_to(are_many, y.shape)[out] & (left[out] < gaps / 4))
+            rough = prior.likelihood.link(y) if prior.likelihood.is_discrete else y
+            left = np.abs(rough - together)
+            excess[out] *= ~(np.broadcast_to(are_many, y.shape)[out] & (left[out] < gaps / _ALIKE))
         # A row of little weight, or of much noise, is discounted already.
         for weights in (counts, support.factors_without(None)):
             excess *= 1 if weights is None else np.minimum(weights, 1) ** 0.5
