@@ -90,6 +90,7 @@ def measure(path, seed, heuristic, first):
     order, n_draws = (np.sort, 1) if first else (random.permutation, N_DRAWS)
     tasks = [order(large[i])[:150] for i in random.permutation(len(large))[:450]]
     meta = BayesianMetaRidge(task="task", time="time" if first else None, random_state=seed)
+    meta.set_params(robust=False)  # robustness.py measures that.
     counts, fewest = ([0, 1, 5], 1) if first else ([1, 5, 20], FEWEST_EPISODES)
     for fold in range(N_FOLDS):
         past = [rows for i, rows in enumerate(tasks) if i % N_FOLDS != fold]

@@ -64,7 +64,7 @@ def row(path):
     (clean, plain, dropped, guarded, unguarded, misled), alarms = np.mean(found, axis=0).T
     return {
         "clean / not robust": clean / plain,
-        "1 + false alarms": 1 + alarms[0],
+        "1 + rows discounted": 1 + alarms[0],
         "blunder / dropped": guarded / dropped,
         "the same, not robust": unguarded / dropped,
         "past blunder / clean": misled / clean,

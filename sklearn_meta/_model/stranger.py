@@ -24,6 +24,8 @@ LEVEL_VARIANCE = 1e4
 LEAST_SHARE = 1e-3
 # The width of the prior on the logarithm of the noise's standard deviation.
 _SCALE_WIDTH = 2.0
+# In standard deviations of the past targets, and in nats.
+_FAR_LEVEL, _CLOSED = 3.0, 1e100
 
 
 def _log_cauchy(values: Array, width: Array | float) -> Array:
@@ -78,11 +80,13 @@ class Stranger(Frozen, tag="stranger"):
     """Components whose weights add up to that chance, and a typical past task's ``noise``.
 
     The first is a task like the past ones, but for its level. The second has any scale, and gives
-    only the shape of a function and the ratios of the noise to it.
+    only the shape of a function and the ratios of the noise to it. It is closed to a task at an
+    ordinary level whose rows spread less than ``least_spread`` around the prior mean.
     """
 
     components: tuple["Component", ...]
     noise: float
+    least_spread: float = 0.0
 
     def condition(self, ordinary: Posterior, y: Array) -> StrangePosterior | None:
         """Adapt to the same rows and labels, and weigh the two; or say that there is no need."""
@@ -112,6 +116,11 @@ class Stranger(Frozen, tag="stranger"):
         of_shifted = centred.spectra[0].log_density(shifted.noises, shifted.noises, centred.n_kept)
         of_shifted += np.log(2 * np.pi * LEVEL_VARIANCE) / 2 + _log_cauchy(level, 1)
         noises, of_scaled = self._at_own_scale(centred, level)
+        # Otherwise one mild outlier would pass for a scale of its own.
+        gaps = y - (support.design @ shifted.mean).reshape(y.shape)
+        shift = np.average(gaps, axis=-1, weights=weights, keepdims=True)
+        spread = np.average((gaps - shift) ** 2, axis=-1, weights=weights, keepdims=True) ** 0.5
+        of_scaled -= _CLOSED * ((spread < self.least_spread) & (np.abs(shift) < _FAR_LEVEL))
         densities = side_by_side(of_shifted, of_scaled) + np.log(prior.by_member("weights"))
         return centred, level[..., None], side_by_side(shifted.noises, noises), densities
 

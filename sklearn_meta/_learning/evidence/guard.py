@@ -84,7 +84,7 @@ def _widened(design: Design, prior: Prior) -> Component:
     return Component.single(learned.mean, factor, 1.0, _SHIFTED)
 
 
-def _stranger(design: Design, prior: Prior) -> Stranger:
+def _stranger(design: Design, prior: Prior, usual: float) -> Stranger:
     if design.likelihood.is_discrete:
         return Stranger((_widened(design, prior),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
@@ -94,7 +94,11 @@ def _stranger(design: Design, prior: Prior) -> Stranger:
             (shifted, replace(scaled, weights=weight * scaled.weights)), prior.mean_noise
         )
 
-    return at(_weight_of(at(0.5), design, prior))
+    weight = _weight_of(at(0.5), design, prior)
+    if weight > _SCALED_RANGE[0]:
+        return at(weight)
+    # A series that merely moves a lot is better served by its forecast.
+    return replace(at(weight), least_spread=usual / 2 if design.tasks.time is None else np.inf)
 
 
 def learn_guard(design: Design, prior: Prior, discounts: bool) -> Guard:
@@ -104,4 +108,4 @@ def learn_guard(design: Design, prior: Prior, discounts: bool) -> Guard:
     residuals = targets - np.hstack(design.parts) @ mean
     gaps = np.abs(np.diff(residuals))[np.diff(tasks.task_of_row) == 0]
     usual = float(np.quantile(gaps, _USUAL)) if len(gaps) else 0.0
-    return Guard(discounts, usual, _stranger(design, prior) if discounts else None)
+    return Guard(discounts, usual, _stranger(design, prior, usual) if discounts else None)
