@@ -55,8 +55,10 @@ def report_blunders(
 
 
 def _task_medians(values: Array, tasks: Tasks) -> Array:
-    ordered, starts = values[np.lexsort((values, tasks.task_of_row))], tasks.offsets[:-1]
-    return tasks.per_row(ordered[starts + (tasks.sizes - 1) // 2])
+    medians = np.empty(len(tasks))
+    for members, rows in tasks.batches(1):
+        medians[members] = np.sort(values[rows])[:, (rows.shape[1] - 1) // 2]
+    return tasks.per_row(medians)
 
 
 def _usual(distances: Array) -> float:
@@ -73,14 +75,17 @@ def _beyond_a_gap(distances: Array, gap: float) -> Array:
 
 
 def _outlying(tasks: Tasks, likelihood: Likelihood) -> Array:
-    y = likelihood.steadied(tasks.y)
-    gaps = np.abs(y - _task_medians(y, tasks)) * tasks.per_row(tasks.sizes > 2)
-    # A task that spreads widely has a right to large gaps. Twice a deviation is about the usual.
-    own = 2 * MAD_TO_STD * _task_medians(gaps, tasks)
-    usual = _usual(gaps[judged]) if (judged := tasks.per_row(tasks.sizes > 2)).any() else 1.0
+    y, judged = likelihood.steadied(tasks.y), tasks.per_row(tasks.sizes > 2)
+    gaps = np.abs(y - _task_medians(y, tasks)) * judged
+    usual = _usual(gaps[judged]) if judged.any() else 1.0
     # A row that the user has given little weight is discounted already.
-    lightness = np.minimum(tasks.counts / np.median(tasks.counts), 1) ** 0.5
-    within = _beyond_a_gap(lightness * gaps / np.maximum(own, usual), _GAP_WITHIN)
+    weights = tasks.weights
+    lightness = 1 if weights is None else np.minimum(weights / np.median(weights), 1) ** 0.5
+    within = np.zeros(len(y), dtype=bool)
+    if gaps.max() > _FAR * usual:
+        # A task that spreads widely has a right to large gaps. Two deviations are about the usual.
+        own = 2 * MAD_TO_STD * _task_medians(gaps, tasks)
+        within = _beyond_a_gap(lightness * gaps / np.maximum(own, usual), _GAP_WITHIN)
     y = likelihood.link(tasks.y)
     if likelihood.is_discrete:
         within &= np.abs(y - _task_medians(y, tasks)) > _FAR_COUNT

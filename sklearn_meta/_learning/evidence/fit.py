@@ -168,7 +168,7 @@ def _with_past(
     if len(bases) == len(priors) == 1:
         return model
     past = Past(PastRows.of(returning), folds, tuple(product(bases, priors)))
-    if model.scaling.likelihood.is_discrete:  # Its own quantiles serve, having no free tails.
+    if model.scaling.likelihood.is_discrete:  # Its errors are not measured in spreads.
         return replace(model, past=past)
     errors = _held_out_errors(replace(model, past=past), tasks, folds)
     return replace(model, past=replace(past, errors=errors))
