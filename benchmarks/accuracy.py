@@ -10,6 +10,7 @@ learn from and the rest to predict. The error is the mean over tasks, over the v
 import argparse
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -99,6 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("sets", nargs="*")
     parser.add_argument("--shots", nargs="*", type=int, default=[1, 2, 5, 20, 100])
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "Expected labels like the others")
     names = arguments.sets or [
         p.name.split(".")[0] for p in sorted(arguments.folder.glob("*.csv.gz"))
     ]

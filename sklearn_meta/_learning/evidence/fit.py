@@ -177,6 +177,10 @@ def _with_past(
 def _held_out_errors(model: Model, tasks: Tasks, folds: Array) -> Calibration:
     """Tabulate past rows' leave-one-out errors under what was learned without their tasks."""
     tasks, scores = tasks.select(tasks.sample(_MEASURED_ROWS)), np.empty(0)
+    # A guard that is for rare cases would cost more here than it changes.
+    guard = model.prior.guard
+    if not (guard and guard.stranger and guard.stranger.least_spread == 0):
+        model = replace(model, prior=replace(model.prior, guard=None))
     for members in group_equal(folds[: len(tasks)]):
         prior, some = model.without(folds[members[0]]).prior, tasks.take(members)
         batch = prior.embed(some.X)
