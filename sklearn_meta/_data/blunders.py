@@ -4,7 +4,6 @@ No model exists yet, and one such target would spoil every mean and variance. So
 and passes whatever might be the tail of a skewed target, or might follow from the columns.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from sklearn_meta._data.tables import take_rows, with_small_indices
 from sklearn_meta._data.tasks import Tasks, offsets_of
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.warning import warn
 
 MAD_TO_STD = 1.4826
 # At most this share of the rows can be blunders, and fewer rows than this show no pattern.
@@ -50,7 +50,7 @@ def report_blunders(
                 "they are right, try another likelihood, or robust=False."
             )
         message = f"Expected labels like the others, but y is far off: {named}{more}. {outcome}"
-        warnings.warn(message, UserWarning, stacklevel=4)
+        warn(message, stacklevel=4)
     return rows[: len(rows) * discounts]
 
 

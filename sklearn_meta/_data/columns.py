@@ -1,6 +1,5 @@
 """Which columns a chorus expects."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import warn
 
 
 class Columns(Part, tag="columns"):
@@ -69,7 +69,7 @@ class Columns(Part, tag="columns"):
                 if names is None
                 else f"X has feature names, but {owner} was fitted without feature names"
             )
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warn(message, stacklevel=4)
         return X, positions
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:

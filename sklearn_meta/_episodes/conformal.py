@@ -1,6 +1,5 @@
 """Conformal scores on unseen tasks."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn_meta._episodes.predictions import outcomes
 from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.model import Model
+from sklearn_meta._utils.warning import warn
 
 
 def calibrated(model: Model, tasks: Tasks, samplers: list[Sampler], assumed_unseen: bool) -> Model:
@@ -31,11 +31,10 @@ def calibrated(model: Model, tasks: Tasks, samplers: list[Sampler], assumed_unse
         )
         calibrations.append(calibration)
         if draws.n_left_out:
-            warnings.warn(
+            warn(
                 f"{draws.n_left_out} of these {len(tasks)} tasks have no row left to predict after "
                 f"{sampler.n_shots}, and were left out. The guarantee covers only tasks with more "
                 f"than {sampler.n_shots} rows. Leave the others out yourself to silence this.",
-                UserWarning,
                 stacklevel=3,
             )
     return replace(model, calibrations=tuple(calibrations))

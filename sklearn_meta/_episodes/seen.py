@@ -1,6 +1,5 @@
 """Recognise tasks that were seen before, and copies among new ones."""
 
-import warnings
 from dataclasses import field
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 _REMEDY = (
     "Errors on seen tasks are too low. Hold out whole tasks, for example with "
@@ -116,10 +116,9 @@ class Seen(Frozen, tag="seen"):
             )
         for past in self.ids:
             if ids is not None and (pair := near_match(past, ids)):
-                warnings.warn(
+                warn(
                     f"Task {pair[0]!r} is taken as unseen, but the learner has seen {pair[1]!r}. "
                     "If they are one task, write its id in one way, and leave it out here.",
-                    UserWarning,
                     stacklevel=2,
                 )
 

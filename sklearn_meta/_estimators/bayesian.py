@@ -1,6 +1,5 @@
 """The learner that finds its prior by marginal likelihood."""
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -26,15 +25,15 @@ from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys
+from sklearn_meta._utils.warning import warn
 
 
 def _warn_of_small_weights(weights: Array | None) -> None:
     if weights is not None and (typical := weights[weights > 0].mean()) < 0.1:
-        warnings.warn(
+        warn(
             f"A weight of k counts a row k times, but the mean of sample_weight is {typical:.2g}, "
             "so the past tasks count as nearly empty. If the weights are only relative, divide "
             "them by their mean.",
-            UserWarning,
             stacklevel=4,
         )
 
@@ -227,19 +226,18 @@ class BayesianMetaRidge(Learner):
             learn = partial(fit_by_evidence, shards, measured, options)
             fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
             if not fit.search.converged:
-                warnings.warn(
+                warn(
                     f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "
                     "max_iter or tol.",
                     ConvergenceWarning,
                     stacklevel=3,
                 )
             if not fit.noise_is_identified:
-                warnings.warn(
+                warn(
                     "The noise is not identified: nearly every row has a coefficient to itself in "
                     "its task, as with one row for each level of a category. noise_variance_ is "
                     "then arbitrary, and intervals for a repeat of a labelled row may be too "
                     "narrow. Add repeats of a tenth of the rows or more.",
-                    UserWarning,
                     stacklevel=3,
                 )
             model = fit.model

@@ -1,6 +1,5 @@
 """The classifier for one new task."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +19,7 @@ from sklearn_meta._model.adapted import Adapted, adapt
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import warn
 
 
 class CPClassifier(ClassifierMixin, OneTaskEstimator):
@@ -140,12 +140,11 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         adapted, _ = adapt(chorus, self.mu, self.lam, task, keeps_mean=False)
         present = np.unique(codes if weights is None else codes[weights > 0]).astype(int)
         if len(present) == 1 and self.classes is None:
-            warnings.warn(
+            warn(
                 f"{ONE_CLASS}, got only one class, {classes[present[0]].item()!r}, so "
                 "decision_function compares it with nothing. Add a labelled row of another class, "
                 "or list all in classes=; or, if past tasks had the same two labels, learn from "
                 "them with BayesianMetaRidge(likelihood='bernoulli').",
-                UserWarning,
                 stacklevel=3,
             )
         return adapted, tuple(offsets.tolist())

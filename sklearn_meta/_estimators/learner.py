@@ -1,6 +1,5 @@
 """What every learner from past tasks has in common."""
 
-import warnings
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
@@ -25,6 +24,7 @@ from sklearn_meta._utils.checks import check_shot_counts
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
+from sklearn_meta._utils.warning import warn
 
 TWO_VALUES = "The past targets had only two values"
 
@@ -115,11 +115,10 @@ class Learner(
         state = snapshot(self)
         check_is_fitted(state)
         if state._task_record.had_two_values:
-            warnings.warn(
+            warn(
                 f"{TWO_VALUES}, but this learner took them for numbers, so its classifier ignores "
                 "which of them the past tasks favoured, and has no probabilities. Use "
                 "BayesianMetaRidge(likelihood='bernoulli').",
-                UserWarning,
                 stacklevel=2,
             )
         return CPClassifier(state.chorus_)

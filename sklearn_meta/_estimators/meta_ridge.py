@@ -1,6 +1,5 @@
 """Maurer's CP-Regression."""
 
-import warnings
 from functools import partial
 from typing import Any, Self
 
@@ -21,6 +20,7 @@ from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import Tracker, progress, untracked, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
+from sklearn_meta._utils.warning import warn
 
 
 class PrototypeLearner(Learner):
@@ -307,10 +307,9 @@ class MetaRidge(PrototypeLearner):
         if source is not None and record.seen is not None:
             seen = record.seen + Seen.of(source)
             if len(repeated := record.seen.known_ids(source.ids)):
-                warnings.warn(
+                warn(
                     f"partial_fit adds whole tasks, so ids that were already seen, such as "
                     f"{repeated[:3].tolist()}, now count twice. Use fit to extend a past task.",
-                    UserWarning,
                     stacklevel=3,
                 )
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)

@@ -1,7 +1,6 @@
 """What the estimators for a long table of many tasks have in common."""
 
 import traceback
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import warn
 
 _SCORING_MODULES = ("sklearn.metrics", "sklearn.model_selection._validation")
 
@@ -37,11 +37,10 @@ def is_being_scored() -> bool:
 
 def warn_of_unknown_tasks() -> None:
     """Say that a score tells nothing of adapting to a task."""
-    warnings.warn(
+    warn(
         "No scored row belongs to a known task, so the score is that of the prior mean alone, and "
         "settings such as mu and lam will tie. To choose settings for known tasks, split rows with "
         "KFold(shuffle=True); for new tasks, search the learner with make_few_shot_scorer.",
-        UserWarning,
         stacklevel=3,
     )
 

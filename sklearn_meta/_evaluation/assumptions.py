@@ -1,6 +1,5 @@
 """The conditions of a certificate that no record can settle, in words."""
 
-import warnings
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
@@ -15,6 +14,7 @@ from sklearn_meta._episodes.record import record_of
 from sklearn_meta._episodes.seen import by_chance
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation.wrappers import is_stock_search, layers_of, with_searches
+from sklearn_meta._utils.warning import warn
 
 _NO_RECORD = "there is no record to check."
 
@@ -43,10 +43,9 @@ def _around_learner(estimator: Any, X: Any) -> list[str]:
 def _warn_if_fitted_on(learner: Any, tasks: Tasks, source: Source) -> None:
     record = record_of(learner).ignored
     if record and (len(record.known_ids(source.ids)) or record.known_content(tasks).any()):
-        warnings.warn(
+        warn(
             "This PerTaskLearner was fitted on these tasks. It learned nothing from them, but if "
             "a search chose it on them, the certificate is void. Use new tasks, or SieveSearchCV.",
-            UserWarning,
             stacklevel=5,
         )
 

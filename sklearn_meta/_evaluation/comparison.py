@@ -1,7 +1,6 @@
 """Learners side by side, on the same folds and draws."""
 
 import html
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Integral
@@ -30,6 +29,7 @@ from sklearn_meta._evaluation.baselines import (
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
 from sklearn_meta._utils.typing import Array, ColumnKeys
+from sklearn_meta._utils.warning import warn
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
 _ROWS = {"random": "labelled rows", "first": "first rows"}
@@ -161,10 +161,9 @@ def _named(learners: Any) -> dict[str, Any]:
         names = [f"{name} {i}" if counts[name] > 1 else name for i, name in enumerate(names)]
         learners = dict(zip(names, listed, strict=True))
     for name in (name for name, each in learners.items() if wrappers.forgets_when_cloned(each)):
-        warnings.warn(
+        warn(
             f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
             "compare it as it stands, wrap it in FrozenEstimator.",
-            UserWarning,
             stacklevel=3,
         )
     return {str(name): wrappers.as_learner(learner) for name, learner in learners.items()}

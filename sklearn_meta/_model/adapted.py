@@ -1,6 +1,5 @@
 """A chorus adapted to one task, as a fitted regressor or classifier holds it."""
 
-import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +20,7 @@ from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_pr
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import chunks, require_gram
 from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.warning import warn
 
 
 def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
@@ -144,10 +144,9 @@ class Adapted(Frozen, tag="adapted"):
                 f"regressor was fitted with {got}. Use the calibrated settings, {intervals.OPT_OUT}"
             )
         if conformal and self.is_past:
-            warnings.warn(
+            warn(
                 "Conformal intervals hold for unseen tasks, but the learner was fitted on these "
                 f"labelled rows. Use a new task, {intervals.OPT_OUT}",
-                UserWarning,
                 stacklevel=3,
             )
         width = intervals.multiplier(model, self.n_rows, coverage, conformal, self.is_past)

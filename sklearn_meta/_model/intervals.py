@@ -1,7 +1,5 @@
 """Prediction intervals: from the model's own distribution, or conformal across tasks."""
 
-import warnings
-
 import numpy as np
 
 from sklearn_meta._model.calibration import Calibration, tasks_needed
@@ -9,6 +7,7 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._model.predictive import standard_quantile
 from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 OPT_OUT = "or pass conformal=False for the model's own interval, which has no guarantee."
 
@@ -82,4 +81,4 @@ def warn_of_times(
         )
     else:
         return
-    warnings.warn(message, UserWarning, stacklevel=4)
+    warn(message, stacklevel=4)

@@ -1,6 +1,5 @@
 """The labelled rows of many tasks, and predictions for rows of any of them."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +19,7 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils import memory
 from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.warning import warn
 
 
 def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
@@ -97,10 +97,9 @@ class KnownTasks(Frozen, tag="known_tasks"):
             )
         task = find_ids(known, ids)
         if pair := near_match(known, ids[task < 0]):
-            warnings.warn(
+            warn(
                 f"The id {pair[0]!r} is taken as a new task, but it nearly matches the known task "
                 f"{pair[1]!r}. If they are one task, pass the id exactly as it was fitted.",
-                UserWarning,
                 stacklevel=4,
             )
         return task

@@ -3,8 +3,6 @@
 A chorus fits its own past tasks too well, so their rows understate its errors.
 """
 
-import warnings
-
 import numpy as np
 
 from sklearn_meta._data.hashes import example_hashes, fingerprints_of
@@ -15,6 +13,7 @@ from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.priors import Component
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 
 def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
@@ -87,10 +86,9 @@ def corrected(moments: Array, held_out: Array) -> Array:
 
 def warn_of_past_task() -> None:
     """Say that nothing could correct the spread of a task that the chorus has seen."""
-    warnings.warn(
+    warn(
         "The learner was fitted on these labelled rows, so their standard deviations and intervals "
         "are too narrow. TaskRegressor corrects that if it is fitted on all past tasks, "
         "and there are several.",
-        UserWarning,
         stacklevel=4,
     )

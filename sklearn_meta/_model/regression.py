@@ -1,6 +1,5 @@
 """Adapt to one task's numeric targets, and say what is amiss with them."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from sklearn_meta._model.guard import BLUNDER
 from sklearn_meta._model.posterior import predict_unadapted
 from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 # In standard deviations of the past targets. One or two such labels may be mere outliers.
 _FAR = 3
@@ -69,10 +69,9 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
 
 def _warn_if_lone_label_is_far(gap: float) -> None:
     if gap > BLUNDER:
-        warnings.warn(
+        warn(
             f"This task's only label lies {gap:.1f} standard deviations from the prior. One "
             "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",
-            UserWarning,
             stacklevel=5,
         )
 
@@ -81,10 +80,9 @@ def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
     before = np.median(task.y - predict_unadapted(adapted.prior, task.X, task.time).mean())
     after = np.median(task.y - adapted.at(task.X, task.time).mean())
     if abs(before) > _FAR and after / before > 0.75:
-        warnings.warn(
+        warn(
             f"This task's labels lie {abs(before):.1f} standard deviations from the prior, but "
             "past tasks differed so little, or lam is so large, that predictions stay near the "
             "prior. Check the labels' units, or use MetaRidge with a smaller lam.",
-            UserWarning,
             stacklevel=5,
         )

@@ -1,7 +1,6 @@
 """Checks of the numbers and options that users pass."""
 
 import math
-import warnings
 from collections.abc import Collection
 from numbers import Real
 from typing import Any
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 # The share of a range by which a value may overshoot it: enough for single precision.
 ROUNDING = 1e-6
@@ -23,7 +23,7 @@ def check_number(
     if not isinstance(value, Real):
         raise TypeError(f"{name} must be a number; got {value!r}.")
     if isinstance(value, bool):
-        warnings.warn(f"{name} must be a number; {value} is taken as {value:d}.", stacklevel=3)
+        warn(f"{name} must be a number; {value} is taken as {value:d}.", stacklevel=3)
     number = float(value)
     inside = low < number < high if strict else low <= number <= high
     if not (inside and math.isfinite(number)):

@@ -1,12 +1,12 @@
 """What becomes of one column that does not hold plain numbers."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.warning import quietly, warn
 
 
 class UnseenValueWarning(UserWarning):
@@ -15,12 +15,12 @@ class UnseenValueWarning(UserWarning):
 
 def warn_of_unseen(message: str) -> None:
     """Say so."""
-    warnings.warn(message, UnseenValueWarning, stacklevel=2)
+    warn(message, UnseenValueWarning, stacklevel=2)
 
 
 def expecting_unseen_values() -> Any:
     """Silence that warning where tasks were held out by us, and any fold may lack a rare value."""
-    return warnings.catch_warnings(action="ignore", category=UnseenValueWarning)
+    return quietly(UnseenValueWarning)
 
 
 class Coding(Frozen):

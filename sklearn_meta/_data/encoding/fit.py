@@ -1,6 +1,5 @@
 """Learn the default encoding from the past rows."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from sklearn_meta._data.hashes import fold_by_content
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import warn
 
 # A category with more levels than this becomes one effect.
 MAX_INDICATORS = 20
@@ -41,12 +41,11 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
         most = np.inf if all_indicators else MAX_INDICATORS
         codings = tuple(_coding(template, j, contents, most) for j in range(n_columns))
     for j in contents.incomplete_task_columns[:1]:
-        warnings.warn(
+        warn(
             f"The values of {tables.column_label(template, j)} are constant within every task, but "
             "some tasks lack them in only some rows. Those get a typical value, not their task's, "
             "so the column's effect comes out too weak. Fill them in first, as with "
             "X.groupby(task).transform('first').",
-            UserWarning,
             stacklevel=2,
         )
     encoder, own = _fit_codings(shards, codings, contents)
@@ -55,11 +54,10 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
         if len(labels := contents.levels[j].labels) <= _MAX_RELATED:
             as_indicators[j] = Indicators(tuple(labels), **_facts(j, contents))
         else:
-            warnings.warn(
+            warn(
                 f"The {len(labels):,} levels of {tables.column_label(template, j)} act differently "
                 "in each task, but only what tasks share is learned of so many. To learn the "
                 "rest, add the column to task=[...], or merge its levels.",
-                UserWarning,
                 stacklevel=2,
             )
     if as_indicators:

@@ -1,8 +1,9 @@
 """Notice text that is evidently numbers or dates. It is never parsed."""
 
 import re
-import warnings
 from collections.abc import Sequence
+
+from sklearn_meta._utils.warning import warn
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -55,10 +56,9 @@ def warn_if_mistyped(labels: Sequence[str], label: str, has_few: bool) -> None:
         fix += ", after correcting or blanking cells like that one" * bool(odd)
     else:
         return
-    warnings.warn(
+    warn(
         f"The text in {label} looks like {what}, as in the cell {cell!r}, but text is taken as "
         f"categories, which have no order. Convert the column with {fix}. If they are categories, "
         "say so with astype('category').",
-        UserWarning,
         stacklevel=2,
     )

@@ -1,6 +1,5 @@
 """The prior for a discrete target."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.single import learn_single
 from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
 from sklearn_meta._model.priors import Component
+from sklearn_meta._utils.warning import warn
 
 # In nats for each row. Poisson's 90% intervals then cover about 80%.
 _OVERDISPERSED = 0.05
@@ -26,10 +26,9 @@ def _warn_if_overdispersed(design: Design, prior: Component) -> None:
     own, *others = (sites.left_out_score(design, each, *cavities) for each in rivals)
     # Twice the log-likelihood ratio is about chi-squared, on one degree of freedom.
     if max(others) - own > max(_OVERDISPERSED, 5 / design.n_rows):
-        warnings.warn(
+        warn(
             "likelihood='poisson' expects a variance equal to the mean, but these counts vary "
             "more, so intervals will be too narrow. Use likelihood='negative_binomial'.",
-            UserWarning,
             stacklevel=5,
         )
 
@@ -40,11 +39,10 @@ def _warn_if_mean_is_off(design: Design, prior: Component) -> None:
     means = likelihood.mean(values @ design.shifted(prior.mean), spreads)
     expected, observed = (np.average(each, weights=design.tasks.weights) for each in (means, y))
     if expected > _TOO_HIGH * observed:
-        warnings.warn(
+        warn(
             f"The fitted prior expects a mean target of {expected:.3g}, but the past one is "
             f"{observed:.3g}. Laplace's method inflates variances where events are rare, and a "
             "long-tailed column magnifies them. Use shrinkage='auto', or fewer varying columns.",
-            UserWarning,
             stacklevel=6,
         )
 
@@ -60,11 +58,10 @@ def _by_maximum_likelihood(design: Design, options: Options) -> tuple[PriorFit, 
     if max(np.abs(prior.mean).max(), np.abs(prior.factor).max()) > _SEPARATED or (
         np.diag(found[0].uncertainty).max() > _SEPARATED**2
     ):
-        warnings.warn(
+        warn(
             "Some columns or tasks separate the targets perfectly, so the likelihood has no "
             "maximum. A slight penalty keeps the estimates finite, but their sizes and standard "
             "errors mean nothing. Use shrinkage='auto'.",
-            UserWarning,
             stacklevel=5,
         )
     else:

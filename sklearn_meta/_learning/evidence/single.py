@@ -1,6 +1,5 @@
 """One Gaussian prior, at a shrinkage that the user gave, and whether the tasks can bear it."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,6 +16,7 @@ from sklearn_meta._learning.evidence.shrunk import (
     sampling_covariance,
 )
 from sklearn_meta._model.priors import Component
+from sklearn_meta._utils.warning import warn
 
 # With fewer, the mixed model's simulated errors were about a quarter above the default's, or more.
 _ROWS_PER_PARAMETER = 4
@@ -128,5 +128,5 @@ def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | N
             "shrinkage=0."
         )
     if overfits:
-        warnings.warn(f"{complaint}.", UserWarning, stacklevel=2)
+        warn(f"{complaint}.", stacklevel=2)
     return learned
