@@ -14,8 +14,9 @@ from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._model.model import Model
-from sklearn_meta._utils.checks import check_target_range, is_bounded
+from sklearn_meta._utils.checks import check_target_range
 from sklearn_meta._utils.typing import Array
+from sklearn_meta.bounds._losses import Loss
 
 ONE_CLASS = "Expected labelled rows of at least two classes"
 
@@ -27,17 +28,6 @@ def range_of(learner: Any) -> tuple[float, float] | None:
     if model := learned_model(learner):
         return model.scaling.target_range
     return check_target_range(getattr(learner, "target_range", None))
-
-
-def loss_range(target_range: tuple[float, float] | None) -> float:
-    """Return the largest possible squared error."""
-    if target_range is None or not is_bounded(target_range):
-        raise ValueError(
-            "A bound on the squared error needs the range of the target, with both ends, but "
-            f"target_range is {target_range}. Give the learner target_range=(low, high), known in "
-            "advance and not read off the data."
-        )
-    return (target_range[1] - target_range[0]) ** 2
 
 
 def _one_by_one(estimator: Any, draws: Draws) -> Array:
@@ -77,8 +67,8 @@ def _chances(model: Model, draws: Draws, classes: Array) -> Array:
     return predict_draws(model, _with_targets(draws, codes))
 
 
-def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
-    """Return the squared errors of predictions clipped to ``limits``, shaped like the query."""
+def signed_errors(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
+    """Return the errors of predictions clipped to ``limits``, shaped like the query."""
     require_in_range(draws.tasks.y, limits, draws.tasks.locate)
     model, classes = learned_model(learner), classes_of(learner)
     if model and classes is not None:
@@ -92,7 +82,7 @@ def squared_errors(learner: Any, draws: Draws, limits: tuple[float, float] | Non
     if not np.isfinite(predictions).all():
         raise ValueError(f"Predictions must be finite, but {learner!r} gave NaN or infinity.")
     clipped = predictions if limits is None else np.clip(predictions, *limits)
-    return (clipped - draws.tasks.y) ** 2
+    return clipped - draws.tasks.y
 
 
 def mistakes(learner: Any, draws: Draws) -> Array:
@@ -107,10 +97,10 @@ def mistakes(learner: Any, draws: Draws) -> Array:
 
 
 def episode_losses(
-    learner: Any, draws: Draws, loss: str, limits: Any, classes: Array | None = None
+    learner: Any, draws: Draws, loss: Loss, limits: Any, classes: Array | None = None
 ) -> Array:
     """Return the mean loss of each draw on each task, whose targets may be coded ``classes``."""
-    draws = decoded(draws, classes, labels=loss == "zero_one")
-    if loss == "zero_one":
+    draws = decoded(draws, classes, labels=loss.is_of_labels)
+    if loss.is_of_labels:
         return draws.episode_means(mistakes(learner, draws))
-    return draws.episode_means(squared_errors(learner, draws, limits))
+    return draws.episode_means(loss(signed_errors(learner, draws, limits)))

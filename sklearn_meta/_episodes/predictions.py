@@ -15,6 +15,7 @@ from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior, PrototypePrior
 from sklearn_meta._model.refits import left_out_moments
 from sklearn_meta._utils.typing import Array
+from sklearn_meta.bounds._losses import Loss
 
 
 def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Array, Batch | None]]:
@@ -69,8 +70,8 @@ def predict_draws(model: Model, draws: Draws) -> Array:
     return model.scaling.restore(means)
 
 
-def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array) -> Array:
-    """Return each task's mean squared error for every ``mu`` and ``lam``."""
+def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array, loss: Loss) -> Array:
+    """Return each task's mean loss for every ``mu`` and ``lam``."""
     assert isinstance(model.prior, PrototypePrior)
     priors = [replace(model.prior, mu=mu, lam=lams) for mu in mus]
     losses = np.empty((len(mus), len(lams), len(draws.tasks)))
@@ -79,7 +80,7 @@ def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array) -> Array:
         truth = draws.tasks.y[rows][:, None, :, None]
         row_weights = weights[:, rows].swapaxes(0, 1).reshape(len(rows), 1, -1)
         for prior, by_lam in zip(priors, losses, strict=True):
-            errors = (model.scaling.restore(_predict(prior, support, y, query).means) - truth) ** 2
+            errors = loss(model.scaling.restore(_predict(prior, support, y, query).means) - truth)
             totals = row_weights @ errors.reshape(len(rows), -1, len(lams))
             by_lam[:, task_of_row[rows[:, 0]]] = totals[:, 0].T
     return losses

@@ -19,6 +19,7 @@ from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._learning.prototypes.fit import PrototypeFit
 from sklearn_meta._learning.prototypes.setup import Settings, fit_setup
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta.bounds._losses import Loss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +33,19 @@ class LossScorer:
     sampler: Sampler
     loss: str = "squared"
     assume_unseen: bool = False
+    tolerance: float | None = None
+
+    @property
+    def measure(self) -> Loss:
+        """The loss with its tolerance."""
+        return Loss(self.loss, self.tolerance)
 
     def checked_tasks(self, learner: Any, source: Source) -> Tasks:
         """Gather one fold's held-out tasks, refusing those that the score cannot rest on."""
         return source.take()
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
-        """Score the tasks' mean squared errors."""
+        """Score the tasks' mean losses."""
         return -float(task_losses.mean())
 
 
@@ -59,12 +66,12 @@ def score_fold(
     mus, lams = np.array(grid["mu"]), np.array(grid["lam"])
     scores = np.empty((len(lams), len(mus), len(fits)))
     with expecting_unseen_values():
-        if isinstance(scoring, LossScorer) and scoring.loss == "squared":
+        if isinstance(scoring, LossScorer) and not scoring.measure.is_of_labels:
             learner = make_learner(fits[0], seen, train.template, mus[0], lams[0])
             draws = scoring.sampler.draw(scoring.checked_tasks(learner, test))
             score = partial(scoring.score_losses, target_range=settings.target_range)
             for k, fit in enumerate(fits):
-                losses = grid_losses(fit.model(0, 1), draws, mus, lams)
+                losses = grid_losses(fit.model(0, 1), draws, mus, lams, scoring.measure)
                 scores[..., k] = np.apply_along_axis(score, -1, losses).T
         else:
             tasks = list(test.take())

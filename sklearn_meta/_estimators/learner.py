@@ -25,6 +25,7 @@ from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.bounds._losses import Loss
 
 TWO_VALUES = "The past targets had only two values"
 
@@ -192,7 +193,7 @@ class Learner(
         if sample_weight is not None:
             tasks = unseen_tasks([state], source.weighted(sample_weight), assume_unseen=True)
         draws = make_sampler(n_shots=5, n_draws=5, random_state=0).draw(tasks)
-        return -float(episode_losses(state, draws, "squared", None, classes_of(state)).mean())
+        return -float(episode_losses(state, draws, Loss(), None, classes_of(state)).mean())
 
     def calibrate(
         self,

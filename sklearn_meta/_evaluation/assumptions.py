@@ -51,7 +51,7 @@ def _warn_if_fitted_on(learner: Any, tasks: Tasks, source: Source) -> None:
 
 
 def certifying_tasks(
-    estimator: Any, X: Any, learners: list[Any], source: Source, loss: str, assume_unseen: bool
+    estimator: Any, X: Any, learners: list[Any], source: Source, labels: bool, assume_unseen: bool
 ) -> tuple[Tasks, list[str]]:
     """Return tasks that can bear a guarantee, and the conditions that could not be checked.
 
@@ -65,7 +65,7 @@ def certifying_tasks(
             f"{learner.estimator!r} carries earlier learning but no record of its tasks, so these "
             "may not be unseen. Pass the learner itself, or assume_unseen=True."
         )
-    learners, labels = [learner, *learners[1:]], loss == "zero_one"
+    learners = [learner, *learners[1:]]
     tasks, n_equal = guaranteeing_tasks(learners, source, labels, assume_unseen)
     if assume_unseen:
         assumptions.append("These tasks are unseen, and no copies of one another; not checked.")

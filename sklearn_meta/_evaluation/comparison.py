@@ -13,7 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.conditions import unseen_tasks
-from sklearn_meta._episodes.losses import decoded, range_of, squared_errors
+from sklearn_meta._episodes.losses import decoded, range_of, signed_errors
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.samplers import SUPPORTS, Sampler, make_sampler
 from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
@@ -193,7 +193,7 @@ def _fold_errors(
                 # With no rows to fit, a plain regressor knows what per-task ridge knows.
                 name: errors[PER_TASK]
                 if sampler.n_shots == 0 and isinstance(learner, PerTaskLearner)
-                else squared_errors(learner, draws, range_of(learner))
+                else signed_errors(learner, draws, range_of(learner)) ** 2
                 for name, learner in fitted.items()
             }
         results.append({name: draws.task_means(e) for name, e in (own | errors).items()})

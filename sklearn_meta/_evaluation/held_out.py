@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta import bounds
 from sklearn_meta._episodes.history import History
-from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
+from sklearn_meta._episodes.losses import episode_losses, range_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._estimators.per_task import PerTaskLearner
@@ -17,21 +17,21 @@ from sklearn_meta._evaluation.assumptions import certifying_tasks
 from sklearn_meta._model.calibration import conformal_quantiles, tasks_needed
 from sklearn_meta._utils.checks import check_option, check_probability, is_bounded
 from sklearn_meta._utils.typing import Array
-from sklearn_meta.bounds._certificate import Certificate, rounded_up, with_rmse
+from sklearn_meta.bounds._certificate import Certificate, rounded_up
 from sklearn_meta.bounds._held_out import METHODS
+from sklearn_meta.bounds._losses import Loss
 
 _SAME_ROWS = "from the same rows"
 
 
 def checked_sampler(
-    n_shots: Any, n_draws: Any, random_state: Any, support: Any, loss: str, per_class: bool
+    n_shots: Any, n_draws: Any, random_state: Any, support: Any, loss: Loss, per_class: bool
 ) -> Sampler:
     """Check the arguments that say what is measured."""
-    check_option(loss, "loss", ["squared", "zero_one"])
-    if per_class and (loss != "zero_one" or n_shots is None):
+    if per_class and (not loss.is_of_labels or n_shots is None):
         raise ValueError(
-            f"per_class=True needs loss='zero_one' and a number of shots, got loss={loss!r} and "
-            f"n_shots={n_shots}."
+            f"per_class=True needs loss='zero_one' and a number of shots, got loss={loss.name!r} "
+            f"and n_shots={n_shots}."
         )
     return make_sampler(n_shots, n_draws, random_state, support, per_class)
 
@@ -61,7 +61,7 @@ class HeldOutLosses:
     """Losses on unseen tasks, shaped (draws, tasks), with what is needed to state a claim."""
 
     losses: Array
-    loss: str
+    loss: Loss
     limits: tuple[float, float] | None
     sampler: Sampler
     n_left_out: int
@@ -77,22 +77,22 @@ class HeldOutLosses:
         estimator: Any,
         data: tuple[Any, Any, Any],
         sampler: Sampler,
-        loss: str,
+        loss: Loss,
         baseline: Any = None,
         assume_unseen: bool = False,
         needs_range: bool = True,
     ) -> "HeldOutLosses":
         """Measure a learner on ``(X, y, groups)``, or its excess over a baseline."""
         learner, source = wrappers.read_for(estimator, *data)
-        limits = range_of(learner) if loss == "squared" else None
-        if needs_range and loss == "squared":
-            loss_range(limits)  # Refuse before any work is done.
+        limits = None if loss.is_of_labels else range_of(learner)
+        if needs_range:
+            loss.largest(limits)  # Refuse before any work is done.
         learners, described = [learner], None
         if baseline is not None:
             other, described = _read_baseline(baseline)
             learners.append(other)
         tasks, unchecked = certifying_tasks(
-            estimator, data[0], learners, source, loss, assume_unseen
+            estimator, data[0], learners, source, loss.is_of_labels, assume_unseen
         )
         draws, classes = sampler.draw(tasks), classes_of(learner)
         own, *others = (episode_losses(each, draws, loss, limits, classes) for each in learners)
@@ -108,16 +108,20 @@ class HeldOutLosses:
     @property
     def largest(self) -> float:
         """The largest possible loss."""
-        return 1.0 if self.loss == "zero_one" else loss_range(self.limits)
+        return self.loss.largest(self.limits)
 
     def bound_mean(self, method: str, delta: float) -> Certificate:
         """Bound the expected loss, or the expected excess, over new tasks."""
         per_task = self.losses.mean(axis=0)
         upper = bounds.paired_upper_bound if self.is_paired else bounds.mean_upper_bound
         bound = upper(per_task, delta=delta, method=method, loss_range=self.largest)
-        estimate = float(per_task.mean())
+        return self.state_mean(bound, method, delta)
+
+    def state_mean(self, bound: float, method: str, delta: float) -> Certificate:
+        """Put such a bound into words."""
+        estimate = float(self.losses.mean(axis=0).mean())
         if not self.is_paired:
-            finding = f"is at most {self._amount(bound)}"
+            finding = f"is at most {self.loss.amount(bound)}"
         elif bound < 0:
             finding = f"is below the baseline's by at least {-rounded_up(bound):g}"
         else:
@@ -125,7 +129,7 @@ class HeldOutLosses:
             finding += ", so no gain is certified"
         training = f"after learning from {self.sampler.training}"
         subject = f"further episodes {_SAME_ROWS}" if self.from_pool else "new tasks"
-        statement = f"the {self._quantity()} on {subject}, {training}, {finding}."
+        statement = f"the {self.loss.quantity} on {subject}, {training}, {finding}."
         if self.baseline is not None:
             statement += f" {self.baseline}"
         observed = "observed difference" if self.is_paired else "observed error"
@@ -147,18 +151,12 @@ class HeldOutLosses:
         training = f"after learning from {self.sampler.training}"
         subject = f"one further episode {_SAME_ROWS}" if self.from_pool else "one new task"
         statement = (
-            f"the {self._quantity()} observed on the other rows of {subject}, {training}, "
-            f"is at most {self._amount(bound)}."
+            f"the {self.loss.quantity} observed on the other rows of {subject}, {training}, "
+            f"is at most {self.loss.amount(bound)}."
         )
         terms = {"observed error": estimate, "spread over tasks": bound - estimate}
         scope = "The probability is over the certifying tasks, the new task and its draw together."
         return self._certificate(bound, estimate, terms, "conformal", delta, statement, scope)
-
-    def _quantity(self) -> str:
-        return "error rate" if self.loss == "zero_one" else "mean squared error"
-
-    def _amount(self, bound: float) -> str:
-        return f"{rounded_up(bound):g}" if self.loss == "zero_one" else with_rmse(bound)
 
     def _certificate(
         self,
@@ -186,7 +184,7 @@ class HeldOutLosses:
                 "These episodes and further ones are drawn independently, in one way, from one "
                 f"pool of rows. The claim is conditional on that pool, and {beyond}"
             ]
-        elif self.loss == "zero_one" and not self.shares_classes:
+        elif self.loss.is_of_labels and not self.shares_classes:
             statement += f" If they are episodes from a pool, it covers only more {_SAME_ROWS}."
             assumptions.append(f"A claim from episodes is conditional on that pool, and {beyond}")
         if self.limits is not None:
@@ -201,11 +199,12 @@ class HeldOutLosses:
             "Nothing else was chosen by looking at these tasks.",
             scope,
         ]
-        has_largest = self.loss == "zero_one" or is_bounded(self.limits)
+        has_largest = self.loss.is_share or is_bounded(self.limits)
         return Certificate(
             bound=bound,
             estimate=estimate,
-            loss=self.loss,
+            loss=self.loss.name,
+            tolerance=self.loss.tolerance,
             delta=delta,
             n_tasks=n_tasks,
             n_left_out=self.n_left_out,
@@ -228,6 +227,7 @@ def certify(
     delta: float = 0.05,
     method: str = "betting",
     loss: str = "squared",
+    tolerance: float | None = None,
     baseline: Any = None,
     per_class: bool = False,
     n_draws: int = 5,
@@ -243,7 +243,7 @@ def certify(
     ----------
     meta : fitted learner
         Anything with ``make_regressor``, or a fitted search or pipeline that ends in one. The
-        squared loss needs its ``target_range``, except with ``method="conformal"``.
+        squared and absolute losses need its ``target_range``, except with ``method="conformal"``.
     tasks : list of (X, y), or long table
         Independent tasks that ``meta`` was not fitted or selected on. It may have been
         calibrated on them, which changes no prediction.
@@ -262,10 +262,14 @@ def certify(
     method : {"betting", "hoeffding", "kl", "bernstein", "conformal"}, default="betting"
         The first four bound the mean over tasks; choose one in advance. ``"conformal"`` bounds
         the error that will be observed on one new task.
-    loss : {"squared", "zero_one"}, default="squared"
-        ``"zero_one"`` certifies :class:`CPClassifier`: on tasks with a Bernoulli learner's two
-        labels, or on episodes such as those from :func:`sklearn_meta.datasets.make_episodes`. The
-        claim then covers further episodes from the same rows, and no other rows or classes.
+    loss : {"squared", "absolute", "miss", "zero_one"}, default="squared"
+        ``"miss"`` is the share of predictions that are off by more than ``tolerance``, and needs no
+        range. ``"zero_one"`` certifies :class:`CPClassifier`: on tasks with a Bernoulli learner's
+        two labels, or on episodes such as those from :func:`sklearn_meta.datasets.make_episodes`.
+        The claim then covers further episodes from the same rows, and no other rows or classes.
+    tolerance : float, default=None
+        With ``loss="miss"``, the largest error that is no miss, in the target's units. Fix it in
+        advance.
     baseline : fitted learner or plain estimator, default=None
         Bound the excess over its loss on the same draws; a negative bound certifies a gain. A plain
         estimator is fitted to each task alone, so one that is fitted already must be in a
@@ -297,12 +301,13 @@ def certify(
     """
     check_option(method, "method", [*METHODS, "conformal"])
     delta = check_probability(delta)
-    sampler = checked_sampler(n_shots, n_draws, random_state, support, loss, per_class)
+    measure = Loss.checked(loss, tolerance)
+    sampler = checked_sampler(n_shots, n_draws, random_state, support, measure, per_class)
     if method == "conformal" and baseline is not None:
         raise ValueError(
             "method='conformal' speaks of one task's error, and cannot be combined with baseline. "
             "Use another method to bound the difference."
         )
     is_mean, data = method != "conformal", (tasks, y, groups)
-    measured = HeldOutLosses.gather(meta, data, sampler, loss, baseline, assume_unseen, is_mean)
+    measured = HeldOutLosses.gather(meta, data, sampler, measure, baseline, assume_unseen, is_mean)
     return measured.bound_mean(method, delta) if is_mean else measured.bound_one_task(delta)

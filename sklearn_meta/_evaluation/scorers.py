@@ -9,7 +9,7 @@ from sklearn_meta import bounds
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
-from sklearn_meta._episodes.losses import episode_losses, loss_range, range_of
+from sklearn_meta._episodes.losses import episode_losses, range_of
 from sklearn_meta._episodes.predictions import training_errors
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.search import LossScorer
@@ -24,6 +24,7 @@ from sklearn_meta._utils.typing import Array
 from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._cp import FORMS
 from sklearn_meta.bounds._held_out import METHODS
+from sklearn_meta.bounds._losses import Loss
 
 
 class TaskScorer(Versioned):
@@ -44,9 +45,11 @@ class FewShotScorer(TaskScorer, LossScorer):
         """Score a fitted learner."""
         learner, source = read_for(estimator, X, y, groups)
         learner = with_searches(estimator, learner)
-        tasks = unseen_tasks([learner], source, self.loss == "zero_one", self.assume_unseen)
+        tasks = unseen_tasks([learner], source, self.measure.is_of_labels, self.assume_unseen)
         draws = self.sampler.draw(tasks)
-        losses = episode_losses(learner, draws, self.loss, range_of(learner), classes_of(learner))
+        losses = episode_losses(
+            learner, draws, self.measure, range_of(learner), classes_of(learner)
+        )
         return -float(losses.mean())
 
 
@@ -102,7 +105,7 @@ class HeldOutScorer(BoundScorer, LossScorer):
     ) -> Certificate:
         """Return the certificate at exactly this ``delta``."""
         measured = HeldOutLosses.gather(
-            estimator, (X, y, groups), self.sampler, self.loss, None, self.assume_unseen
+            estimator, (X, y, groups), self.sampler, self.measure, None, self.assume_unseen
         )
         return measured.bound_mean(self.method, delta)
 
@@ -115,8 +118,8 @@ class HeldOutScorer(BoundScorer, LossScorer):
         return guaranteeing_tasks([learner], source, assume_unseen=self.assume_unseen)[0]
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
-        """Return minus the bound on the mean of the tasks' squared errors."""
-        delta, largest = self.delta / self.n_candidates, loss_range(target_range)
+        """Return minus the bound on the mean of the tasks' losses."""
+        delta, largest = self.delta / self.n_candidates, self.measure.largest(target_range)
         return -bounds.mean_upper_bound(
             task_losses, delta=delta, method=self.method, loss_range=largest
         )
@@ -148,6 +151,7 @@ def make_few_shot_scorer(
     *,
     support: str = "auto",
     loss: str = "squared",
+    tolerance: float | None = None,
     per_class: bool = False,
     n_draws: int = 5,
     random_state: Any = 0,
@@ -165,8 +169,10 @@ def make_few_shot_scorer(
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if the learner has ``time``.
-    loss : {"squared", "zero_one"}, default="squared"
-        The loss of the learner's regressor, or of its classifier.
+    loss : {"squared", "absolute", "miss", "zero_one"}, default="squared"
+        The loss of the learner's regressor or, with ``"zero_one"``, of its classifier.
+    tolerance : float, default=None
+        With ``loss="miss"``, the largest error that is no miss, in the target's units.
     per_class : bool, default=False
         With ``loss="zero_one"``, draw ``n_shots`` rows of each class rather than in all.
     n_draws : int, default=5
@@ -191,8 +197,11 @@ def make_few_shot_scorer(
     >>> search.fit(make_low_rank_environment().sample(100)).best_params_
     {'mu': 0.9}
     """
-    sampler = checked_sampler(n_shots, n_draws, random_state, support, loss, per_class)
-    return FewShotScorer(sampler=sampler, loss=loss, assume_unseen=assume_unseen)
+    measure = Loss.checked(loss, tolerance)
+    sampler = checked_sampler(n_shots, n_draws, random_state, support, measure, per_class)
+    return FewShotScorer(
+        sampler=sampler, loss=loss, tolerance=measure.tolerance, assume_unseen=assume_unseen
+    )
 
 
 def make_loo_scorer() -> FewShotScorer:
@@ -228,6 +237,7 @@ def make_bound_scorer(
     delta: float = 0.05,
     n_candidates: int = 1,
     loss: str = "squared",
+    tolerance: float | None = None,
     per_class: bool = False,
     n_draws: int = 5,
     random_state: Any = 0,
@@ -259,7 +269,9 @@ def make_bound_scorer(
         The probability that any of the ``n_candidates`` bounds is false.
     n_candidates : int, default=1
         The number of bounds that must hold at once: settings times folds.
-    loss, per_class, n_draws, random_state, assume_unseen : see :func:`~sklearn_meta.certify`
+    loss, tolerance, per_class : see :func:`~sklearn_meta.certify`
+        As there.
+    n_draws, random_state, assume_unseen : see :func:`~sklearn_meta.certify`
         As there.
     min_task_size, form : see :func:`~sklearn_meta.certify_by_stability`
         As there, and only for ``method="stability"``.
@@ -272,7 +284,8 @@ def make_bound_scorer(
     check_option(method, "method", [*METHODS, "stability"])
     delta = check_probability(delta)
     n_candidates = check_count(n_candidates, "n_candidates")
-    sampler = checked_sampler(n_shots, n_draws, random_state, support, loss, per_class)
+    measure = Loss.checked(loss, tolerance)
+    sampler = checked_sampler(n_shots, n_draws, random_state, support, measure, per_class)
     if method == "stability":
         if assume_unseen:
             raise ValueError("method='stability' takes fitted tasks, got assume_unseen=True.")
@@ -285,6 +298,5 @@ def make_bound_scorer(
         raise ValueError(
             f"min_task_size and form belong to method='stability', got method={method!r}."
         )
-    return HeldOutScorer(
-        delta, n_candidates, method, sampler=sampler, loss=loss, assume_unseen=assume_unseen
-    )
+    scored: Any = dict(loss=loss, tolerance=measure.tolerance, assume_unseen=assume_unseen)
+    return HeldOutScorer(delta, n_candidates, method, sampler=sampler, **scored)

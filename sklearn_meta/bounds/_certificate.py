@@ -22,7 +22,9 @@ class Certificate(Versioned):
     estimate : float
         The observed value of the bounded quantity, in the same units.
     loss : str
-        ``"squared"`` or ``"zero_one"``.
+        ``"squared"``, ``"absolute"``, ``"miss"`` or ``"zero_one"``.
+    tolerance : float or None
+        How far off a prediction may be without counting as a miss.
     delta : float
         The probability that the claim is false.
     n_tasks : int
@@ -44,6 +46,7 @@ class Certificate(Versioned):
     bound: float
     estimate: float
     loss: str
+    tolerance: float | None = None
     delta: float
     n_tasks: int
     n_left_out: int = 0

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from sklearn_meta._utils import checks
 from sklearn_meta.bounds._cp import FORMS, slack_terms
 from sklearn_meta.bounds._held_out import METHODS, unit_upper_bound
+from sklearn_meta.bounds._losses import LOSSES, Loss
 from sklearn_meta.bounds._numerics import least_count
 
 # Stands for a count without limit: every term that falls with it vanishes in rounding.
@@ -132,14 +134,33 @@ def cp_samples_needed(
     )
 
 
+def _largest_loss(loss_range: Any, loss: Any, tolerance: Any, target_range: Any) -> float:
+    """Return the range of the loss, from whichever of these the user gave."""
+    if loss is None and tolerance is None and target_range is None:
+        return 1.0 if loss_range is None else checks.check_positive(loss_range, "loss_range")
+    loss = "squared" if loss is None else loss
+    checks.check_option(loss, "loss", LOSSES)
+    measure = Loss(loss) if tolerance is None else Loss.checked(loss, tolerance)
+    if loss_range is not None and target_range is None and not measure.is_share:
+        return checks.check_positive(loss_range, "loss_range")
+    largest = measure.largest(checks.check_target_range(target_range))
+    if loss_range not in (None, largest):
+        raise ValueError(
+            f"The largest {loss} loss is {largest:g} here, got loss_range={loss_range!r}. Leave "
+            "loss_range unset."
+        )
+    return largest
+
+
 def _tasks_needed(
-    target: float, mean: float, std: float, low: float, high: float, delta: float, method: str
+    target: float, mean: float, std: Any, low: float, high: float, delta: float, method: str
 ) -> int:
     """Count the values in ``[low, high]``, with this mean and spread, that certify the target."""
     checks.check_option(method, "method", METHODS)
     delta = checks.check_probability(delta)
     widest = math.sqrt((mean - low) * (high - mean))
-    if checks.check_number(std, "std") > widest * (1 + 1e-9):
+    std = widest if std is None else checks.check_number(std, "std")
+    if std > widest * (1 + 1e-9):
         raise ValueError(
             f"std can be at most {widest:g} for values in [{low:g}, {high:g}] with mean {mean:g}; "
             f"got {std:g}. Check loss_range."
@@ -165,10 +186,13 @@ def held_out_tasks_needed(
     slack: float,
     *,
     mean: float,
-    std: float,
+    std: float | None = None,
     delta: float = 0.05,
     method: str = "betting",
-    loss_range: float = 1.0,
+    loss_range: float | None = None,
+    loss: str | None = None,
+    tolerance: float | None = None,
+    target_range: tuple[float, float] | None = None,
 ) -> int:
     """Count the held-out tasks that bring :func:`mean_upper_bound` within a slack of the mean.
 
@@ -178,14 +202,19 @@ def held_out_tasks_needed(
     ----------
     slack : float
         The wanted distance from the mean loss to the bound.
-    mean, std : float
-        The mean and standard deviation over tasks of the loss expected, say from a pilot.
+    mean : float
+        The mean loss expected, say from a pilot.
+    std : float, default=None
+        Its standard deviation over tasks; by default the largest possible.
     delta : float, default=0.05
         The probability that the bound fails.
     method : {"betting", "hoeffding", "kl", "bernstein"}, default="betting"
         The inequality.
-    loss_range : float, default=1.0
-        The largest possible loss.
+    loss_range : float, default=None
+        The largest possible loss. By default it follows from `loss`, and without one it is 1.
+    loss, tolerance, target_range : default=None
+        As in :func:`~sklearn_meta.certify` and its learner, in place of `loss_range`. `mean` and
+        `std` are those of that loss, and so already reflect any `tolerance`.
 
     Returns
     -------
@@ -205,8 +234,10 @@ def held_out_tasks_needed(
     173
     >>> held_out_tasks_needed(0.02, mean=0.03, std=0.02, method="hoeffding")
     3745
+    >>> held_out_tasks_needed(0.05, mean=0.1, std=0.15, loss="miss")
+    85
     """
-    loss_range = checks.check_positive(loss_range, "loss_range")
+    loss_range = _largest_loss(loss_range, loss, tolerance, target_range)
     mean = checks.check_error(mean, "mean", loss_range)
     target = mean + checks.check_positive(slack, "slack")
     return _tasks_needed(target, mean, std, 0.0, loss_range, delta, method)
@@ -215,10 +246,13 @@ def held_out_tasks_needed(
 def paired_tasks_needed(
     gain: float,
     *,
-    std: float,
+    std: float | None = None,
     delta: float = 0.05,
     method: str = "betting",
-    loss_range: float = 1.0,
+    loss_range: float | None = None,
+    loss: str | None = None,
+    tolerance: float | None = None,
+    target_range: tuple[float, float] | None = None,
 ) -> int:
     """Count the held-out tasks that make :func:`paired_upper_bound` negative.
 
@@ -226,14 +260,14 @@ def paired_tasks_needed(
     ----------
     gain : float
         The baseline's mean loss minus the method's, as expected; above zero.
-    std : float
-        The standard deviation of that difference over tasks.
+    std : float, default=None
+        The standard deviation of that difference over tasks; by default the largest possible.
     delta : float, default=0.05
         The probability that the bound fails.
     method : {"betting", "hoeffding", "kl", "bernstein"}, default="betting"
         The inequality.
-    loss_range : float, default=1.0
-        The largest possible loss.
+    loss_range, loss, tolerance, target_range : see :func:`held_out_tasks_needed`
+        As there.
 
     Returns
     -------
@@ -247,6 +281,6 @@ def paired_tasks_needed(
     >>> paired_tasks_needed(0.03, std=0.02)
     121
     """
-    loss_range = checks.check_positive(loss_range, "loss_range")
+    loss_range = _largest_loss(loss_range, loss, tolerance, target_range)
     gain = checks.check_error(checks.check_positive(gain, "gain"), "gain", loss_range)
     return _tasks_needed(0.0, -gain, std, -loss_range, loss_range, delta, method)

@@ -10,6 +10,7 @@ from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability, stable_learner
 from sklearn_meta._evaluation.wrappers import read_for
 from sklearn_meta.bounds._certificate import Certificate, rounded_up
+from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.displays._base import Display
 
 
@@ -94,7 +95,7 @@ class CertificateDisplay(Display):
             label, top = f"{rounded_up(bound):.4g}", (place, max(bound, 0))
             ax.annotate(label, top, (0, 3), textcoords="offset points", ha="center")
         ax.set_xticks(places, [str(certificate.n_tasks) for certificate in self.certificates])
-        quantity = "Mean squared error" if first.loss == "squared" else "Error rate"
+        quantity = Loss(first.loss, first.tolerance).quantity.capitalize()
         if "observed difference" in first.terms:
             quantity += ", less the baseline's"
         ax.set(xlabel="Tasks", ylabel=quantity, title=f"{first.method}, delta = {first.delta:g}")
