@@ -11,6 +11,7 @@ from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._estimators.summary import Summary
 from sklearn_meta._estimators.task_classifier import TaskClassifier
 from sklearn_meta._estimators.task_regressor import TaskRegressor
+from sklearn_meta._evaluation.certified import CertifiedLearner
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability
 from sklearn_meta._model.chorus import Chorus
@@ -25,6 +26,7 @@ __all__ = [
     "CPClassifier",
     "CPRegressor",
     "Certificate",
+    "CertifiedLearner",
     "Chorus",
     "ClippedRegressor",
     "MetaRidge",

@@ -11,6 +11,7 @@ from sklearn_meta._data.classes import code_classes, values_of
 from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._model.model import Model
@@ -27,7 +28,7 @@ def range_of(learner: Any) -> tuple[float, float] | None:
         return check_target_range(values_of(classes))
     if model := learned_model(learner):
         return model.scaling.target_range
-    return check_target_range(getattr(learner, "target_range", None))
+    return check_target_range(setting_of(learner, "target_range"))
 
 
 def _one_by_one(estimator: Any, draws: Draws) -> Array:

@@ -62,6 +62,11 @@ def outcomes(model: Model, draws: Draws) -> Outcome:
 
 def predict_draws(model: Model, draws: Draws) -> Array:
     """Return predictions in the target's units, shaped like ``draws.query``."""
+    stages = (_own_predictions(stage, draws) for _, stage in model.stages)
+    return model.averaged(_own_predictions(model, draws), stages)
+
+
+def _own_predictions(model: Model, draws: Draws) -> Array:
     if model.scaling.likelihood.link_name or (draws.support is None and model.prior.guard):
         return outcomes(model, draws).mean()
     means = np.empty(draws.query.shape)

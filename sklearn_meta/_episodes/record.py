@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_meta._data.ids import find_ids, id_type
 from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
@@ -72,6 +73,25 @@ class Record(Frozen, tag="record"):
         """Add calibration tasks."""
         earlier = self.calibrated_on
         return replace(self, calibrated_on=more if earlier is None else earlier + more)
+
+    def require_same(self, tasks: Tasks) -> None:
+        """Refuse to cross-fit on anything but the tasks that were learned from, as they were."""
+        if self.seen is None:
+            raise ValueError(
+                "cv needs the tasks that were fitted, but a learner fitted on a Dask DataFrame "
+                "keeps no record to check that. Pass assume_unseen=True."
+            )
+        if self.was_weighted != (tasks.weights is not None):
+            raise ValueError(
+                "cv refits the learner, so it needs the sample_weight that fit was given, but only "
+                "one of them had any. Pass the same to both."
+            )
+        if not self.seen.are_exactly(tasks):
+            raise ValueError(
+                f"cv needs the {len(self.seen.fingerprints)} tasks that were fitted, each with all "
+                f"of its rows, got {len(tasks)} that are not those. Pass what fit was given, or "
+                "for unseen tasks leave cv unset."
+            )
 
     def with_folds(self, ids: Array, folds: Array) -> "Record":
         """Add the folds of past tasks."""

@@ -64,13 +64,18 @@ class Sampler(Part):
         """Mark the labelled rows, shaped (draws, rows); ``None`` leaves each row out in turn."""
         raise NotImplementedError
 
-    def draw(self, tasks: Tasks) -> Draws:
-        """Choose the labelled rows of the tasks that are covered, and count the others."""
+    def require_usable(self, tasks: Tasks) -> Array:
+        """Mark the tasks that are covered, refusing if there are none."""
         if not (usable := self.usable(tasks)).any():
             raise ValueError(
                 f"n_shots={self.n_shots} needs {self.covered}, but none of these {len(tasks)} "
                 "has that many. Lower n_shots (in place of a learner's score, use a scorer)."
             )
+        return usable
+
+    def draw(self, tasks: Tasks) -> Draws:
+        """Choose the labelled rows of the tasks that are covered, and count the others."""
+        usable = self.require_usable(tasks)
         support = self.settled(tasks).choose(tasks)
         if usable.all():
             return Draws(tasks, support)

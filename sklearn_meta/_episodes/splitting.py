@@ -1,6 +1,7 @@
 """Cross-validation folds of whole tasks."""
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,12 @@ class TaskKFold(BaseCrossValidator):
         fold = (places * self.n_splits // len(names))[task]
         for index in range(self.n_splits):
             yield np.flatnonzero(fold != index), np.flatnonzero(fold == index)
+
+
+def shuffled_folds(cv: Any, n_tasks: int, seed: int) -> list[tuple[Array, Array]]:
+    """Split tasks, taking an integer for a :class:`TaskKFold`."""
+    cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
+    return split_tasks(cv, n_tasks)
 
 
 def split_tasks(cv: Any, n_tasks: int) -> list[tuple[Array, Array]]:

@@ -1,5 +1,6 @@
 """What every learner from past tasks has in common."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
@@ -9,18 +10,21 @@ from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked
 from sklearn_meta._data.tables import has_positions
-from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
-from sklearn_meta._episodes.conformal import calibrated
+from sklearn_meta._episodes.conditions import guaranteeing_tasks, require_row_wise, unseen_tasks
+from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses
+from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import Record, Recording, classes_of
-from sklearn_meta._episodes.samplers import make_sampler
+from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._episodes.splitting import shuffled_folds
 from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._persistence.saving import Versioned
-from sklearn_meta._utils.checks import check_shot_counts
+from sklearn_meta._utils.checks import check_shot_counts, seed_from
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
@@ -52,9 +56,10 @@ class Learner(
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.input_tags.sparse = True
-        fills_gaps = self.preprocessor is None and getattr(self, "scaling", None) != "fixed"
+        fills_gaps = setting_of(self, "preprocessor") is None
+        fills_gaps &= setting_of(self, "scaling") != "fixed"
         # The tag speaks of every column of an array, and ids must not be missing.
-        tags.input_tags.allow_nan = fills_gaps and not has_positions(self.task)
+        tags.input_tags.allow_nan = fills_gaps and not has_positions(self._task)
         return tags
 
     def set_params(self, **params: Any) -> Self:
@@ -74,13 +79,21 @@ class Learner(
             params["kernel"] = clone(params.get("kernel", self.kernel), safe=False)
         return super().set_params(**params)
 
+    @property
+    def _task(self) -> Any:
+        return setting_of(self, "task")
+
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
-        if is_task_list(X) and has_positions(self.task):
+        if is_task_list(X) and has_positions(self._task):
             raise ValueError(
-                f"task={self.task!r} numbers a column of a long table, but X is a list of tasks. "
+                f"task={self._task!r} numbers a column of a long table, but X is a list of tasks. "
                 "Leave task unset for a list."
             )
-        return read_tasks(X, y, groups, self.task).weighted(sample_weight)
+        return read_tasks(X, y, groups, self._task).weighted(sample_weight)
+
+    def _refitted(self, source: Source) -> Any:
+        """Return a learner that gives intervals as this one does, from other tasks."""
+        return clone(self).fit(source)
 
     def _store(self, model: Model, record: Record, template: Table) -> None:
         self.chorus_, self._task_record = Chorus(model), record
@@ -114,7 +127,7 @@ class Learner(
             with the same two labels call for ``likelihood="bernoulli"``, and otherwise warn.
         """
         state = snapshot(self)
-        check_is_fitted(state)
+        state._fitted_model()
         if state._task_record.had_two_values:
             warn(
                 f"{TWO_VALUES}, but this learner took them for numbers, so its classifier ignores "
@@ -187,7 +200,7 @@ class Learner(
         float
             The same as :func:`sklearn_meta.metrics.make_few_shot_scorer` by default.
         """
-        source, state = read_tasks(X, y, groups, self.task), snapshot(self)
+        source, state = read_tasks(X, y, groups, self._task), snapshot(self)
         check_is_fitted(state)
         tasks = unseen_tasks([state], source)
         if sample_weight is not None:
@@ -201,28 +214,40 @@ class Learner(
         y: Any = None,
         groups: Any = None,
         *,
+        cv: Any = None,
+        sample_weight: Any = None,
         n_shots: int | list[int] = 5,
         support: str = "auto",
         n_draws: int = 5,
         random_state: Any = 0,
         assume_unseen: bool = False,
     ) -> Self:
-        """Make intervals conformal across tasks, for regressors made from now on.
+        """Scale intervals by the errors on held-out tasks, for regressors made from now on.
 
-        Each task has equal weight whatever its size, and one more task's weight sits at infinity.
-        The guarantee covers a new task fitted on exactly ``n_shots`` rows, chosen as ``support``
-        says, among tasks with more rows than that. Smaller tasks are left out here too, with a
-        warning, and ``chorus_.calibration_claim`` states the guarantee with their number.
-        Predictions do not change, so the same tasks may also be certified on.
+        They then speak of a new task fitted on exactly ``n_shots`` rows, chosen as ``support``
+        says, among tasks with more rows than that. Each task has equal weight whatever its size.
+        ``chorus_.calibration_claim`` says what they claim. Predictions do not change.
+
+        Without ``cv`` the tasks are unseen ones, and the intervals are conformal: their coverage
+        is guaranteed. Smaller tasks are left out with a warning. The same tasks may also be
+        certified on.
+
+        With ``cv`` they are the tasks of ``fit``, so none are set aside. The learner is fitted
+        again without each fold, and scored on it. The coverage is then only an estimate.
 
         Parameters
         ----------
         X : list of (X, y), or long table
-            Tasks that the learner was not fitted or selected on.
+            Tasks that the learner was not fitted or selected on; with ``cv``, all that it was.
         y : array-like of shape (n_samples,), default=None
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
+        cv : int, splitter or iterable, default=None
+            Splits tasks, never rows. An integer means
+            :class:`~sklearn_meta.model_selection.TaskKFold`.
+        sample_weight : array-like of shape (n_samples,), default=None
+            With ``cv``, the weights that ``fit`` was given, for the refits.
         n_shots : int or list of int, default=5
             The numbers of labelled rows to calibrate for. They replace any earlier ones.
         support : {"auto", "first", "random"}, default="auto"
@@ -231,7 +256,7 @@ class Learner(
         n_draws : int, default=5
             Random draws of those rows from each task.
         random_state : int, default=0
-            The seed of the draws.
+            The seed of the draws and the folds.
         assume_unseen : bool, default=False
             Skip the checks for seen and copied tasks, where they err or there is no record, as
             after a Dask fit. The claim then says so.
@@ -245,12 +270,31 @@ class Learner(
         if not counts:
             raise ValueError("n_shots must be a number of rows or a list of them, got none.")
         samplers = [make_sampler(count, n_draws, random_state, support) for count in counts]
-        source = read_tasks(X, y, groups, self.task)
+        if cv is None and sample_weight is not None:
+            raise ValueError("sample_weight is for the refits of cv, got cv=None. Leave it unset.")
+        source = read_tasks(X, y, groups, self._task).weighted(sample_weight)
         with updating(self) as draft:
             model = draft._fitted_model()
-            tasks, _ = guaranteeing_tasks([draft], source, assume_unseen=assume_unseen)
-            draft.chorus_ = Chorus(calibrated(model, tasks, samplers, assume_unseen))
-            draft._task_record = draft._task_record.with_calibration(
-                Seen.of(source, fingerprints(tasks))
-            )
+            if cv is None:
+                tasks, _ = guaranteeing_tasks([draft], source, assume_unseen=assume_unseen)
+                calibrations = on_unseen_tasks(model, tasks, samplers, assume_unseen)
+                seen = Seen.of(source, fingerprints(tasks))
+                draft._task_record = draft._task_record.with_calibration(seen)
+            else:
+                folds = shuffled_folds(cv, len(source), seed_from(random_state))
+                calibrations = draft._cross_calibrate(source, folds, samplers, assume_unseen)
+            draft.chorus_ = Chorus(replace(model, calibrations=calibrations))
         return self
+
+    def _cross_calibrate(
+        self, source: Source, folds: list[Any], samplers: list[Sampler], is_unchecked: bool
+    ) -> tuple[Calibration, ...]:
+        model, record = self._fitted_model(), self._task_record
+        source = source.coded(classes_of(self))
+        tasks = unseen_tasks([self], source, assume_unseen=True)
+        if not is_unchecked:
+            record.require_same(tasks)
+            # No refit may know a held-out task, through a copy of it or a frozen part.
+            guaranteeing_tasks([clone(self)], source)
+        require_row_wise(model, tasks.X)
+        return cross_fitted(self._refitted, source, tasks, folds, samplers)

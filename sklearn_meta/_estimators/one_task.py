@@ -19,6 +19,7 @@ from sklearn_meta._model.regression import adapt_regression
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import quietly
 
 
 class OneTaskEstimator(Versioned, BaseEstimator):
@@ -68,6 +69,18 @@ class OneTaskEstimator(Versioned, BaseEstimator):
     def _regress(self, X: Table, y: Array, weights: Array | None) -> tuple[Adapted, Array, Array]:
         """Return the fit to numeric targets, its leave-one-out predictions, and discounted rows."""
         chorus, X = self._chorus_for(X, y, weights)
+        adapted, left_out, discounted = self._adapt(chorus, X, y, weights)
+        model = model_of(chorus)
+        if not model.stages:
+            return adapted, left_out, discounted
+        with quietly():
+            fits = [self._adapt(Chorus(stage), X, y, weights) for _, stage in model.stages]
+        stages, each_left_out, _ = zip(*fits, strict=True)
+        return replace(adapted, stages=stages), model.averaged(left_out, each_left_out), discounted
+
+    def _adapt(
+        self, chorus: Chorus, X: Table, y: Array, weights: Array | None
+    ) -> tuple[Adapted, Array, Array]:
         scaling, guard = model_of(chorus).scaling, model_of(chorus).prior.guard
         task = Tasks.single(scaling.rows(X), scaling.targets(y), weights)
         task = replace(task, time=scaling.time(X), extra_noise=scaling.extra_noise(X))

@@ -28,7 +28,7 @@ class ClippedRegressor(Versioned, MetaEstimatorMixin, RegressorMixin, BaseEstima
 
     def fit(self, X: Table, y: Any) -> Self:
         """Fit a clone of the regressor."""
-        self.regressor_ = clone(self.regressor).fit(X, y)
+        self.regressor_ = clone(self.regressor, safe=False).fit(X, y)
         return self
 
     def predict(self, X: Table) -> Array:

@@ -13,6 +13,7 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
+from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._model.chorus import model_of
@@ -23,7 +24,7 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, Table
-from sklearn_meta._utils.warning import warn
+from sklearn_meta._utils.warning import quietly, warn
 
 _SCORING_MODULES = ("sklearn.metrics", "sklearn.model_selection._validation")
 
@@ -43,6 +44,15 @@ def warn_of_unknown_tasks() -> None:
         "KFold(shuffle=True); for new tasks, search the learner with make_few_shot_scorer.",
         stacklevel=3,
     )
+
+
+def _own_means(model: Model, known: KnownTasks, X: Table, task: Array) -> Array:
+    scaling, prior = model.scaling, model.prior
+    rows, time = scaling.rows(X), scaling.time(X) if prior.forecasts else None
+    if not scaling.likelihood.link_name:
+        return scaling.restore(known.predict(prior, rows, time, task)[0])
+    moments = known.predict(prior, rows, time, task, noise=True)
+    return Outcome.of(scaling, moments, X, known.n_labelled(task)).mean()
 
 
 class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
@@ -72,14 +82,14 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         learner = self.meta.estimator if isinstance(self.meta, FrozenEstimator) else self.meta
         if not isinstance(learner, Learner):
             raise TypeError(
-                "meta must be a MetaRidge, MetaRidgeCV or BayesianMetaRidge, or one in a "
-                f"FrozenEstimator, got {self.meta!r}."
+                "meta must be a MetaRidge, MetaRidgeCV, BayesianMetaRidge or CertifiedLearner, or "
+                f"one in a FrozenEstimator, got {self.meta!r}."
             )
         return learner
 
     def _prepare(self, source: Source, all_seen: bool = False) -> tuple[KnownTasks, Array]:
         """Return the tasks in the model's units, and mark those that the learner was fitted on."""
-        model, record = model_of(self.meta_.chorus_), record_of(self.meta_)
+        model, record = self.meta_._fitted_model(), record_of(self.meta_)
         source = source.coded(classes_of(self.meta_))
         tasks = model.scaling.columns.select(type(self).__name__, source.take())
         model.scaling.likelihood.check(tasks.y, source.locate)
@@ -89,9 +99,15 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             else seen.known_content(tasks) | (source.has_ids & seen.has_ids(source.names))
             for seen in (record.seen, record.calibrated_on)
         )
-        tasks, seen_ids = model.scaling.prepare_labelled(tasks), source.names[fitted | calibrated]
+        own, seen_ids = model.scaling.prepare_labelled(tasks), source.names[fitted | calibrated]
         origins = None if model.prior.guard is None else source.positions
-        return KnownTasks(tasks, seen_ids, model.scaling, origins, len(source.y)), fitted
+        with quietly():
+            stages = tuple(
+                KnownTasks(each.scaling.prepare_labelled(tasks), seen_ids, each.scaling)
+                for _, each in model.stages
+            )
+        known = KnownTasks(own, seen_ids, model.scaling, origins, len(source.y), stages=stages)
+        return known, fitted
 
     def _keep(self, known: KnownTasks, changed: Array, reported: Array) -> None:
         """Store tasks, and report the blunders of those that changed, unless they have been."""
@@ -145,7 +161,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
                 learner._task_record = learner._task_record.with_folds(
                     by_id.names, past.folds(known.tasks)
                 )
-            reported = np.array([] if is_frozen else getattr(learner, "discounted_rows_", []))
+            plain = getattr(learner, "meta_", learner)
+            reported = np.array([] if is_frozen else getattr(plain, "discounted_rows_", []))
             draft._keep(known, by_id.names, reported)
             record_columns(draft, source.template)
         return self
@@ -172,7 +189,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         if not hasattr(self, "meta_"):
             return self.fit(X, y, groups, sample_weight)
         with updating(self) as draft:
-            source = read_tasks(draft._checked(X), y, groups, draft.meta_.task)
+            source = read_tasks(draft._checked(X), y, groups, draft._task)
             source = source.weighted(sample_weight)
             draft._known.find(source.names)
             known = draft._known.extended(draft._prepare(source)[0])
@@ -186,12 +203,16 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         state.meta_ = snapshot(state.meta_)
         return state
 
+    @property
+    def _task(self) -> Any:
+        return setting_of(self.meta_, "task")
+
     def _checked(self, X: Table) -> Table:
         if is_task_list(X):
             raise TypeError("Expected a long table with task ids, got a list of tasks. Stack them.")
         X = tables.as_table(X)
         require_rows(X, needs_columns=False)
-        self._meta_model().scaling.columns.require_task(X, self.meta_.task, type(self).__name__)
+        self._meta_model().scaling.columns.require_task(X, self._task, type(self).__name__)
         return X
 
     def _meta_model(self) -> Model:
@@ -206,7 +227,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     def _read(self, X: Table, groups: Any) -> tuple[Table, Array, Array]:
         """Return the checked features, their ids, and their places in ``tasks_`` or -1."""
         X = self._checked(X)
-        ids, positions = read_ids(X, groups, self.meta_.task)
+        ids, positions = read_ids(X, groups, self._task)
         task = self._known.find(ids)
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(
@@ -217,13 +238,12 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         return self._meta_model().select(features, type(self).__name__), ids, task
 
     def _predict(self, X: Table, task: Array) -> Array:
-        model, known = self._meta_model(), self._known
-        scaling, prior = model.scaling, model.prior
-        rows, time = scaling.rows(X), scaling.time(X) if prior.forecasts else None
-        if not scaling.likelihood.link_name:
-            return scaling.restore(known.predict(prior, rows, time, task)[0])
-        moments = known.predict(prior, rows, time, task, noise=True)
-        return Outcome.of(scaling, moments, X, known.n_labelled(task)).mean()
+        return self._averaged(_own_means(self._meta_model(), self._known, X, task), X, task)
+
+    def _averaged(self, own: Array, X: Table, task: Array) -> Array:
+        model = self._meta_model()
+        pairs = zip(model.stages, self._known.stages, strict=True)
+        return model.averaged(own, (_own_means(each, known, X, task) for (_, each), known in pairs))
 
     @property
     def coef_(self) -> Array:

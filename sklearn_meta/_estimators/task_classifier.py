@@ -8,6 +8,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.classes import code_classes, two_classes
+from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
@@ -63,7 +64,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
     def _learner(self) -> Learner:
         learner = super()._learner()
-        is_binary = getattr(learner, "likelihood", None) == "bernoulli"
+        is_binary = setting_of(learner, "likelihood") == "bernoulli"
         if learner is not self.meta and hasattr(learner, "chorus_"):
             is_binary = classes_of(learner) is not None
         if not is_binary:

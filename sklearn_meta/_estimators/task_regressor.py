@@ -1,6 +1,7 @@
 """One regressor for a long table of many tasks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,6 @@ from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
-from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.outcome import Block, Outcome, require_one_spread, require_samples
 from sklearn_meta._model.past import warn_of_past_task
 from sklearn_meta._utils import checks
@@ -37,7 +37,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
 
     Parameters
     ----------
-    meta : MetaRidge, MetaRidgeCV or BayesianMetaRidge
+    meta : MetaRidge, MetaRidgeCV, BayesianMetaRidge or CertifiedLearner
         Cloned and fitted. Its ``task`` names the task column; without one, pass ``groups`` to
         every method. Wrap a fitted learner in ``FrozenEstimator`` to use it as it is.
     handle_unknown : {"prior", "error"}, default="prior"
@@ -80,6 +80,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             warn_of_past_task()
         moments = known.moments(model, folds, rows, time, task, noise)
         outcome = Outcome.of(model.scaling, moments, X, known.n_labelled(task), noise)
+        if model.stages:
+            outcome = replace(outcome, prediction=self._averaged(outcome.mean(), X, task))
         return outcome, known.blocks(model, folds, rows, time, task, ids), folds >= 0
 
     def _require_unseen(self, ids: Array) -> None:
@@ -267,6 +269,6 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             fitted = clone(learner).fit(source.subset(train))
             draws = Draws(source.subset(test).coded(classes_of(fitted)).take())
             with expecting_unseen_values():
-                predictions = predict_draws(model_of(fitted.chorus_), draws)
+                predictions = predict_draws(fitted._fitted_model(), draws)
             errors[test] = draws.task_means((predictions - draws.tasks.y) ** 2)
         return errors

@@ -3,7 +3,6 @@
 import html
 from collections import Counter
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from sklearn_meta._episodes.conditions import unseen_tasks
 from sklearn_meta._episodes.losses import decoded, range_of, signed_errors
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.samplers import SUPPORTS, Sampler, make_sampler
-from sklearn_meta._episodes.splitting import TaskKFold, split_tasks
+from sklearn_meta._episodes.splitting import shuffled_folds
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.baselines import (
@@ -260,8 +259,7 @@ def few_shot_curve(
     counts = check_shot_counts(n_shots)
     samplers = [make_sampler(count, n_draws, seed, support) for count in counts]
     usable = source.sizes > max(counts, default=np.inf)
-    cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
-    splits = split_tasks(cv, len(source))
+    splits = shuffled_folds(cv, len(source), seed)
     folds = [(train, test[usable[test]]) for train, test in splits if usable[test].any()]
     if not folds:
         raise ValueError(

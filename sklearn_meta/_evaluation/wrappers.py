@@ -1,8 +1,10 @@
 """Find the learner inside searches, pipelines and frozen estimators, or make one."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -10,9 +12,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.sources import Source, read_tasks
-from sklearn_meta._episodes.record import Recording, learned_model, mark_selected, record_of
+from sklearn_meta._data.tables import has_positions
+from sklearn_meta._episodes.nesting import inside, is_search, nested, setting_of
+from sklearn_meta._episodes.record import learned_model, mark_selected, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
 
 
@@ -29,8 +34,8 @@ def layers_of(estimator: Any) -> list[Any]:
 
 def is_stock_search(layer: Any) -> bool:
     """Tell a fitted search that keeps no record of the tasks on which it chose."""
-    is_search = not isinstance(layer, FrozenEstimator) and hasattr(layer, "best_estimator_")
-    return is_search and not hasattr(layer, "certificate_")
+    has_chosen = not isinstance(layer, FrozenEstimator) and hasattr(layer, "best_estimator_")
+    return has_chosen and not hasattr(layer, "certificate_")
 
 
 def with_searches(estimator: Any, learner: Any) -> Any:
@@ -41,13 +46,9 @@ def with_searches(estimator: Any, learner: Any) -> Any:
     return learner
 
 
-def _is_search(estimator: Any) -> bool:
-    return hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
-
-
 def is_learner(estimator: Any) -> bool:
     """Tell a learner, which makes regressors for new tasks, from a plain regressor."""
-    if _is_search(estimator):
+    if is_search(estimator):
         # A sieve over a list of estimators makes learners of them.
         return isinstance(estimator.estimator, list | tuple) or is_learner(estimator.estimator)
     return hasattr(estimator, "make_regressor")
@@ -103,14 +104,14 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
     if isinstance(learner, Learner):
         check_is_fitted(learner)
         learner = snapshot(learner)
-    source = read_tasks(X, y, groups, getattr(learner, "task", None))
+    source = read_tasks(X, y, groups, setting_of(learner, "task"))
     # A model knows where its time stands, with or without the task column.
     return learner, source if learned_model(learner) else source.timed(time_setting([learner]))
 
 
 def first_setting(name: str, learners: Iterable[Any], given: Any = None) -> Any:
     """Return the setting that was given, or else the first that one of the learners has."""
-    values = (given, *(getattr(learner, name, None) for learner in learners))
+    values = (given, *(setting_of(learner, name) for learner in learners))
     return next((value for value in values if value is not None), None)
 
 
@@ -121,9 +122,8 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
     found = []
     for learner in learners:
         found.append(getattr(learner, "time", None))
-        if found[-1] is None and _is_search(learner):
-            inner = learner.estimator
-            found.append(time_setting(inner if isinstance(inner, list | tuple) else [inner]))
+        if found[-1] is None:
+            found.append(time_setting(inside(learner)))
     names = [name for i, name in enumerate(found) if name is not None and name not in found[:i]]
     if len(names) > 1:
         raise ValueError(
@@ -135,14 +135,34 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
 
 def wants_classes(learner: Any) -> bool:
     """Tell a learner of yes-or-no targets, also in a search."""
-    if _is_search(learner) or isinstance(learner, FrozenEstimator):
-        inner = learner.estimator
-        return any(map(wants_classes, inner if isinstance(inner, list | tuple) else [inner]))
-    return getattr(learner, "likelihood", None) == "bernoulli"
+    return any(getattr(each, "likelihood", None) == "bernoulli" for each in nested(learner))
+
+
+def pass_on(estimator: Any, name: str, value: Any) -> None:
+    """Give a setting to the estimators of this package in a clone, refusing one that differs."""
+    if value is None or isinstance(estimator, FrozenEstimator):
+        return
+    if isinstance(estimator, Versioned) and hasattr(estimator, name):
+        own = getattr(estimator, name)
+        if own is not None and not np.array_equal(own, value):
+            raise ValueError(
+                f"Expected one {name}, got {value!r} and {own!r}. Set it in one place."
+            )
+        setattr(estimator, name, value)
+    for inner in inside(estimator):
+        pass_on(inner, name, value)
 
 
 def fit_on(learner: Any, source: Source) -> Any:
-    """Fit a learner. One from elsewhere gets the tasks as a list of ``(X, y)`` pairs."""
+    """Fit a learner. One from elsewhere, or a search, gets a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):
         return snapshot(unwrap(learner))  # What is noted on it later must not reach the original.
-    return learner.fit(source if isinstance(learner, Recording) else list(source.take()))
+    if isinstance(learner, Learner | PerTaskLearner):
+        return learner.fit(source)
+    # Ours may number their other columns, so the task column that they name stays.
+    task = first_setting("task", (each for each in nested(learner) if isinstance(each, Versioned)))
+    tasks = (source if task is None else replace(source, task_positions=())).take()
+    if source.classes is not None and wants_classes(learner):
+        tasks = tasks.with_data(tasks.X, source.classes[tasks.y.astype(int)])
+    is_numbered = has_positions(task) and source.task_positions
+    return learner.fit(tasks.X, tasks.y) if is_numbered else learner.fit(list(tasks))

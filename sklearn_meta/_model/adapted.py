@@ -40,7 +40,7 @@ class Adapted(Frozen, tag="adapted"):
     """A chorus, the settings under which it met a task, and the result; or no task, and none.
 
     If the task is a past one, ``held_out`` is its fit by a chorus that never saw it, if any.
-    ``last_time`` is that of its latest row.
+    ``last_time`` is that of its latest row. ``stages`` are the fits of the model's stages.
     """
 
     chorus: Chorus
@@ -53,6 +53,7 @@ class Adapted(Frozen, tag="adapted"):
     held_out: "Adapted | None" = None
     last_time: float = -np.inf
     labelled: Labelled | None = None
+    stages: tuple["Adapted", ...] = ()
 
     @cached_property
     def prior(self) -> Prior:
@@ -82,6 +83,15 @@ class Adapted(Frozen, tag="adapted"):
 
     def predict(self, X: Table, owner: str) -> Array:
         """Return the means in the target's units."""
+        return self._averaged(self._own_means(X, owner), X, owner)
+
+    def _averaged(self, own: Array, X: Table, owner: str) -> Array:
+        model = model_of(self.chorus)
+        unadapted = (Chorus(stage).prior_mean(X) for _, stage in model.stages)
+        adapted = (stage.predict(X, owner) for stage in self.stages)
+        return model.averaged(own, unadapted if self.solution is None else adapted)
+
+    def _own_means(self, X: Table, owner: str) -> Array:
         model = model_of(self.chorus)
         if not model.scaling.likelihood.link_name:
             return model.scaling.restore(self.scores(X, owner)[:, 0])
@@ -100,7 +110,10 @@ class Adapted(Frozen, tag="adapted"):
 
         X = model.select(X, owner)
         intervals.warn_of_times(model, model.scaling.time(X), self.last_time, conformal)
-        return model.outcome(X, moments, self.n_rows, noise)
+        outcome = model.outcome(X, moments, self.n_rows, noise)
+        if not model.stages:
+            return outcome
+        return replace(outcome, prediction=self._averaged(outcome.mean(), X, owner))
 
     def _read(self, X: Table, owner: str) -> tuple[Rows, Array | None]:
         model = model_of(self.chorus)

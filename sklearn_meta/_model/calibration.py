@@ -32,7 +32,8 @@ def conformal_quantiles(scores: Array, weights: Array, n_tasks: int, levels: Arr
 class Calibration(Frozen, tag="calibration"):
     """How many standard deviations cover a new task's rows after ``n_shots`` of them.
 
-    ``support`` says which those are. ``last_time`` is the latest in the calibration tasks.
+    ``support`` says which those are. ``last_time`` is the latest in the calibration tasks. With
+    ``n_folds``, those were past tasks, and the scores came from that many refits.
     """
 
     n_shots: int
@@ -43,23 +44,34 @@ class Calibration(Frozen, tag="calibration"):
     assumed_unseen: bool = False
     support: str = "random"
     last_time: float = -math.inf
+    n_folds: int = 0
 
     @classmethod
-    def of(cls, n_shots: int, scores: Array, weights: Array, n_tasks: int) -> "Calibration":
+    def of(
+        cls, n_shots: int, scores: Array, weights: Array, n_tasks: int, n_folds: int = 0
+    ) -> "Calibration":
         """Tabulate the quantiles of absolute errors divided by their standard deviations."""
         levels = np.arange(_STEPS + 1) / _STEPS
         multipliers = conformal_quantiles(scores, weights, n_tasks, levels)
-        return cls(n_shots, n_tasks, multipliers, float(scores.max()))
+        return cls(n_shots, n_tasks, multipliers, float(scores.max()), n_folds=n_folds)
 
     @property
     def claim(self) -> str:
-        """The guarantee in words."""
+        """The guarantee, or the estimate, in words."""
         left_out = f"; {self.n_left_out} with no row to predict were left out"
         assumed = " Those were assumed unseen and distinct, not checked." * self.assumed_unseen
         labelled, other = f"{self.n_shots} random rows", "another random row"
         if self.support == "first":
             labelled, other = f"the first {self.n_shots} rows in time", "a random later row"
         later = " It says nothing of times after the last one seen." * (self.last_time > -math.inf)
+        if self.n_folds:
+            return (
+                f"After learning from {labelled} of a new task, an interval covers {other} with "
+                "about the stated probability. That is an estimate, with no proof: it comes from "
+                f"{self.n_folds} refits, each scored on past tasks that it had not learned from. "
+                f"It speaks of tasks like those {self.n_tasks}, with more than {self.n_shots} rows"
+                f"{left_out if self.n_left_out else ''}.{later}"
+            )
         return (
             f"After learning from {labelled} of a new task, an interval covers "
             f"{other} with at least the stated probability, over calibration tasks, new "

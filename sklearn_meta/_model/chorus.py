@@ -36,7 +36,10 @@ class Chorus(Versioned):
         calibrated = f", calibrated_shots={self.calibrated_shots}" if self.calibrated_shots else ""
         if any(left_out := tuple(each.n_left_out for each in self._model.calibrations)):
             calibrated += f", left_out={left_out}"
+        if any(each.n_folds for each in self._model.calibrations):
+            calibrated += ", cross_fitted=True"
         size = f"n_tasks={self.n_tasks}, n_features={self.n_features}"
+        size += f", n_stages={len(self._model.stages)}" * bool(self._model.stages)
         return f"Chorus({size}, {settings}{calibrated})"
 
     @property
@@ -81,12 +84,12 @@ class Chorus(Versioned):
 
     @property
     def calibrated_shots(self) -> tuple[int, ...]:
-        """The numbers of labelled rows for which intervals are conformal."""
+        """The numbers of labelled rows for which intervals are calibrated."""
         return tuple(calibration.n_shots for calibration in self._model.calibrations)
 
     @property
     def calibration_claim(self) -> str | None:
-        """What conformal intervals guarantee, and for which tasks; ``None`` if uncalibrated."""
+        """What calibrated intervals claim, and for which tasks; ``None`` if uncalibrated."""
         return "\n".join(calibration.claim for calibration in self._model.calibrations) or None
 
     def prior_mean(self, X: Table) -> Array:
@@ -102,6 +105,10 @@ class Chorus(Versioned):
         ndarray of shape (n_samples,)
             Predictions in the target's units.
         """
+        stages = (Chorus(stage).prior_mean(X) for _, stage in self._model.stages)
+        return self._model.averaged(self._own_prior_mean(X), stages)
+
+    def _own_prior_mean(self, X: Table) -> Array:
         model = self._model
         if not model.scaling.likelihood.link_name:
             return model.scaling.restore(model.combine(X, model.prior.unlabelled_mean()))

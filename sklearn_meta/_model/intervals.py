@@ -9,7 +9,7 @@ from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
-OPT_OUT = "or pass conformal=False for the model's own interval, which has no guarantee."
+OPT_OUT = "or pass conformal=False for the model's own, uncalibrated interval."
 
 
 def wants_conformal(model: Model, conformal: bool | None) -> bool:
@@ -17,7 +17,7 @@ def wants_conformal(model: Model, conformal: bool | None) -> bool:
     if conformal and not model.calibrations:
         raise ValueError(
             "conformal=True needs a calibrated chorus, but this one is not. Call the learner's "
-            f"calibrate on unseen tasks before make_regressor, {OPT_OUT}"
+            f"calibrate before make_regressor, {OPT_OUT}"
         )
     return bool(model.calibrations if conformal is None else conformal)
 

@@ -69,7 +69,8 @@ class KnownTasks(Frozen, tag="known_tasks"):
 
     Where rows to predict come with ``task``, it holds their tasks' positions, or -1 if unknown.
     One from format 1 has no ``scaling``, and cannot check its units. Under a guard, ``origins``
-    numbers the rows held among all ``n_given``, and ``is_blunder`` marks some.
+    numbers the rows held among all ``n_given``, and ``is_blunder`` marks some. ``stages`` are the
+    same tasks in the units of each of the model's stages.
     """
 
     tasks: Tasks
@@ -78,6 +79,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
     origins: Array | None = None
     n_given: int = 0
     is_blunder: Array | None = None
+    stages: tuple["KnownTasks", ...] = ()
 
     @property
     def blunders(self) -> Array:
@@ -122,7 +124,9 @@ class KnownTasks(Frozen, tag="known_tasks"):
         ids, both = join_ids(self.tasks.names, added.tasks.names), self.tasks + added.tasks
         order, names, sizes = sort_by_id(np.repeat(ids, both.sizes))
         seen_ids = np.unique(join_ids(self.seen_ids, added.seen_ids))
-        result = replace(self, tasks=both.regroup(order, sizes, names), seen_ids=seen_ids)
+        tasks = both.regroup(order, sizes, names)
+        stages = tuple(map(KnownTasks.extended, self.stages, added.stages))
+        result = replace(self, tasks=tasks, seen_ids=seen_ids, stages=stages)
         if self.origins is None or self.is_blunder is None or added.origins is None:
             return result
         origins = np.append(self.origins, self.n_given + added.origins)[order]

@@ -1,6 +1,6 @@
 """All that a chorus holds. The rest of the package works with this; users see the chorus."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -16,23 +16,40 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.warning import quietly
 
 
 class Model(Frozen, tag="model"):
-    """A prior, the way from a user's tables to its units, and what it knows of its own errors."""
+    """A prior, the way from a user's tables to its units, and what it knows of its own errors.
+
+    With ``stages``, pairs of a weight and a model, the predictions are their average. All else
+    stays this model's own.
+    """
 
     scaling: Scaling
     prior: Prior
     n_tasks: int
     calibrations: tuple[Calibration, ...] = ()
     past: Past | None = None
+    stages: tuple[tuple[float, "Model"], ...] = ()
+
+    def averaged(self, own: Array, of_stages: Iterable[Array]) -> Array:
+        """Return the average of the stages' predictions, or with no stages the model's ``own``.
+
+        Making its own has checked the rows and given any warnings, so the stages give none.
+        """
+        if not self.stages:
+            return own
+        with quietly():
+            weighted = (w * each for (w, _), each in zip(self.stages, of_stages, strict=True))
+            return self.scaling.clip(sum(weighted, np.zeros_like(own)))
 
     def without(self, fold: int) -> "Model":
         """Return the model that was learned without one fold of the past tasks."""
         assert self.past is not None
         basis, components = self.past.without[fold]
         prior = replace(self.prior, basis=basis, components=components)
-        return replace(self, prior=prior, past=None)
+        return replace(self, prior=prior, past=None, stages=())
 
     def select(self, X: Table, owner: str = "Chorus") -> Table:
         """Check a user's table, and return its features. Errors name the ``owner``."""
@@ -81,6 +98,11 @@ class Model(Frozen, tag="model"):
 
     def probes(self) -> Rows:
         """Return the rows whose predictions determine coefficients; refuse if there are none."""
+        if self.stages:
+            raise AttributeError(
+                "coef_ and intercept_ do not exist for an average of clipped stages. Use those of "
+                "the CertifiedLearner's meta_, the fit on all tasks."
+            )
         if not self.prior.basis.is_linear:
             raise AttributeError(
                 "coef_ and intercept_ exist only for a linear model: kernel='linear' with no "

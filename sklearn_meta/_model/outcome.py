@@ -43,7 +43,8 @@ class Outcome:
     """A Gaussian for each row on the scale of the link, and the targets that follow from it.
 
     ``center`` and ``spread`` give the mean. All else uses the ``stated`` spread, which leaves the
-    noise out unless ``noise``, and is wider for a past task.
+    noise out unless ``noise``, and is wider for a past task. A ``prediction`` that was made
+    otherwise takes the mean's place: spreads are then about it, and intervals hold it.
     """
 
     scaling: Scaling
@@ -51,6 +52,7 @@ class Outcome:
     spread: Array
     stated: Array
     noise: bool
+    prediction: Array | None = None
 
     @classmethod
     def of(
@@ -81,13 +83,20 @@ class Outcome:
     def _stated_center(self) -> Array:
         return self.scaling.likelihood.recentred(self.center, self.spread, self.stated)
 
+    def _own_mean(self) -> Array:
+        return self.scaling.clip(self._in_pieces("mean", self.center, self.spread))
+
+    def _gap(self) -> Array:
+        return 0 * self.center if self.prediction is None else self.prediction - self._own_mean()
+
     def mean(self) -> Array:
         """Return the expected targets, inside their range."""
-        return self.scaling.clip(self._in_pieces("mean", self.center, self.spread))
+        return self._own_mean() if self.prediction is None else self.prediction
 
     def std(self) -> Array:
         """Return their standard deviations."""
-        return self._in_pieces("std", self._stated_center, self.stated, noise=self.noise)
+        own = self._in_pieces("std", self._stated_center, self.stated, noise=self.noise)
+        return own if self.prediction is None else np.hypot(own, self._gap())
 
     def surprise(self, y: Array) -> Array:
         """Return the least width whose interval holds each target."""
@@ -95,17 +104,21 @@ class Outcome:
 
     def interval(self, width: Array | float) -> Array:
         """Return the lower and upper ends that ``width`` standard normal deviations stand for."""
-        ends = self._in_pieces("interval", self.center, self.stated, np.asarray(width))
-        return self.scaling.clip(np.column_stack(list(ends)))
+        low, high = self._in_pieces("interval", self.center, self.stated, np.asarray(width))
+        if self.prediction is not None and not self.scaling.likelihood.is_discrete:
+            low, high = np.minimum(low, self.prediction), np.maximum(high, self.prediction)
+        return self.scaling.clip(np.column_stack([low, high]))
 
     def covariance(self, blocks: Iterable[Block]) -> Array:
         """Return the covariance of all rows. Those of different blocks are independent."""
         total, center = np.zeros((len(self.center), len(self.center))), self._stated_center
+        gap = self._gap()
         for rows, predictive in blocks:
             predictive = predictive if self.noise else predictive.without_noise()
             correlation, spread = predictive.covariance()[0, 0], predictive.spread()[0, 0]
             correlation /= np.outer(spread, spread)
             block = self.scaling.likelihood.covariance(center[rows], self.stated[rows], correlation)
+            block += np.outer(gap[rows], gap[rows])
             total[np.ix_(rows, rows)] = block
         np.fill_diagonal(total, self.std() ** 2)
         total += total.T

@@ -1,0 +1,37 @@
+"""Learners inside searches and other learners, and the settings that they hold."""
+
+from typing import Any
+
+from sklearn.frozen import FrozenEstimator
+
+
+class Wrapping:
+    """A learner of this package whose ``meta`` is another."""
+
+    meta: Any
+
+
+def is_search(estimator: Any) -> bool:
+    """Tell a search over parameters, fitted or not."""
+    return hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
+
+
+def inside(estimator: Any) -> list[Any]:
+    """Return what an estimator wraps as a parameter, one level down."""
+    inner: Any = []
+    if isinstance(estimator, Wrapping):
+        inner = estimator.meta
+    elif is_search(estimator) or isinstance(estimator, FrozenEstimator):
+        inner = estimator.estimator
+    return list(inner) if isinstance(inner, list | tuple) else [inner]
+
+
+def nested(estimator: Any) -> list[Any]:
+    """Return an estimator and all that it wraps, outermost first."""
+    return [estimator, *(each for inner in inside(estimator) for each in nested(inner))]
+
+
+def setting_of(estimator: Any, name: str) -> Any:
+    """Return the outermost value of a setting that is not ``None``, if any."""
+    values = (getattr(each, name, None) for each in nested(estimator))
+    return next((value for value in values if value is not None), None)

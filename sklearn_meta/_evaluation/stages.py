@@ -1,0 +1,88 @@
+"""Learn on more and more tasks, and score each stage on the tasks that come next."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from sklearn_meta._data.sources import Source
+from sklearn_meta._episodes.conditions import require_row_wise, unseen_tasks
+from sklearn_meta._episodes.losses import episode_losses
+from sklearn_meta._episodes.record import classes_of, learned_model
+from sklearn_meta._episodes.samplers import Sampler
+from sklearn_meta._evaluation.wrappers import fit_on, unwrap
+from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import quietly
+from sklearn_meta.bounds._losses import Loss
+
+# The shares of the tasks that the stages learn from.
+CUTS = (0.04, 0.12, 0.3, 0.6)
+# A stage that would learn from less than this multiple of the one before it is not worth a fit.
+_LEAST_GROWTH = 1.25
+
+
+def cuts_for(n_tasks: int, min_tasks: int) -> list[int]:
+    """Return the number of tasks that each stage learns from, and then ``n_tasks``."""
+    cuts = [max(min_tasks, round(CUTS[0] * n_tasks))]
+    for count in (round(share * n_tasks) for share in CUTS[1:]):
+        if count >= _LEAST_GROWTH * cuts[-1]:
+            cuts.append(count)
+    return [*cuts, n_tasks]
+
+
+def split_in_stages(
+    usable: Array, cuts: list[int], random: np.random.Generator
+) -> list[tuple[Array, Array]]:
+    """Return the positions of the tasks that each stage learns from, and is scored on.
+
+    Tasks that are too small to score are independent of the others, so every stage may have them.
+    """
+    small, order = np.flatnonzero(~usable), random.permutation(np.flatnonzero(usable))
+    return [
+        (np.sort(np.append(small, order[:start])), np.sort(order[start:stop]))
+        for start, stop in pairwise(cuts)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Stager:
+    """What all stages share. ``is_quiet`` says that a fit on all tasks gives the warnings."""
+
+    meta: Any
+    loss: Loss
+    limits: Any
+    is_quiet: bool
+
+    def __call__(self, past: Source, coming: Source, sampler: Sampler) -> tuple[Any, Array]:
+        """Return a learner of the past tasks, and its loss on each of the coming ones."""
+        try:
+            with quietly() if self.is_quiet else nullcontext():
+                learner = unwrap(fit_on(clone(self.meta), past))
+                return learner, self._losses(learner, replace(coming, weights=None), sampler)
+        except Exception as error:
+            error.add_note(
+                f"CertifiedLearner met this in the stage that learns from {len(past)} tasks and "
+                f"predicts {len(coming)} others. If the learner needs more, raise min_tasks."
+            )
+            raise
+
+    def _losses(self, learner: Any, coming: Source, sampler: Sampler) -> Array:
+        if not hasattr(learner, "make_regressor"):
+            raise TypeError(
+                f"Expected a search that ends with a fitted learner, but {learner!r} has none. "
+                "Give it refit=True."
+            )
+        if (classes_of(learner) is None) != (coming.classes is None):
+            raise ValueError(
+                "Expected all candidates or none to have likelihood='bernoulli', got both kinds. "
+                "Their predictions cannot be averaged, so search among one kind."
+            )
+        # All tasks were checked for copies at once, and these are others than the past ones.
+        tasks = unseen_tasks([learner], coming, assume_unseen=True)
+        if model := learned_model(learner):
+            require_row_wise(model, tasks.X)
+        draws = sampler.draw(tasks)
+        return episode_losses(learner, draws, self.loss, self.limits, coming.classes).mean(axis=0)
