@@ -1,24 +1,36 @@
 """How often each certificate is false, in worlds whose risk is known exactly.
 
-    python benchmarks/failure_rates.py [--trials 2000]
+    python benchmarks/failure_rates.py [--trials 2000] [WORD ...]
 
-The test suite runs the same scenarios with fewer trials.
+Words pick the scenarios whose names hold one. The test suite runs all, with fewer trials.
 """
 
 import argparse
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
+from unittest.mock import patch
 
 import numpy as np
 from scipy.stats import multinomial
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.dummy import DummyRegressor
 
-from sklearn_meta import MetaRidge, PerTaskLearner, bounds, certify, certify_by_stability
+from sklearn_meta import (
+    CertifiedLearner,
+    MetaRidge,
+    PerTaskLearner,
+    bounds,
+    certify,
+    certify_by_stability,
+)
+from sklearn_meta._evaluation import certified
+from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.metrics import make_bound_scorer, make_empirical_scorer
 from sklearn_meta.model_selection import SieveSearchCV
 
-DELTA, SHOTS = 0.1, 2
+DELTA, SHOTS, TOLERANCE = 0.1, 2, 0.3
+LOSSES = {"squared": np.square, "absolute": np.abs, "miss": lambda errors: abs(errors) > TOLERANCE}
 
 
 @cache
@@ -54,6 +66,16 @@ class World:
             predictions = np.linalg.solve(systems, (counts * y)[..., None])[..., 0] @ gram
             risks.append(chances @ ((np.clip(predictions, 0, 1) - y) ** 2).mean(axis=1))
         return np.average(risks, weights=self.chances * (self.sizes > larger_than))
+
+    def regressor_risk(self, meta, loss):
+        """The exact risk of a learner's own regressor after SHOTS rows, under any loss."""
+        regressor, risks = meta.make_regressor(), np.zeros(len(self.targets))
+        for counts, chance in zip(*all_samples(len(self.points), SHOTS), strict=True):
+            rows = np.repeat(np.arange(len(counts)), counts)
+            for kind, y in enumerate(self.targets):
+                predictions = regressor.fit(self.points[rows], y[rows]).predict(self.points)
+                risks[kind] += chance * LOSSES[loss](predictions - y).mean()
+        return np.average(risks, weights=self.chances * (self.sizes > SHOTS))
 
 
 POINTS = np.array([[1.0, 0.0], [0.6, 0.8], [0.0, 1.0]])
@@ -91,6 +113,95 @@ def paired(world, random):
     ).bound
     risks = [world.risk(each, lambda size: SHOTS, larger_than=SHOTS) for each in (meta, plain)]
     return bound, risks[0] - risks[1]
+
+
+def other_loss(world, loss, is_paired, random):
+    past = world.sample(10, random)
+    meta, plain = learner().fit(past), learner(mu=0, lam=2).fit(past) if is_paired else None
+    settings = {"loss": loss, "tolerance": TOLERANCE if loss == "miss" else None, "delta": DELTA}
+    bound = certify(meta, world.sample(60, random), n_shots=SHOTS, baseline=plain, **settings).bound
+    risk = world.regressor_risk(meta, loss)
+    return bound, risk - world.regressor_risk(plain, loss) if is_paired else risk
+
+
+def staged(meta, tasks, **settings):
+    """Many of these worlds' tasks are equal, which is no concern here."""
+    settings |= {"n_shots": SHOTS, "delta": DELTA, "target_range": (0, 1), "assume_unseen": True}
+    return CertifiedLearner(meta, **settings).fit(tasks)
+
+
+def in_stages(world, loss, random):
+    meta = staged(learner(), world.sample(60, random), loss=loss)
+    return meta.certificate_.bound, world.regressor_risk(meta, loss)
+
+
+class Erratic(BaseEstimator):
+    """Predicts 1 with some chance and otherwise 0, by a coin that its past tasks toss."""
+
+    def __init__(self, chance=0.0):
+        self.chance = chance
+
+    def fit(self, tasks):
+        self.value_ = float(sum(X.sum() for X, _ in tasks) % 1 < self.chance)
+        return self
+
+    def make_regressor(self):
+        return DummyRegressor(strategy="constant", constant=self.value_)
+
+
+def constant_tasks(values, random):
+    return [(random.random((3, 1)), np.full(3, float(value))) for value in values]
+
+
+def constant_risk(meta, share_of_ones, loss):
+    (value,) = meta.make_regressor().fit([[0]], [0]).predict([[0]])
+    return LOSSES[loss](value - np.arange(2)) @ [1 - share_of_ones, share_of_ones]
+
+
+def erratic_stages(is_refitted, random):
+    """The absolute loss is linear here, so averaging the stages gains nothing."""
+    tasks = constant_tasks(random.random(200) < 0.1, random)
+    meta = staged(Erratic(0.5), tasks, loss="absolute")
+    used = Erratic(0.5).fit(tasks) if is_refitted else meta
+    return meta.certificate_.bound, constant_risk(used, 0.1, "absolute")
+
+
+def averaged_misses(random):
+    """Each stage misses half of the targets, and a mixed average may miss all."""
+    with patch.object(certified, "_convex_loss", lambda *_: Loss("miss", TOLERANCE)):
+        meta = staged(Erratic(0.5), constant_tasks(random.random(100) < 0.5, random))
+    return meta.certificate_.bound, constant_risk(meta, 0.5, "miss")
+
+
+def in_given_order(usable, cuts, random):
+    return [(np.arange(start), np.arange(start, stop)) for start, stop in pairwise(cuts)]
+
+
+def sorted_by_difficulty(is_shuffled, direction, random):
+    """The seed is the default in every trial, as a user's would be."""
+    tasks = constant_tasks(np.sort(random.random(60) < 0.15)[::direction], random)
+    split = certified.split_in_stages if is_shuffled else in_given_order
+    with patch.object(certified, "split_in_stages", split):
+        meta = staged(Erratic(), tasks)
+    return meta.certificate_.bound, constant_risk(meta, 0.15, "squared")
+
+
+# Half of the series jump after their first two rows, which give no sign of it.
+WEEKS, SERIES = np.arange(8.0)[:, None], np.array([[0.0] * 8, [0.0] * 2 + [1.0] * 6])
+
+
+def first_rows(how, support, random):
+    tasks = [(WEEKS, SERIES[kind]) for kind in random.integers(2, size=110)]
+    meta, loss = MetaRidge(time=0, target_range=(0, 1)), "squared" if how == "stages" else how
+    if how == "stages":
+        meta = staged(meta, tasks, support=support)
+        bound = meta.certificate_.bound
+    else:
+        settings = {"loss": loss, "tolerance": TOLERANCE if loss == "miss" else None}
+        settings |= {"n_shots": SHOTS, "delta": DELTA, "support": support, "assume_unseen": True}
+        bound = certify(meta.fit(tasks[:10]), tasks[10:], **settings).bound
+    later = meta.make_regressor().fit(WEEKS[:SHOTS], [0, 0]).predict(WEEKS[SHOTS:])
+    return bound, LOSSES[loss](later - SERIES[:, SHOTS:]).mean()
 
 
 def one_task(world, random):
@@ -164,6 +275,11 @@ def _in_every_world():
             yield f"{method}, {name}", partial(held_out, world, method)
         yield f"leave-one-out, {name}", partial(leave_one_out, world)
         yield f"paired, {name}", partial(paired, world)
+        for loss in ["absolute", "miss"]:
+            yield f"{loss}, {name}", partial(other_loss, world, loss, False)
+            yield f"paired {loss}, {name}", partial(other_loss, world, loss, True)
+        for loss in ["squared", "absolute"]:
+            yield f"stages, {loss}, {name}", partial(in_stages, world, loss)
         yield f"conformal, {name}", partial(one_task, world)
         yield f"stability, {name}", partial(stability, world, "tight")
         yield f"sieve by betting, {name}", partial(sieve, world, "betting")
@@ -176,10 +292,21 @@ SOUND = {
     "stability as printed, where proven": partial(stability, WORLDS["equal sizes"], "printed"),
     "stability at lam = 1000": partial(large_penalty, "tight"),
     "sieve among 40 coins": partial(search_among_coins, True),
+    "stages that differ widely": partial(erratic_stages, False),
+    "stages, hard tasks first": partial(sorted_by_difficulty, True, -1),
+    "stages, hard tasks last": partial(sorted_by_difficulty, True, 1),
+    **{
+        f"{how}, first rows": partial(first_rows, how, "auto")
+        for how in ["stages", "absolute", "miss"]
+    },
 }
 UNSOUND = {
     "stability as printed, at lam = 1000": partial(large_penalty, "printed"),
     "uncorrected search among 40 coins": partial(search_among_coins, False),
+    "a refit in place of the stages": partial(erratic_stages, True),
+    "stages in order, hard tasks first": partial(sorted_by_difficulty, False, -1),
+    "stages under the miss loss": averaged_misses,
+    "stages by random rows, used on first": partial(first_rows, "stages", "random"),
 }
 
 
@@ -202,9 +329,13 @@ def run(scenario, n_trials, seed=0):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=2000)
-    n_trials = parser.parse_args().trials
+    parser.add_argument("words", nargs="*", default=[""])
+    arguments = parser.parse_args()
+    n_trials = arguments.trials
     print(f"delta = {DELTA}, {n_trials} trials\n{'':42}  failed  mean bound  mean truth")
     for name, scenario in (SOUND | UNSOUND).items():
+        if not any(word in name for word in arguments.words):
+            continue
         bound, truth = run(scenario, n_trials)
         print(
             f"{name:42}  {np.mean(truth > bound):6.1%}  {bound.mean():10.3f}  {truth.mean():10.3f}",

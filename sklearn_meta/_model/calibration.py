@@ -52,6 +52,8 @@ class Calibration(Frozen, tag="calibration"):
     ) -> "Calibration":
         """Tabulate the quantiles of absolute errors divided by their standard deviations."""
         levels = np.arange(_STEPS + 1) / _STEPS
+        if n_folds:  # The weight at infinity serves only the proof, and would overcover.
+            levels *= n_tasks / (n_tasks + 1)
         multipliers = conformal_quantiles(scores, weights, n_tasks, levels)
         return cls(n_shots, n_tasks, multipliers, float(scores.max()), n_folds=n_folds)
 
