@@ -4,42 +4,35 @@ import argparse
 from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV, ParameterGrid
 
-from sklearn_meta import BayesianMetaRidge, MetaRidge, certify
+from sklearn_meta import BayesianMetaRidge, CertifiedLearner
 from sklearn_meta.datasets import load_chem97, make_low_rank_environment
 from sklearn_meta.metrics import make_bound_scorer
-from sklearn_meta.model_selection import TaskKFold, compare
+from sklearn_meta.model_selection import SieveSearchCV
 
-N_SHOTS, N_FOLDS = 5, 3
-GRID = {"mu": [0.0, 0.5, 0.9], "lam": [0.01, 0.1, 1.0, 10.0]}
+N_SHOTS, N_SHOWN = 5, 5
 
 
-def run(tasks: list[Any], target_range: tuple[float, float], noun: str) -> None:
-    """Learn from a random half of the tasks, then adapt to and certify on the other half."""
-    past, new = np.array_split(np.random.default_rng(0).permutation(len(tasks)), 2)
-    print(f"Learning from {len(past)} past {noun}; {len(new)} others are kept aside.")
+def run(tasks: list[Any], target_range: Any, tolerance: float, noun: str) -> None:
+    """Learn, certify and calibrate on all tasks but the last, which plays the new one."""
+    *past, (X, y) = tasks
+    learner = BayesianMetaRidge(target_range=target_range)
+    meta = CertifiedLearner(learner, n_shots=N_SHOTS).fit(past)
+    print(f"Learned from {len(past)} {noun}, and certified on the same.\n{meta.certificate_}\n")
 
-    scorer = make_bound_scorer(n_shots=N_SHOTS, n_candidates=len(ParameterGrid(GRID)) * N_FOLDS)
-    search = GridSearchCV(
-        MetaRidge(target_range=target_range),
-        GRID,
-        scoring=scorer,
-        cv=TaskKFold(N_FOLDS),
-        error_score="raise",
-    ).fit([tasks[i] for i in past])
-    print(f"GridSearchCV with a bound scorer chose {search.best_params_} for MetaRidge.\n")
+    regressor = meta.calibrate(past, cv=5, n_shots=N_SHOTS).make_regressor()
+    labelled, asked = np.split(np.random.default_rng(0).permutation(len(y)), [N_SHOTS])
+    regressor.fit(X[labelled], y[labelled])
+    rows, actual = X[asked[:N_SHOWN]], y[asked[:N_SHOWN]]
+    print(f"A new one, after {N_SHOTS} of its rows. The 90% intervals are an estimate.")
+    print("predicted     from       to   actual")
+    for row in np.column_stack([regressor.predict(rows), regressor.predict_interval(rows), actual]):
+        print("".join(f"{value:9.2f}" for value in row))
 
-    bayesian = BayesianMetaRidge(target_range=target_range).fit([tasks[i] for i in past])
-    learners = {"MetaRidge": search.best_estimator_, "BayesianMetaRidge": bayesian}
-    frozen = {name: FrozenEstimator(learner) for name, learner in learners.items()}
-    print(compare(frozen, tasks, n_shots=N_SHOTS, cv=[(past, new)]))
-
-    # Each certificate is true on its own with probability 95%; neither was picked for being lower.
-    for name, learner in learners.items():
-        print(f"\nCertificate for {name}, from {noun} that it never saw:")
-        print(certify(learner, [tasks[i] for i in new], n_shots=N_SHOTS))
+    misses = make_bound_scorer(n_shots=N_SHOTS, loss="miss", tolerance=tolerance)
+    sieve = SieveSearchCV(BayesianMetaRidge(), {}, bound=misses).fit(past)
+    print(f"\nWith no range of the target, for a learner of half of the {noun}:")
+    print(sieve.certificate_)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -51,13 +44,15 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("data", nargs="?", choices=["chem97", "synthetic"], default="chem97")
     if parser.parse_args(argv).data == "synthetic":
         world = make_low_rank_environment()
-        run(world.sample(2000, n_samples=(8, 25)), world.target_range, "tasks")
+        run(world.sample(201, n_samples=(10, 25)), world.target_range, 1, "tasks")
         return
     try:
         chem97 = load_chem97()
     except ImportError as error:
         parser.exit(1, f"{error}\nWith no extra, run: python -m sklearn_meta synthetic\n")
-    run(chem97.tasks, chem97.target_range, "schools")
+    schools = [task for task in chem97.tasks if len(task[1]) > N_SHOTS]
+    chosen = np.random.default_rng(0).permutation(len(schools))[:201]
+    run([schools[i] for i in chosen], chem97.target_range, 4, "schools")
 
 
 if __name__ == "__main__":

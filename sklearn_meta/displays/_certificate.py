@@ -6,12 +6,35 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
+from sklearn_meta._data.sources import Source
+from sklearn_meta._episodes.record import classes_of, record_of
+from sklearn_meta._episodes.samplers import make_sampler
+from sklearn_meta._evaluation.certified import CertifiedLearner
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability, stable_learner
 from sklearn_meta._evaluation.wrappers import read_for
 from sklearn_meta.bounds._certificate import Certificate, rounded_up
 from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.displays._base import Display
+
+
+def _subsets(source: Source, shares: Sequence[float]) -> list[Source]:
+    order = np.random.default_rng(0).permutation(len(source))
+    counts = sorted({max(2, round(share * len(source))) for share in shares})
+    return [source.subset(np.sort(order[:count])) for count in counts]
+
+
+def _is_staged_on(learner: Any, source: Source) -> bool:
+    seen = record_of(learner).seen if isinstance(learner, CertifiedLearner) else None
+    return seen is not None and seen.are_exactly(source.coded(classes_of(learner)).take())
+
+
+def _in_stages(learner: Any, subsets: list[Source], params: dict[str, Any]) -> list[Certificate]:
+    """Refit on the subsets that have tasks enough for a stage; the largest always counts."""
+    learner = clone(learner).set_params(**params)
+    too_few = make_sampler(learner.n_shots, 1, 0).too_few
+    enough = [tasks for tasks in subsets[:-1] if np.sum(tasks.sizes > too_few) > learner.min_tasks]
+    return [learner.fit(tasks).certificate_ for tasks in [*enough, subsets[-1]]]
 
 
 class CertificateDisplay(Display):
@@ -46,9 +69,10 @@ class CertificateDisplay(Display):
         Parameters
         ----------
         estimator : fitted learner
-            With ``method="stability"``, a clone is fitted on each subset.
+            With ``method="stability"``, a clone is fitted on each subset. So is one of a
+            :class:`~sklearn_meta.CertifiedLearner` that is given its own tasks, where they suffice.
         X : list of (X, y), or long table
-            Unseen tasks, or with ``method="stability"`` past ones.
+            Unseen tasks, or in those two cases the past ones.
         y, groups : array-like of shape (n_samples,), default=None
             A long table's targets, and its task ids unless the learner names their column.
         method : str, default="betting"
@@ -58,7 +82,8 @@ class CertificateDisplay(Display):
         ax : matplotlib Axes, default=None
             Where to draw.
         **params : dict
-            Passed to :func:`~sklearn_meta.certify` or :func:`~sklearn_meta.certify_by_stability`.
+            Passed to :func:`~sklearn_meta.certify` or :func:`~sklearn_meta.certify_by_stability`,
+            or set on the clone of a ``CertifiedLearner``.
 
         Returns
         -------
@@ -70,14 +95,15 @@ class CertificateDisplay(Display):
         if method == "stability":
             estimator = stable_learner(estimator)
         learner, source = read_for(estimator, X, y, groups)
-        order, certificates = np.random.default_rng(0).permutation(len(source)), []
-        for count in sorted({max(2, round(share * len(source))) for share in shares}):
-            tasks = source.subset(np.sort(order[:count]))
-            if method == "stability":
-                refitted = clone(learner).fit(tasks)
-                certificates.append(certify_by_stability(refitted, tasks, **params))
-            else:
-                certificates.append(certify(learner, tasks, method=method, **params))
+        subsets = _subsets(source, shares)
+        if method == "stability":
+            certificates = [
+                certify_by_stability(clone(learner).fit(t), t, **params) for t in subsets
+            ]
+        elif method == "betting" and _is_staged_on(learner, source):
+            certificates = _in_stages(learner, subsets, params)
+        else:
+            certificates = [certify(learner, tasks, method=method, **params) for tasks in subsets]
         return cls(certificates).plot(ax)
 
     def _draw(self, ax: Any) -> None:

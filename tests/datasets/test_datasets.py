@@ -64,14 +64,10 @@ def test_chem97_is_the_same_as_a_table_and_as_a_list():
 def test_the_main_job_runs(capsys, arguments):
     main(arguments)
     output = capsys.readouterr().out
-    rmse = {
-        line[:17].strip(): float(line.split()[-4])
-        for line in output.splitlines()
-        if line.endswith("%")
-    }
-    assert max(rmse["MetaRidge"], rmse["BayesianMetaRidge"]) < min(
-        rmse["per-task ridge"], rmse["pooled ridge"]
-    )
+    table = output.split("actual\n")[1].split("\n\n")[0]
+    predicted, low, high, actual = np.loadtxt(table.splitlines()).T
+    assert np.all((low <= predicted) & (predicted <= high))
+    assert np.mean((low <= actual) & (actual <= high)) > 0.5
     assert output.count("With probability at least 95%") == 2 and "vacuous" not in output
 
 

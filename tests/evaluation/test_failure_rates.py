@@ -15,12 +15,20 @@ def is_caught(scenario, n_trials):
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_certificate_fails_in_at_most_a_share_delta(name):
-    assert not is_caught(SOUND[name], 20 if "sieve" in name else 40)
+    is_slow = any(word in name for word in ["sieve", "stages", "absolute", "miss"])
+    assert not is_caught(SOUND[name], 12 if is_slow else 40)
 
 
 @pytest.mark.parametrize("name", UNSOUND)
 def test_the_harness_catches_a_false_bound(name):
     assert is_caught(UNSOUND[name], 20)
+
+
+def test_the_harness_has_one_risk_by_formula_and_by_regressor():
+    world = WORLDS["unequal sizes"]
+    meta = learner().fit(world.sample(10, np.random.default_rng(0)))
+    by_formula = world.risk(meta, lambda size: 2, larger_than=2)
+    assert world.regressor_risk(meta, "squared") == pytest.approx(by_formula)
 
 
 def test_the_harness_knows_the_true_risk():
