@@ -103,6 +103,11 @@ class TaskKFold(BaseCrossValidator):
             yield np.flatnonzero(fold != index), np.flatnonzero(fold == index)
 
 
+def wants_groups(cv: Any) -> bool:
+    """Tell a splitter that keeps groups together."""
+    return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+
+
 def shuffled_folds(cv: Any, n_tasks: int, seed: int) -> list[tuple[Array, Array]]:
     """Split tasks, taking an integer for a :class:`TaskKFold`."""
     cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
@@ -117,9 +122,9 @@ def split_tasks(cv: Any, n_tasks: int) -> list[tuple[Array, Array]]:
             "or backtest with cross_val_score(TaskRegressor(learner), X, y, cv=CalendarSplit(...))."
         )
     splitter, positions = check_cv(cv), np.arange(n_tasks)
-    wants_groups = get_routing_for_object(splitter).consumes("split", ["groups"])
+    groups = positions if wants_groups(splitter) else None
     try:
-        folds = list(splitter.split(positions[:, None], None, positions if wants_groups else None))
+        folds = list(splitter.split(positions[:, None], None, groups))
     except ValueError as error:
         raise ValueError(f"cv={cv!r} cannot split {n_tasks} task(s): {error}") from None
     for train, test in folds:

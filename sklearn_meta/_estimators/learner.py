@@ -233,7 +233,8 @@ class Learner(
         certified on.
 
         With ``cv`` they are the tasks of ``fit``, so none are set aside. The learner is fitted
-        again without each fold, and scored on it. The coverage is then only an estimate.
+        again without each fold, and scored on it, so its parameters must still be those of ``fit``.
+        The coverage is then only an estimate.
 
         Parameters
         ----------

@@ -220,12 +220,13 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
     ) -> Array:
         """Give an interval for each row's target.
 
-        A conformal interval covers with probability at least ``coverage``, on average over
-        calibration sets, new tasks and their rows. It holds for the ``mu``, ``lam`` and numbers
-        of labelled rows that were calibrated, without sample weights; others are refused. The
-        labelled rows must be the random or first ones that were calibrated, of a task that the
-        learner has not seen, which a regressor cannot always tell. No guarantee covers a time
-        after the last one seen, and asking for one warns.
+        After calibration on unseen tasks, it covers with probability at least ``coverage``, on
+        average over calibration sets, new tasks and their rows. After ``calibrate(cv=...)`` that
+        coverage is only an estimate. Either is for the ``mu``, ``lam`` and numbers of labelled rows
+        that were calibrated, without sample weights; others are refused. The labelled rows must be
+        the random or first ones that were calibrated, of a task that the learner has not seen,
+        which a regressor cannot always tell. Neither speaks of a time after the last one seen, and
+        asking for one warns.
 
         Parameters
         ----------
@@ -234,8 +235,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         coverage : float in (0, 1), default=0.9
             The wanted share of targets inside their intervals.
         conformal : bool, default=None
-            ``None`` means conformal if the chorus is calibrated. ``False`` gives the model's own
-            interval, which has no guarantee.
+            Whether to use the calibration; ``None`` means if there is one. ``False`` gives the
+            model's own interval.
 
         Returns
         -------

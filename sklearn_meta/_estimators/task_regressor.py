@@ -92,7 +92,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             seen |= each.has_ids(ids)
         if seen.any():
             raise ValueError(
-                f"Conformal intervals hold for unseen tasks, but the learner has seen "
+                f"{intervals.scope(self._meta_model())}, but the learner has seen "
                 f"{ids[seen][:3].tolist()}. Leave those out, {intervals.OPT_OUT}"
             )
 
@@ -187,8 +187,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         conformal : bool, default=None
-            ``None`` means conformal if ``meta_`` is calibrated. That needs tasks which it has not
-            seen, each with a calibrated number of labelled rows.
+            Whether to use the calibration of ``meta_``; ``None`` means if there is one. That needs
+            tasks which it has not seen, each with a calibrated number of labelled rows.
 
         Returns
         -------

@@ -10,6 +10,7 @@ from sklearn_meta._data.sources import Source, is_task_list
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import guaranteeing_tasks
 from sklearn_meta._episodes.history import History
+from sklearn_meta._episodes.nesting import nested
 from sklearn_meta._episodes.record import record_of
 from sklearn_meta._episodes.seen import by_chance
 from sklearn_meta._estimators.per_task import PerTaskLearner
@@ -59,10 +60,10 @@ def certifying_tasks(
     """
     learner = with_searches(estimator, learners[0])
     assumptions = _around_learner(estimator, X)
-    is_plain = isinstance(learner, PerTaskLearner)
-    if is_plain and History.of_parts(learner).unrecorded and not assume_unseen:
+    plain = [each.estimator for each in nested(learner) if isinstance(each, PerTaskLearner)]
+    if plain and History.of_parts(learner).unrecorded and not assume_unseen:
         raise ValueError(
-            f"{learner.estimator!r} carries earlier learning but no record of its tasks, so these "
+            f"{plain[0]!r} carries earlier learning but no record of its tasks, so these "
             "may not be unseen. Pass the learner itself, or assume_unseen=True."
         )
     learners = [learner, *learners[1:]]

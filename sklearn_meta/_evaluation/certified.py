@@ -14,10 +14,11 @@ from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.losses import range_of
 from sklearn_meta._episodes.nesting import Wrapping, nested, setting_of
 from sklearn_meta._episodes.record import Record, Recording, classes_of, learned_model, record_of
-from sklearn_meta._episodes.samplers import make_sampler
+from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
@@ -48,6 +49,10 @@ def _convex_loss(loss: Any, tolerance: Any) -> Loss:
         )
     checks.check_option(loss, "loss", ["squared", "absolute"])
     return Loss(loss)
+
+
+def _learns(meta: Any) -> bool:
+    return not isinstance(meta, PerTaskLearner | FrozenEstimator)
 
 
 def _with_stages(plain: Model, stages: list[tuple[float, Any]]) -> Model:
@@ -87,9 +92,9 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
     Parameters
     ----------
     meta : learner, search or plain regressor
-        Cloned and fitted in each stage, a whole search included. Settings that were chosen on
-        these same tasks void the certificate, so pass the search itself. A plain regressor is
-        fitted to each task alone.
+        Cloned and fitted in each stage, a whole search included. Whatever was chosen or fitted on
+        these tasks beforehand voids the certificate: pass the search itself, and give a pipeline's
+        steps to the learner as ``preprocessor``. A plain regressor is fitted to each task alone.
     n_shots : int or None, default=5
         The labelled rows that a new task will have; ``None`` is all but one. Tasks with no more
         are learned from, and neither scored nor covered.
@@ -215,38 +220,49 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
             draft._learn(source.timed(wrappers.time_setting([self])), track)
         return self
 
-    def _learn(self, source: Source, track: Tracker) -> None:
-        loss, delta = _convex_loss(self.loss, self.tolerance), checks.check_probability(self.delta)
-        seed = checks.seed_from(self.random_state)
-        meta, random = self._configured(seed), np.random.default_rng(seed)
-        sampler = make_sampler(self.n_shots, self.n_draws, seed, self.support)
-        learns = not isinstance(meta, PerTaskLearner | FrozenEstimator)
-        if source.weights is not None and learns and not isinstance(meta, Recording):
+    def _checked_tasks(
+        self, meta: Any, source: Source, loss: Loss
+    ) -> tuple[Source, Any, Tasks, list[str]]:
+        """Return the source with any labels coded, its range, its tasks, and what is assumed."""
+        if source.weights is not None and _learns(meta) and not isinstance(meta, Recording):
             raise ValueError(
                 f"sample_weight reaches only this package's learners, got {self.meta!r}. Leave it "
                 "unset, or use MetaRidgeCV for the search."
             )
-
         # What has learned nothing yet has an empty record, whatever kind of learner it is.
-        before = CertifiedLearner(meta) if learns else wrappers.unwrap(meta)
+        before = CertifiedLearner(meta) if _learns(meta) else wrappers.unwrap(meta)
         limits = checks.check_target_range(setting_of(self, "target_range"))
         if wrappers.wants_classes(meta):
             source = source.coded(classes_of(before)).binary()
             limits = checks.check_target_range(values_of(np.asarray(source.classes)))
-        loss.largest(limits)
+        loss.largest(limits)  # Refuse before any work is done.
         tasks, unchecked = certifying_tasks(meta, None, [before], source, False, self.assume_unseen)
         if source.classes is None:
             require_in_range(tasks.y, limits, source.locate)
         if source.weights is not None:
             unchecked.append("A new task is fitted and scored without sample weights.")
-        usable = sampler.require_usable(tasks)
-        n_usable, least = int(usable.sum()), checks.check_count(self.min_tasks, "min_tasks")
-        if learns and n_usable <= least:
+        unchecked.append("No step before this learner, as in a pipeline, learned from these tasks.")
+        return source, limits, tasks, unchecked
+
+    def _cuts(self, n_usable: int, sampler: Sampler) -> list[int]:
+        least = checks.check_count(self.min_tasks, "min_tasks")
+        if n_usable <= least:
             raise ValueError(
                 f"Expected more than min_tasks={least} {sampler.covered}, as the first stage "
                 f"learns from that many, got {n_usable}. Add tasks, or lower min_tasks or n_shots."
             )
-        cuts = cuts_for(n_usable, least) if learns else [0, n_usable]
+        return cuts_for(n_usable, least)
+
+    def _learn(self, source: Source, track: Tracker) -> None:
+        loss, delta = _convex_loss(self.loss, self.tolerance), checks.check_probability(self.delta)
+        seed = checks.seed_from(self.random_state)
+        meta, random = self._configured(seed), np.random.default_rng(seed)
+        sampler = make_sampler(self.n_shots, self.n_draws, seed, self.support)
+        source, limits, tasks, unchecked = self._checked_tasks(meta, source, loss)
+        sampler = sampler.settled(tasks)  # Once for all, as a search may give a stage another time.
+        usable = sampler.require_usable(tasks)
+        n_usable = int(usable.sum())
+        cuts = self._cuts(n_usable, sampler) if _learns(meta) else [0, n_usable]
         splits = split_in_stages(usable, cuts, random)
 
         plain = None
@@ -256,7 +272,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         calls = (
             stage(
                 *map(source.subset, split),
-                make_sampler(self.n_shots, self.n_draws, random, self.support),
+                make_sampler(self.n_shots, self.n_draws, random, sampler.support),
             )
             for split in splits
         )
@@ -267,7 +283,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
             np.concatenate(losses)[None],
             loss,
             limits,
-            sampler.settled(tasks),
+            sampler,
             n_left_out=len(usable) - n_usable,
             baseline=None,
             from_pool=source.from_pool,
@@ -276,7 +292,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
             shares_classes=source.classes is not None,
         )
         self.certificate_ = _certificate(measured, delta, len(splits))
-        self.stage_sizes_ = np.array([len(past) * learns for past, _ in splits])
+        self.stage_sizes_ = np.array([len(past) * _learns(meta) for past, _ in splits])
         self.stage_weights_ = np.diff(cuts) / (n_usable - cuts[0])
         self._keep(plain, learners, limits, source)
 

@@ -193,6 +193,12 @@ class HeldOutLosses:
                 f"Every possible target lies in {list(self.limits)}; predictions{whose} are "
                 "clipped to it."
             )
+        if self.shares_classes and self.limits and self.limits != (0, 1):
+            low, high = self.limits
+            statement += (
+                f" A regressor's probability p of the second label counts as the prediction "
+                f"{low:g} + {high - low:g} p."
+            )
         assumptions += [
             *self.sampler.assumptions,
             *self.unchecked,

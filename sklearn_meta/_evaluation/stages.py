@@ -63,10 +63,12 @@ class Stager:
                 learner = unwrap(fit_on(clone(self.meta), past))
                 return learner, self._losses(learner, replace(coming, weights=None), sampler)
         except Exception as error:
-            error.add_note(
-                f"CertifiedLearner met this in the stage that learns from {len(past)} tasks and "
-                f"predicts {len(coming)} others. If the learner needs more, raise min_tasks."
-            )
+            if len(past):
+                error.add_note(
+                    f"CertifiedLearner met this in a stage that learns from {len(past)} tasks and "
+                    f"predicts {len(coming)} others. The learner must accept values that so few "
+                    "tasks lack. If it needs more tasks, raise min_tasks."
+                )
             raise
 
     def _losses(self, learner: Any, coming: Source, sampler: Sampler) -> Array:
@@ -77,8 +79,8 @@ class Stager:
             )
         if (classes_of(learner) is None) != (coming.classes is None):
             raise ValueError(
-                "Expected all candidates or none to have likelihood='bernoulli', got both kinds. "
-                "Their predictions cannot be averaged, so search among one kind."
+                "Expected likelihood='bernoulli' in all candidates or in none, but a grid sets it. "
+                "Set it on the learner that is searched."
             )
         # All tasks were checked for copies at once, and these are others than the past ones.
         tasks = unseen_tasks([learner], coming, assume_unseen=True)

@@ -15,6 +15,7 @@ from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.nesting import inside, is_search, nested, setting_of
 from sklearn_meta._episodes.record import learned_model, mark_selected, record_of
+from sklearn_meta._episodes.splitting import wants_groups
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._persistence.saving import Versioned
@@ -165,4 +166,8 @@ def fit_on(learner: Any, source: Source) -> Any:
     if source.classes is not None and wants_classes(learner):
         tasks = tasks.with_data(tasks.X, source.classes[tasks.y.astype(int)])
     is_numbered = has_positions(task) and source.task_positions
-    return learner.fit(tasks.X, tasks.y) if is_numbered else learner.fit(list(tasks))
+    groups = tasks.task_of_row if is_numbered else np.arange(len(tasks))
+    given = {"groups": groups} if wants_groups(getattr(learner, "cv", None)) else {}
+    return (
+        learner.fit(tasks.X, tasks.y, **given) if is_numbered else learner.fit(list(tasks), **given)
+    )

@@ -158,7 +158,7 @@ class Adapted(Frozen, tag="adapted"):
             )
         if conformal and self.is_past:
             warn(
-                "Conformal intervals hold for unseen tasks, but the learner was fitted on these "
+                f"{intervals.scope(model)}, but the learner was fitted on these "
                 f"labelled rows. Use a new task, {intervals.OPT_OUT}",
                 stacklevel=3,
             )

@@ -22,6 +22,13 @@ def wants_conformal(model: Model, conformal: bool | None) -> bool:
     return bool(model.calibrations if conformal is None else conformal)
 
 
+def scope(model: Model) -> str:
+    """Say which tasks a calibration is for, in words that promise no more than it does."""
+    if any(each.n_folds for each in model.calibrations):
+        return "Cross-fitted intervals are an estimate for unseen tasks"
+    return "Conformal intervals hold for unseen tasks"
+
+
 def multiplier(
     model: Model, n_rows: float, coverage: float, conformal: bool, is_past: bool = False
 ) -> float:

@@ -14,10 +14,10 @@ SHARES = np.array([0.5, 0.2, 0.1, 0.1, 0.1])
 
 
 def sequential_upper_bound(losses: ArrayLike, *, delta: float, loss_range: float) -> float:
-    """Bound the mean over ``i`` of the expectation of loss ``i`` given the earlier ones.
+    """Bound the mean over ``i`` of the expectation of loss ``i`` given all that came before it.
 
     Scale the n losses to u in [0, 1], and call those expectations r. For a stake b < 1, each
-    factor ``(1 - b u_i) / (1 - b r_i)`` is positive, with expectation 1 given the earlier losses.
+    factor ``(1 - b u_i) / (1 - b r_i)`` is positive, with expectation 1 given the same.
     So the products, mixed over the stakes, have expectation 1, and by Markov's inequality reach
     ``1 / delta`` with probability at most ``delta``. As the logarithm is concave, putting the mean
     of the r in place of each one can only lower that wealth. It then increases with that mean, and

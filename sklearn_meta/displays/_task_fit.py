@@ -86,6 +86,11 @@ class TaskFitDisplay(Display):
         TaskFitDisplay
             The drawn display.
         """
+        if not hasattr(estimator, "chorus"):
+            raise TypeError(
+                f"Expected a fitted CPRegressor, got {type(estimator).__name__}. Get one from the "
+                "make_regressor of a learner that has a chorus_."
+            )
         values, name = feature_values(X, feature)
         chorus = estimator.chorus
         classes = None if chorus is None else model_of(chorus).scaling.likelihood.labels

@@ -11,7 +11,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.preprocessing import FunctionTransformer
 from support import (
     IS_OLD_SKLEARN,
@@ -28,12 +28,12 @@ from support import (
     stack,
 )
 
-from sklearn_meta import BayesianMetaRidge, CertifiedLearner, MetaRidge, certify
+from sklearn_meta import BayesianMetaRidge, CertifiedLearner, MetaRidge, PerTaskLearner, certify
 from sklearn_meta._evaluation.stages import cuts_for
 from sklearn_meta.bounds._sequential import sequential_upper_bound
 from sklearn_meta.datasets import load_chem97, make_one_vs_rest_tasks
 from sklearn_meta.metrics import make_few_shot_scorer
-from sklearn_meta.model_selection import SieveSearchCV, TaskKFold
+from sklearn_meta.model_selection import SieveSearchCV
 
 TASKS = make_tasks(40, (4, 12))
 
@@ -95,7 +95,7 @@ class Foreign(BaseEstimator):
         return self.inner_.make_regressor()
 
 
-@pytest.mark.filterwarnings("ignore:The noise is not identified")
+@pytest.mark.filterwarnings("ignore:The noise is not identified", "ignore:Expected labels like")
 @pytest.mark.parametrize("name", ["rbf", "cv", "bayesian"])
 def test_stages_in_a_chorus_equal_an_average_of_separate_regressors(new, name):
     inner = learner(name, target_range=RANGE)
@@ -151,7 +151,7 @@ def test_time_is_passed_on_and_means_first_rows(inner):
 def test_a_search_is_run_anew_in_each_stage_whichever_way_it_names_columns(task):
     X, y = series_table(30)
     inner, scoring = MetaRidge(task=task, time=1), make_few_shot_scorer()
-    cv = TaskKFold(2, task=task)
+    cv = GroupKFold(2)
     search = GridSearchCV(inner, {"lam": [0.1, 1e6]}, scoring=scoring, cv=cv, error_score="raise")
     expected = certified(inner).fit(X, y)
     found, (X_new, y_new) = certified(search).fit(X, y), series_table(1, seed=1)
@@ -159,6 +159,36 @@ def test_a_search_is_run_anew_in_each_stage_whichever_way_it_names_columns(task)
     new = X_new[:5], y_new[:5], X_new[5:]
     assert_allclose(adapt(found, new), adapt(expected, new))
     assert search.estimator.target_range is None and not hasattr(search, "cv_results_")
+
+
+def test_a_time_that_only_a_grid_sets_does_not_change_the_rows_that_are_scored():
+    search = GridSearchCV(MetaRidge(), {"time": ["week"]}, cv=2)
+    found, expected = (
+        certified(each, task="store", support=support).fit(*series_table(20)).certificate_
+        for each, support in [(search, "auto"), (MetaRidge(time="week"), "random")]
+    )
+    assert "random rows" in found.claim and found.bound == pytest.approx(expected.bound)
+
+
+def test_a_frozen_regressor_with_no_record_is_refused_inside_a_search_too():
+    plain = PerTaskLearner(FrozenEstimator(Ridge().fit(*stack(TASKS)[:2])))
+    for inner in [plain, GridSearchCV(plain, {}, scoring=make_few_shot_scorer())]:
+        with pytest.raises(ValueError, match="no record of its tasks"):
+            certified(inner).fit(TASKS)
+
+
+def test_the_claim_says_how_a_probability_stands_for_numeric_labels():
+    inner = BayesianMetaRidge(likelihood="bernoulli", task="store", **LINEAR)
+    (X, y), (X_new, y_new) = linked_table("bernoulli", 12), linked_table("bernoulli", 3, seed=1)
+    meta = CertifiedLearner(inner).fit(X, 1 + 3 * y)
+    for found in [meta.certificate_, certify(meta.meta_, X_new, 1 + 3 * y_new)]:
+        assert "counts as the prediction 1 + 3 p" in found.claim
+    assert "counts as" not in meta.fit(X, y).certificate_.claim
+    search = GridSearchCV(
+        inner.set_params(likelihood="gaussian"), {"likelihood": ["bernoulli"]}, cv=2
+    )
+    with pytest.raises(ValueError, match="a grid sets it"):
+        CertifiedLearner(search, target_range=(0, 1)).fit(X, y)
 
 
 def test_a_sieve_of_mixed_candidates_and_stages_of_stages(new):

@@ -147,6 +147,8 @@ def test_the_displays_take_it():
     regressor = meta.make_regressor().fit(X[:5], y[:5])
     drawn = displays.TaskFitDisplay.from_estimator(regressor, X[5:12], ax=Figure().subplots())
     assert_array_equal(drawn.prediction, regressor.predict(X[5:12]))
+    with pytest.raises(TypeError, match="Expected a fitted CPRegressor"):
+        displays.TaskFitDisplay.from_estimator(Ridge().fit(X, y), X)
     drawn = displays.ChorusDisplay.from_estimator(meta, X, ax=Figure().subplots())
     assert drawn.shares.sum() == pytest.approx(1)
 

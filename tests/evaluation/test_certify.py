@@ -159,7 +159,7 @@ def test_small_discrete_tasks_may_match_by_chance_but_not_wholesale():
     [
         ({"delta": 1}, "delta"),
         ({"method": "best"}, "method"),
-        ({"loss": "absolute"}, "loss"),
+        ({"loss": "huber"}, "loss"),
         ({"n_draws": 0}, "n_draws"),
         ({"per_class": True}, "per_class.*loss"),
         ({"method": "conformal", "baseline": Ridge()}, "conformal.*baseline"),
