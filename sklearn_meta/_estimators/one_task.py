@@ -69,29 +69,26 @@ class OneTaskEstimator(Versioned, BaseEstimator):
     def _regress(self, X: Table, y: Array, weights: Array | None) -> tuple[Adapted, Array, Array]:
         """Return the fit to numeric targets, its leave-one-out predictions, and discounted rows."""
         chorus, X = self._chorus_for(X, y, weights)
-        adapted, left_out, discounted = self._adapt(chorus, X, y, weights)
         model = model_of(chorus)
-        if not model.stages:
-            return adapted, left_out, discounted
-        with quietly():
-            fits = [self._adapt(Chorus(stage), X, y, weights) for _, stage in model.stages]
-        stages, each_left_out, _ = zip(*fits, strict=True)
-        return replace(adapted, stages=stages), model.averaged(left_out, each_left_out), discounted
-
-    def _adapt(
-        self, chorus: Chorus, X: Table, y: Array, weights: Array | None
-    ) -> tuple[Adapted, Array, Array]:
-        scaling, guard = model_of(chorus).scaling, model_of(chorus).prior.guard
+        scaling, guard = model.scaling, model.prior.guard
         task = Tasks.single(scaling.rows(X), scaling.targets(y), weights)
         task = replace(task, time=scaling.time(X), extra_noise=scaling.extra_noise(X))
         fit = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
         discounted = report_blunders(
             fit.blunders, y.item, by_row_number, bool(guard and guard.discounts)
         )
-        if not scaling.likelihood.link_name:
-            return fit.adapted, scaling.restore(fit.left_out[0]), discounted
-        left_out = Outcome.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1)
-        return fit.adapted, left_out.mean(), discounted
+        if scaling.likelihood.link_name:
+            left_out = Outcome.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1).mean()
+        else:
+            left_out = scaling.restore(fit.left_out[0])
+        if not model.stages:
+            return fit.adapted, left_out, discounted
+        each = (
+            OneTaskEstimator(Chorus(stage), mu=self.mu, lam=self.lam) for _, stage in model.stages
+        )
+        with quietly():
+            stages, theirs, _ = zip(*(one._regress(X, y, weights) for one in each), strict=True)
+        return replace(fit.adapted, stages=stages), model.averaged(left_out, theirs), discounted
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""

@@ -19,7 +19,7 @@ from sklearn_meta._utils.warning import quietly
 from sklearn_meta.bounds._losses import Loss
 
 # The shares of the tasks that the stages learn from.
-CUTS = (0.04, 0.12, 0.3, 0.6)
+CUTS = (0.04, 0.12, 0.25, 0.45, 0.7)
 # A stage that would learn from less than this multiple of the one before it is not worth a fit.
 _LEAST_GROWTH = 1.25
 
