@@ -2,8 +2,10 @@ import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pytest
 
 
+@pytest.mark.simulation
 def test_the_readmes_example_runs_in_ten_lines(tmp_path, monkeypatch, capsys):
     readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)

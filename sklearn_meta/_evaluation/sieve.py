@@ -349,6 +349,8 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
 
 def _after_search(certificate: Certificate, delta: float, count: int) -> Certificate:
     """Restate the winner's certificate at the confidence that survives the search."""
+    if count == 1:
+        return replace(certificate, delta=delta)
     searched = f"The {count} candidates and their weights were fixed before looking at the data."
     return replace(certificate, delta=delta, assumptions=(searched, *certificate.assumptions))
 

@@ -1,5 +1,6 @@
 import sys
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -60,9 +61,14 @@ def test_chem97_is_the_same_as_a_table_and_as_a_list():
     assert (y.min(), y.max()) == chem97.target_range
 
 
-@pytest.mark.parametrize("arguments", [[], ["synthetic"]])
-def test_the_main_job_runs(capsys, arguments):
-    main(arguments)
+@pytest.mark.parametrize(
+    "arguments", [[], pytest.param(["synthetic"], marks=pytest.mark.simulation)]
+)
+def test_the_main_job_runs(capsys, tmp_path, arguments):
+    plt.switch_backend("agg")
+    main([*arguments, "--plot", str(tmp_path / "task.png")])
+    plt.close("all")
+    assert (tmp_path / "task.png").stat().st_size
     output = capsys.readouterr().out
     table = output.split("actual\n")[1].split("\n\n")[0]
     predicted, low, high, actual = np.loadtxt(table.splitlines()).T

@@ -7,6 +7,8 @@ from scipy.stats import binom
 
 from sklearn_meta.metrics import make_few_shot_scorer
 
+pytestmark = pytest.mark.simulation
+
 
 def is_caught(scenario, n_trials):
     bound, truth = run(scenario, n_trials)

@@ -8,6 +8,8 @@ from support import draw, series_table
 
 from sklearn_meta import BayesianMetaRidge
 
+pytestmark = pytest.mark.simulation
+
 
 def three_kinds(X, random):
     """The level tells the slope, in a way that no covariance can."""
