@@ -142,7 +142,9 @@ def test_time_is_passed_on_and_means_first_rows(inner):
         0,
         None,
     )
-    assert "first 5 rows" in certify(first, *series_table(5, seed=1)).claim
+    unseen = series_table(5, seed=1)
+    assert "first 5 rows" in certify(first, *unseen).claim
+    assert first.score(*unseen) == make_few_shot_scorer(support="first")(first, *unseen)
     random = clone(first).set_params(support="random").fit(X, y).certificate_
     assert "random rows" in random.claim and random.estimate < first.certificate_.estimate
 
