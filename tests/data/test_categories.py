@@ -43,6 +43,7 @@ def coding_of(meta, column=-1):
 
 @three_learners
 @pytest.mark.parametrize("n_levels", [40, 520, "row id"])
+@pytest.mark.simulation
 def test_levels_that_do_not_matter_cost_nothing(name, n_levels):
     tables = [with_levels(seed, 2 if n_levels == "row id" else n_levels, 0) for seed in (0, 1)]
     if n_levels == "row id":
@@ -138,6 +139,7 @@ def test_districts_above_schools_predict_a_school_with_no_rows():
 @pytest.mark.filterwarnings("ignore:No past task had the level")
 @pytest.mark.parametrize("n_levels", [20, 60])
 @pytest.mark.parametrize("per_task", [False, True])
+@pytest.mark.simulation
 def test_a_new_level_gets_an_honest_interval(n_levels, per_task):
     meta = BayesianMetaRidge(task="store").fit(*with_levels(0, n_levels, 2, per_task, 200))
     X, y = with_levels(1, 2000, 2, per_task, 200)

@@ -7,5 +7,6 @@ from sklearn_meta import MetaRidge
 
 
 @pytest.mark.parametrize("name", HEURISTICS)
+@pytest.mark.simulation
 def test_the_error_rises_without_it(name):
     assert rise(name, MetaRidge, n_seeds=3) > 0.03

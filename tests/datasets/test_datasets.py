@@ -61,9 +61,8 @@ def test_chem97_is_the_same_as_a_table_and_as_a_list():
     assert (y.min(), y.max()) == chem97.target_range
 
 
-@pytest.mark.parametrize(
-    "arguments", [[], pytest.param(["synthetic"], marks=pytest.mark.simulation)]
-)
+@pytest.mark.parametrize("arguments", [[], ["synthetic"]])
+@pytest.mark.simulation
 def test_the_main_job_runs(capsys, tmp_path, arguments):
     plt.switch_backend("agg")
     main([*arguments, "--plot", str(tmp_path / "task.png")])

@@ -116,6 +116,7 @@ def test_selection_and_calibration_are_not_forgotten(past, meta, unseen):
 
 
 @pytest.mark.parametrize("world", WORLDS.values(), ids=WORLDS)
+@pytest.mark.simulation
 def test_fresh_tasks_are_seldom_refused(world):
     assert np.mean([false_alarms(world, sizes, 12) for sizes in SIZES]) < 0.01
 

@@ -121,6 +121,7 @@ def test_maximum_likelihood_on_too_many_features_is_refused():
 
 
 @pytest.mark.parametrize("shrinkage", [0.1, 3])
+@pytest.mark.simulation
 def test_a_shrinkage_that_diverges_gives_way_to_a_sound_one(shrinkage):
     past, new = make_tasks(20, 10, 3), make_tasks(40, 15, 3, seed=1)
     with pytest.warns(UserWarning, match="diagonal covariance was used"):

@@ -153,6 +153,7 @@ def pairs():
     ids=lambda v: "+".join(v) if isinstance(v, dict) else type(v).__name__,
 )
 @pytest.mark.filterwarnings("ignore:shrinkage=.* overfits")
+@pytest.mark.simulation
 def test_any_two_options_work_or_are_refused_by_name(meta, pair):
     *past, (X, y) = in_unit_ball(make_tasks(9, 7))
     try:

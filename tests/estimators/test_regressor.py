@@ -135,6 +135,7 @@ def test_a_new_tasks_table_may_keep_its_task_column(past, new):
 
 
 @pytest.mark.parametrize("name", ["linear", "rbf", "nystroem"])
+@pytest.mark.simulation
 def test_a_task_of_a_hundred_thousand_rows(past, name):
     ((X, y),) = make_tasks(1, 100_000, seed=7)
     regressor = learner(name, lam=1e-4).fit(past).make_regressor().fit(X, y)

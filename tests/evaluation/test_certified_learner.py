@@ -323,6 +323,7 @@ def test_progress_is_reported_for_each_stage():
     assert_array_equal(Counter.names, ["step", "all tasks", *steps, "stages", "fit"])
 
 
+@pytest.mark.simulation
 def test_sixty_schools_get_a_tighter_bound_than_a_half_split():
     schools = [task for task in load_chem97().tasks if len(task[1]) > 5][::26][:60]
     inner = BayesianMetaRidge(target_range=(0, 10))

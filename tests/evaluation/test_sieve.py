@@ -68,6 +68,7 @@ def test_input_form_and_workers_change_nothing(tasks):
     assert bound(MetaRidge(target_range=(0, 1), task="store"), *long_table(tasks)) == expected
 
 
+@pytest.mark.simulation
 def test_selection_from_plain_regressors_is_equation_20(tasks):
     regressors, bound = (
         [DummyRegressor(), Ridge(0.1)],

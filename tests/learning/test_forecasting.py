@@ -59,6 +59,7 @@ def test_known_tasks_are_forecast_from_their_latest_rows():
     assert np.mean(errors[0] ** 2) < 0.9 * np.mean(errors[1] ** 2)
 
 
+@pytest.mark.simulation
 def test_intervals_widen_beyond_the_last_time_for_a_drift_that_all_tasks_share():
     covered = []
     for seed in range(8):

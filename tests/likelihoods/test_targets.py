@@ -43,6 +43,7 @@ def loss(likelihood, meta, X, y):
 
 @pytest.mark.filterwarnings("ignore:Expected labels like the others")
 @each_likelihood
+@pytest.mark.simulation
 def test_the_default_beats_its_linear_form_and_gaussian_noise(likelihood):
     past, new = linked_table(likelihood, 150), linked_table(likelihood, 300, seed=1)
     own = loss(likelihood, linked_learner(likelihood), *new)
@@ -51,6 +52,7 @@ def test_the_default_beats_its_linear_form_and_gaussian_noise(likelihood):
 
 
 @each_likelihood
+@pytest.mark.simulation
 def test_predictions_are_means_and_intervals_are_quantiles_in_the_support(likelihood):
     meta, (X, y) = linked_learner(likelihood), linked_table(likelihood, 500, seed=1)
     asked, errors, is_covered = after_five_rows(meta, X, y)
@@ -71,6 +73,7 @@ def test_predictions_are_means_and_intervals_are_quantiles_in_the_support(likeli
 
 
 @each_likelihood
+@pytest.mark.simulation
 def test_calibrated_intervals_cover_and_stay_in_the_support(likelihood):
     meta = copy.copy(linked_learner(likelihood)).calibrate(*linked_table(likelihood, 200, seed=2))
     X, y = linked_table(likelihood, 300, seed=3)
@@ -118,6 +121,7 @@ def test_a_weight_repeats_a_row(likelihood):
 
 
 @each_likelihood
+@pytest.mark.simulation
 def test_with_time_a_task_is_learned_from_its_first_rows(likelihood):
     def series(n_tasks, seed):
         random, week = np.random.default_rng(seed), np.arange(12)

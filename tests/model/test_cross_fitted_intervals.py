@@ -50,6 +50,7 @@ def test_the_width_is_the_quantile_of_scores_from_refits_without_each_fold():
     assert "the first 5 rows" in meta.chorus_.calibration_claim
 
 
+@pytest.mark.simulation
 def test_thirty_tasks_cover_about_as_asked_where_the_models_own_intervals_do_not():
     covered = []
     for seed in range(1, 13):

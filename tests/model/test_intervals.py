@@ -48,6 +48,7 @@ def wild_tasks(n_tasks, seed):
 
 @pytest.mark.filterwarnings("ignore:Expected labels like the others")
 @pytest.mark.parametrize("name", ["linear", "mixed"])
+@pytest.mark.simulation
 def test_conformal_coverage_holds_with_heavy_tails_and_unequal_noise(name):
     meta = learner(name).fit(wild_tasks(50, 0))
     coverages = [
@@ -66,6 +67,7 @@ def test_tasks_have_equal_weight_and_one_more_sits_at_infinity():
     assert [calibration.multiplier(level) for level in levels] == [1, 5, 5, 9, 9, np.inf]
 
 
+@pytest.mark.simulation
 def test_calibrated_intervals_on_new_schools():
     chem97, random = load_chem97(), np.random.default_rng(0)
     schools = [chem97.tasks[i] for i in random.permutation(len(chem97.tasks))]

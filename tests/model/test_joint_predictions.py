@@ -104,6 +104,7 @@ def test_samples_follow_their_seed_and_the_targets_range(past, new):
     assert not np.allclose(draws, regressor.sample_y(30 * new[2], 5, 2))
 
 
+@pytest.mark.simulation
 def test_an_interval_for_a_total_covers():
     X, y = slope_tasks(300, seed=1)
     known = X.index % 20 < 5
@@ -156,6 +157,7 @@ def test_to_learn_is_to_lower_the_pools_variance_greedily(past, new, name):
     assert regressor.suggest(pool, 4).tolist() == expected
 
 
+@pytest.mark.simulation
 def test_four_suggested_rows_beat_four_random_ones():
     (X, y), errors = slope_tasks(60, 50, seed=1), []
     regressor = slope_learner().make_regressor()

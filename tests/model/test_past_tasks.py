@@ -33,6 +33,7 @@ def wavy(n_tasks=40, n_rows=30, n_features=8):
     ids=repr,
 )
 @pytest.mark.parametrize("is_frozen", [False, True])
+@pytest.mark.simulation
 def test_intervals_cover_further_rows_of_fitted_tasks(meta, is_frozen):
     (X, y, ids), (X_more, y_more, _) = wavy()
     meta = FrozenEstimator(meta.fit(X, y, ids)) if is_frozen else meta

@@ -43,6 +43,7 @@ def spoiled(y, rows, by):
 @pytest.mark.parametrize(
     ("rows", "by"), [([123], 1e6), ([123], 25), (range(5, 4000, 97), -999), (range(20), 1000)]
 )
+@pytest.mark.simulation
 def test_past_blunders_are_named_and_left_out(rows, by):
     X, y = slope_tasks(200)
     X = X[::-1]
@@ -275,6 +276,7 @@ def test_a_lone_far_label_is_doubted():
 
 @quietly
 @pytest.mark.parametrize(("shift", "scale"), [(1000, 1), (-1e9, 1), (0, 1000), (0, 0.001)])
+@pytest.mark.simulation
 def test_a_task_unlike_all_past_ones_does_as_well_as_ridge_with_honest_intervals(shift, scale):
     _, errors, is_covered = after_five_rows(slope_learner(), NEW[0], shift + scale * NEW[1])
     assert np.mean((errors / scale) ** 2) < np.mean(ridge_errors(NEW[1]) ** 2)
@@ -288,6 +290,7 @@ def ridge_errors(y):
 
 
 @quietly
+@pytest.mark.simulation
 def test_tasks_of_wildly_different_scales_do_as_well_as_ridge():
     past, new = np.exp(2 * np.random.default_rng(3).normal(size=(2, 200))).repeat(20, axis=1)
     X, y = slope_tasks(200)
