@@ -6,6 +6,7 @@ from sklearn_meta._data.row_wise import agree, is_row_wise, parts_of, probed_row
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.history import History
+from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of, learned_model, record_of
 from sklearn_meta._episodes.seen import refuse_copies
 from sklearn_meta._model.model import Model
@@ -34,6 +35,11 @@ def require_row_wise(model: Model, X: Table) -> None:
         "other values in the company of others. Learn any statistics in fit, or fix them in "
         "advance."
     )
+
+
+def timed_for(learner: Any, source: Source) -> Source:
+    """Note a learner's time column. A model knows where it stands, with or without the task's."""
+    return source if learned_model(learner) else source.timed(setting_of(learner, "time"))
 
 
 def unseen_tasks(

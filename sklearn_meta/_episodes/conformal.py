@@ -67,8 +67,9 @@ def cross_fitted(
 
     ``tasks`` are those of ``source``, gathered.
     """
+    tested = tasks.take(np.unique(np.concatenate([test for _, test in folds])))
     for sampler in samplers:
-        sampler.require_usable(tasks.take(np.concatenate([test for _, test in folds])))
+        sampler.require_usable(tested)
     found: list[list[tuple[Array, ...]]] = [[] for _ in samplers]
     for train, test in folds:
         with quietly():  # The fit on all tasks has said what is amiss with them.

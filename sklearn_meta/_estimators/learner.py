@@ -10,11 +10,16 @@ from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked
 from sklearn_meta._data.tables import has_positions
-from sklearn_meta._episodes.conditions import guaranteeing_tasks, require_row_wise, unseen_tasks
+from sklearn_meta._episodes.conditions import (
+    guaranteeing_tasks,
+    require_row_wise,
+    timed_for,
+    unseen_tasks,
+)
 from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses
 from sklearn_meta._episodes.nesting import setting_of
-from sklearn_meta._episodes.record import Record, Recording, classes_of, learned_model
+from sklearn_meta._episodes.record import Record, Recording, classes_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._episodes.splitting import shuffled_folds
@@ -202,8 +207,7 @@ class Learner(
         """
         source, state = read_tasks(X, y, groups, self._task), snapshot(self)
         check_is_fitted(state)
-        if not learned_model(state):  # A model knows where its time stands.
-            source = source.timed(setting_of(state, "time"))
+        source = timed_for(state, source)
         tasks = unseen_tasks([state], source)
         if sample_weight is not None:
             tasks = unseen_tasks([state], source.weighted(sample_weight), assume_unseen=True)

@@ -13,7 +13,6 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
-from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._model.chorus import model_of
@@ -189,7 +188,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         if not hasattr(self, "meta_"):
             return self.fit(X, y, groups, sample_weight)
         with updating(self) as draft:
-            source = read_tasks(draft._checked(X), y, groups, draft._task)
+            source = read_tasks(draft._checked(X), y, groups, draft.meta_._task)
             source = source.weighted(sample_weight)
             draft._known.find(source.names)
             known = draft._known.extended(draft._prepare(source)[0])
@@ -203,16 +202,12 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         state.meta_ = snapshot(state.meta_)
         return state
 
-    @property
-    def _task(self) -> Any:
-        return setting_of(self.meta_, "task")
-
     def _checked(self, X: Table) -> Table:
         if is_task_list(X):
             raise TypeError("Expected a long table with task ids, got a list of tasks. Stack them.")
         X = tables.as_table(X)
         require_rows(X, needs_columns=False)
-        self._meta_model().scaling.columns.require_task(X, self._task, type(self).__name__)
+        self._meta_model().scaling.columns.require_task(X, self.meta_._task, type(self).__name__)
         return X
 
     def _meta_model(self) -> Model:
@@ -227,7 +222,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     def _read(self, X: Table, groups: Any) -> tuple[Table, Array, Array]:
         """Return the checked features, their ids, and their places in ``tasks_`` or -1."""
         X = self._checked(X)
-        ids, positions = read_ids(X, groups, self._task)
+        ids, positions = read_ids(X, groups, self.meta_._task)
         task = self._known.find(ids)
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(

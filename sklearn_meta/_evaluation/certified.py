@@ -21,11 +21,12 @@ from sklearn_meta._episodes.record import Record, Recording, classes_of, learned
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
+from sklearn_meta._estimators.per_task import ClippedRegressor
 from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.assumptions import certifying_tasks
 from sklearn_meta._evaluation.held_out import HeldOutLosses
 from sklearn_meta._evaluation.stages import Stager, cuts_for, split_in_stages
+from sklearn_meta._evaluation.wrappers import learns
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
@@ -49,10 +50,6 @@ def _convex_loss(loss: Any, tolerance: Any) -> Loss:
         )
     checks.check_option(loss, "loss", ["squared", "absolute"])
     return Loss(loss)
-
-
-def _learns(meta: Any) -> bool:
-    return not isinstance(meta, PerTaskLearner | FrozenEstimator)
 
 
 def _with_stages(plain: Model, stages: list[tuple[float, Any]]) -> Model:
@@ -224,13 +221,13 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         self, meta: Any, source: Source, loss: Loss
     ) -> tuple[Source, Any, Tasks, list[str]]:
         """Return the source with any labels coded, its range, its tasks, and what is assumed."""
-        if source.weights is not None and _learns(meta) and not isinstance(meta, Recording):
+        if source.weights is not None and learns(meta) and not isinstance(meta, Recording):
             raise ValueError(
                 f"sample_weight reaches only this package's learners, got {self.meta!r}. Leave it "
                 "unset, or use MetaRidgeCV for the search."
             )
         # What has learned nothing yet has an empty record, whatever kind of learner it is.
-        before = CertifiedLearner(meta) if _learns(meta) else wrappers.unwrap(meta)
+        before = CertifiedLearner(meta) if learns(meta) else wrappers.unwrap(meta)
         limits = checks.check_target_range(setting_of(self, "target_range"))
         if wrappers.wants_classes(meta):
             source = source.coded(classes_of(before)).binary()
@@ -262,12 +259,12 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         sampler = sampler.settled(tasks)  # Once for all, as a search may give a stage another time.
         usable = sampler.require_usable(tasks)
         n_usable = int(usable.sum())
-        cuts = self._cuts(n_usable, sampler) if _learns(meta) else [0, n_usable]
+        cuts = self._cuts(n_usable, sampler) if learns(meta) else [0, n_usable]
         splits = split_in_stages(usable, cuts, random)
 
         plain = None
         if any(isinstance(each, Learner) for each in nested(meta)):
-            plain = in_one_step(track, "all tasks", lambda: self._refitted(source, meta))
+            plain = in_one_step(track, "all tasks", lambda: wrappers.fitted_clone(meta, source))
         stage = delayed(Stager(meta, loss, limits, is_quiet=plain is not None).__call__)
         calls = (
             stage(
@@ -292,7 +289,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
             shares_classes=source.classes is not None,
         )
         self.certificate_ = _certificate(measured, delta, len(splits))
-        self.stage_sizes_ = np.array([len(past) * _learns(meta) for past, _ in splits])
+        self.stage_sizes_ = np.array([len(past) * learns(meta) for past, _ in splits])
         self.stage_weights_ = np.diff(cuts) / (n_usable - cuts[0])
         self._keep(plain, learners, limits, source)
 
@@ -313,9 +310,8 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         self._regressor, self._task_record = VotingRegressor(members, weights=weights), Record(seen)
         record_columns(self, source.template)
 
-    def _refitted(self, source: Source, meta: Any = None) -> Any:
-        meta = self._configured(checks.seed_from(self.random_state)) if meta is None else meta
-        return wrappers.unwrap(wrappers.fit_on(clone(meta), source))
+    def _refitted(self, source: Source) -> Any:
+        return wrappers.fitted_clone(self._configured(checks.seed_from(self.random_state)), source)
 
     def _fitted_model(self) -> Model:
         check_is_fitted(self)

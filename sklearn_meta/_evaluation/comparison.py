@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
@@ -173,9 +172,7 @@ def _fold_errors(
 ) -> list[dict[str, Array]]:
     preprocessor = wrappers.first_setting("preprocessor", learners.values())
     preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
-    fitted = {
-        name: wrappers.unwrap(wrappers.fit_on(clone(each), past)) for name, each in learners.items()
-    }
+    fitted = {name: wrappers.fitted_clone(each, past) for name, each in learners.items()}
     limits = wrappers.first_setting("target_range", learners.values())
     of_labels = (range_of(each) for each in fitted.values() if classes_of(each) is not None)
     baselines = Baselines.fit(past, preprocessor, next(of_labels, limits))

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
@@ -23,6 +22,7 @@ from sklearn_meta._evaluation.wrappers import (
     as_learner,
     first_setting,
     fit_on,
+    learns,
     time_setting,
     unwrap,
 )
@@ -235,7 +235,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
 
     def _split(self, source: Source, learners: list[Any], seed: int) -> tuple[Source, Source]:
         n_held = round(check_probability(self.holdout, "holdout") * len(source))
-        if all(isinstance(learner, PerTaskLearner | FrozenEstimator) for learner in learners):
+        if not any(map(learns, learners)):
             return source, source
         if not 0 < n_held < len(source):
             raise ValueError(

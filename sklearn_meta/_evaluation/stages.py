@@ -6,14 +6,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from sklearn_meta._data.sources import Source
 from sklearn_meta._episodes.conditions import require_row_wise, unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses
 from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._episodes.samplers import Sampler
-from sklearn_meta._evaluation.wrappers import fit_on, unwrap
+from sklearn_meta._evaluation.wrappers import fitted_clone
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly
 from sklearn_meta.bounds._losses import Loss
@@ -60,7 +59,7 @@ class Stager:
         """Return a learner of the past tasks, and its loss on each of the coming ones."""
         try:
             with quietly() if self.is_quiet else nullcontext():
-                learner = unwrap(fit_on(clone(self.meta), past))
+                learner = fitted_clone(self.meta, past)
                 return learner, self._losses(learner, replace(coming, weights=None), sampler)
         except Exception as error:
             if len(past):

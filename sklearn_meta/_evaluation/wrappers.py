@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
+from sklearn_meta._episodes.conditions import timed_for
 from sklearn_meta._episodes.nesting import inside, is_search, nested, setting_of
-from sklearn_meta._episodes.record import learned_model, mark_selected, record_of
+from sklearn_meta._episodes.record import mark_selected, record_of
 from sklearn_meta._episodes.splitting import wants_groups
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import PerTaskLearner
@@ -83,6 +84,11 @@ def as_learner(estimator: Any, target_range: Any = None) -> Any:
     return PerTaskLearner(estimator, target_range=target_range)
 
 
+def learns(learner: Any) -> bool:
+    """Tell a learner on which past tasks have any effect."""
+    return not isinstance(learner, PerTaskLearner | FrozenEstimator)
+
+
 def unwrap(estimator: Any) -> Any:
     """Return the learner inside a fitted search or a ``FrozenEstimator``; leave anything else."""
     if isinstance(estimator, Pipeline) or len(layers := layers_of(estimator)) == 1:
@@ -106,8 +112,7 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
         check_is_fitted(learner)
         learner = snapshot(learner)
     source = read_tasks(X, y, groups, setting_of(learner, "task"))
-    # A model knows where its time stands, with or without the task column.
-    return learner, source if learned_model(learner) else source.timed(time_setting([learner]))
+    return learner, timed_for(learner, source)
 
 
 def first_setting(name: str, learners: Iterable[Any], given: Any = None) -> Any:
@@ -171,3 +176,8 @@ def fit_on(learner: Any, source: Source) -> Any:
     return (
         learner.fit(tasks.X, tasks.y, **given) if is_numbered else learner.fit(list(tasks), **given)
     )
+
+
+def fitted_clone(learner: Any, source: Source) -> Any:
+    """Fit a clone, and return it or, of a search, its winner."""
+    return unwrap(fit_on(clone(learner), source))

@@ -118,7 +118,8 @@ class Outcome:
             correlation, spread = predictive.covariance()[0, 0], predictive.spread()[0, 0]
             correlation /= np.outer(spread, spread)
             block = self.scaling.likelihood.covariance(center[rows], self.stated[rows], correlation)
-            block += np.outer(gap[rows], gap[rows])
+            if self.prediction is not None:
+                block += np.outer(gap[rows], gap[rows])
             total[np.ix_(rows, rows)] = block
         np.fill_diagonal(total, self.std() ** 2)
         total += total.T
