@@ -9,7 +9,6 @@ import numpy as np
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.conditions import unseen_tasks
 from sklearn_meta._episodes.predictions import outcomes
 from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._model.calibration import Calibration
@@ -65,7 +64,7 @@ def cross_fitted(
 ) -> tuple[Calibration, ...]:
     """Do the same with past tasks, each scored by a learner that was refitted without its fold.
 
-    ``tasks`` are those of ``source``, gathered.
+    ``tasks`` are those of ``source``, gathered. Their time decides the labelled rows in every fold.
     """
     tested = tasks.take(np.unique(np.concatenate([test for _, test in folds])))
     for sampler in samplers:
@@ -74,8 +73,7 @@ def cross_fitted(
     for train, test in folds:
         with quietly():  # The fit on all tasks has said what is amiss with them.
             learner = refit(source.subset(train))
-        held_out = replace(source.subset(test), weights=None)
-        some = unseen_tasks([learner], held_out, assume_unseen=True)
+        some = replace(tasks.take(test), weights=None)
         for sampler, parts in zip(samplers, found, strict=True):
             if (usable := sampler.usable(some)).any():
                 with expecting_unseen_values():

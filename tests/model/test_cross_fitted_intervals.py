@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import ShuffleSplit
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from support import (
     LINEAR,
+    RANGE,
     adapt,
     after_five_rows,
     each_learner,
@@ -23,7 +24,7 @@ from support import (
     series_table,
 )
 
-from sklearn_meta import BayesianMetaRidge, MetaRidge
+from sklearn_meta import BayesianMetaRidge, CertifiedLearner, MetaRidge
 from sklearn_meta.model_selection import TaskKFold
 
 
@@ -96,6 +97,20 @@ def test_any_splitter_of_tasks_works_and_a_task_counts_once(past):
     meta = MetaRidge().fit(past).calibrate(past, cv=ShuffleSplit(9, test_size=0.5, random_state=0))
     assert "9 refits" in meta.chorus_.calibration_claim
     assert "those 20," in meta.chorus_.calibration_claim
+
+
+def test_a_time_that_only_the_refits_choose_does_not_change_the_rows_that_are_scored():
+    def prefers_time_on_few(meta, tasks):
+        return float((meta.time is None) == (len(tasks) >= 10))
+
+    (X, y), (X_new, y_new) = series_table(20), series_table(1, seed=1)
+    search = GridSearchCV(MetaRidge(), {"time": [None, "week"]}, scoring=prefers_time_on_few, cv=2)
+    meta = CertifiedLearner(search, task="store", target_range=RANGE).fit(X, y)
+    found, expected = (
+        half_width(meta.calibrate(X, y, cv=2, support=support), X_new[:5], y_new[:5], X_new[5:])
+        for support in ["auto", "random"]
+    )
+    assert_allclose(found, expected)
 
 
 def test_weights_reach_the_refits(past, new):
