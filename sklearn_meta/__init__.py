@@ -41,4 +41,6 @@ __all__ = [
 ]
 
 
-publish(__name__, "bounds", "datasets", "displays", "luckiness", "metrics", "model_selection")
+publish(
+    __name__, "bounds", "datasets", "displays", "kernels", "luckiness", "metrics", "model_selection"
+)

@@ -22,13 +22,14 @@ LAYERS = [
     ["_episodes"],
     ["_estimators", "_single_task"],
     ["_evaluation"],
-    ["datasets", "displays", "luckiness", "metrics", "model_selection"],
+    ["datasets", "displays", "kernels", "luckiness", "metrics", "model_selection"],
     ["__init__"],
     ["__main__"],
 ]
 LAYER_OF = {name: index for index, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 PUBLIC = ["", ".bounds", ".datasets", ".displays", ".luckiness", ".metrics", ".model_selection"]
+PUBLIC += [".kernels"]
 # Users receive these and never build them.
 RESULTS = ["Certificate", "Chorus", "ClippedRegressor", "Comparison", "Environment", "FewShotCurve"]
 RESULTS += ["Summary"]

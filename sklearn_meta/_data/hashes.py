@@ -1,8 +1,11 @@
 """Recognise rows and tasks by their content, whatever order they come in."""
 
 import zlib
+from collections.abc import Set
 from functools import lru_cache
+from typing import Any
 
+import joblib
 import numpy as np
 from scipy import sparse
 
@@ -39,16 +42,33 @@ def _bits(values: Array) -> Array:
     return single.view(np.uint32).astype(np.uint64)
 
 
+def content_of(cell: Any) -> str:
+    """Return text that is equal for equal objects, also in another process."""
+    if isinstance(cell, str):
+        return cell
+    # A class that was defined inside a function cannot be pickled, but its objects' state can.
+    return joblib.hash(vars(cell) if "<locals>" in type(cell).__qualname__ else cell)
+
+
+def _text_of(cell: Any) -> str:
+    text = str(cell)
+    # An address, or the order of a set, changes from one process to the next.
+    is_unstable = isinstance(cell, Set) or (not isinstance(cell, str) and " at 0x" in text)
+    return content_of(cell) if is_unstable else text
+
+
 def _stand_in(column: Table, days: bool = False) -> Array:
     if isinstance(column, np.ndarray):
         try:
             return column.astype(np.float64)
         except (TypeError, ValueError):
-            column = [str(value) for value in column]
+            column = [_text_of(value) for value in column]
     elif (kind := tables.kind_of(column)) == tables.NUMBER:
         return tables.to_floats(column)
     elif days and kind in (tables.DATE, tables.DURATION):
         return to_days(column)
+    elif kind == tables.OTHER:
+        column = [None if cell is None else _text_of(cell) for cell in tables.to_objects(column)]
     codes, labels = tables.factorize(column)
     return np.array([*(zlib.crc32(label.encode()) for label in labels), np.nan])[codes]
 

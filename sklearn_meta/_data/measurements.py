@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -11,18 +11,25 @@ from sklearn.frozen import FrozenEstimator
 from sklearn_meta._data import tables
 from sklearn_meta._data.clock import Clock, find_time
 from sklearn_meta._data.columns import Columns
+from sklearn_meta._data.encoding.categories import Indicators
 from sklearn_meta._data.encoding.encoder import Encoder
-from sklearn_meta._data.encoding.fit import fit_encoder
+from sklearn_meta._data.encoding.fit import MAX_INDICATORS, fit_encoder
 from sklearn_meta._data.encoding.gaps import Gaps
+from sklearn_meta._data.encoding.opaque import opaque_encoder
 from sklearn_meta._data.hashes import fingerprints
-from sklearn_meta._data.ordering import in_canonical_order, sampling_keys
+from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, sampling_keys
 from sklearn_meta._data.scaling import Scaling, Standardiser, linked, require_in_range
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.summaries import Moments, Sample, require_measurable
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._utils.seeding import seeded_clone
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.warning import warn
+
+# What a kernel is to get of the table.
+Inputs = Literal["standardised", "raw", "objects", "row numbers"]
+FOR_OBJECTS = "If it is a kernel on strings or objects, set its requires_vector_input to False."
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +56,10 @@ class Measurements:
 
 def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tasks) -> Any:
     rows = encoder(tasks.X, tasks.locate)
-    keys = sampling_keys(rows, moments.mean, moments.inverse_std, seed)
+    if encoder.is_opaque:
+        keys = opaque_keys(rows, seed)
+    else:
+        keys = sampling_keys(rows, moments.mean, moments.inverse_std, seed)
     return (Sample.of(size, keys, rows),), None
 
 
@@ -58,6 +68,7 @@ def _measure(
 ) -> Any:
     require_in_range(tasks.y, target_range, tasks.locate)
     rows = (encoder.read if finds_gaps else encoder)(tasks.X, tasks.locate)
+    rows = np.zeros(rows.shape) if rows.dtype == object else rows
     with np.errstate(over="ignore", invalid="ignore"):
         targets = likelihood.link(tasks.y)[:, None]
         moments = Moments.of(rows, tasks.weights), Moments.of(targets, tasks.weights)
@@ -86,6 +97,22 @@ def _given_encoder(shards: Shards, preprocessor: Any, seed: int) -> Encoder:
     return Encoder()
 
 
+def _warn_of_text(encoder: Encoder, features: Table) -> None:
+    """Say that a user's kernel gets indicators, where the text itself may have been meant."""
+    for j, coding in enumerate(encoder.codings):
+        if (
+            isinstance(coding, Indicators)
+            and (coding.n_levels > MAX_INDICATORS or len(encoder.codings) == 1)
+            and not tables.is_declared_category(tables.get_column(features, j))
+        ):
+            warn(
+                f"The kernel gets {tables.column_label(features, j)} as {coding.n_levels:,} "
+                f"indicators, not as text. {FOR_OBJECTS} If they are categories, give the column "
+                "a categorical type.",
+                stacklevel=2,
+            )
+
+
 def _default_encoder(shards: Shards, measure: Any, raw_columns: bool) -> tuple[Encoder, Any]:
     """Return the encoder and its rows' measurements. Plain numbers need only that one pass."""
     features = tables.drop_columns(
@@ -96,6 +123,8 @@ def _default_encoder(shards: Shards, measure: Any, raw_columns: bool) -> tuple[E
         if not np.isnan(means := measured[0][0].mean).any():
             return Encoder(gaps=Gaps(means)), measured
     encoder = fit_encoder(shards, features, all_indicators=raw_columns)
+    if raw_columns:
+        _warn_of_text(encoder, features)
     return encoder, measure(encoder)
 
 
@@ -114,10 +143,10 @@ def measure_tasks(
     seed: int,
     time: Any = None,
     fixed: bool = False,
-    raw_columns: bool = False,
+    inputs: Inputs = "standardised",
     likelihood: Likelihood = GAUSSIAN,
 ) -> Measurements:
-    """Fit the scaling. ``fixed`` estimates nothing; ``raw_columns`` leaves X's units alone."""
+    """Fit the scaling. ``fixed`` estimates nothing."""
     columns = Columns.of(shards.template, shards.task_positions)
     position = find_time(shards.template, time, shards.task_positions)
     clock = None if position is None else measure_time(shards, position)
@@ -126,11 +155,15 @@ def measure_tasks(
         step = partial(_measure, encoder, finds_gaps, target_range, likelihood)
         return shards.reduce(step, "measure rows")
 
-    if preprocessor is None and not fixed:
+    encoder, raw_columns = _given_encoder(shards, preprocessor, seed), inputs != "standardised"
+    if inputs in ("objects", "row numbers"):
+        takes_objects = inputs == "objects"
+        encoder = opaque_encoder(shards, encoder.transformer, position, takes_objects) or encoder
+    if preprocessor is None and not fixed and not encoder.is_opaque:
         on_link = shards.then(partial(linked, likelihood)) if likelihood.link_name else shards
         encoder, measured = _default_encoder(on_link, measure, raw_columns)
     else:
-        measured = measure(encoder := _given_encoder(shards, preprocessor, seed))
+        measured = measure(encoder)
     (moments, targets, n_sparse), hashes = measured
 
     if not (np.isfinite(moments.squares).all() and np.isfinite(targets.squares).all()):

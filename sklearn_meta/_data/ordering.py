@@ -1,10 +1,12 @@
 """Orders and samples of rows that do not depend on the order, form or units of the input."""
 
+import zlib
+
 import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.hashes import as_numbers, mix, odd_multipliers
+from sklearn_meta._data.hashes import as_numbers, content_of, mix, odd_multipliers
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array, Rows
 
@@ -24,6 +26,14 @@ def sampling_keys(X: Rows, center: Array, inverse_scale: Array, seed: int) -> Ar
     """Give each row a pseudo-random number that a change of units barely moves."""
     phase = float(odd_multipliers(1, seed + 1)[0]) / 2.0**64
     return np.abs((997 * project(X, center, inverse_scale, seed) + phase) % 1 - 0.5)
+
+
+def opaque_keys(rows: Array, seed: int) -> Array:
+    """Do the same for rows of objects, or of whole numbers that only name something."""
+    if rows.dtype == object:
+        sums = [zlib.crc32(content_of(cell).encode()) for cell in rows.flat]
+        rows = np.reshape(sums, rows.shape)
+    return mix(mix(rows.astype(np.int64)) @ odd_multipliers(rows.shape[1], seed))
 
 
 def canonical_order(tasks: Tasks) -> tuple[Array, Array]:

@@ -35,6 +35,8 @@ class Standardiser(Frozen, tag="standardiser"):
 
     def __call__(self, rows: Rows) -> Rows:
         """Return new rows, sparse if and only if the past rows stayed sparse."""
+        if rows.dtype == object:
+            return rows
         if self.is_sparse:
             rows = sparse.csr_array(rows)
             data = rows.data * self.inverse_scale[rows.indices]

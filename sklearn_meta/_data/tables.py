@@ -71,6 +71,8 @@ def as_table(X: Any) -> Table:
         table = np.asarray(X)
         # NumPy turns a list that mixes numbers and strings into all strings.
         X = np.array(X, dtype=object) if table.dtype.kind == "U" and table is not X else table
+    if X.ndim == 1 and X.dtype.kind in "OUT" and holds_objects(X[:1, None]):
+        X = X[:, None]  # A sequence of strings or other objects can only be one column.
     if X.ndim != 2:
         raise ValueError(
             f"Expected a 2D array of rows, got shape {X.shape}. Reshape your data with "
@@ -322,6 +324,22 @@ def to_values(column: Any) -> Array:
             values.shape
         )
     return values
+
+
+def to_objects(column: Any) -> Array:
+    """Return a column's cells as they are, even lists or arrays, with ``None`` for nulls."""
+    if not isinstance(series := wrap(column), nw.Series):
+        return np.asarray(column).astype(object)
+    cells = np.fromiter(series.to_list(), object, len(series))
+    cells[series.is_null().to_numpy()] = None
+    return cells
+
+
+def holds_objects(X: Table) -> bool:
+    """Tell whether any cell is neither a number nor missing."""
+    columns = [] if sparse.issparse(X) else (get_column(X, j) for j in untyped_columns(X))
+    kinds = {type(cell) for column in columns for cell in to_objects(column)} - {type(None)}
+    return any(_kind_of_cell(kind) != NUMBER for kind in kinds)
 
 
 def is_missing(values: Array) -> Array:

@@ -78,10 +78,17 @@ class BayesianMetaRidge(Learner):
         ``shrinkage="auto"`` they are also left out, and a new task may have a level and a scale
         unlike any past one's. See :doc:`/robustness`.
     kernel : "auto", str, Gaussian-process kernel or callable, default="auto"
-        The source of non-linear features: learned ones, none (``"linear"``), or 64 Nystroem
-        features of any kernel that :class:`MetaRidge` takes.
+        The source of non-linear features: learned ones, none (``"linear"``), or Nystroem
+        features of any kernel that :class:`MetaRidge` takes. If you wrote the kernel, all other
+        features see the rows only through it: see :doc:`/kernels`.
     kernel_params : dict, default=None
-        Keyword arguments for a named or callable kernel.
+        Keyword arguments for a named or callable kernel. Search one as ``kernel_params__gamma``.
+    learn_kernel : bool, default=False
+        Whether to set a Gaussian-process kernel's free parameters, within their bounds, to those
+        under which the past tasks are most likely.
+    n_components : int or "auto", default="auto"
+        The number of Nystroem landmarks. ``"auto"`` takes from 64 to 256, as the kernel needs, and
+        warns if those do not suffice. Under ``kernel="auto"`` it takes 48.
     mean : "auto", "linear" or regressor, default="auto"
         A pooled model, cross-fitted by task, whose prediction becomes a feature: the default tree
         model, none, or a clone of the regressor.
@@ -118,6 +125,10 @@ class BayesianMetaRidge(Learner):
     ----------
     chorus_ : Chorus
         What was learned. Its penalty is the noise variance, so it refuses ``mu`` and ``lam``.
+    kernel_ : str, Gaussian-process kernel or callable
+        The kernel as it was fitted, with any learned parameters. It can be another's ``kernel``.
+    n_components_ : int or None
+        The number of landmarks; ``None`` for the linear kernel, which is exact.
     noise_variance_ : float
         In the target's units squared; the weighted mean if there are several priors. Under another
         likelihood it is on the link's scale, and for a discrete target only stands for the noise.
@@ -147,7 +158,8 @@ class BayesianMetaRidge(Learner):
     _explanation: Explanation
     _form: str
     # For learners that were saved before these were arguments.
-    likelihood, robust = "gaussian", True
+    likelihood, robust, learn_kernel = "gaussian", True, False
+    n_components: int | str = "auto"
 
     def __init__(
         self,
@@ -156,6 +168,8 @@ class BayesianMetaRidge(Learner):
         robust: bool = True,
         kernel: Any = "auto",
         kernel_params: dict[str, Any] | None = None,
+        learn_kernel: bool = False,
+        n_components: int | str = "auto",
         mean: Any = "auto",
         shrinkage: str | float = "auto",
         varying: ColumnKeys = "all",
@@ -172,6 +186,8 @@ class BayesianMetaRidge(Learner):
         self.robust = robust
         self.kernel = kernel
         self.kernel_params = kernel_params
+        self.learn_kernel = learn_kernel
+        self.n_components = n_components
         self.mean = mean
         self.shrinkage = shrinkage
         self.varying = varying
@@ -220,7 +236,7 @@ class BayesianMetaRidge(Learner):
                 target_range=limits,
                 seed=options.seed,
                 time=self.time,
-                raw_columns=options.kernel is not None and options.kernel.wants_raw_columns,
+                inputs="standardised" if options.kernel is None else options.kernel.inputs,
                 likelihood=likelihood,
             )
             learn = partial(fit_by_evidence, shards, measured, options)

@@ -32,11 +32,12 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_shot_counts, seed_from
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
-from sklearn_meta._utils.typing import Array, ColumnKeys, Table
+from sklearn_meta._utils.typing import Array, ColumnKeys, Rows, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.bounds._losses import Loss
 
 TWO_VALUES = "The past targets had only two values"
+_ENTRY = "kernel_params__"
 
 
 class Learner(
@@ -53,6 +54,7 @@ class Learner(
     __metadata_request__score = {"groups": True}
 
     kernel: Any
+    kernel_params: dict[str, Any] | None
     preprocessor: Any
     task: ColumnKeys | None
     time: str | int | None
@@ -67,22 +69,60 @@ class Learner(
         tags.input_tags.allow_nan = fills_gaps and not has_positions(self._task)
         return tags
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add nested ones, such as ``kernel_params__gamma``.
+
+        Returns
+        -------
+        dict
+            The values, by name.
+        """
+        params = super().get_params(deep)
+        entries = params.get("kernel_params")
+        if deep and isinstance(entries, dict):
+            params |= {f"{_ENTRY}{key}": value for key, value in entries.items()}
+        return params
+
     def set_params(self, **params: Any) -> Self:
-        """Set parameters. A kernel object is copied before its own parameters are set.
+        """Set parameters. A kernel, or ``kernel_params``, is copied before a part of it is set.
 
         Parameters
         ----------
         **params : dict
-            Parameters, nested ones such as ``kernel__length_scale`` included.
+            Parameters, nested ones such as ``kernel__length_scale`` or ``kernel_params__gamma``
+            included.
 
         Returns
         -------
         self
             The learner.
         """
-        if any(name.startswith("kernel__") for name in params):
+        if hasattr(self, "kernel") and any(name.startswith("kernel__") for name in params):
             params["kernel"] = clone(params.get("kernel", self.kernel), safe=False)
+        if hasattr(self, "kernel") and (names := [n for n in params if n.startswith(_ENTRY)]):
+            entries = {name.removeprefix(_ENTRY): params.pop(name) for name in names}
+            before = params.get("kernel_params", self.kernel_params) or {}
+            params["kernel_params"] = {**before, **entries}
         return super().set_params(**params)
+
+    def _origin(self) -> tuple[Any, Rows | None]:
+        check_is_fitted(self, "chorus_")
+        return model_of(self.chorus_).prior.basis.origin
+
+    @property
+    def kernel_(self) -> Any:
+        """A copy of the kernel as it was fitted, with any learned parameters."""
+        return clone(self._origin()[0], safe=False)
+
+    @property
+    def n_components_(self) -> int | None:
+        """The number of Nystroem landmarks, or ``None`` if the kernel is exact."""
+        return None if (landmarks := self._origin()[1]) is None else landmarks.shape[0]
 
     @property
     def _task(self) -> Any:
@@ -163,8 +203,7 @@ class Learner(
 
     @property
     def _n_features_out(self) -> int:
-        model = model_of(self.chorus_)
-        return model.features(model.scaling.probes()[:1]).shape[1]
+        return model_of(self.chorus_).n_features
 
     def chorus_features(self, X: Any) -> Array:
         """Return features whose inner products are the learned kernel alone, without ``mu``.

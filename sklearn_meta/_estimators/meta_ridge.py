@@ -124,10 +124,12 @@ class MetaRidge(PrototypeLearner):
     ----------
     kernel : str, Gaussian-process kernel or callable, default="linear"
         The base kernel: ``"linear"``, ``"rbf"``, ``"laplacian"``, ``"poly"``, ``"cosine"``,
-        ``"chi2"``, an object from :mod:`sklearn.gaussian_process.kernels`, or ``k(A, B)``
-        returning a matrix. It must be positive semi-definite.
+        ``"chi2"``, an object from :mod:`sklearn.gaussian_process.kernels`, ``k(A, B)``
+        returning a matrix, or :class:`~sklearn_meta.kernels.Precomputed`. It must be positive
+        semi-definite. With ``requires_vector_input=False`` it gets strings or other objects.
     kernel_params : dict, default=None
-        Keyword arguments for a named or callable kernel. The defaults are scikit-learn's.
+        Keyword arguments for a named or callable kernel. The defaults are scikit-learn's. Search
+        one as ``kernel_params__gamma``.
     mu : float in [0, 1], default=0.5
         The chorus's share of the kernel.
     lam : float, default=0.1
@@ -149,8 +151,9 @@ class MetaRidge(PrototypeLearner):
         ``None``, but certificates need both, as does ``scaling="fixed"``, to map it onto [0, 1].
     n_components : int, "auto" or None, default="auto"
         The size of a Nystroem approximation; ``None`` is exact. ``"auto"`` is exact up to 2,000
-        past rows, or with ``scaling="fixed"``, and 64 otherwise. A linear kernel is approximated
-        only if this is an integer and there are more than 1,024 columns.
+        past rows, or with ``scaling="fixed"``, and otherwise takes from 64 to 1,024 landmarks, as
+        the kernel needs; it warns if those do not suffice. A linear kernel is approximated only if
+        this is an integer and there are more than 1,024 columns.
     preprocessor : transformer or "passthrough", default=None
         Fitted once on all past rows and frozen in the chorus. It replaces the default, which
         encodes gaps, dates and categories (see :doc:`/tables`) and standardises all columns
@@ -169,6 +172,10 @@ class MetaRidge(PrototypeLearner):
     ----------
     chorus_ : Chorus
         What was learned.
+    kernel_ : str, Gaussian-process kernel or callable
+        The kernel as it was fitted.
+    n_components_ : int or None
+        The number of landmarks; ``None`` if the kernel is exact.
     n_features_in_ : int
         The number of columns seen in ``fit``, a task column included.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)

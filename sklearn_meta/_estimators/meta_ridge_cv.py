@@ -95,7 +95,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         As in ``GridSearchCV``. Times are shared out evenly among the candidates.
     n_splits_ : int
         The number of folds, less any whose tasks are all too small to score.
-    n_features_in_, feature_names_in_ : see :class:`MetaRidge`
+    kernel_, n_components_, n_features_in_, feature_names_in_ : see :class:`MetaRidge`
         As there.
 
     Examples

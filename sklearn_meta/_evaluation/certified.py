@@ -131,6 +131,8 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         What was learned, with the stages. It is absent around other learners, as ``meta_`` is.
     meta_ : learner
         The fit on all tasks, for its ``summary`` and the like. Its predictions are not certified.
+    kernel_, n_components_ : see :class:`MetaRidge`
+        Those of ``meta_``.
     n_features_in_, feature_names_in_ : see :class:`MetaRidge`
         As there.
 

@@ -33,6 +33,11 @@ class Basis(Frozen):
         """The base kernel, if it has no finite features."""
         return None
 
+    @property
+    def origin(self) -> tuple[Any, Rows | None]:
+        """The kernel as the user would give it, and its landmarks unless it is exact."""
+        return "linear" if self.exact is None else self.exact.function, None
+
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
         raise NotImplementedError
@@ -40,6 +45,10 @@ class Basis(Frozen):
     def exact_features(self, rows: Rows) -> Array:
         """Return explicit features for ``exact``, to hand to another model."""
         return np.empty((rows.shape[0], 0))
+
+    def count_exact_features(self, n_columns: int) -> int:
+        """Return their number, for rows of this width."""
+        return 0
 
     def stand_in(self) -> "Basis | None":
         """Return what may replace ``exact`` on a task too large for it, if that is allowed."""
@@ -93,6 +102,11 @@ class PrimedBasis(Basis, tag="primed_basis"):
         """As in the inner basis."""
         return self.inner.exact
 
+    @property
+    def origin(self) -> tuple[Any, Rows | None]:
+        """As in the inner basis."""
+        return self.inner.origin
+
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
         return np.column_stack([self.inner(rows), *(p.predict(rows) for p in self.primers)])
@@ -100,6 +114,10 @@ class PrimedBasis(Basis, tag="primed_basis"):
     def exact_features(self, rows: Rows) -> Array:
         """As in the inner basis."""
         return self.inner.exact_features(rows)
+
+    def count_exact_features(self, n_columns: int) -> int:
+        """As in the inner basis."""
+        return self.inner.count_exact_features(n_columns)
 
     def stand_in(self) -> Basis | None:
         """As in the inner basis."""

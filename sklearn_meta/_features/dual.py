@@ -55,6 +55,10 @@ class ExpansionBasis(_DualBasis, tag="expansion_basis"):
         """Return Nystroem features, which are exact at the landmarks."""
         return _nystroem_of(self)(rows)
 
+    def count_exact_features(self, n_columns: int) -> int:
+        """Count the landmarks and the constant."""
+        return self.landmarks.shape[0] + 1
+
     def stand_in(self) -> NystroemBasis | None:
         """Return a Nystroem approximation, if ``n_components`` was ``"auto"``."""
         if not self.may_approximate:
@@ -81,6 +85,10 @@ class WideBasis(_DualBasis, tag="wide_basis"):
             )
             rows = rows.toarray() - self.kernel.center
         return linear_features(self.kernel, rows)
+
+    def count_exact_features(self, n_columns: int) -> int:
+        """Count the columns and any constant."""
+        return n_columns + (self.kernel.offset > 0)
 
 
 def wide_terms(kernel: Kernel, rows: Rows) -> Rows:

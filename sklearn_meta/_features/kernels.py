@@ -9,7 +9,9 @@ from sklearn.base import clone
 from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 
+from sklearn_meta._data.measurements import FOR_OBJECTS, Inputs
 from sklearn_meta._data.tables import to_dense, with_small_indices
+from sklearn_meta._features.precomputed import Precomputed
 from sklearn_meta._linalg.ridge import psd_eigh
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.checks import check_number, check_positive
@@ -27,7 +29,7 @@ PARAMETERS = {
 }
 _OF_INNER_PRODUCTS = ("linear", "cosine", "rbf", "poly", "polynomial")
 # A user's kernel is checked on this many rows.
-PROBE_ROWS = 256
+_PROBE_ROWS, _PROBE_OBJECTS = 256, 64
 # Small blocks are cut from one matrix of about this many rows, which is cheaper than many calls.
 _ROWS_PER_CALL = 128
 
@@ -54,9 +56,22 @@ class Kernel(Frozen, tag="kernel"):
         return not isinstance(self.function, str)
 
     @property
-    def wants_raw_columns(self) -> bool:
-        """Whether standardising the columns would change its meaning."""
-        return self.is_custom or self._is("chi2")
+    def is_own(self) -> bool:
+        """Whether any part of it is not scikit-learn's, so that its inputs may be mere names."""
+        return self.is_custom and not all(
+            type(part).__module__ == GaussianProcessKernel.__module__
+            and not callable(getattr(part, "metric", None))
+            for part in _parts(self.function)
+        )
+
+    @property
+    def inputs(self) -> Inputs:
+        """What it is to get of a table. Standardising would change the meaning of some."""
+        if any(isinstance(part, Precomputed) for part in _parts(self.function)):
+            return "row numbers"
+        if not getattr(self.function, "requires_vector_input", True):
+            return "objects"
+        return "raw" if self.is_custom or self._is("chi2") else "standardised"
 
     def _is(self, *names: str) -> bool:
         return not self.is_custom and self.function in names
@@ -92,6 +107,9 @@ class Kernel(Frozen, tag="kernel"):
     def _custom(self, A: Rows, B: Rows) -> Array:
         if sparse.issparse(A):  # Functions of sparse rows often tidy them in place.
             A, B = A.copy(), B.copy()
+        left = right = None
+        if A.dtype == object:
+            (A, left), (B, right) = _distinct_objects(A), _distinct_objects(B)
         matrix = np.array(to_dense(self.function(A, B, **self.params)), dtype=np.float64)
         expected = (A.shape[0], B.shape[0])
         if matrix.shape != expected:
@@ -102,7 +120,7 @@ class Kernel(Frozen, tag="kernel"):
             )
         if not np.isfinite(matrix).all():
             raise ValueError("kernel(A, B) must be finite, got NaN or infinity. Check its inputs.")
-        return matrix
+        return matrix if left is None or right is None else matrix[np.ix_(left, right)]
 
     def _of_inner_products(self, A: Rows, B: Rows) -> Array:
         gamma = self.params.get("gamma") or 1 / A.shape[-1]
@@ -133,7 +151,9 @@ class Kernel(Frozen, tag="kernel"):
             return self._scaled(self._of_inner_products(A[left], B[right]))
         (n_blocks, height), width = left.shape, right.shape[1]
         result = np.empty((n_blocks, height, width))
-        for part in chunks(n_blocks, max(height, width), _ROWS_PER_CALL):
+        # A kernel on objects pays for each pair, and not for each call.
+        per_call = 1 if A.dtype == object else _ROWS_PER_CALL
+        for part in chunks(n_blocks, max(height, width), per_call):
             count = len(left[part])
             matrix = self(A[left[part].ravel()], B[right[part].ravel()])
             result[part] = np.einsum("iaib->iab", matrix.reshape(count, height, count, width))
@@ -147,6 +167,22 @@ class Kernel(Frozen, tag="kernel"):
             return self._scaled(self._squared_norms(A))
         each = np.arange(A.shape[0])[:, None]
         return self.blocks(A, each, A, each)[:, 0, 0]
+
+
+def _parts(function: Any) -> list[Any]:
+    """Return a kernel, and those of which it is a sum, a product or a power."""
+    inner = function.get_params().values() if isinstance(function, GaussianProcessKernel) else ()
+    return [function, *(each for each in inner if isinstance(each, GaussianProcessKernel))]
+
+
+def _distinct_objects(rows: Array) -> tuple[Array, Array]:
+    """Return the objects as a kernel takes them, each once, and the place of each row's."""
+    if rows.shape[1] > 1:
+        return rows, np.arange(len(rows))
+    seen: dict[Any, int] = {}
+    keys = (cell if isinstance(cell, str) else id(cell) for cell in rows[:, 0])
+    places = np.fromiter((seen.setdefault(key, len(seen)) for key in keys), np.intp, len(rows))
+    return rows[np.unique(places, return_index=True)[1], 0], places
 
 
 def _dense_rbf(A: Array, B: Array, gamma: float) -> Array:
@@ -177,7 +213,7 @@ def make_kernel(function: Any, params: Any) -> Kernel:
         raise ValueError(
             f"kernel must be one of {list(PARAMETERS)}, a Gaussian-process kernel or a callable "
             f"k(A, B), got {function!r}. ('sigmoid' and 'additive_chi2' are not positive "
-            "semi-definite; in place of 'precomputed', look up row numbers in a callable.)"
+            "semi-definite; in place of 'precomputed', use sklearn_meta.kernels.Precomputed.)"
         )
     unknown = sorted(set(params) - set(PARAMETERS[function]))
     if unknown:
@@ -200,14 +236,18 @@ def make_kernel(function: Any, params: Any) -> Kernel:
 def probe_kernel(kernel: Kernel, rows: Rows) -> None:
     """Refuse a user's kernel whose shape, symmetry or eigenvalues on some rows are wrong."""
     # A function of two single rows can pass for a matrix on square input, so this is not square.
-    count = rows.shape[1] + 1 if rows.shape[1] < 4 else 2
+    count, inputs = rows.shape[1] + 1 if rows.shape[1] < 4 else 2, kernel.inputs
     try:
         kernel(rows[np.arange(count) % rows.shape[0]], rows[np.arange(count + 1) % rows.shape[0]])
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, TypeError, AttributeError) as error:
+        if inputs == "row numbers":
+            raise
+        takes = "two arrays of objects" if rows.dtype == object else "two matrices of rows"
         raise ValueError(
-            f"kernel(A, B) must take two matrices of rows and return their kernel matrix, but on "
-            f"{count} and {count + 1} rows it failed: {error}"
+            f"kernel(A, B) must take {takes} and return their kernel matrix, but on {count} and "
+            f"{count + 1} rows it failed: {error}" + f" {FOR_OBJECTS}" * (inputs == "raw")
         ) from error
+    rows = rows[: _PROBE_OBJECTS if rows.dtype == object else _PROBE_ROWS]
     gram = kernel(rows, rows)
     tolerance = 1e-6 * np.abs(gram).max()
     if np.abs(gram - gram.T).max() > tolerance:
@@ -217,7 +257,8 @@ def probe_kernel(kernel: Kernel, rows: Rows) -> None:
         )
     psd_eigh(gram)
     is_object = isinstance(kernel.function, GaussianProcessKernel)
-    if is_object and np.abs(kernel.function(rows) - gram).max() > tolerance:
+    given = rows[:, 0] if rows.dtype == object and rows.shape[1] == 1 else rows
+    if is_object and np.abs(kernel.function(given) - gram).max() > tolerance:
         raise ValueError(
             f"kernel={kernel.function!r} gives k(X) != k(X, X), as a WhiteKernel does. "
             "Remove that term: the penalty stands for the noise."

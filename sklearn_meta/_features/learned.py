@@ -1,5 +1,7 @@
 """The features on which a prior is learned by marginal likelihood."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -99,6 +101,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     All but the last see the columns standardised, whatever the preprocessor did, and narrowed if
     they are many. With a ``fold``, the pooled model is the part that never saw those past tasks.
     With a ``reach``, how far out each standardised column went in the past, they are tamed.
+    If it ``is_through_kernel``, the projection is of the kernel's features, and not of the rows.
     """
 
     projection: Projection | None
@@ -109,6 +112,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     is_linear: bool = False
     fold: int | None = None
     reach: Array | None = None
+    is_through_kernel: bool = False
 
     @property
     def width(self) -> int:
@@ -117,9 +121,18 @@ class LearnedBasis(Basis, tag="learned_basis"):
         n_linear = 1 + len(self.standardiser.center) + (self.pooled is not None)
         return n_linear + sum(block.width for block in blocks if block is not None)
 
+    @property
+    def origin(self) -> tuple[Any, Rows | None]:
+        """The user's kernel, or else ``"auto"`` and the landmarks of the surface."""
+        if self.smooth:
+            return "auto", self.smooth[-1].nystroem.landmarks
+        return ("linear", None) if self.nystroem is None else self.nystroem.origin
+
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
-        X = self.standardiser(rows if self.projection is None else self.projection(rows))
+        of_kernel = [] if self.nystroem is None else [self.nystroem(rows)]
+        X = of_kernel[0] if self.is_through_kernel else rows
+        X = self.standardiser(X if self.projection is None else self.projection(X))
         if self.reach is not None:
             _warn_if_beyond(np.abs(X).max(axis=0, initial=0), self.reach)
             X = tamed(X)
@@ -128,4 +141,4 @@ class LearnedBasis(Basis, tag="learned_basis"):
             pooled = self.pooled if self.fold is None else self.pooled.without(self.fold)
             parts.append(pooled(X)[:, None])
         parts += [block(X) for block in self.smooth]
-        return np.hstack(parts if self.nystroem is None else [*parts, self.nystroem(rows)])
+        return np.hstack(parts + of_kernel)

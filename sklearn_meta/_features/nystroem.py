@@ -1,5 +1,7 @@
 """Finite features that approximate a kernel."""
 
+from typing import Any
+
 import numpy as np
 
 from sklearn_meta._features.basis import Basis
@@ -8,8 +10,6 @@ from sklearn_meta._linalg import ridge
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array, Rows
 
-# The number of landmarks unless the user gives one.
-AUTO_COMPONENTS = 64
 # Whitening magnifies rounding in directions weaker than this share of the strongest.
 _WEAKEST_DIRECTION = 1e-11
 
@@ -36,6 +36,11 @@ class NystroemBasis(Basis, tag="nystroem_basis"):
     def width(self) -> int:
         """The landmarks, and any constant."""
         return self.weights.shape[1]
+
+    @property
+    def origin(self) -> tuple[Any, Rows]:
+        """The kernel, and the landmarks."""
+        return self.kernel.function, self.landmarks
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""

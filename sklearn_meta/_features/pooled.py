@@ -117,7 +117,7 @@ class PooledFit:
 def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> PooledFit:
     """Grow extremely randomised trees on standardised tasks, each without one fold of them."""
     X, y = tasks.X, tasks.y
-    slopes = _within_slopes(tasks)
+    slopes = within_slopes(tasks)
     trend, cells = X @ slopes, snap(X).astype(np.float32)
     # All rounds share the folds. Fresh ones would add up to leaving one task out, and where tasks
     # share their rows, a task's own targets can be read back from such a feature.
@@ -152,7 +152,7 @@ def fit_regressor(
     for name, value in regressor.get_params().items():
         if name.split("__")[-1] == "random_state" and value is None:
             regressor.set_params(**{name: int(rng.integers(2**31))})
-    target = snap(y - task_levels(y - X @ _within_slopes(tasks), tasks))
+    target = snap(y - task_levels(y - X @ within_slopes(tasks), tasks))
     folds = _folds(tasks, rng)
     kept = (np.flatnonzero(~held) for held in (*folds, np.zeros(len(y), dtype=bool)))
     *models, final = Parallel(n_jobs)(
@@ -177,7 +177,7 @@ def _folds(tasks: Tasks, rng: np.random.Generator) -> list[Array]:
     return [labels == fold for fold in range(labels.max() + 1)]
 
 
-def _within_slopes(tasks: Tasks) -> Array:
+def within_slopes(tasks: Tasks) -> Array:
     """Return the ridge slopes that all tasks share, when each has its own intercept."""
     centred = tasks.within(tasks.X)
     weighted = tasks.weigh(centred).T

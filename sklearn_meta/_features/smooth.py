@@ -35,7 +35,9 @@ class SmoothBlock(Frozen, tag="smooth_block"):
         return self.nystroem(X[:, self.columns] * self.scales)
 
 
-def smooth_blocks(X: Array, relevance: Array, rng: np.random.Generator) -> tuple[SmoothBlock, ...]:
+def smooth_blocks(
+    X: Array, relevance: Array, n_centres: int | None, rng: np.random.Generator
+) -> tuple[SmoothBlock, ...]:
     """Return a curve in each of the most relevant columns, then one surface over all columns."""
     X = X[rng.permutation(len(X))[:_CLUSTERED_ROWS]]
     # In a column of two values, every function is linear.
@@ -44,4 +46,4 @@ def smooth_blocks(X: Array, relevance: Array, rng: np.random.Generator) -> tuple
     ranked = np.argsort(-snap(relevance), kind="stable")
     only = np.eye(X.shape[1])[ranked[bends[ranked]][:_N_CURVES]]
     curves = [SmoothBlock.of(X, column, _CURVE_CENTRES, rng) for column in only]
-    return (*curves, SmoothBlock.of(X, relevance, _SURFACE_CENTRES, rng))
+    return (*curves, SmoothBlock.of(X, relevance, n_centres or _SURFACE_CENTRES, rng))

@@ -96,6 +96,16 @@ class Model(Frozen, tag="model"):
         exact = prior.exact_share**0.5 * prior.basis.exact_features(rows)
         return np.hstack([exact, prior.features(prior.basis(rows), prior.kernel_root())])
 
+    @property
+    def n_features(self) -> int:
+        """The width of :meth:`features`."""
+        prior = self.prior
+        finite = prior.features(np.zeros((1, prior.basis.width)), prior.kernel_root())
+        return (
+            prior.basis.count_exact_features(len(self.scaling.standardiser.center))
+            + finite.shape[1]
+        )
+
     def probes(self) -> Rows:
         """Return the rows whose predictions determine coefficients; refuse if there are none."""
         if self.stages:

@@ -36,6 +36,8 @@ class Encoder(Part, tag="encoder"):
     transformer: Any = None
     gaps: Gaps | None = None
     level_ratio: float = 0.0
+    # Whether its rows mean something to the user's kernel alone.
+    is_opaque = False
 
     @property
     def is_cross_fitted(self) -> bool:

@@ -2,39 +2,23 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.scaling import Standardiser
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._features.kernels import PROBE_ROWS, Kernel, probe_kernel
-from sklearn_meta._features.learned import LearnedBasis, Projection, tamed
-from sklearn_meta._features.nystroem import AUTO_COMPONENTS, NystroemBasis
-from sklearn_meta._features.pooled import PooledFit, fit_forest, fit_regressor
+from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection, tamed
+from sklearn_meta._features.pooled import PooledFit, fit_forest, fit_regressor, within_slopes
 from sklearn_meta._features.smooth import SmoothBlock, smooth_blocks
 from sklearn_meta._learning.evidence.design import Design
+from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.shrunk import fit_diagonal
 from sklearn_meta._learning.evidence.sites import settled
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._utils.typing import Array
-
-
-def kernel_features(
-    kernel: Kernel | None, shards: Shards, measured: Measurements, seed: int
-) -> NystroemBasis | None:
-    """Return features for the user's kernel, with a mean diagonal of one, if it is non-linear."""
-    if kernel is None or kernel.is_linear or not len(measured.moments.mean):
-        return None
-    kernel = replace(kernel, center=measured.scaling.standardiser.pending_center)
-    sample = measured.sample(shards, PROBE_ROWS, seed)
-    if kernel.is_custom:
-        probe_kernel(kernel, sample)
-    kernel = replace(kernel, gain=1 / float(kernel.diagonal(sample).mean() or 1))
-    return NystroemBasis.of(kernel, sample[:AUTO_COMPONENTS], constant=False)
+from sklearn_meta._utils.typing import Array, Rows
 
 
 def column_relevance(design: Design) -> Array:
@@ -48,11 +32,39 @@ def column_relevance(design: Design) -> Array:
     return variation / variation.sum()
 
 
+# The columns that slopes and the pooled model see, the way to them, and those that may vary.
+_Columns = tuple[Array, Projection | None, Array | None]
+
+
+def _narrowed(rows: Rows, varies: Array | None, seed: int) -> _Columns:
+    if rows.shape[1] <= MAX_COLUMNS:
+        return rows, None, varies
+    projection = Projection.of(rows, varies, seed)
+    return (
+        projection(rows),
+        projection,
+        None if varies is None else varies @ (projection.weights != 0),
+    )
+
+
+def _through_kernel(
+    choice: KernelChoice, features: Array, tasks: Tasks, varies: Array | None
+) -> _Columns:
+    """Let nothing but a user's own kernel read the rows, which may be mere names of things."""
+    readout = choice.readout(features, tasks.X)
+    X = readout(features)
+    if not choice.has_columns:
+        return X, readout, None if varies is None else np.full(X.shape[1], varies.any())
+    if varies is None:
+        standard = Standardiser.of(Moments.of(tasks.X))(tasks.X)
+        varies = ~task_level_columns(tasks.with_data(standard, tasks.y))
+    return X, readout, varies
+
+
 def learn_features(
     tasks: Tasks,
     likelihood: Likelihood,
-    projection: Projection | None,
-    nystroem: NystroemBasis | None,
+    choice: KernelChoice | None,
     varies: Array | None,
     options: Options,
     rng: np.random.Generator,
@@ -62,20 +74,25 @@ def learn_features(
     ``varies`` marks the columns along which tasks may differ. With ``None``, that is any that
     changes within a task, and tasks also differ in the features that all columns make together.
     """
-    X = tasks.X if projection is None else projection(tasks.X)
+    nystroem, of_kernel, is_all = None, None, varies is None
+    if choice is not None and choice.kernel.is_own:
+        nystroem = choice.features(Design.of(tasks, likelihood).tasks)
+        X, projection, varies = _through_kernel(
+            choice, of_kernel := nystroem(tasks.X), tasks, varies
+        )
+    else:
+        X, projection, varies = _narrowed(tasks.X, varies, options.seed)
     standardiser = Standardiser.of(Moments.of(X, tasks.weights))
     X, reach = standardiser(X), None
     if likelihood.link_name == "log" and not options.is_linear_form:
         X, reach = tamed(X), np.abs(X).max(axis=0)
     standard, pooled = tasks.with_data(X, tasks.y), None
-    if is_all := varies is None:
+    if varies is None:
         varies = ~task_level_columns(standard)
-    elif projection is not None:
-        varies = varies @ (projection.weights != 0)
     start = Design.of(standard, likelihood)
 
     def design(blocks: list[tuple[Array, bool]]) -> Design:
-        marks = [[True], varies, *([mark] * block.shape[1] for block, mark in blocks)]
+        marks: list[Any] = [[True], varies, *([mark] * block.shape[1] for block, mark in blocks)]
         fixed = np.flatnonzero(np.concatenate(marks) == 0)
         return replace(
             start, extra=tuple(block for block, _ in blocks), fixed=tuple(fixed.tolist())
@@ -95,13 +112,26 @@ def learn_features(
     extra = [] if pooled is None else [(pooled.crossed[:, None], is_all)]
     smooth: tuple[SmoothBlock, ...] = ()
     if options.kernel is None and np.any(varies):
-        smooth = smooth_blocks(standard.X, column_relevance(design(extra)), rng)
+        n_centres = None if isinstance(options.n_components, str) else options.n_components
+        smooth = smooth_blocks(standard.X, column_relevance(design(extra)), n_centres, rng)
     extra += [(block(standard.X), bool(np.all(varies[block.columns]))) for block in smooth]
-    extra += [] if nystroem is None else [(nystroem(tasks.X), is_all)]
+    if choice is not None and nystroem is None:
+        # The kernel is for what the shared effects leave.
+        left = _unexplained(standard, *(block for block, _ in extra))
+        nystroem = choice.features(replace(standard, X=tasks.X, y=left))
+        of_kernel = nystroem(tasks.X)
+    extra += [] if of_kernel is None else [(of_kernel, is_all)]
     model = None if pooled is None else pooled.model
-    is_linear = options.is_linear_form or X.shape[1] == 0
+    is_linear = options.is_linear_form or tasks.X.shape[1] == 0
     basis = LearnedBasis(projection, standardiser, model, smooth, nystroem, is_linear, None, reach)
-    return basis, design(extra), pooled
+    is_own = choice is not None and choice.kernel.is_own
+    return replace(basis, is_through_kernel=is_own), design(extra), pooled
+
+
+def _unexplained(tasks: Tasks, *extra: Array) -> Array:
+    """Return the targets less what the columns and more features explain within all tasks."""
+    features = np.hstack([tasks.X, *extra])
+    return tasks.y - features @ within_slopes(tasks.with_data(features, tasks.y))
 
 
 def task_level_columns(tasks: Tasks) -> Array:

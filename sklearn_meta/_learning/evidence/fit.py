@@ -10,14 +10,15 @@ from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.ordering import in_canonical_order
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks, group_equal
-from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection
+from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._features.pooled import PooledFit
 from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.discrete import learn_discrete
 from sklearn_meta._learning.evidence.explanation import Explanation
-from sklearn_meta._learning.evidence.features import kernel_features, learn_features
+from sklearn_meta._learning.evidence.features import learn_features
 from sklearn_meta._learning.evidence.guard import learn_guard
+from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
@@ -72,8 +73,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     if not (options.is_linear_form and options.shrinkage == 0):
         raw, _ = in_canonical_order(raw)
     tasks, rng = scaling.prepare(raw, cross_fit=True), np.random.default_rng(options.seed)
-    nystroem = kernel_features(options.kernel, shards, measured, options.seed)
-    projection = Projection.of(tasks.X, varies, options.seed) if n_columns > MAX_COLUMNS else None
+    choice = KernelChoice.of(shards, measured, options)
     used = np.arange(len(tasks.y))
     # Discrete targets repeat by chance, and have no noise variance that copies could mislead.
     if not (options.is_linear_form or scaling.likelihood.is_discrete):
@@ -85,9 +85,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         used, tasks = used[sample], tasks.select(sample)
 
     likelihood = scaling.likelihood
-    basis, design, pooled = learn_features(
-        tasks, likelihood, projection, nystroem, varies, options, rng
-    )
+    basis, design, pooled = learn_features(tasks, likelihood, choice, varies, options, rng)
     if likelihood.is_discrete:
         search, design = learn_discrete(design, options, rng)
         scaling = replace(scaling, likelihood=design.likelihood)
@@ -117,7 +115,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         search,
         float(log_likelihood),
         tasks.names,
-        likelihood.is_discrete or noise_is_identified(design, bool(basis.smooth or nystroem)),
+        likelihood.is_discrete or noise_is_identified(design, bool(basis.smooth or choice)),
         Explanation.of(model, search, design.unweighted(), raw, measured),
         _noise_variance(model, tasks),
     )

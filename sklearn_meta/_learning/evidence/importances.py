@@ -25,7 +25,9 @@ def importances(model: Model, raw: Tasks, gram: Array, variances: Array) -> Arra
     """
     count, prior = model.scaling.columns.count, model.prior
     root = np.column_stack([prior.average_mean(), prior.joined_factors()])
-    if model.scaling.encoder.transformer is None and (prior.basis.is_linear or count > MAX_COLUMNS):
+    assert isinstance(prior.basis, LearnedBasis)
+    sees_columns = model.scaling.encoder.transformer is None and not prior.basis.is_through_kernel
+    if sees_columns and (prior.basis.is_linear or count > MAX_COLUMNS):
         changes = _of_linear_part(model, root, gram, variances)
     elif count > MAX_COLUMNS:
         return None

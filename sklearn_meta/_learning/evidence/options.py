@@ -6,12 +6,26 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
+from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 
 from sklearn_meta._data.tables import as_keys
 from sklearn_meta._features.kernels import Kernel, make_kernel
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._utils.checks import check_count, check_option, check_positive, seed_from
+from sklearn_meta._utils.memory import require_cells
+
+
+def _checked_components(value: Any) -> int | str:
+    if value is None or (isinstance(value, str) and value != "auto"):
+        raise ValueError(
+            f"n_components must be 'auto' or a number of landmarks, got {value!r}. A covariance is "
+            "learned over finite features; for an exact kernel use MetaRidge."
+        )
+    if not isinstance(value, str):
+        value = check_count(value, "n_components")
+        require_cells(16 * value**2, f"n_components={value}", "Lower n_components")
+    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +48,8 @@ class Options:
     seed: int
     likelihood: Likelihood
     is_robust: bool
+    learns_kernel: bool
+    n_components: int | str
 
     @classmethod
     def checked(cls, params: dict[str, Any]) -> "Options":
@@ -66,8 +82,15 @@ class Options:
                 f"{varying!r}. For a random intercept alone, pass []."
             )
         check_option(params["likelihood"], "likelihood", LIKELIHOODS)
-        if not isinstance(params["robust"], bool | np.bool_):
-            raise TypeError(f"robust must be True or False, got {params['robust']!r}.")
+        for name in ["robust", "learn_kernel"]:
+            if not isinstance(params[name], bool | np.bool_):
+                raise TypeError(f"{name} must be True or False, got {params[name]!r}.")
+        if params["learn_kernel"] and not isinstance(kernel, GaussianProcessKernel):
+            raise ValueError(
+                f"learn_kernel=True needs a Gaussian-process kernel, got kernel={kernel!r}. Pass "
+                "one such as sklearn.gaussian_process.kernels.RBF(np.ones(n_columns)), or search "
+                "the parameters of another as kernel_params__gamma."
+            )
         max_iter, tol, most = params["max_iter"], params["tol"], 5000 if shrinkage == 0 else 1000
         return cls(
             None if is_auto else make_kernel(kernel, params["kernel_params"]),
@@ -80,6 +103,8 @@ class Options:
             seed_from(params["random_state"]),
             LIKELIHOODS[params["likelihood"]],
             bool(params["robust"]),
+            bool(params["learn_kernel"]),
+            _checked_components(params["n_components"]),
         )
 
     @property

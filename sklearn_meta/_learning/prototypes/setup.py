@@ -10,14 +10,16 @@ from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis, LinearBasis
-from sklearn_meta._features.kernels import PROBE_ROWS, Kernel, probe_kernel
-from sklearn_meta._features.nystroem import AUTO_COMPONENTS, NystroemBasis
+from sklearn_meta._features.kernels import Kernel, probe_kernel
+from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
+from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.memory import MAX_NARROW, require_cells
 from sklearn_meta._utils.typing import Array, Rows
 
 # n_components="auto" is exact up to this many past rows, and approximate beyond.
 MAX_EXACT_ROWS = 2000
+_MOST_LANDMARKS = 1024
 _UNIT_BALL = 1 + 1e-9
 
 
@@ -66,13 +68,12 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
         return tasks
 
 
-def _n_landmarks(settings: Settings, n_rows: float, is_wide: bool) -> int | None:
+def _n_landmarks(settings: Settings, n_rows: float, is_wide: bool) -> int | str | None:
     wanted = settings.n_components
     if settings.kernel.is_linear:
         return wanted if is_wide and isinstance(wanted, int) else None
-    if isinstance(wanted, str):
-        return None if settings.fixed or n_rows <= MAX_EXACT_ROWS else AUTO_COMPONENTS
-    return wanted
+    is_small = settings.fixed or n_rows <= MAX_EXACT_ROWS
+    return None if wanted == "auto" and is_small else wanted
 
 
 def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array | None]:
@@ -84,7 +85,7 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
         seed=settings.seed,
         time=settings.time,
         fixed=settings.fixed,
-        raw_columns=settings.kernel.wants_raw_columns,
+        inputs=settings.kernel.inputs,
     )
     standardiser, n_rows = measured.scaling.standardiser, measured.moments.count
     kernel = replace(settings.kernel, center=standardiser.pending_center)
@@ -93,15 +94,15 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
         kernel = Kernel("linear", {})
         settings = replace(settings, kernel=kernel, primer=None)
     n_landmarks = _n_landmarks(settings, n_rows, n_columns > MAX_NARROW)
-    if n_landmarks is not None:
-        what = f"n_components={n_landmarks}"
-        require_cells(8 * int(min(n_landmarks, n_rows)) ** 2, what, "Lower n_components")
+    n_given = n_landmarks if isinstance(n_landmarks, int) else 0
+    what = f"n_components={n_given}"
+    require_cells(8 * int(min(n_given, n_rows)) ** 2, what, "Lower n_components")
 
     sample = None
     if not kernel.is_linear or n_landmarks or settings.primer is not None:
-        sample = measured.sample(shards, max(MAX_EXACT_ROWS, n_landmarks or 0), settings.seed)
+        sample = measured.sample(shards, max(SAMPLE_ROWS, n_given), settings.seed)
         if kernel.is_custom:
-            probe_kernel(kernel, sample[:PROBE_ROWS])
+            probe_kernel(kernel, sample)
     if not settings.fixed:
         # The constant half is a task's own intercept; the other half has mean diagonal 1/2.
         size = measured.mean_squared_norm if kernel.is_linear else np.mean(kernel.diagonal(sample))
@@ -109,7 +110,8 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
 
     basis: Basis | None = None
     if n_landmarks is not None and sample is not None:
-        basis = NystroemBasis.of(kernel, sample[:n_landmarks])
+        count = n_given or enough_landmarks(kernel, sample, n_rows, _MOST_LANDMARKS)
+        basis = NystroemBasis.of(kernel, sample[:count])
     elif kernel.is_linear and n_columns <= MAX_NARROW:
         basis = LinearBasis(kernel, n_columns)
     return PrototypeSetup(settings, measured.scaling, kernel, basis, sample), measured.hashes

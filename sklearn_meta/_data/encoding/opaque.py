@@ -1,0 +1,86 @@
+"""Inputs that only a user's kernel can read: objects, and row numbers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.encoding.encoder import Encoder, Locate
+from sklearn_meta._data.shards import Shards
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.warning import warn
+
+
+class OpaqueEncoder(Encoder, tag="opaque_encoder"):
+    """Passes on the cells of all columns but the ``time``, or those of a transformer's output."""
+
+    time: int | None = None
+    holds_objects: bool = False
+    is_opaque = True
+
+    def owners(self, n_columns: int) -> Array:
+        """Return the columns that are passed on."""
+        return np.delete(np.arange(n_columns), [] if self.time is None else self.time)
+
+    def output_names(self, names: Sequence[str]) -> list[str]:
+        """Return their names."""
+        if self.transformer is not None:
+            return super().output_names(names)
+        return [names[j] for j in self.owners(len(names))]
+
+    def table(self, X: Table) -> Table:
+        """Return what the kernel is to read."""
+        if self.transformer is not None:
+            return tables.as_table(self.transformer.transform(X))
+        return tables.drop_columns(X, [] if self.time is None else [self.time])
+
+    def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:
+        """Return new rows of objects, or of numbers."""
+        X = self.table(X)
+        if not self.holds_objects:
+            rows = np.array(tables.to_dense(Encoder().read(X, locate)))
+        else:
+            rows = np.empty(X.shape, dtype=object)
+            for j in range(X.shape[1]):
+                rows[:, j] = tables.to_objects(tables.get_column(X, j))
+        is_missing = _is_missing(rows) if self.holds_objects else np.isnan(rows)
+        if is_missing.any():
+            row, column = np.argwhere(is_missing)[0]
+            raise ValueError(
+                f"The kernel reads {tables.column_label(X, column)} as it is, but it is missing in "
+                f"{locate(row)}. Fill it in, or remove the row."
+            )
+        return rows
+
+
+def _is_missing(rows: Array) -> Array:
+    # Arrays and graphs cannot be asked whether they equal themselves.
+    found = (cell is None or (isinstance(cell, float) and cell != cell) for cell in rows.flat)
+    return np.fromiter(found, bool).reshape(rows.shape)
+
+
+def _look(encoder: OpaqueEncoder, tasks: Tasks) -> Any:
+    X = encoder.table(tasks.X)
+    return (int(tables.holds_objects(X)), X.shape[1], 1), None
+
+
+def opaque_encoder(
+    shards: Shards, transformer: Any, time: int | None, takes_objects: bool
+) -> OpaqueEncoder | None:
+    """Return the encoder for row numbers, or for objects if the tasks hold any but numbers."""
+    encoder = OpaqueEncoder(transformer=transformer, time=time if transformer is None else None)
+    if not takes_objects:
+        return encoder
+    (n_with_objects, widths, n_shards), _ = shards.reduce(partial(_look, encoder), "find objects")
+    if n_with_objects and widths > n_shards:
+        warn(
+            f"The kernel takes objects, but there are {widths // n_shards} columns of them, so it "
+            "gets each row as an array of cells. Drop the columns that it does not read, or put "
+            "all that it needs in one, as tuples.",
+            stacklevel=2,
+        )
+    return replace(encoder, holds_objects=True) if n_with_objects else None

@@ -1,0 +1,56 @@
+"""How many landmarks a Nystroem approximation needs."""
+
+import numpy as np
+
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._features.nystroem import NystroemBasis
+from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.warning import warn
+
+# So many distinct rows are enough for the most landmarks, and for others to judge them on.
+SAMPLE_ROWS = 2000
+_FEWEST, _JUDGED_ROWS = 64, 128
+# Shares of the kernel's variation that the landmarks may miss: at all, and without a warning.
+_ENOUGH, _TOLERABLE = 0.002, 0.1
+# Variation below this share of the diagonal has no effect beside the noise.
+_FAINT = 0.01
+
+
+def _variation(gram: Array, repeats: float) -> float:
+    """Return the mean square of a centred kernel over pairs of past rows, of which some repeat."""
+    apart = gram - np.diag(np.diag(gram))
+    count = len(gram)
+    means = apart.sum(axis=0) / (count - 1)
+    centred = gram - means - means[:, None] + means.mean()
+    diagonal = np.sum(np.diag(centred) ** 2)
+    return float((np.sum(centred**2) - diagonal) / (count**2 - count) + repeats * diagonal / count)
+
+
+def enough_landmarks(kernel: Kernel, sample: Rows, n_rows: float, most: int) -> int:
+    """Double the landmarks until they give the kernel between other rows; warn if ``most`` do not.
+
+    ``sample`` holds distinct ones of ``n_rows`` past rows, in random order. A row's value with
+    itself counts only as far as rows repeat: otherwise what is missed there is just more noise.
+    """
+    n_distinct, count = sample.shape[0], _FEWEST
+    if n_distinct <= count:
+        return n_distinct
+    kernel, judged = Kernel(kernel.function, kernel.params, kernel.center), sample[-_JUDGED_ROWS:]
+    repeats = max(1 / n_distinct - 1 / n_rows, 0) if n_distinct < SAMPLE_ROWS else 0
+    gram = kernel(judged, judged)
+    floor = (_FAINT * np.mean(np.diag(gram) - gram.mean())) ** 2
+    whole = max(_variation(gram, repeats), floor, 1e-24 * gram.max() ** 2, 1e-300)
+    while count < n_distinct:
+        features = NystroemBasis.of(kernel, sample[:count], constant=False)(judged)
+        missed = _variation(gram - features @ features.T, repeats) / whole
+        if missed > _TOLERABLE and count >= most:
+            warn(
+                f"n_components='auto' stopped at {count} landmarks, which miss "
+                f"{min(missed, 1):.0%} of how the kernel varies between rows. It may be too narrow "
+                "for these columns: widen it, or raise n_components.",
+                stacklevel=2,
+            )
+        if missed <= _ENOUGH or count >= most:
+            return count
+        count *= 2
+    return n_distinct

@@ -1,0 +1,141 @@
+"""A Gaussian-process kernel's parameters, by the evidence of the past tasks.
+
+Each task is taken alone, under the exact kernel: ``y ~ N(0, a K + b + c / weights)``, where ``b``
+is the variance of its level and ``c`` that of the noise. Those three are then learned anew with
+the rest of the prior.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
+
+from sklearn_meta._data.tasks import Tasks, ranges
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
+
+# The rows used, in all and of one task. A kernel on objects is usually a loop in Python.
+_ROWS, _OBJECTS = (3000, 60), (1000, 20)
+# For targets of unit variance: where a, b and c start, and the ranges of their logarithms.
+_VARIANCES = np.array([0.5, 0.3, 0.2])
+_RANGES = np.array([[-40, 40], [-16, 5], [-12, 5]])
+_STEP = 1e-6
+_SCAN = (-8, -4, -2, -1, 1, 2, 4, 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Some tasks, whose targets have unit variance, and a kernel to vary."""
+
+    kernel: Kernel
+    tasks: Tasks
+
+    @classmethod
+    def of(cls, kernel: Kernel, tasks: Tasks) -> "Evidence":
+        """Take the first rows of the first tasks, which are in random order."""
+        total, most = _OBJECTS if tasks.X.dtype == object else _ROWS
+        # A task of one row says nothing of how rows are related.
+        sizes = np.minimum(tasks.sizes, most) * ((tasks.sizes > 1) | (tasks.sizes.max() == 1))
+        tasks = tasks.select(ranges(tasks.offsets[:-1], sizes * (np.cumsum(sizes) <= total)))
+        y = tasks.y - np.average(tasks.y, weights=tasks.weights)
+        return cls(kernel, tasks.with_data(tasks.X, y / (y.std() or 1)))
+
+    def at(self, theta: Array) -> Kernel:
+        """Return the kernel with these logarithms of its free parameters."""
+        return replace(self.kernel, function=self.kernel.function.clone_with_theta(theta))
+
+    def _grams(self, theta: Array, with_slopes: bool) -> Iterator[tuple[Array, Array, Any]]:
+        """Yield like tasks' rows, their Gram matrices, and the slopes of those in ``theta``."""
+        kernel, X = self.at(theta), self.tasks.X
+        # A kernel of the user's may have no gradient, or one in other coordinates.
+        by_differences = with_slopes and kernel.is_own
+        steps = _STEP * np.eye(len(theta) * by_differences)
+        shifted = [self.at(theta + step) for step in steps]
+        for _, rows in self.tasks.batches(int(self.tasks.sizes.max()) * (1 + len(theta))):
+            if with_slopes and not by_differences:
+                pairs = (kernel.function(X[each], eval_gradient=True) for each in rows)
+                gram, slopes = map(np.array, zip(*pairs, strict=True))
+                yield rows, gram, slopes
+                continue
+            gram, *others = (each.blocks(X, rows, X, rows) for each in [kernel, *shifted])
+            yield rows, gram, np.moveaxis((others - gram) / _STEP, 0, -1) if others else None
+
+    def loss(self, point: Array, with_gradient: bool = True) -> tuple[float, Array]:
+        """Return minus the log-likelihood for each row, and its gradient.
+
+        ``point`` holds ``theta``, and then the logarithms of ``a``, ``b`` and ``c``.
+        """
+        (a, b, c), total, gradient = np.exp(point[-3:]), 0.0, np.zeros(len(point))
+        for rows, gram, slopes in self._grams(point[:-3], with_gradient):
+            noise = c / self.tasks.counts[rows, None] * np.eye(rows.shape[1])
+            values, vectors = np.linalg.eigh(a * gram + b + noise)
+            # Rounding in a huge kernel must not look like an absence of noise.
+            values = np.maximum(values, c / self.tasks.counts.max() + 1e-13 * values[:, -1:])
+            inverse = vectors / values[:, None] @ vectors.mT
+            weights = inverse @ self.tasks.y[rows, None]
+            total += np.log(values).sum() + np.vdot(weights, self.tasks.y[rows])
+            if with_gradient:
+                excess = inverse - weights * weights.mT
+                gradient[:-3] += a * np.einsum("tij,tijp->p", excess, slopes)
+                gradient[-3:] += a * np.vdot(excess, gram), b * excess.sum(), np.vdot(excess, noise)
+        return total / (2 * len(self.tasks.y)), gradient / (2 * len(self.tasks.y))
+
+    def start(self, theta: Array) -> Array:
+        """Return a point at which the kernel, the level and the noise all matter."""
+        size = self.at(theta).diagonal(self.tasks.X[:64]).mean() or 1
+        return np.append(theta, np.log(_VARIANCES / [size, 1, 1]))
+
+
+def _hyperparameters(function: Any) -> Iterator[tuple[str, Array]]:
+    """Yield each free one's name, and a mask of its entries in ``theta``."""
+    free = [each for each in function.hyperparameters if not each.fixed]
+    owners = np.repeat(np.arange(len(free)), [each.n_elements for each in free])
+    return ((each.name, owners == index) for index, each in enumerate(free))
+
+
+def _informed_start(evidence: Evidence) -> Array:
+    """Fit length scales to the columns, then try each parameter at other orders of magnitude.
+
+    Far from the best value the evidence is flat, and a gradient leads nowhere.
+    """
+    function, X = evidence.kernel.function, evidence.tasks.X
+    theta, (low, high) = function.theta.copy(), function.bounds.T
+    if evidence.kernel.inputs == "raw":
+        spreads = X.std(axis=0)
+        spreads[spreads == 0] = spreads.max() or 1
+        for name, entries in _hyperparameters(function):
+            if name.endswith("length_scale"):
+                is_each = entries.sum() == len(spreads)
+                lengths = spreads * np.sqrt(len(spreads)) if is_each else np.linalg.norm(spreads)
+                theta[entries] = np.log(lengths / 2)
+    for _, entries in _hyperparameters(function):
+        tried = np.unique([np.clip(theta + k * entries, low, high) for k in (0, *_SCAN)], axis=0)
+        theta = min(tried, key=lambda each: evidence.loss(evidence.start(each), False)[0])
+    return np.clip(theta, low, high)
+
+
+def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
+    """Return the kernel at the better of two maxima: from the given start, and an informed one."""
+    if not kernel.function.n_dims:
+        return kernel
+    evidence, bounds = Evidence.of(kernel, tasks), kernel.function.bounds
+    starts = np.unique(
+        [np.clip(kernel.function.theta, *bounds.T), _informed_start(evidence)], axis=0
+    )
+    settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": np.vstack([bounds, _RANGES])}
+    options = {"maxiter": max_iter, "ftol": 1e-6, "gtol": 1e-4}
+    results = (
+        minimize(evidence.loss, evidence.start(s), options=options, **settings) for s in starts
+    )
+    best = min(results, key=lambda result: result.fun)
+    if best.status == 1:
+        warn(
+            f"The kernel's parameters did not converge in {best.nit} iterations. Raise max_iter.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return evidence.at(best.x[:-3])

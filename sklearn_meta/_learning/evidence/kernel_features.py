@@ -1,0 +1,75 @@
+"""Features for the kernel that a user chose."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklearn_meta._data.measurements import Measurements
+from sklearn_meta._data.shards import Shards
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._features.kernels import Kernel, probe_kernel
+from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
+from sklearn_meta._features.learned import MAX_COLUMNS, Projection
+from sklearn_meta._features.nystroem import NystroemBasis
+from sklearn_meta._learning.evidence.kernel import learn_kernel
+from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._utils.typing import Array, Rows
+
+# The prior has a full covariance over the features, so its cost is cubic in their number.
+_MOST_LANDMARKS = 256
+_N_PRINCIPAL = 32
+
+
+@dataclass(frozen=True, eq=False)
+class KernelChoice:
+    """A non-linear kernel, and distinct past rows in random order from which to take landmarks."""
+
+    kernel: Kernel
+    sample: Rows
+    n_rows: float
+    options: Options
+
+    @classmethod
+    def of(cls, shards: Shards, measured: Measurements, options: Options) -> "KernelChoice | None":
+        """Check the user's kernel on some rows, unless it adds nothing to the columns."""
+        kernel, wanted = options.kernel, options.n_components
+        if kernel is None or kernel.is_linear or not len(measured.moments.mean):
+            return None
+        kernel = replace(kernel, center=measured.scaling.standardiser.pending_center)
+        size = SAMPLE_ROWS if isinstance(wanted, str) else max(wanted, SAMPLE_ROWS)
+        sample = measured.sample(shards, size, options.seed)
+        if kernel.is_custom:
+            probe_kernel(kernel, sample)
+        return cls(kernel, sample, measured.moments.count, options)
+
+    def features(self, tasks: Tasks) -> NystroemBasis:
+        """Return them with a mean diagonal of one. Any parameters are learned from these tasks."""
+        kernel, count = self.kernel, self.options.n_components
+        if self.options.learns_kernel:
+            kernel = learn_kernel(kernel, tasks, self.options.max_iter)
+        if isinstance(count, str):
+            count = enough_landmarks(kernel, self.sample, self.n_rows, _MOST_LANDMARKS)
+        kernel = replace(kernel, gain=1 / float(kernel.diagonal(self.sample[:256]).mean() or 1))
+        return NystroemBasis.of(kernel, self.sample[:count], constant=False)
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether the kernel reads vectors, and few enough columns to learn a slope for each."""
+        is_vector = self.kernel.inputs == "raw" and isinstance(self.sample, np.ndarray)
+        return is_vector and self.sample.shape[1] <= MAX_COLUMNS
+
+    def readout(self, features: Array, rows: Rows) -> Projection:
+        """Return what stands for the columns under a user's own kernel, from its features alone.
+
+        That is the columns as far as the features reproduce them, or else principal components.
+        """
+        center = features.mean(axis=0)
+        centred = features - center
+        values, vectors = np.linalg.eigh(centred.T @ centred)
+        kept = np.flatnonzero(values > 1e-10 * np.vdot(features, features))[::-1]
+        values, vectors = values[kept], vectors[:, kept]
+        if not self.has_columns:
+            vectors = vectors[:, :_N_PRINCIPAL]
+            largest = vectors[np.abs(vectors).argmax(axis=0), np.arange(vectors.shape[1])]
+            return Projection(center, vectors * np.sign(largest))
+        return Projection(center, vectors / values @ (vectors.T @ (centred.T @ (rows - rows[0]))))
