@@ -177,6 +177,8 @@ class Scaling(Part, tag="scaling"):
         for key in keys:
             if isinstance(key, str):
                 found = inputs == key if key in inputs else names == key
+                # A ColumnTransformer puts the name of its step in front.
+                found = found if found.any() else np.char.endswith(inputs, f"__{key}")
             else:
                 found = places == (key + count if key < 0 else key)
             if not found.any():

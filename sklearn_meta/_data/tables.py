@@ -18,6 +18,11 @@ from sklearn_meta._utils.typing import Array, Table
 NUMBER, CATEGORY, DATE, DURATION, OTHER = "numbers", "categories", "dates", "durations", "other"
 _CATEGORICAL = (nw.Categorical, nw.Enum)
 _JOIN = "Give each part a column of its own, and pass the list of their names as task."
+_KEEP_COLUMN = (
+    "If a step comes before this one, it must leave that column as it is, and keep its name: "
+    "ColumnTransformer(..., remainder='passthrough').set_output(transform='pandas'). Or give that "
+    "step to the learner as preprocessor=...."
+)
 
 
 def is_frame(X: Any) -> bool:
@@ -126,9 +131,14 @@ def find_column(X: Table, key: Any, argument: str) -> int:
         return position
     if isinstance(key, str) and names is not None and names.count(key) == 1:
         return names.index(key)
+    # A ColumnTransformer puts the name of its step in front.
+    renamed = [j for j, name in enumerate(names or ()) if name.endswith(f"__{key}")]
+    if isinstance(key, str) and len(renamed) == 1:
+        return renamed[0]
     have = f"{width} unnamed columns" if names is None else f"the columns {list(names)}"
     raise ValueError(
         f"{argument}={key!r} must be the name or position of one column of X, but X has {have}."
+        + f" {_KEEP_COLUMN}" * (isinstance(key, str) and argument in ("task", "time"))
     )
 
 

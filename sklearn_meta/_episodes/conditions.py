@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sklearn_meta._data.row_wise import agree, is_row_wise, parts_of, probed_rows
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
@@ -10,7 +12,11 @@ from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of, learned_model, record_of
 from sklearn_meta._episodes.seen import refuse_copies
 from sklearn_meta._model.model import Model
+from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.typing import Rows, Table
+from sklearn_meta._utils.warning import warn
+
+_HALVING = "sklearn.model_selection._search_successive_halving"
 
 
 def _is_pairwise(kernel: Any, rows: Rows) -> bool:
@@ -72,6 +78,42 @@ def unseen_tasks(
     if not assume_unseen:
         History.of_parts(*learners).refuse_overlap(tasks, source.ids)
     return tasks
+
+
+def warn_unless_searching(message: str) -> None:
+    """Warn, unless the call is one of the many that a search or an estimator check makes."""
+    if not is_called_from("sklearn.model_selection._validation", "sklearn.utils.estimator_checks"):
+        warn(message, stacklevel=3)
+
+
+def scored_tasks(
+    learner: Any, source: Source, labels: bool = False, assume_unseen: bool = False
+) -> Tasks:
+    """Gather unseen tasks, or exactly those of ``fit``, for a training score.
+
+    Part of those is refused, as that is what a split of a table's rows gives.
+    """
+    seen = None if assume_unseen else record_of(learner).seen
+    if seen is not None and len(seen.fingerprints) == len(source):
+        tasks = unseen_tasks([learner], source, labels, assume_unseen=True)
+        if seen.are_exactly(tasks):
+            warn_unless_searching(
+                "The learner has already seen exactly these tasks, so this is a training score, "
+                "and too good. Score unseen tasks to learn how well it does."
+            )
+            return tasks
+    return unseen_tasks([learner], source, labels, assume_unseen)
+
+
+def warn_if_thinned(tasks: Tasks, too_few: int) -> None:
+    """Say that a halving search has cut most tasks down to fewer rows than a score needs."""
+    if np.median(tasks.sizes) <= too_few and is_called_from(_HALVING):
+        warn(
+            f"A halving search samples a long table's rows, and has left most tasks {too_few} or "
+            "fewer, so its first rounds may drop the best candidate. Give it a list of tasks, "
+            "which it samples whole, or raise min_resources.",
+            stacklevel=2,
+        )
 
 
 def guaranteeing_tasks(

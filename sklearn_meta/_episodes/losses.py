@@ -1,11 +1,14 @@
 """Any learner's losses on drawn episodes."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.dummy import DummyClassifier
 
 from sklearn_meta._data.classes import code_classes, values_of
 from sklearn_meta._data.scaling import require_in_range
@@ -16,7 +19,7 @@ from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.checks import check_target_range
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.bounds._losses import Loss
 
 ONE_CLASS = "Expected labelled rows of at least two classes"
@@ -31,22 +34,40 @@ def range_of(learner: Any) -> tuple[float, float] | None:
     return check_target_range(setting_of(learner, "target_range"))
 
 
-def _one_by_one(estimator: Any, draws: Draws) -> Array:
-    X, y = draws.tasks.X, draws.tasks.y
-    predictions = np.zeros(draws.query.shape, dtype=y.dtype)
-    random = np.random.default_rng(0)
+def _fitted(estimator: Any, X: Table, y: Array, everything: Array) -> Any:
+    """Fit a clone. A draw may hold one class by chance, and its errors count like any others."""
+    if not (is_classifier(estimator) and (y == y[0]).all()):
+        return clone(estimator, safe=False).fit(X, y)
     with warnings.catch_warnings():
-        # A draw may hold one class by chance, and its errors count like any others.
         warnings.filterwarnings("ignore", ONE_CLASS)
-        for draw, support, query in draws.episodes():
-            if len(support) == 0:
-                raise ValueError(f"{estimator!r} needs labelled rows, got n_shots=0.")
-            # Some estimators depend on the order of their rows, and the table may be sorted by y.
-            support = random.permutation(support)
-            if draws.tasks.time is not None:
-                support = support[np.argsort(draws.tasks.time[support], kind="stable")]
-            fitted = clone(estimator, safe=False).fit(take_rows(X, support), y[support])
-            predictions[draw, query] = np.ravel(fitted.predict(take_rows(X, query)))
+        with suppress(ValueError):
+            fitted = clone(estimator, safe=False).fit(X, y)
+            if np.shape(getattr(fitted, "classes_", ())) != (1,):
+                return fitted
+    # One that cannot learn from it, or then knows no other class, always gives that class.
+    classes = np.unique(everything)
+    return DummyClassifier().fit(classes, classes, sample_weight=classes == y[0])
+
+
+def fits(estimator: Any, draws: Draws) -> Iterator[tuple[Any, int, Array]]:
+    """Yield a clone that is fitted to each episode, its draw, and the rows to predict."""
+    X, y, random = draws.tasks.X, draws.tasks.y, np.random.default_rng(0)
+    are_shared = is_classifier(estimator) and len(np.unique(y)) == 2
+    for draw, support, query in draws.episodes():
+        if len(support) == 0:
+            raise ValueError(f"{estimator!r} needs labelled rows, got n_shots=0.")
+        # Some estimators depend on the order of their rows, and the table may be sorted by y.
+        support = random.permutation(support)
+        if draws.tasks.time is not None:
+            support = support[np.argsort(draws.tasks.time[support], kind="stable")]
+        whole = y if are_shared else y[np.append(support, query)]
+        yield _fitted(estimator, take_rows(X, support), y[support], whole), draw, query
+
+
+def _one_by_one(estimator: Any, draws: Draws) -> Array:
+    predictions = np.zeros(draws.query.shape, dtype=draws.tasks.y.dtype)
+    for fitted, draw, query in fits(estimator, draws):
+        predictions[draw, query] = np.ravel(fitted.predict(take_rows(draws.tasks.X, query)))
     return predictions
 
 
@@ -68,8 +89,8 @@ def _chances(model: Model, draws: Draws, classes: Array) -> Array:
     return predict_draws(model, _with_targets(draws, codes))
 
 
-def signed_errors(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
-    """Return the errors of predictions clipped to ``limits``, shaped like the query."""
+def clipped_predictions(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
+    """Return predictions within ``limits``, shaped like the query."""
     require_in_range(draws.tasks.y, limits, draws.tasks.locate)
     model, classes = learned_model(learner), classes_of(learner)
     if model and classes is not None:
@@ -82,8 +103,17 @@ def signed_errors(learner: Any, draws: Draws, limits: tuple[float, float] | None
         predictions = _one_by_one(learner.make_regressor(), draws)
     if not np.isfinite(predictions).all():
         raise ValueError(f"Predictions must be finite, but {learner!r} gave NaN or infinity.")
-    clipped = predictions if limits is None else np.clip(predictions, *limits)
-    return clipped - draws.tasks.y
+    return predictions if limits is None else np.clip(predictions, *limits)
+
+
+def classifier_of(learner: Any) -> Any:
+    """Return a learner's unfitted classifier for a new task."""
+    classifier = getattr(learner, "make_classifier", learner.make_regressor)()
+    if not is_classifier(classifier):
+        raise TypeError(
+            f"loss='zero_one', like any score of labels, needs a classifier, got {classifier!r}."
+        )
+    return classifier
 
 
 def mistakes(learner: Any, draws: Draws) -> Array:
@@ -91,10 +121,7 @@ def mistakes(learner: Any, draws: Draws) -> Array:
     if (model := learned_model(learner)) and (classes := classes_of(learner)) is not None:
         predicted = classes[(_chances(model, draws, classes) > 0.5).astype(int)]
         return (predicted != draws.tasks.y).astype(float)
-    classifier = getattr(learner, "make_classifier", learner.make_regressor)()
-    if not is_classifier(classifier):
-        raise TypeError(f"loss='zero_one' needs a classifier, got {classifier!r}.")
-    return (_one_by_one(classifier, draws) != draws.tasks.y).astype(float)
+    return (_one_by_one(classifier_of(learner), draws) != draws.tasks.y).astype(float)
 
 
 def episode_losses(
@@ -104,4 +131,4 @@ def episode_losses(
     draws = decoded(draws, classes, labels=loss.is_of_labels)
     if loss.is_of_labels:
         return draws.episode_means(mistakes(learner, draws))
-    return draws.episode_means(loss(signed_errors(learner, draws, limits)))
+    return draws.episode_means(loss(clipped_predictions(learner, draws, limits) - draws.tasks.y))

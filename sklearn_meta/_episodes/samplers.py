@@ -69,7 +69,8 @@ class Sampler(Part):
         if not (usable := self.usable(tasks)).any():
             raise ValueError(
                 f"n_shots={self.n_shots} needs {self.covered}, but none of these {len(tasks)} "
-                "has that many. Lower n_shots (in place of a learner's score, use a scorer)."
+                "has that many. Lower n_shots. A halving search or a learning curve thins out a "
+                "long table's rows: give it a list of tasks, or a larger first size."
             )
         return usable
 

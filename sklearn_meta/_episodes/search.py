@@ -36,6 +36,11 @@ class LossScorer:
     tolerance: float | None = None
 
     @property
+    def works_in_bulk(self) -> bool:
+        """Whether the losses of a regressor are all that it needs."""
+        return not self.measure.is_of_labels
+
+    @property
     def measure(self) -> Loss:
         """The loss with its tolerance."""
         return Loss(self.loss, self.tolerance)
@@ -66,7 +71,7 @@ def score_fold(
     mus, lams = np.array(grid["mu"]), np.array(grid["lam"])
     scores = np.empty((len(lams), len(mus), len(fits)))
     with expecting_unseen_values():
-        if isinstance(scoring, LossScorer) and not scoring.measure.is_of_labels:
+        if isinstance(scoring, LossScorer) and scoring.works_in_bulk:
             learner = make_learner(fits[0], seen, train.template, mus[0], lams[0])
             draws = scoring.sampler.draw(scoring.checked_tasks(learner, test))
             score = partial(scoring.score_losses, target_range=settings.target_range)

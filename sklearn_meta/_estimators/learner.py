@@ -13,27 +13,32 @@ from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import (
     guaranteeing_tasks,
     require_row_wise,
+    scored_tasks,
     timed_for,
     unseen_tasks,
+    warn_if_thinned,
+    warn_unless_searching,
 )
 from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses
 from sklearn_meta._episodes.nesting import setting_of
-from sklearn_meta._episodes.record import Record, Recording, classes_of
+from sklearn_meta._episodes.record import Record, Recording, classes_of, record_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._episodes.splitting import shuffled_folds
 from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.checks import check_shot_counts, seed_from
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys, Rows, Table
-from sklearn_meta._utils.warning import warn
+from sklearn_meta._utils.warning import quietly, warn
 from sklearn_meta.bounds._losses import Loss
 
 TWO_VALUES = "The past targets had only two values"
@@ -110,14 +115,14 @@ class Learner(
             params["kernel_params"] = {**before, **entries}
         return super().set_params(**params)
 
-    def _origin(self) -> tuple[Any, Rows | None]:
+    def _origin(self) -> tuple[Kernel, Rows | None]:
         check_is_fitted(self, "chorus_")
         return model_of(self.chorus_).prior.basis.origin
 
     @property
     def kernel_(self) -> Any:
         """A copy of the kernel as it was fitted, with any learned parameters."""
-        return clone(self._origin()[0], safe=False)
+        return clone(self._origin()[0].function, safe=False)
 
     @property
     def n_components_(self) -> int | None:
@@ -134,7 +139,15 @@ class Learner(
                 f"task={self._task!r} numbers a column of a long table, but X is a list of tasks. "
                 "Leave task unset for a list."
             )
-        return read_tasks(X, y, groups, self._task).weighted(sample_weight)
+        source = read_tasks(X, y, groups, self._task)
+        is_fractional = source.names.dtype.kind == "f" and (source.names % 1).any()
+        if has_positions(self._task) and is_fractional and is_called_from("sklearn.pipeline"):
+            warn_unless_searching(
+                f"task={self._task!r} should number a column of ids, but it holds fractions such "
+                f"as {source.names[0]:.4g}. A ColumnTransformer moves columns: list the ids first "
+                "in it, as ('ids', 'passthrough', [...]), or give it to the learner as preprocessor."
+            )
+        return source.weighted(sample_weight)
 
     def _refitted(self, source: Source) -> Any:
         """Return a learner that gives intervals as this one does, from other tasks."""
@@ -201,6 +214,25 @@ class Learner(
         model = self._fitted_model()
         return model.features(model.rows(stacked(X), type(self).__name__))
 
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the columns of :meth:`transform`, by the class and a number.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the names seen in ``fit``.
+
+        Returns
+        -------
+        ndarray of str
+            The names.
+        """
+        # A notebook would list them all, and they say nothing of what was learned.
+        if is_called_from("sklearn.utils._repr_html"):
+            raise AttributeError("The generated names are left out of the HTML.")
+        self._fitted_model()
+        return super().get_feature_names_out(input_features)
+
     @property
     def _n_features_out(self) -> int:
         return model_of(self.chorus_).n_features
@@ -227,11 +259,12 @@ class Learner(
         """Return minus the five-shot mean squared error on unseen tasks, on fixed draws.
 
         The five rows are a task's first if the learner has ``time``, and random ones otherwise.
+        If no task has more than five, each row is predicted from all the others.
 
         Parameters
         ----------
         X : list of (X, y), or long table
-            Tasks that the learner has not seen.
+            Tasks that the learner has not seen; or exactly those of ``fit``, for a training score.
         y : array-like of shape (n_samples,), default=None
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
@@ -247,10 +280,17 @@ class Learner(
         source, state = read_tasks(X, y, groups, self._task), snapshot(self)
         check_is_fitted(state)
         source = timed_for(state, source)
-        tasks = unseen_tasks([state], source)
-        if sample_weight is not None:
-            tasks = unseen_tasks([state], source.weighted(sample_weight), assume_unseen=True)
-        draws = make_sampler(n_shots=5, n_draws=5, random_state=0).draw(tasks)
+        tasks = scored_tasks(state, source.weighted(sample_weight))
+        if sample_weight is not None and not record_of(state).was_weighted:
+            with quietly():  # Weights of zero could hide that a task was seen.
+                scored_tasks(state, source)
+        warn_if_thinned(tasks, 5)
+        if is_small := tasks.sizes.max() <= 5:
+            warn_unless_searching(
+                "No task has more than five rows, so this is the leave-one-out score. For another "
+                "n_shots, use make_few_shot_scorer."
+            )
+        draws = make_sampler(None if is_small else 5, n_draws=5, random_state=0).draw(tasks)
         return -float(episode_losses(state, draws, Loss(), None, classes_of(state)).mean())
 
     def calibrate(

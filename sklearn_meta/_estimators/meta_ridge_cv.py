@@ -155,7 +155,8 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         if not (self.scoring is None or callable(self.scoring)):
             raise TypeError(
                 "scoring must be None or a callable scoring(learner, tasks), such as those in "
-                f"sklearn_meta.metrics, got {self.scoring!r}."
+                f"sklearn_meta.metrics, got {self.scoring!r}. For one of scikit-learn's, pass "
+                "make_few_shot_scorer(scoring=...)."
             )
         default = LossScorer(sampler=make_sampler(self.n_shots, self.n_draws, seed))
         scoring = default if self.scoring is None else self.scoring

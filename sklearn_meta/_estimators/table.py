@@ -1,6 +1,5 @@
 """What the estimators for a long table of many tasks have in common."""
 
-import traceback
 from typing import Any, Self
 
 import numpy as np
@@ -21,18 +20,16 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils import checks
+from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly, warn
-
-_SCORING_MODULES = ("sklearn.metrics", "sklearn.model_selection._validation")
 
 
 def is_being_scored() -> bool:
     """Tell whether one of scikit-learn's scorers is among the callers."""
     # Scorers call predict, and nothing tells it what the call is for.
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.startswith(_SCORING_MODULES) for name in callers)
+    return is_called_from("sklearn.metrics", "sklearn.model_selection._validation")
 
 
 def warn_of_unknown_tasks() -> None:

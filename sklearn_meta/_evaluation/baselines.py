@@ -1,25 +1,30 @@
 """What a user would do without a learner, on the same draws."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
 from sklearn_meta._data.measurements import measure_tasks
 from sklearn_meta._data.scaling import Scaling, Standardiser
 from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tables import take_rows
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._linalg.ridge import Spectrum, matvec
+from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils.memory import MAX_NARROW
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.typing import Array, Table
 
 PER_TASK, POOLED, POOLED_OFFSET = "per-task ridge", "pooled ridge", "pooled + offset"
 LAST_VALUE = "last value"
 ALPHAS = np.logspace(-2, 4, 13)
+_LANDMARKS = 512
 
 
 def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
@@ -68,6 +73,28 @@ def _with_a_column(tasks: Tasks) -> Tasks:
     return tasks if tasks.X.shape[1] else tasks.with_data(np.zeros((len(tasks.y), 1)), tasks.y)
 
 
+class KernelFeatures(BaseEstimator):
+    """A preprocessor for inputs that only a learner's kernel can read: that kernel's features."""
+
+    def __init__(self, chorus: Chorus):
+        self.chorus = chorus
+
+    def fit(self, X: Table, y: Any) -> Self:
+        """Take the learner's landmarks, or else some of these rows, which are in random order."""
+        model = model_of(self.chorus)
+        kernel, landmarks = model.prior.basis.origin
+        if landmarks is None:
+            landmarks = model.rows(take_rows(X, slice(_LANDMARKS)))
+        kernel = replace(kernel, offset=0.0, gain=1.0)
+        kernel = replace(kernel, gain=1 / float(kernel.diagonal(landmarks).mean() or 1))
+        self.basis_ = NystroemBasis.of(kernel, landmarks, constant=False)
+        return self
+
+    def transform(self, X: Table) -> Array:
+        """Return Nystroem features."""
+        return model_of(self.chorus).map(X, self.basis_)
+
+
 @dataclass(frozen=True, eq=False)
 class Baselines:
     """Per-task ridge, pooled ridge, and pooled ridge with a shrunken offset for each task.
@@ -87,8 +114,10 @@ class Baselines:
         measured = measure_tasks(
             shards, preprocessor=preprocessor, target_range=target_range, seed=0
         )
-        standardiser = Standardiser.of(measured.moments, measured.scaling.standardiser.is_sparse)
-        scaling = replace(measured.scaling, standardiser=standardiser)
+        scaling = measured.scaling
+        if not isinstance(preprocessor, KernelFeatures):
+            standardiser = Standardiser.of(measured.moments, scaling.standardiser.is_sparse)
+            scaling = replace(scaling, standardiser=standardiser)
         tasks = _with_a_column(scaling.prepare(past.take(), cross_fit=True))
         pooled = Ridge().fit(tasks.X, tasks.y)
         residuals, sizes = tasks.y - pooled.predict(tasks.X), tasks.sizes
@@ -96,8 +125,8 @@ class Baselines:
         within = np.sum(tasks.within(residuals) ** 2) / max(len(residuals) - len(sizes), 1)
         return cls(scaling, pooled, max(offsets.var() - np.mean(within / sizes), 1e-12), within)
 
-    def squared_errors(self, draws: Draws, first_rows: bool) -> dict[str, Array]:
-        """Return each baseline's squared errors, shaped like the query."""
+    def predictions(self, draws: Draws, first_rows: bool) -> dict[str, Array]:
+        """Return each baseline's predictions, shaped like the query."""
         tasks, support = _with_a_column(self.scaling.prepare(draws.tasks)), ~draws.query
         pooled = self.pooled.predict(tasks.X)
         sums = np.add.reduceat(support * (tasks.y - pooled), tasks.offsets[:-1], axis=1)
@@ -110,7 +139,4 @@ class Baselines:
         }
         if first_rows:
             predictions[LAST_VALUE] = last_value(replace(tasks, time=draws.tasks.time), support)
-        return {
-            name: (self.scaling.restore(values) - draws.tasks.y) ** 2
-            for name, values in predictions.items()
-        }
+        return {name: self.scaling.restore(values) for name, values in predictions.items()}

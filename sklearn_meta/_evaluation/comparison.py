@@ -1,8 +1,8 @@
 """Learners side by side, on the same folds and draws."""
 
-import html
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,15 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.conditions import unseen_tasks
-from sklearn_meta._episodes.losses import decoded, range_of, signed_errors
-from sklearn_meta._episodes.record import classes_of
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.losses import clipped_predictions, decoded, range_of
+from sklearn_meta._episodes.metrics import Metric, View
+from sklearn_meta._episodes.nesting import nested
+from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._episodes.samplers import SUPPORTS, Sampler, make_sampler
 from sklearn_meta._episodes.splitting import shuffled_folds
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._estimators.table import TableEstimator
 from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.baselines import (
     LAST_VALUE,
@@ -23,132 +27,15 @@ from sklearn_meta._evaluation.baselines import (
     POOLED,
     POOLED_OFFSET,
     Baselines,
+    KernelFeatures,
 )
-from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._evaluation.results import Comparison, FewShotCurve
 from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
 from sklearn_meta._utils.typing import Array, ColumnKeys
 from sklearn_meta._utils.warning import warn
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
-_ROWS = {"random": "labelled rows", "first": "first rows"}
-
-
-class _Tabular(Versioned):
-    """Shows itself as a table, in a terminal or a notebook."""
-
-    def _table(self) -> tuple[str, list[list[str]]]:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        caption, rows = self._table()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        ]
-        return "\n".join([caption, *lines])
-
-    def _repr_html_(self) -> str:
-        caption, rows = self._table()
-        body = "".join(
-            "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-            for tag, row in zip(["th"] + ["td"] * (len(rows) - 1), rows, strict=True)
-        )
-        return f"<table><caption>{html.escape(caption)}</caption>{body}</table>"
-
-
-def _counted(n_tasks: int, n_left_out: int) -> str:
-    return f"{n_tasks} held-out tasks" + f" ({n_left_out} too small, left out)" * (n_left_out > 0)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(_Tabular):
-    """The errors of learners and baselines after ``n_shots`` rows. Print it for a table.
-
-    Attributes
-    ----------
-    n_shots : int
-        The rows learned from.
-    tasks : ndarray of shape (n_tasks,)
-        The ids, or list positions, of the tasks that were scored.
-    task_errors : dict of str to ndarray of shape (n_tasks,)
-        Each one's mean squared error, by learner.
-    n_left_out : int
-        Tasks too small to be scored.
-    support : {"first", "random"}
-        Which of a task's rows were learned from.
-    """
-
-    n_shots: int
-    tasks: Array
-    task_errors: dict[str, Array]
-    n_left_out: int
-    support: str = "random"
-
-    @property
-    def mse(self) -> dict[str, float]:
-        """The mean squared error, with equal weight for every task."""
-        return {name: float(errors.mean()) for name, errors in self.task_errors.items()}
-
-    @property
-    def standard_error(self) -> dict[str, float]:
-        """The standard error of ``mse`` over tasks, taking the fitted learners as given."""
-        degrees = len(self.tasks) - 1 or np.nan
-        return {name: float(e.std() / degrees**0.5) for name, e in self.task_errors.items()}
-
-    @property
-    def share_improved(self) -> dict[str, float]:
-        """The share of tasks with a lower error than under per-task ridge."""
-        reference = self.task_errors[PER_TASK]
-        return {name: float(np.mean(e < reference)) for name, e in self.task_errors.items()}
-
-    def _table(self) -> tuple[str, list[list[str]]]:
-        errors, shares = self.standard_error, self.share_improved
-        rows = [
-            [name, f"{mse**0.5:.4g}", f"{mse:.4g}", f"{errors[name]:.2g}", f"{shares[name]:.0%}"]
-            for name, mse in self.mse.items()
-        ]
-        caption = (
-            f"{self.n_shots} {_ROWS[self.support]}, {_counted(len(self.tasks), self.n_left_out)}"
-        )
-        return caption, [["", "RMSE", "MSE", "std. error", "tasks improved"], *rows]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class FewShotCurve(_Tabular):
-    """Errors against the number of labelled rows, on the same tasks throughout.
-
-    Attributes
-    ----------
-    comparisons : tuple of Comparison
-        One for each number of rows.
-    """
-
-    comparisons: tuple[Comparison, ...]
-
-    @property
-    def n_shots(self) -> Array:
-        """The numbers of labelled rows, ascending."""
-        return np.array([point.n_shots for point in self.comparisons])
-
-    def _along(self, values: list[dict[str, float]]) -> dict[str, Array]:
-        return {name: np.array([point[name] for point in values]) for name in values[0]}
-
-    @property
-    def mse(self) -> dict[str, Array]:
-        """Each learner's mean squared error at each of ``n_shots``."""
-        return self._along([point.mse for point in self.comparisons])
-
-    @property
-    def standard_error(self) -> dict[str, Array]:
-        """Their standard errors over tasks."""
-        return self._along([point.standard_error for point in self.comparisons])
-
-    def _table(self) -> tuple[str, list[list[str]]]:
-        first = self.comparisons[0]
-        rows = [[name, *(f"{value:.4g}" for value in mse)] for name, mse in self.mse.items()]
-        caption = f"Mean squared error on {_counted(len(first.tasks), first.n_left_out)}"
-        return caption, [[_ROWS[first.support], *map(str, self.n_shots)], *rows]
+_Judge = tuple[Metric, View] | None
 
 
 def _named(learners: Any) -> dict[str, Any]:
@@ -158,6 +45,8 @@ def _named(learners: Any) -> dict[str, Any]:
         counts = Counter(names)
         names = [f"{name} {i}" if counts[name] > 1 else name for i, name in enumerate(names)]
         learners = dict(zip(names, listed, strict=True))
+    # A table estimator adapts to a new task just as its learner's regressor does.
+    learners = {k: v.meta if isinstance(v, TableEstimator) else v for k, v in learners.items()}
     for name in (name for name, each in learners.items() if wrappers.forgets_when_cloned(each)):
         warn(
             f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
@@ -167,33 +56,92 @@ def _named(learners: Any) -> dict[str, Any]:
     return {str(name): wrappers.as_learner(learner) for name, learner in learners.items()}
 
 
-def _fold_errors(
-    learners: dict[str, Any], past: Source, new: Source, samplers: list[Sampler]
-) -> list[dict[str, Array]]:
+def _preprocessor(learners: dict[str, Any], fitted: dict[str, Any]) -> Any:
+    """Return the baselines'. They must not read row numbers, and cannot read objects."""
+    for learner in fitted.values():
+        if (model := learned_model(learner)) and model.scaling.encoder.is_opaque:
+            return KernelFeatures(learner.chorus_)
     preprocessor = wrappers.first_setting("preprocessor", learners.values())
-    preprocessor = preprocessor if hasattr(preprocessor, "transform") else None
+    return preprocessor if hasattr(preprocessor, "transform") else None
+
+
+def _judge(
+    fitted: dict[str, Any], baselines: Baselines, draws: Draws, is_first: bool, judge: _Judge
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return each task's mean squared error by learner, and likewise any score."""
+    numeric = decoded(draws, classes_of(next(iter(fitted.values()), None)))
+    predictions, asked = baselines.predictions(numeric, is_first), {}
+    for name, learner in fitted.items():
+        # With no rows to fit, a plain regressor knows what per-task ridge knows.
+        if draws.query.all() and isinstance(learner, PerTaskLearner):
+            predictions[name] = predictions[PER_TASK]
+        else:
+            predictions[name] = clipped_predictions(learner, numeric, range_of(learner))
+            asked[name] = learner
+    names = [*fitted, *(name for name in predictions if name not in fitted)]
+    errors = {name: draws.task_means((predictions[name] - numeric.tasks.y) ** 2) for name in names}
+    if judge is None:
+        return errors, {}
+    (metric, view), scores = judge, {}
+    for name in names:
+        if name in asked and not metric.takes_predictions_of(asked[name], view):
+            scores[name] = metric.of_own_estimator(asked[name], draws, view)
+            continue
+        scores[name] = np.full(len(draws.tasks), np.nan)
+        # A scorer that the user wrote may ask for what a baseline does not have.
+        with suppress(*(() if metric.needs_only_predictions else (AttributeError, TypeError))):
+            scores[name] = metric.of_predictions(predictions[name], numeric, view.two_classes)
+    return errors, scores
+
+
+def _fold_results(
+    learners: dict[str, Any], past: Source, new: Source, samplers: list[Sampler], judge: _Judge
+) -> list[tuple[dict[str, Array], dict[str, Array]]]:
     fitted = {name: wrappers.fitted_clone(each, past) for name, each in learners.items()}
     limits = wrappers.first_setting("target_range", learners.values())
     of_labels = (range_of(each) for each in fitted.values() if classes_of(each) is not None)
-    baselines = Baselines.fit(past, preprocessor, next(of_labels, limits))
-    tasks, classes = (
-        unseen_tasks(list(fitted.values()), new),
-        classes_of(next(iter(fitted.values()), None)),
-    )
-    results = []
-    for sampler in samplers:
-        draws = decoded(sampler.draw(tasks), classes)
-        with expecting_unseen_values():
-            errors = baselines.squared_errors(draws, sampler.support == "first")
-            own = {
-                # With no rows to fit, a plain regressor knows what per-task ridge knows.
-                name: errors[PER_TASK]
-                if sampler.n_shots == 0 and isinstance(learner, PerTaskLearner)
-                else signed_errors(learner, draws, range_of(learner)) ** 2
-                for name, learner in fitted.items()
-            }
-        results.append({name: draws.task_means(e) for name, e in (own | errors).items()})
-    return results
+    baselines = Baselines.fit(past, _preprocessor(learners, fitted), next(of_labels, limits))
+    tasks = unseen_tasks(list(fitted.values()), new)
+    if judge is not None:
+        codes = classes_of(next(iter(fitted.values()), None))
+        judge = judge[0], replace(judge[1], codes=new.classes if codes is None else codes)
+    with expecting_unseen_values():
+        return [
+            _judge(fitted, baselines, sampler.draw(tasks), sampler.support == "first", judge)
+            for sampler in samplers
+        ]
+
+
+def _by_task(folds: tuple[dict[str, Array], ...], place: Array) -> dict[str, Array]:
+    """Average what a task got in each fold that held it out."""
+    means = {}
+    for name in folds[0]:
+        values = np.concatenate([fold[name] for fold in folds])
+        is_defined = ~np.isnan(values)
+        sums, counts = (
+            np.bincount(place, each) for each in (np.where(is_defined, values, 0), is_defined)
+        )
+        means[name] = np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0)
+    return means
+
+
+def _with_targets(source: Source, learners: dict[str, Any], scoring: Any) -> tuple[Source, _Judge]:
+    """Code any two labels that are not numbers, and say how a metric is to see the targets."""
+    metric = None if scoring is None else Metric.checked(scoring)
+    is_binary = any(map(wrappers.wants_classes, learners.values()))
+    if metric is not None and (view := View.of(metric, source)).is_of_labels:
+        if (count := len(np.unique(source.y[source.positions]))) > 2:
+            raise ValueError(
+                f"scoring={metric.name!r} is of labels, so all tasks must share two, got {count} "
+                "values in y. For episodes of many classes, use make_few_shot_scorer."
+            )
+        is_binary = True
+    if is_binary:
+        coded = source.binary()
+        source = source if np.asarray(coded.classes).dtype.kind in "biuf" else coded
+    if metric is None:
+        return source, None
+    return source, (metric, replace(view, two_classes=coded.classes) if view.is_of_labels else view)
 
 
 def few_shot_curve(
@@ -203,6 +151,7 @@ def few_shot_curve(
     *,
     groups: Any = None,
     n_shots: Any = None,
+    scoring: Any = None,
     support: str = "auto",
     task: ColumnKeys | None = None,
     time: str | int | None = None,
@@ -223,7 +172,7 @@ def few_shot_curve(
     n_shots : list of int, default=None
         The numbers of rows. By default, those of 0, 1, 2, 3, 5, 10 and 20 that are below the median
         size of a task. With none, per-task ridge predicts the past tasks' mean.
-    support, task, time, cv, n_draws, random_state, n_jobs : see :func:`compare`
+    scoring, support, task, time, cv, n_draws, random_state, n_jobs : see :func:`compare`
         As there.
 
     Returns
@@ -240,11 +189,11 @@ def few_shot_curve(
     array([ 0,  1,  2,  3,  5, 10])
     """
     named, seed = _named(learners), seed_from(random_state)
-    source = read_tasks(X, y, groups, wrappers.first_setting("task", named.values(), task))
+    splitters = (getattr(each, "cv", None) for one in named.values() for each in nested(one))
+    holders = [*named.values(), *(() if groups is not None else splitters)]
+    source = read_tasks(X, y, groups, wrappers.first_setting("task", holders, task))
     source = source.timed(wrappers.time_setting(named.values(), time))
-    if any(map(wrappers.wants_classes, named.values())):
-        coded = source.binary()
-        source = source if np.asarray(coded.classes).dtype.kind in "biuf" else coded
+    source, judge = _with_targets(source, named, scoring)
     check_option(support, "support", SUPPORTS)
     if support == "auto":
         support = "random" if source.time_position is None else "first"
@@ -264,7 +213,7 @@ def few_shot_curve(
             f"task has {source.sizes.max()}. Lower n_shots."
         )
     results = Parallel(n_jobs)(
-        delayed(_fold_errors)(named, source.subset(train), source.subset(test), samplers)
+        delayed(_fold_results)(named, source.subset(train), source.subset(test), samplers, judge)
         for train, test in folds
     )
     # A splitter may hold a task out more than once; it still counts as one.
@@ -272,12 +221,11 @@ def few_shot_curve(
     n_left_out = len(np.unique(np.concatenate([test for _, test in splits]))) - len(scored)
     comparisons = []
     for count, by_fold in zip(counts, zip(*results, strict=True), strict=True):
-        errors = {
-            name: np.bincount(place, np.concatenate([fold[name] for fold in by_fold]))
-            / np.bincount(place)
-            for name in by_fold[0]
-        }
-        comparisons.append(Comparison(count, source.names[scored], errors, n_left_out, support))
+        errors, scores = (_by_task(each, place) for each in zip(*by_fold, strict=True))
+        point = Comparison(count, source.names[scored], errors, n_left_out, support)
+        comparisons.append(
+            point if judge is None else replace(point, scoring=judge[0].name, task_scores=scores)
+        )
     return FewShotCurve(tuple(comparisons))
 
 
@@ -288,6 +236,7 @@ def compare(
     *,
     groups: Any = None,
     n_shots: int = 5,
+    scoring: Any = None,
     support: str = "auto",
     task: ColumnKeys | None = None,
     time: str | int | None = None,
@@ -300,7 +249,8 @@ def compare(
 
     The baselines are ``RidgeCV`` on each task alone, ridge on all past rows pooled, and that plus
     a shrunken offset for the task. They get standardised columns, and the first ``preprocessor``
-    and ``target_range`` that a learner has. After first rows there is also the last value.
+    and ``target_range`` that a learner has; or, if a learner's kernel reads objects or row numbers,
+    that kernel's features. After first rows there is also the last value.
 
     If a learner has ``likelihood="bernoulli"``, labels that are not numbers reach all as 0 and 1.
     The squared error of a probability is then its Brier score.
@@ -318,6 +268,9 @@ def compare(
         A long table's task ids, unless ``task`` names their column.
     n_shots : int, default=5
         The rows learned from. Tasks with no more are not scored.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer or its name, to report beside the squared error. Tasks on which it
+        is undefined, as AUC with one class, are counted. See :doc:`/model_selection`.
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if there is a ``time``.
@@ -337,7 +290,7 @@ def compare(
     Returns
     -------
     Comparison
-        The errors, their standard errors, and the share of tasks improved.
+        The errors, their standard errors, and the share of tasks that beat per-task ridge.
 
     Examples
     --------
@@ -350,5 +303,5 @@ def compare(
     """
     shots = [check_count(n_shots, "n_shots", 0)]
     rows: Any = dict(groups=groups, n_shots=shots, support=support, task=task, time=time)
-    draws = dict(cv=cv, n_draws=n_draws, random_state=random_state, n_jobs=n_jobs)
+    draws = dict(scoring=scoring, cv=cv, n_draws=n_draws, random_state=random_state, n_jobs=n_jobs)
     return few_shot_curve(learners, X, y, **rows, **draws).comparisons[0]

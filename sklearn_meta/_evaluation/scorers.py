@@ -3,13 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_meta import bounds
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.conditions import guaranteeing_tasks, unseen_tasks
+from sklearn_meta._episodes.conditions import guaranteeing_tasks, scored_tasks, warn_if_thinned
+from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.losses import episode_losses, range_of
+from sklearn_meta._episodes.metrics import Metric, View
 from sklearn_meta._episodes.predictions import training_errors
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.search import LossScorer
@@ -21,6 +24,7 @@ from sklearn_meta._model.chorus import model_of
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_count, check_option, check_probability
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._cp import FORMS
 from sklearn_meta.bounds._held_out import METHODS
@@ -39,14 +43,42 @@ class TaskScorer(Versioned):
 
 @dataclass(frozen=True)
 class FewShotScorer(TaskScorer, LossScorer):
-    """Minus the mean loss on unseen tasks, from :func:`make_few_shot_scorer`."""
+    """Minus the mean loss on unseen tasks, or a mean score, from :func:`make_few_shot_scorer`."""
+
+    scoring: Any = None
+
+    @property
+    def works_in_bulk(self) -> bool:
+        """Whether the losses of a regressor are all that it needs."""
+        return self.scoring is None and super().works_in_bulk
+
+    def _draw(self, tasks: Tasks) -> Draws:
+        warn_if_thinned(tasks, self.sampler.too_few)
+        return self.sampler.draw(tasks)
+
+    def _mean_score(self, learner: Any, source: Source) -> float:
+        metric, source = Metric.checked(self.scoring), source.coded(classes_of(learner))
+        view = View.of(metric, source, self.measure.is_of_labels)
+        tasks = scored_tasks(learner, source, not view.has_numbers, self.assume_unseen)
+        scores = metric.of_learner(learner, self._draw(tasks), view)
+        if n_undefined := np.isnan(scores).sum():
+            message = (
+                f"{metric.name} is undefined on {n_undefined} of {len(scores)} tasks, as when the "
+                "rows to predict all have one class or value."
+            )
+            if n_undefined == len(scores):
+                raise ValueError(f"{message} Use another metric, or a lower n_shots.")
+            warn(f"{message} The score is the mean over the others.", stacklevel=3)
+        return float(np.nanmean(scores))
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
         learner, source = read_for(estimator, X, y, groups)
         learner = with_searches(estimator, learner)
-        tasks = unseen_tasks([learner], source, self.measure.is_of_labels, self.assume_unseen)
-        draws = self.sampler.draw(tasks)
+        if self.scoring is not None:
+            return self._mean_score(learner, source)
+        tasks = scored_tasks(learner, source, self.measure.is_of_labels, self.assume_unseen)
+        draws = self._draw(tasks)
         losses = episode_losses(
             learner, draws, self.measure, range_of(learner), classes_of(learner)
         )
@@ -148,6 +180,7 @@ class StabilityScorer(BoundScorer):
 
 def make_few_shot_scorer(
     n_shots: int | None = 5,
+    scoring: Any = None,
     *,
     support: str = "auto",
     loss: str = "squared",
@@ -160,12 +193,17 @@ def make_few_shot_scorer(
     """Make a scorer of the error on unseen tasks after a few of their rows.
 
     Every task has equal weight. Seen tasks are refused; give a search ``error_score="raise"`` so
-    that it stops then, instead of picking its first candidate.
+    that it stops then, instead of picking its first candidate. Exactly the tasks of ``fit`` are
+    accepted, for a training score, with a warning unless scikit-learn asked for it.
 
     Parameters
     ----------
     n_shots : int or None, default=5
         The rows learned from. Tasks with no more are left out. ``None`` is leave-one-out.
+    scoring : str or callable, default=None
+        Any scikit-learn scorer or its name, in place of ``loss``. It is taken on each task's other
+        rows. Tasks on which it is undefined, as AUC with one class, are left out, and a warning
+        counts them. See :doc:`/model_selection`.
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if the learner has ``time``.
@@ -174,7 +212,8 @@ def make_few_shot_scorer(
     tolerance : float, default=None
         With ``loss="miss"``, the largest error that is no miss, in the target's units.
     per_class : bool, default=False
-        With ``loss="zero_one"``, draw ``n_shots`` rows of each class rather than in all.
+        With ``loss="zero_one"`` or a ``scoring``, draw ``n_shots`` rows of each class rather than
+        in all.
     n_draws : int, default=5
         Random draws of those rows from each task.
     random_state : int, default=0
@@ -185,7 +224,8 @@ def make_few_shot_scorer(
     Returns
     -------
     callable
-        ``scorer(learner, X, y=None, *, groups=None)``, which returns minus the mean loss.
+        ``scorer(learner, X, y=None, *, groups=None)``, which returns minus the mean loss, or the
+        mean of ``scoring``.
 
     Examples
     --------
@@ -197,10 +237,19 @@ def make_few_shot_scorer(
     >>> search.fit(make_low_rank_environment().sample(100)).best_params_
     {'mu': 0.9}
     """
+    if scoring is not None:
+        Metric.checked(scoring)
+        if loss != "squared":
+            raise ValueError(f"Expected scoring or loss, got {scoring!r} and {loss!r}. Give one.")
+        loss = "zero_one" if per_class else loss
     measure = Loss.checked(loss, tolerance)
     sampler = checked_sampler(n_shots, n_draws, random_state, support, measure, per_class)
     return FewShotScorer(
-        sampler=sampler, loss=loss, tolerance=measure.tolerance, assume_unseen=assume_unseen
+        scoring,
+        sampler=sampler,
+        loss=loss,
+        tolerance=measure.tolerance,
+        assume_unseen=assume_unseen,
     )
 
 

@@ -34,9 +34,9 @@ class Basis(Frozen):
         return None
 
     @property
-    def origin(self) -> tuple[Any, Rows | None]:
-        """The kernel as the user would give it, and its landmarks unless it is exact."""
-        return "linear" if self.exact is None else self.exact.function, None
+    def origin(self) -> tuple[Kernel, Rows | None]:
+        """The kernel that the user asked for, and its landmarks unless it is exact."""
+        return self.exact or Kernel("linear", {}), None
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""
@@ -103,7 +103,7 @@ class PrimedBasis(Basis, tag="primed_basis"):
         return self.inner.exact
 
     @property
-    def origin(self) -> tuple[Any, Rows | None]:
+    def origin(self) -> tuple[Kernel, Rows | None]:
         """As in the inner basis."""
         return self.inner.origin
 

@@ -1,7 +1,5 @@
 """The features on which a prior is learned by marginal likelihood."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
@@ -11,6 +9,7 @@ from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tables import to_dense
 from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._features.basis import Basis
+from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._features.pooled import Forest, PooledRegressor
 from sklearn_meta._features.smooth import SmoothBlock
@@ -122,11 +121,11 @@ class LearnedBasis(Basis, tag="learned_basis"):
         return n_linear + sum(block.width for block in blocks if block is not None)
 
     @property
-    def origin(self) -> tuple[Any, Rows | None]:
+    def origin(self) -> tuple[Kernel, Rows | None]:
         """The user's kernel, or else ``"auto"`` and the landmarks of the surface."""
         if self.smooth:
-            return "auto", self.smooth[-1].nystroem.landmarks
-        return ("linear", None) if self.nystroem is None else self.nystroem.origin
+            return Kernel("auto", {}), self.smooth[-1].nystroem.landmarks
+        return super().origin if self.nystroem is None else self.nystroem.origin
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""

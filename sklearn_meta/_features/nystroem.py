@@ -1,7 +1,5 @@
 """Finite features that approximate a kernel."""
 
-from typing import Any
-
 import numpy as np
 
 from sklearn_meta._features.basis import Basis
@@ -38,9 +36,9 @@ class NystroemBasis(Basis, tag="nystroem_basis"):
         return self.weights.shape[1]
 
     @property
-    def origin(self) -> tuple[Any, Rows]:
+    def origin(self) -> tuple[Kernel, Rows]:
         """The kernel, and the landmarks."""
-        return self.kernel.function, self.landmarks
+        return self.kernel, self.landmarks
 
     def __call__(self, rows: Rows) -> Array:
         """Evaluate the functions."""

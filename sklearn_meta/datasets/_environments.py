@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks, offsets_of
-from sklearn_meta._episodes.losses import range_of, signed_errors
+from sklearn_meta._episodes.losses import clipped_predictions, range_of
 from sklearn_meta._episodes.samplers import make_sampler
 from sklearn_meta._evaluation.wrappers import as_learner, unwrap
 from sklearn_meta._utils.checks import check_count, check_number, seed_from
@@ -143,7 +143,7 @@ class Environment:
         tasks, _ = self._draw(np.full(check_count(n_tasks, "n_tasks"), size), _generator(0, 2))
         draws = make_sampler(n_shots, n_draws=1, random_state=0).draw(tasks)
         learner = as_learner(unwrap(learner))
-        errors = signed_errors(learner, draws, range_of(learner)) ** 2
+        errors = (clipped_predictions(learner, draws, range_of(learner)) - draws.tasks.y) ** 2
         return float(draws.task_means(errors).mean())
 
     def oracle_risk(self, n_shots: int = 5) -> float:

@@ -3,7 +3,8 @@
 from typing import Any, Self
 
 from sklearn_meta._evaluation.baselines import LAST_VALUE, PER_TASK, POOLED, POOLED_OFFSET
-from sklearn_meta._evaluation.comparison import FewShotCurve, few_shot_curve
+from sklearn_meta._evaluation.comparison import few_shot_curve
+from sklearn_meta._evaluation.results import FewShotCurve
 from sklearn_meta.displays._base import Display, literal
 
 _BASELINE_LINES = {PER_TASK: "--", POOLED: ":", POOLED_OFFSET: "-.", LAST_VALUE: "-"}

@@ -1,0 +1,236 @@
+"""Any of scikit-learn's scorers, on each episode's predicted rows."""
+
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.metrics import explained_variance_score, get_scorer, make_scorer, r2_score
+
+from sklearn_meta._data.classes import values_of
+from sklearn_meta._data.sources import Source
+from sklearn_meta._data.tables import read_labels, take_rows
+from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.losses import (
+    classifier_of,
+    clipped_predictions,
+    decoded,
+    fits,
+    range_of,
+)
+from sklearn_meta._episodes.record import classes_of
+from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import quietly
+
+# These would put 0 or 1 in the place of a ratio that does not exist.
+_STRICT = {
+    repr(make_scorer(function)): make_scorer(function, force_finite=False)
+    for function in (r2_score, explained_variance_score)
+}
+# The task's position, a fitted estimator, and the rows and targets to score it on.
+_Case = tuple[int, Any, Table, Array]
+
+
+class FewShotRegressor(RegressorMixin, BaseEstimator):
+    """Predictions that were made in bulk, which a scorer asks for by row number."""
+
+    def __init__(self, values: Array):
+        self.values = values
+
+    def predict(self, rows: Array) -> Array:
+        """Look them up."""
+        return self.values[rows]
+
+
+class FewShotClassifier(ClassifierMixin, BaseEstimator):
+    """The same for two classes, from predictions of 0 for the first and 1 for the second."""
+
+    def __init__(self, values: Array, classes: Array):
+        self.values, self.classes = values, classes
+        self.classes_ = classes
+
+    def decision_function(self, rows: Array) -> Array:
+        """Return scores that are positive for the second class."""
+        return self.values[rows] - 0.5
+
+    def predict(self, rows: Array) -> Array:
+        """Return the likelier class."""
+        return self.classes_[(self.values[rows] > 0.5).astype(int)]
+
+    def predict_proba(self, rows: Array) -> Array:
+        """Take the predictions for probabilities."""
+        second = np.clip(self.values[rows], 0, 1)
+        return np.column_stack([1 - second, second])
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A scorer, and what to call it."""
+
+    scorer: Any
+    name: str
+
+    @classmethod
+    def checked(cls, scoring: Any) -> "Metric":
+        """Check the user's ``scoring``."""
+        if not (isinstance(scoring, str) or callable(scoring)):
+            raise TypeError(
+                f"scoring must be one scikit-learn scorer or its name, got {scoring!r}. For "
+                "several, give a search a dict of few-shot scorers."
+            )
+        scorer = get_scorer(scoring)
+        name = scoring if isinstance(scoring, str) else getattr(scoring, "__name__", repr(scoring))
+        return cls(_STRICT.get(repr(scorer), scorer), name)
+
+    @property
+    def needs_only_predictions(self) -> bool:
+        """Whether ``make_scorer`` made it. Any other may ask an estimator for anything."""
+        return isinstance(self.scorer, type(get_scorer("r2")))
+
+    def is_of_labels(self, y: Array) -> bool:
+        """Tell, by trying it, a metric that wants these targets classified."""
+        if y.dtype.kind == "f" and (y % 1).any():
+            return False
+        rows, values = np.arange(4), np.array([0.2, 0.7, 0.6, 0.4])
+        classes = found[:2] if len(found := np.unique(y)) > 1 else np.arange(2)
+        as_numbers = FewShotRegressor(1 + values), rows, 1 + rows % 2
+        as_labels = FewShotClassifier(values, classes), rows, classes[rows % 2]
+        return (
+            self.needs_only_predictions
+            and not self._takes(*as_numbers)
+            and (y.dtype.kind not in "biuf" or self._takes(*as_labels))
+        )
+
+    def _takes(self, *arguments: Any) -> bool:
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError, AttributeError):
+            self.scorer(*arguments)
+            return True
+        return False
+
+    def _on_one_value(self, estimator: Any, X: Table, y: Array) -> float:
+        """Score rows whose targets are all equal; a complaint means that there is no score."""
+        classes = getattr(estimator, "classes_", y[:1])
+        with warnings.catch_warnings(action="error"), quietly():
+            try:
+                # Log loss, for one, exists but must be shown both classes: here, at no weight.
+                if len(classes) == 2 and self.needs_only_predictions:
+                    rows, weights = np.arange(-1, len(y)), np.append(0.0, np.ones(len(y)))
+                    padded = take_rows(X, rows % len(y)), np.append(classes[classes != y[0]][0], y)
+                    with suppress(TypeError):
+                        return float(self.scorer(estimator, *padded, sample_weight=weights))
+                return float(self.scorer(estimator, X, y))
+            except (ValueError, UserWarning, RuntimeWarning):
+                return np.nan
+
+    def _task_means(self, cases: Iterable[_Case], n_tasks: int) -> Array:
+        """Average each task's scores over the draws that have one; NaN if none does."""
+        sums, counts = np.zeros((2, n_tasks))
+        quiet = warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning)
+        with quiet, config_context(skip_parameter_validation=True):
+            for task, estimator, X, y in cases:
+                is_flat = bool((y == y[0]).all())
+                score = float((self._on_one_value if is_flat else self.scorer)(estimator, X, y))
+                if np.isfinite(score) or (np.isinf(score) and not is_flat):
+                    sums[task] += score
+                    counts[task] += 1
+        return np.divide(sums, counts, out=np.full(n_tasks, np.nan), where=counts > 0)
+
+    def of_predictions(self, predictions: Array, draws: Draws, classes: Array | None) -> Array:
+        """Score numbers, shaped like the query; with ``classes``, as evidence for the second."""
+        y, estimators = draws.tasks.y, list(map(FewShotRegressor, predictions))
+        if classes is not None:
+            low, high = values_of(classes)
+            classes = self._named(classes)
+            y = classes[(y == high).astype(int)]
+            estimators = [FewShotClassifier((p - low) / (high - low), classes) for p in predictions]
+        cases = (
+            (task, estimator, rows, y[rows])
+            for estimator, query in zip(estimators, draws.query, strict=True)
+            for task, rows in enumerate(_asked(draws, query))
+        )
+        try:
+            return self._task_means(cases, len(draws.tasks))
+        except (ValueError, AttributeError) as error:
+            if classes is not None or not self.needs_only_predictions:
+                raise
+            raise ValueError(
+                f"scoring={self.name!r} failed on predictions of a numeric target: {error}. If it "
+                "is a metric of labels, y must hold classes; otherwise set target_range."
+            ) from error
+
+    def _named(self, classes: Array) -> Array:
+        """Return the labels to show the scorer. By default, one takes 1 for the positive class."""
+        knows_them = classes.dtype.kind in "biuf" or "pos_label" in repr(self.scorer)
+        return classes if knows_them else np.arange(2)
+
+    def _of_estimator(self, estimator: Any, draws: Draws) -> Array:
+        """Fit a clone to each episode, and score it."""
+        X, y, task_of_row = draws.tasks.X, draws.tasks.y, draws.tasks.task_of_row
+        cases = (
+            (task_of_row[query[0]], fitted, take_rows(X, query), y[query])
+            for fitted, _, query in fits(estimator, draws)
+        )
+        return self._task_means(cases, len(draws.tasks))
+
+    def takes_predictions_of(self, learner: Any, view: "View") -> bool:
+        """Tell whether a learner's numeric predictions are all that there is to score."""
+        is_numeric = view.has_numbers and not is_classifier(learner.make_regressor())
+        return self.needs_only_predictions and is_numeric
+
+    def of_learner(self, learner: Any, draws: Draws, view: "View") -> Array:
+        """Score a learner on draws whose targets are as they came, or coded as the view says."""
+        if not self.takes_predictions_of(learner, view):
+            return self.of_own_estimator(learner, draws, view)
+        draws = decoded(draws, view.codes)
+        predictions = clipped_predictions(learner, draws, range_of(learner))
+        return self.of_predictions(predictions, draws, view.two_classes)
+
+    def of_own_estimator(self, learner: Any, draws: Draws, view: "View") -> Array:
+        """Do the same with the learner's regressor or classifier itself."""
+        regressor, is_probabilistic = learner.make_regressor(), classes_of(learner) is not None
+        if not (view.is_of_labels or is_probabilistic or is_classifier(regressor)):
+            return self._of_estimator(regressor, decoded(draws, view.codes))
+        labels = view.codes
+        if labels is not None and self.needs_only_predictions and not is_probabilistic:
+            labels = self._named(labels)
+        return self._of_estimator(classifier_of(learner), decoded(draws, labels, labels=True))
+
+
+def _asked(draws: Draws, query: Array) -> list[Array]:
+    rows = np.flatnonzero(query)
+    return np.split(rows, np.searchsorted(rows, draws.tasks.offsets[1:-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """How a metric sees some targets.
+
+    ``codes`` are the labels that 0 and 1 stand for among them, if any. ``two_classes`` are those
+    that all tasks share, if the metric is of labels and there are two.
+    """
+
+    is_of_labels: bool
+    codes: Array | None
+    two_classes: Array | None
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether one number for each row is all that the metric needs."""
+        return not self.is_of_labels or self.two_classes is not None
+
+    @classmethod
+    def of(cls, metric: Metric, source: Source, per_class: bool = False) -> "View":
+        """Look at the tasks' targets, of which any two classes may be coded already."""
+        y = source.classes
+        y = read_labels(source.y[source.positions], "target") if y is None else y
+        if not (per_class or source.from_pool or metric.is_of_labels(y)):
+            return cls(False, source.classes, None)
+        values = np.unique(y)
+        is_shared = len(values) == 2 and values.dtype.kind in "biuf" and not source.from_pool
+        two_classes = values if is_shared and not per_class else source.classes
+        return cls(True, source.classes, two_classes)
