@@ -32,9 +32,7 @@ def run(tasks: list[Any], target_range: Any, tolerance: float, noun: str, plot: 
         print("".join(f"{value:9.2f}" for value in row))
     if plot is not None:
         support = X[labelled], y[labelled]
-        # The other columns are held at their means, so that the lines are smooth.
-        along = np.where(np.arange(X.shape[1]) == 0, X, X.mean(axis=0))
-        TaskFitDisplay.from_estimator(regressor, along, support=support).figure_.savefig(plot)
+        TaskFitDisplay.from_estimator(regressor, X, support=support).figure_.savefig(plot)
 
     misses = make_bound_scorer(n_shots=N_SHOTS, loss="miss", tolerance=tolerance)
     sieve = SieveSearchCV(BayesianMetaRidge(), {}, bound=misses).fit(past)

@@ -172,6 +172,11 @@ def take_rows(X: Table, rows: Array | slice) -> Table:
     return wrap(X)[slice(*rows.indices(len(X))) if isinstance(rows, slice) else rows].to_native()
 
 
+def renumbered(X: Table) -> Table:
+    """Return a table without its index, on which pandas would align two tables' rows."""
+    return nw.maybe_reset_index(wrap(X)).to_native() if is_frame(X) else X
+
+
 def get_column(X: Table, position: int) -> Any:
     """Return one column by position, as a series or a 1-D array."""
     if sparse.issparse(X):

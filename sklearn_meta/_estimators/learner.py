@@ -145,7 +145,7 @@ class Learner(
             warn_unless_searching(
                 f"task={self._task!r} should number a column of ids, but it holds fractions such "
                 f"as {source.names[0]:.4g}. A ColumnTransformer moves columns: list the ids first "
-                "in it, as ('ids', 'passthrough', [...]), or give it to the learner as preprocessor."
+                "in it, as ('ids', 'passthrough', [...]), or make it the learner's preprocessor."
             )
         return source.weighted(sample_weight)
 

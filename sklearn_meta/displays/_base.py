@@ -4,23 +4,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_meta._data import tables
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array
 
 
 class Display:
     """Holds computed values, and draws them on request."""
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         raise NotImplementedError
 
-    def plot(self, ax: Any = None) -> Self:
+    def plot(self, ax: Any = None, **kwargs: Any) -> Self:
         """Draw the picture, and set ``ax_`` and ``figure_``.
 
         Parameters
         ----------
         ax : matplotlib Axes, default=None
             Where to draw; a new figure by default.
+        **kwargs : dict
+            Matplotlib's keywords for the main lines, bars or image, such as ``color``.
 
         Returns
         -------
@@ -36,7 +37,7 @@ class Display:
                     'pip install ".[plot]".'
                 ) from error
             _, ax = plt.subplots(layout="constrained")
-        self._draw(ax)
+        self._draw(ax, kwargs)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
@@ -47,15 +48,17 @@ def literal(text: Any) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
-def feature_values(X: Table, feature: str | int) -> tuple[Array, str]:
-    """Return one column of a table, and its name. A missing number or date is not drawn."""
-    X = tables.as_table(X)
-    position, names = tables.find_column(X, feature, "feature"), tables.column_names(X)
-    column = tables.get_column(X, position)
-    is_missing = tables.missing_cells(column)
-    present = tables.read_labels(tables.to_values(column)[~is_missing], "feature value")
-    gap = np.array({"U": "(missing)", "M": "NaT", "m": "NaT"}.get(present.dtype.kind, np.nan))
-    gap = gap.astype(present.dtype) if present.dtype.kind in "mM" else gap
-    values = np.append(present, gap)[np.where(is_missing, -1, np.cumsum(~is_missing) - 1)]
-    values = values if is_missing.any() else present
-    return values, f"column {position}" if names is None else names[position]
+def styled(defaults: dict[str, Any], style: dict[str, Any], artist: str) -> dict[str, Any]:
+    """Put a user's keywords for a matplotlib class over ours, however they spell them."""
+    from matplotlib import cbook, lines, patches
+
+    kind = {"line": lines.Line2D, "bar": patches.Rectangle}[artist]
+    return defaults | cbook.normalize_kwargs(style, kind)
+
+
+def draw_along(ax: Any, values: Array, heights: Array, **style: Any) -> Any:
+    """Draw a line in the order of ``values``, or marks if they are text and have no order."""
+    order = np.argsort(values, kind="stable")
+    marks = {"linestyle": "", "marker": "_", "markersize": 14, "markeredgewidth": 2}
+    style |= marks if values.dtype.kind == "U" else {}
+    return ax.plot(values[order], heights[order], **style)[0]

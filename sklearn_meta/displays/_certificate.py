@@ -15,7 +15,7 @@ from sklearn_meta._evaluation.stability import certify_by_stability, stable_lear
 from sklearn_meta._evaluation.wrappers import read_for
 from sklearn_meta.bounds._certificate import Certificate, rounded_up
 from sklearn_meta.bounds._losses import Loss
-from sklearn_meta.displays._base import Display
+from sklearn_meta.displays._base import Display, styled
 
 
 def _subsets(source: Source, shares: Sequence[float]) -> list[Source]:
@@ -106,7 +106,7 @@ class CertificateDisplay(Display):
             certificates = [certify(learner, tasks, method=method, **params) for tasks in subsets]
         return cls(certificates).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         first, places = self.certificates[0], np.arange(len(self.certificates))
         # A paired certificate starts below zero, and its slack climbs back over the same span.
         width = 0.7 if all(min(c.terms.values()) >= 0 for c in self.certificates) else 0.35
@@ -114,7 +114,8 @@ class CertificateDisplay(Display):
         for index, name in enumerate(first.terms):
             heights = np.array([certificate.terms[name] for certificate in self.certificates])
             shift = 0 if width == 0.7 else (index - 0.5) * width
-            ax.bar(places + shift, heights, width, bottom=level, label=name)
+            bars = styled({"width": width, "label": name}, style, "bar")
+            ax.bar(places + shift, heights, bottom=level, **bars)
             level += heights
         ax.hlines(level, places - 0.35, places + 0.35, color="black", label="bound")
         for place, bound in enumerate(certificate.bound for certificate in self.certificates):

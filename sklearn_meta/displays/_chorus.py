@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_meta._data import tables
 from sklearn_meta._data.scaling import Standardiser
 from sklearn_meta._data.sources import stacked
 from sklearn_meta._data.summaries import Moments
@@ -11,8 +12,9 @@ from sklearn_meta._evaluation.wrappers import unwrap
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.checks import check_count
 from sklearn_meta._utils.memory import require_cells
-from sklearn_meta._utils.typing import Array
-from sklearn_meta.displays._base import Display, feature_values, literal
+from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta.displays._base import Display, draw_along, literal, styled
+from sklearn_meta.displays._rows import feature_values, held
 
 _MAX_BARS = 12
 
@@ -59,8 +61,9 @@ class ChorusDisplay(Display):
         n_directions : int, default=3
             How many to show.
         feature : str or int, default=None
-            Draw each direction's values against this column. By default, draw its least-squares
-            loadings on the standardised columns, which for a non-linear kernel is a summary.
+            Draw each direction along this column, with the others held at a typical row. By
+            default, draw its least-squares loadings on the standardised columns, which for a
+            non-linear kernel is a summary.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -69,37 +72,58 @@ class ChorusDisplay(Display):
         ChorusDisplay
             The drawn display.
         """
-        learner, X = unwrap(estimator), stacked(X)
-        vectors, sizes, _ = np.linalg.svd(learner.chorus_features(X), full_matrices=False)
+        learner, X = unwrap(estimator), tables.as_table(stacked(X))
+        vectors, sizes, axes = np.linalg.svd(learner.chorus_features(X), full_matrices=False)
         count = check_count(n_directions, "n_directions")
         shares = (sizes**2 / (np.sum(sizes**2) or 1))[:count]
         values = (vectors * sizes)[:, :count]
-        values *= np.where(values.sum(axis=0) < 0, -1, 1)
+        signs = np.where(values.sum(axis=0) < 0, -1, 1)
+
+        def at(rows: Table) -> Array:
+            return learner.chorus_features(rows) @ axes[:count].T * signs
+
         if feature is not None:
             positions, name = feature_values(X, feature)
-            return cls(values.T, shares, positions, feature_name=name).plot(ax)
+            along = at(held(X, tables.find_column(X, feature, "feature"), at))
+            return cls(along.T, shares, positions, feature_name=name).plot(ax)
 
         chorus = learner.chorus_
+        if model_of(chorus).scaling.encoder.is_opaque:
+            raise ValueError(
+                "Loadings need columns of numbers, but this kernel reads objects or row numbers. "
+                "Pass their column as feature, or plot the learner's chorus_features(X)."
+            )
         rows = model_of(chorus).rows(X)
         require_cells(4 * np.prod(rows.shape), "Finding loadings", "Pass fewer rows, or a feature")
         rows = Standardiser.of(Moments.of(rows))(rows)
-        loadings = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), rows]), values)[0]
+        loadings = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), rows]), values * signs)[0]
         return cls(loadings.T, shares, ["intercept", *chorus.coef_names]).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         labels = [f"direction {i + 1} ({share:.0%})" for i, share in enumerate(self.shares)]
-        if self.feature_name is not None:
-            for direction, label in zip(self.directions, labels, strict=True):
-                ax.scatter(self.positions, direction, s=8, label=label)
-            ax.set(
-                xlabel=literal(self.feature_name), ylabel="Deviation from the prior (standardised)"
-            )
+        if self.feature_name is None:
+            self._draw_bars(ax, labels, style)
         else:
-            shown = np.sort(np.argsort(-np.abs(self.directions).max(axis=0))[:_MAX_BARS])
-            places, height = np.arange(len(shown)), 0.8 / len(labels)
-            for i, (direction, label) in enumerate(zip(self.directions, labels, strict=True)):
-                ax.barh(places - 0.4 + (i + 0.5) * height, direction[shown], height, label=label)
-            ax.set_yticks(places, [literal(self.positions[j]) for j in shown])
-            ax.axvline(0, color="black", linewidth=0.8)
-            ax.set(xlabel="Loading on the standardised column", ylim=(len(shown) - 0.5, -0.5))
-        ax.legend(title="Share of variation among tasks")
+            for direction, label in zip(self.directions, labels, strict=True):
+                line = styled({"label": label}, style, "line")
+                draw_along(ax, np.asarray(self.positions), direction, **line)
+            ax.axhline(0, color="black", linewidth=0.8)
+            ylabel = "Deviation from the prior (standardised)"
+            ax.set(xlabel=literal(self.feature_name), ylabel=ylabel)
+        above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+        ax.legend(title="Share of variation among tasks", ncols=3, fontsize="small", **above)
+
+    def _draw_bars(self, ax: Any, labels: list[str], style: dict[str, Any]) -> None:
+        loadings, names = self.directions, list(self.positions)
+        # Tasks differ most in their level, whose bar would dwarf the slopes'.
+        if len(names) > 1 and names[0] == "intercept":
+            levels, loadings, names = loadings[:, 0], loadings[:, 1:], names[1:]
+            labels = [f"{a}\nintercept {b:+z.2f}" for a, b in zip(labels, levels, strict=True)]
+        shown = np.sort(np.argsort(-np.abs(loadings).max(axis=0))[:_MAX_BARS])
+        places, height = np.arange(len(shown)), 0.8 / len(labels)
+        for i, (direction, label) in enumerate(zip(loadings, labels, strict=True)):
+            bars = styled({"height": height, "label": label}, style, "bar")
+            ax.barh(places - 0.4 + (i + 0.5) * height, direction[shown], **bars)
+        ax.set_yticks(places, [literal(names[j]) for j in shown])
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.set(xlabel="Loading on the standardised column", ylim=(len(shown) - 0.5, -0.5))

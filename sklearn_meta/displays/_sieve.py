@@ -79,18 +79,19 @@ class SieveDisplay(Display):
             values, rows=rows, columns=columns, row_name=y, column_name=x, winner=winner
         ).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
+    def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         from matplotlib.patches import Rectangle
 
         # A few hopeless settings would otherwise leave all the good ones the same colour.
         ceiling = np.nanpercentile(self.values, 80)
-        image = ax.imshow(
-            self.values, origin="lower", aspect="auto", cmap="viridis_r", vmax=ceiling
-        )
+        defaults = {"origin": "lower", "aspect": "auto", "cmap": "viridis_r"}
+        defaults |= {} if "norm" in style else {"vmax": ceiling}
+        image = ax.imshow(self.values, **defaults | style)
         ax.figure.colorbar(image, ax=ax, extend="max", label="Bound or error (lower is better)")
         for (row, column), value in np.ndenumerate(self.values):
             if np.isfinite(value):
-                color = "white" if image.norm(value) > 0.5 else "black"
+                lightness = np.dot(image.cmap(image.norm(value))[:3], [0.3, 0.6, 0.1])
+                color = "white" if lightness < 0.5 else "black"
                 label = f"{rounded_up(value, 3):.3g}"
                 ax.text(column, row, label, ha="center", va="center", color=color, size=8)
         corner = (self.winner[1] - 0.5, self.winner[0] - 0.5)

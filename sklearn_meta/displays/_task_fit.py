@@ -4,13 +4,26 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
 from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
-from sklearn_meta.displays._base import Display, feature_values, literal
+from sklearn_meta._utils.warning import quietly
+from sklearn_meta.displays._base import Display, draw_along, literal, styled
+from sklearn_meta.displays._rows import feature_values, held, leading_column
 
 _LABELLED, _OTHER = {"color": "C3", "zorder": 3}, {"color": "0.6", "s": 10}
+
+
+def _layout(estimator: CPRegressor, X: Table) -> tuple[Array, int | None]:
+    """Return where the features stand in a table that may have task columns, and the time."""
+    if estimator.chorus is None:
+        return np.arange(X.shape[1]), None
+    scaling = model_of(estimator.chorus).scaling
+    with quietly():
+        features = np.delete(np.arange(X.shape[1]), scaling.columns.split(X, "CPRegressor")[1])
+    return features, None if scaling.clock is None else int(features[scaling.clock.position])
 
 
 class TaskFitDisplay(Display):
@@ -32,6 +45,8 @@ class TaskFitDisplay(Display):
         The intervals' coverage.
     points : dict of str to (ndarray, ndarray), default=None
         Named sets of feature values and targets to mark.
+    is_held : bool, default=False
+        Whether to say that the predictions hold other columns fixed.
     """
 
     def __init__(
@@ -44,10 +59,12 @@ class TaskFitDisplay(Display):
         feature_name: str,
         coverage: float,
         points: dict[str, tuple[Array, Array]] | None = None,
+        is_held: bool = False,
     ):
         self.values, self.prediction = values, prediction
         self.interval, self.prior = interval, prior
         self.feature_name, self.coverage, self.points = feature_name, coverage, points
+        self.is_held = is_held
 
     @classmethod
     def from_estimator(
@@ -56,24 +73,30 @@ class TaskFitDisplay(Display):
         X: Table,
         y: Any = None,
         *,
-        feature: str | int = 0,
+        feature: str | int | None = None,
+        hold_others: bool | None = None,
         support: tuple[Table, Any] | None = None,
         coverage: float = 0.9,
         conformal: bool | None = None,
         ax: Any = None,
     ) -> Self:
-        """Predict some rows, and draw them in the order of one feature.
+        """Predict along one feature, and draw.
 
         Parameters
         ----------
         estimator : CPRegressor
             Fitted to the task.
         X : table of shape (n_samples, n_features)
-            The rows to predict. For smooth lines, vary ``feature`` and hold the others fixed.
+            Rows of the task, which give the values of ``feature``.
         y : array-like of shape (n_samples,), default=None
             Their targets, to be marked.
-        feature : str or int, default=0
-            The name or position of the column on the horizontal axis.
+        feature : str or int, default=None
+            The name or position of the column on the horizontal axis. By default it is the
+            learner's ``time``, or else the one of the first 100 that moves the predictions most.
+        hold_others : bool, default=None
+            Whether to hold the other columns at a typical row of ``X``, or to predict the rows as
+            they are, as for columns that follow from ``feature``. ``None`` holds them unless
+            ``feature`` is the time.
         support : (X, y), default=None
             The labelled rows, to be marked.
         coverage, conformal : see :meth:`~sklearn_meta.CPRegressor.predict_interval`
@@ -91,13 +114,25 @@ class TaskFitDisplay(Display):
                 f"Expected a fitted CPRegressor, got {type(estimator).__name__}. Get one from the "
                 "make_regressor of a learner that has a chorus_."
             )
-        values, name = feature_values(X, feature)
+        X = tables.as_table(X)
+        features, time = _layout(estimator, X)
+        if feature is None:
+            feature = leading_column(X, features, estimator.predict) if time is None else time
+        position = tables.find_column(X, feature, "feature")
+        values, name = feature_values(X, position)
         chorus = estimator.chorus
         classes = None if chorus is None else model_of(chorus).scaling.likelihood.labels
         points = {} if y is None else {"other rows": (values, np.asarray(as_targets(y, classes)))}
         if support is not None:
-            labelled, _ = feature_values(support[0], feature)
+            rows = tables.as_table(support[0])
+            # One of the two tables may have a task column that the other lacks.
+            places = dict(zip(features.tolist(), _layout(estimator, rows)[0].tolist(), strict=True))
+            labelled, _ = feature_values(rows, places.get(position, feature))
             points["labelled rows"] = labelled, np.asarray(as_targets(support[1], classes))
+        is_held = len(features) > 1 and bool(
+            position != time if hold_others is None else hold_others
+        )
+        X = held(X, position, estimator.predict) if is_held else X
         return cls(
             values,
             np.asarray(estimator.predict(X)),
@@ -106,20 +141,25 @@ class TaskFitDisplay(Display):
             feature_name=name,
             coverage=coverage,
             points=points,
+            is_held=is_held,
         ).plot(ax)
 
-    def _draw(self, ax: Any) -> None:
-        order = np.argsort(self.values, kind="stable")
-        values = self.values[order]
-        (line,) = ax.plot(values, self.prediction[order], label="this task")
-        band = {"color": line.get_color(), "alpha": 0.15, "linewidth": 0}
-        ax.fill_between(
-            values, *self.interval[order].T, label=f"{100 * self.coverage:g}% interval", **band
-        )
+    def _draw(self, ax: Any, style: dict[str, Any]) -> None:
+        style = styled({"label": "this task"}, style, "line")
+        line = draw_along(ax, self.values, self.prediction, **style)
+        band = {"color": line.get_color(), "label": f"{100 * self.coverage:g}% interval"}
+        if self.values.dtype.kind == "U":
+            rows = np.unique(self.values, return_index=True)[1] if self.is_held else slice(None)
+            ax.vlines(self.values[rows], *self.interval[rows].T, alpha=0.2, linewidth=14, **band)
+        else:
+            order = np.argsort(self.values, kind="stable")
+            limits = self.interval[order].T
+            ax.fill_between(self.values[order], *limits, alpha=0.15, linewidth=0, **band)
         if self.prior is not None:
-            ax.plot(values, self.prior[order], "--", color="0.4", label="prior")
+            draw_along(ax, self.values, self.prior, linestyle="--", color="0.4", label="prior")
         for name, points in (self.points or {}).items():
-            style = _LABELLED if name == "labelled rows" else _OTHER
-            ax.scatter(*points, label=literal(name), **style)
-        ax.set(xlabel=literal(self.feature_name), ylabel="Target")
+            marks = _LABELLED if name == "labelled rows" else _OTHER
+            ax.scatter(*points, label=literal(name), **marks)
+        note = " (lines hold the other columns fixed)" * self.is_held
+        ax.set(xlabel=literal(self.feature_name) + note, ylabel="Target")
         ax.legend()
