@@ -8,6 +8,7 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.gaussian_process.kernels import GenericKernelMixin, Hyperparameter, Kernel
 
 from sklearn_meta import BayesianMetaRidge, MetaRidge, MetaRidgeCV, TaskRegressor
 
@@ -226,3 +227,37 @@ def linked_learner(likelihood):
     return BayesianMetaRidge(likelihood=likelihood, task="store").fit(
         *linked_table(likelihood, 150)
     )
+
+
+def letter_counts(words):
+    return np.array([["".join(word).count(letter) for letter in "abcd"] for word in words], float)
+
+
+class SharedLetters(GenericKernelMixin, Kernel):
+    """The inner product of two words' counts of letters. It has no gradient."""
+
+    def __init__(self, weight_of_a=1.0, bounds_of_a="fixed"):
+        self.weight_of_a, self.bounds_of_a = weight_of_a, bounds_of_a
+
+    @property
+    def hyperparameter_weight_of_a(self):
+        return Hyperparameter("weight_of_a", "numeric", self.bounds_of_a)
+
+    def __call__(self, X, Y=None):
+        left, right = letter_counts(X), letter_counts(X if Y is None else Y)
+        return left * [self.weight_of_a, 1, 1, 1] @ right.T
+
+    def diag(self, X):
+        return np.diag(self(X))
+
+    def is_stationary(self):
+        return False
+
+
+def word_table(n_tasks, size=10, seed=0, spreads=0.3):
+    """Return tasks in which each letter of a word adds its own amount."""
+    random, store = np.random.default_rng(seed), np.arange(n_tasks).repeat(size)
+    words = ["".join(sorted(random.choice([*"abcd"], random.integers(3, 9)))) for _ in store]
+    amounts = random.normal([1, -1, 0.5, 0], spreads, (n_tasks, 4))[store]
+    y = random.normal((amounts * letter_counts(words)).sum(axis=1), 0.1)
+    return pd.DataFrame({"store": 1000 * seed + store, "word": words}), y

@@ -17,6 +17,7 @@ from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.checks import check_number, check_positive
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.warning import warn
 
 PARAMETERS = {
     "linear": (),
@@ -32,6 +33,8 @@ _OF_INNER_PRODUCTS = ("linear", "cosine", "rbf", "poly", "polynomial")
 _PROBE_ROWS, _PROBE_OBJECTS = 256, 64
 # Small blocks are cut from one matrix of about this many rows, which is cheaper than many calls.
 _ROWS_PER_CALL = 128
+# Among so many columns, rows' squared lengths hardly differ unless some columns are mostly idle.
+_MANY_COLUMNS, _UNEVEN = 20, 10
 
 
 class Kernel(Frozen, tag="kernel"):
@@ -231,6 +234,22 @@ def make_kernel(function: Any, params: Any) -> Kernel:
             f"coef0 >= 0, got kernel_params={params}."
         )
     return Kernel(function, params)
+
+
+def warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
+    """Say that standardising has thrown some rows too far for a kernel of distances to reach."""
+    if not kernel._is("rbf", "laplacian") or rows.shape[1] <= _MANY_COLUMNS:
+        return
+    typical, far = np.quantile(kernel._squared_norms(rows), [0.5, 0.99])
+    if far > _UNEVEN * typical > 0:
+        warn(
+            f"After standardising, some rows lie {(far / typical) ** 0.5:.0f} times as far from "
+            "the centre as most, as when columns are nearly always zero. That rules the distances "
+            f"of kernel={kernel.function!r}, which may do worse than 'linear'. If the columns "
+            "share a unit, as pixels do, pass preprocessor='passthrough'; otherwise scale them "
+            "with another preprocessor, such as MinMaxScaler().",
+            stacklevel=2,
+        )
 
 
 def probe_kernel(kernel: Kernel, rows: Rows) -> None:

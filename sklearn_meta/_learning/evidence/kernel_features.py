@@ -7,7 +7,7 @@ import numpy as np
 from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._features.kernels import Kernel, probe_kernel
+from sklearn_meta._features.kernels import Kernel, probe_kernel, warn_if_uneven
 from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
 from sklearn_meta._features.learned import MAX_COLUMNS, Projection
 from sklearn_meta._features.nystroem import NystroemBasis
@@ -40,6 +40,8 @@ class KernelChoice:
         sample = measured.sample(shards, size, options.seed)
         if kernel.is_custom:
             probe_kernel(kernel, sample)
+        if measured.scaling.standardiser.rescales:
+            warn_if_uneven(kernel, sample)
         return cls(kernel, sample, measured.moments.count, options)
 
     def features(self, tasks: Tasks) -> NystroemBasis:

@@ -10,7 +10,7 @@ from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis, LinearBasis
-from sklearn_meta._features.kernels import Kernel, probe_kernel
+from sklearn_meta._features.kernels import Kernel, probe_kernel, warn_if_uneven
 from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._persistence.parts import Frozen, Part
@@ -103,6 +103,8 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
         sample = measured.sample(shards, max(SAMPLE_ROWS, n_given), settings.seed)
         if kernel.is_custom:
             probe_kernel(kernel, sample)
+        if measured.scaling.standardiser.rescales:
+            warn_if_uneven(kernel, sample)
     if not settings.fixed:
         # The constant half is a task's own intercept; the other half has mean diagonal 1/2.
         size = measured.mean_squared_norm if kernel.is_linear else np.mean(kernel.diagonal(sample))

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import draw, make_tasks, waves
+
+from sklearn_meta import BayesianMetaRidge, MetaRidge
+
+
+def test_a_callable_linear_kernel_gets_a_landmark_for_each_column():
+    past, new = make_tasks(110, 20, 100), make_tasks(20, 20, 100, seed=1)
+    meta = MetaRidge(kernel=np.inner).fit(past)
+    assert meta.n_components_ == 128
+    assert_allclose(meta.score(new), MetaRidge().fit(past).score(new), rtol=0.01)
+
+
+def test_a_smooth_kernel_gets_few():
+    assert MetaRidge(kernel="rbf").fit(make_tasks(110, 20, 1)).n_components_ == 64
+
+
+def test_a_kernel_that_the_most_landmarks_miss_is_warned_of():
+    X, y, ids = draw(waves, n_tasks=60, size=10, d=3)
+    meta = BayesianMetaRidge(kernel="rbf", kernel_params={"gamma": 20}, mean="linear")
+    with pytest.warns(UserWarning, match="stopped at 256 landmarks.*raise n_components"):
+        meta.fit(X, y, groups=ids)
+    assert meta.set_params(n_components=20).fit(X, y, groups=ids).n_components_ == 20
+
+
+@pytest.mark.parametrize("learner", [MetaRidge, BayesianMetaRidge])
+def test_standardised_pixels_are_warned_of(learner):
+    random = np.random.default_rng(0)
+    # A few pictures stray into a margin that the others leave blank.
+    X = random.random((300, 40)) * ((np.arange(40) < 20) | (np.arange(300) % 50 == 0)[:, None])
+    y, ids = X[:, 0] + random.random(300), np.arange(300) // 10
+    meta = learner(kernel="rbf", n_components=20)
+    with pytest.warns(UserWarning, match="preprocessor='passthrough'"):
+        meta.fit(X, y, groups=ids)
+    meta.fit(random.random(X.shape), y, groups=ids)
+    meta.set_params(preprocessor="passthrough").fit(X, y, groups=ids)
