@@ -7,7 +7,21 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
-from support import RANGE, each_learner, frame, in_unit_ball, learner, long_table, messy_table
+from support import (
+    RANGE,
+    SharedLetters,
+    draw,
+    each_learner,
+    frame,
+    in_unit_ball,
+    learner,
+    long_table,
+    make_tasks,
+    messy_table,
+    series_table,
+    timed,
+    word_table,
+)
 
 from sklearn_meta import CPRegressor, MetaRidge, TaskRegressor, certify, displays
 from sklearn_meta.datasets import make_low_rank_environment
@@ -73,7 +87,7 @@ def test_a_tasks_fit_is_drawn_along_one_feature(past, new):
     support, X = (named(new[0]), new[1]), named(new[2]).sort_values(ODD)
     regressor = MetaRidge().fit([(named(A), y) for A, y in past]).make_regressor().fit(*support)
     display = displays.TaskFitDisplay.from_estimator(
-        regressor, X[::-1], np.ones(7), feature=ODD, support=support
+        regressor, X[::-1], np.ones(7), feature=ODD, hold_others=False, support=support
     )
     assert_allclose(
         [line.get_ydata() for line in display.ax_.lines],
@@ -131,3 +145,94 @@ def test_a_feature_may_have_gaps(feature):
     assert pd.isna(fit.values[5]) or fit.values[5] == "(missing)"
     assert fit.values[1] == X[feature][1]
     displays.ChorusDisplay.from_estimator(meta, X, feature=feature).figure_.canvas.draw()
+
+
+def test_a_fit_varies_the_column_that_matters_and_holds_the_others():
+    X, y, ids = draw(lambda X, random: X @ [0.5, 3, 1] + random.normal(), d=3, size=20)
+    X = frame(X).assign(store=ids)[["store", "x0", "x1", "x2"]]
+    regressor = MetaRidge(task="store").fit(X, y).make_regressor().fit(X[:5], y[:5])
+    rows = X[5:20].set_axis([7] * 15)
+    display = displays.TaskFitDisplay.from_estimator(regressor, rows, support=(X[:5], y[:5]))
+    assert display.feature_name == "x1" and "hold the other columns" in display.ax_.get_xlabel()
+    held = [regressor.predict(rows.assign(x0=a, x2=b)) for a, b in rows[["x0", "x2"]].to_numpy()]
+    assert np.isclose(held, display.prediction).all(axis=1).any()
+    assert (np.diff(display.ax_.lines[0].get_ydata()) > 0).all()
+
+
+def test_a_series_is_drawn_as_it_is_against_time():
+    X, y = series_table(1, seed=1)
+    regressor = timed("bayesian").make_regressor().fit(X[:5], y[:5])
+    display = displays.TaskFitDisplay.from_estimator(regressor, X[5:], y[5:])
+    assert display.ax_.get_xlabel() == "week"
+    assert_allclose(display.prediction, regressor.predict(X[5:]))
+
+
+def test_categories_are_marked_and_not_joined():
+    X, y = messy_table(20, 12)
+    regressor = MetaRidge(task="store").fit(X, y).make_regressor().fit(X[:5], y[:5])
+    display = displays.TaskFitDisplay.from_estimator(regressor, X[:12], feature="colour")
+    assert {line.get_linestyle() for line in display.ax_.lines} == {"None"}
+
+
+def test_a_poor_baseline_does_not_set_the_axis():
+    X, y, ids = draw(lambda X, random: X @ [9, 9, 9] + 3 * random.normal(), d=3)
+    display = displays.FewShotCurveDisplay.from_estimator(
+        MetaRidge(), X, y, groups=ids, n_shots=[0, 1, 3]
+    )
+    (low, high), errors = display.ax_.get_ylim(), display.curve.mse
+    assert low < errors["MetaRidge"].min() and errors["MetaRidge"].max() < high
+    assert high < errors["per-task ridge"].min() and "ridge (off the scale)" in text_of(display)
+    assert display.ax_.get_yscale() == "log"
+
+
+def test_the_curve_shows_the_metric_that_was_asked_for(past):
+    display = displays.FewShotCurveDisplay.from_estimator(
+        MetaRidge(), past, n_shots=[1, 3], scoring="neg_max_error", n_draws=1
+    )
+    assert display.ax_.get_ylabel() == "neg_max_error"
+    assert_allclose(display.ax_.lines[0].get_ydata(), display.curve.score["MetaRidge"])
+
+
+def test_the_chorus_is_lines_or_slopes_with_a_legend_clear_of_them(past):
+    meta = MetaRidge().fit(past)
+    lines = displays.ChorusDisplay.from_estimator(meta, past, feature=0)
+    fitted = np.polynomial.Polynomial.fit(lines.positions, lines.directions[0], 1)
+    assert_allclose(fitted(lines.positions), lines.directions[0], atol=1e-9)
+    bars = displays.ChorusDisplay.from_estimator(meta, past)
+    assert len(bars.ax_.containers[0]) == 2 and "intercept +" in text_of(bars)
+    for display in [lines, bars]:
+        display.figure_.canvas.draw()
+        assert display.ax_.get_legend().get_window_extent().y0 >= display.ax_.bbox.y1
+
+
+def test_objects_have_no_loadings():
+    X, y = word_table(15)
+    meta = MetaRidge(kernel=SharedLetters(), task="store").fit(X, y)
+    with pytest.raises(ValueError, match="Loadings need columns"):
+        displays.ChorusDisplay.from_estimator(meta, X)
+    assert X["word"][0] in text_of(
+        displays.ChorusDisplay.from_estimator(meta, X[:9], feature="word")
+    )
+
+
+def test_plot_takes_matplotlibs_keywords(past, unseen, new):
+    meta = MetaRidge(target_range=RANGE).fit(past)
+    for display in [
+        displays.FewShotCurveDisplay.from_estimator(MetaRidge(), past, n_shots=[1, 2]),
+        displays.TaskFitDisplay.from_estimator(meta.make_regressor().fit(*new[:2]), new[2]),
+        displays.ChorusDisplay.from_estimator(meta, past, feature=0),
+    ]:
+        line = display.plot(c="pink", lw=7, label="mine").ax_.lines[0]
+        assert (line.get_color(), line.get_linewidth(), line.get_label()) == ("pink", 7, "mine")
+    for display in [
+        displays.ChorusDisplay.from_estimator(meta, past),
+        displays.CertificateDisplay.from_estimator(meta, unseen),
+    ]:
+        assert display.plot(lw=7).ax_.containers[0][0].get_linewidth() == 7
+    sieve = displays.SieveDisplay.from_estimator(learner("cv").fit(past))
+    assert sieve.plot(cmap="gray").ax_.images[0].get_cmap().name == "gray"
+
+
+def test_a_learners_html_lists_no_generated_names():
+    meta = learner("bayesian").fit(make_tasks(20, 10))
+    assert meta.get_feature_names_out()[1] not in meta._repr_html_()
