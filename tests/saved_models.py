@@ -53,7 +53,7 @@ def use_learner(meta, form=tuple):
     X, y = form(NEW)
     regressor = meta.make_regressor().fit(X[:5], y[:5])
     try:
-        meta.score(*form(PAST))
+        meta.score(*(part[:-1] for part in form(PAST)))
     except ValueError as error:
         knows_its_tasks = "already seen" in str(error)
     return [regressor.predict(X), regressor.predict_interval(X), meta.transform(X), knows_its_tasks]

@@ -285,12 +285,14 @@ class Learner(
             with quietly():  # Weights of zero could hide that a task was seen.
                 scored_tasks(state, source)
         warn_if_thinned(tasks, 5)
-        if is_small := tasks.sizes.max() <= 5:
+        n_shots: int | None = 5
+        if tasks.sizes.max() <= 5:
+            n_shots = None if tasks.sizes.max() > 1 else 0
             warn_unless_searching(
                 "No task has more than five rows, so this is the leave-one-out score. For another "
                 "n_shots, use make_few_shot_scorer."
             )
-        draws = make_sampler(None if is_small else 5, n_draws=5, random_state=0).draw(tasks)
+        draws = make_sampler(n_shots, n_draws=5, random_state=0).draw(tasks)
         return -float(episode_losses(state, draws, Loss(), None, classes_of(state)).mean())
 
     def calibrate(

@@ -49,7 +49,7 @@ def test_any_frame_gives_the_result_and_the_record_of_a_pandas_one(past, convert
     X = X.assign(kind=np.tile(["p", "q"], 80), flag=X["x0"] > 0, n=np.arange(160) % 7)
     meta, other = (MetaRidge(task="store").fit(table, y) for table in [X, convert(X)])
     assert_allclose(other.transform(convert(X)), meta.transform(X))
-    with pytest.raises(ValueError, match="already seen the rows"):
+    with pytest.warns(UserWarning, match="already seen exactly these tasks"):
         meta.score(convert(X.assign(store="new " + X["store"])), y)
 
 

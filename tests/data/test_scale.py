@@ -47,7 +47,7 @@ def test_shards_and_workers_change_no_result(monkeypatch, unseen, name, n_jobs):
     meta = learner(name, task="store", n_jobs=n_jobs).fit(*past)
     assert meta.score(*table(unseen, 50)) == pytest.approx(expected, rel=1e-6)
     parts = [X.drop(columns="store") for _, X in past[0].groupby("store")]
-    with pytest.raises(ValueError, match="already seen the rows of 25"):
+    with pytest.warns(UserWarning, match="already seen exactly these tasks"):
         meta.score([(X, past[1][X.index]) for X in parts])
 
 
@@ -186,7 +186,8 @@ def test_the_bayesian_learner_reduces_wide_rows_alike_in_either_form():
 def test_thousands_of_levels_are_sparse_indicators_for_a_users_own_kernel():
     X, y, ids = stack(make_tasks(400, 8))
     table = pd.DataFrame({"x": X[:, 0], "customer": [f"c{i % 3000}" for i in range(3200)]})
-    meta = MetaRidge(kernel=lambda A, B: A @ B.T).fit(table, y, ids)
+    with pytest.warns(UserWarning, match="3,000 indicators"):
+        meta = MetaRidge(kernel=lambda A, B: A @ B.T).fit(table, y, ids)
     assert meta.chorus_._model.scaling.standardiser.is_sparse
     assert len(meta.chorus_.coef_names) == 3001
 

@@ -73,7 +73,7 @@ def test_a_task_column_left_in_hides_nothing(past):
     X, y, ids = stack(past)
     table = np.c_[ids, X]
     with seen():
-        MetaRidge(task=0).fit(table, y).score([(table[ids == i], y[ids == i]) for i in range(20)])
+        MetaRidge(task=0).fit(table, y).score([(table[ids == i], y[ids == i]) for i in range(19)])
 
 
 def test_ids_inside_a_list_of_frames_count(past, unseen):

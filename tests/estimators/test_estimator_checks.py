@@ -42,9 +42,6 @@ CONSUMERS += [TaskClassifier(BayesianMetaRidge(likelihood="bernoulli", task=0))]
 
 # What a learner does by design that some checks take for a fault, and the error that results.
 BY_DESIGN = {
-    # score refuses the tasks that were fitted.
-    "check_fit_score_takes_y": "already seen",
-    "check_pipeline_consistency": "already seen",
     # transform takes a table with or without the task column, and does not read that column.
     "check_n_features_in_after_fitting": "does not check for consistency",
     "check_transformer_general": "does not raise an error when the number of features",
@@ -121,7 +118,7 @@ def test_scoring_contract(past, unseen, name):
     assert pipeline.score(*held_out) == meta.fit(*fitted).score(*held_out) < 0
     assert_array_equal(pipeline.transform(held_out[0]), meta.transform(held_out[0]))
     with pytest.raises(ValueError, match="already seen"):
-        meta.score(*fitted)
+        meta.score(*long_table(past[1:], 1))
 
 
 @pytest.mark.parametrize("consumer", [CPRegressor, CPClassifier])

@@ -105,7 +105,7 @@ def test_lists_partial_fits_and_scores_take_weights(past, unseen):
     for each in (weights, np.split(weights, 20)):
         found = MetaRidge().fit(past, sample_weight=each)
         assert_allclose(found.chorus_.prior_mean(X), expected.chorus_.prior_mean(X))
-    with pytest.raises(ValueError, match="already seen"):
+    with pytest.warns(UserWarning, match="already seen exactly these tasks"):
         MetaRidge().fit(past, sample_weight=1 + weights).score(past)
 
     X, y, ids = stack(unseen, 100)

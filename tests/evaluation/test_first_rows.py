@@ -166,7 +166,7 @@ def test_learners_that_name_different_times_need_to_be_told_which():
 def test_a_curve_says_that_its_rows_are_first_ones():
     display = FewShotCurveDisplay.from_estimator(MetaRidge(**SETTINGS), X, Y, n_shots=[0, 1, 3])
     assert display.ax_.get_xlabel() == "First rows from the new task"
-    assert "last value" in [line.get_label() for line in display.ax_.lines]
+    assert display.ax_.lines[-1].get_label().startswith("last value")
     assert np.isfinite(display.curve.mse["last value"]).all()
 
 

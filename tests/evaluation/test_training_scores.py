@@ -87,3 +87,10 @@ def test_a_split_of_rows_is_still_refused(past):
     search = GridSearchCV(MetaRidge(task="store"), {"lam": LAMS}, cv=folds, error_score="raise")
     with pytest.raises(ValueError, match="already seen"):
         search.fit(*long_table(make_tasks(10, 30)))
+
+
+@pytest.mark.parametrize(("size", "n_shots"), [(4, None), (1, 0)])
+def test_small_tasks_are_scored_by_leaving_one_row_out(past, size, n_shots):
+    meta, small = MetaRidge().fit(past), make_tasks(30, size, seed=1)
+    with pytest.warns(UserWarning, match="leave-one-out score"):
+        assert meta.score(small) == make_few_shot_scorer(n_shots)(meta, small)
