@@ -71,7 +71,7 @@ def kernel(_):
 
 
 def approximation(data):
-    sizes, ratios = [64, 256], []
+    sizes, ratios = ["auto", 64, 256], []
     for path in sorted(data.glob("*.csv.gz")) if data else []:
         tasks = [(X[:30], y[:30]) for X, y in read_tasks(path)[:195]]
         past, new = tasks[: 2 * len(tasks) // 3], tasks[2 * len(tasks) // 3 :]

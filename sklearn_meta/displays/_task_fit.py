@@ -116,8 +116,9 @@ class TaskFitDisplay(Display):
             )
         X = tables.as_table(X)
         features, time = _layout(estimator, X)
+        predict: Any = estimator.predict
         if feature is None:
-            feature = leading_column(X, features, estimator.predict) if time is None else time
+            feature = leading_column(X, features, predict) if time is None else time
         position = tables.find_column(X, feature, "feature")
         values, name = feature_values(X, position)
         chorus = estimator.chorus
@@ -132,10 +133,10 @@ class TaskFitDisplay(Display):
         is_held = len(features) > 1 and bool(
             position != time if hold_others is None else hold_others
         )
-        X = held(X, position, estimator.predict) if is_held else X
+        X = held(X, position, predict) if is_held else X
         return cls(
             values,
-            np.asarray(estimator.predict(X)),
+            predict(X),
             estimator.predict_interval(X, coverage, conformal=conformal),
             None if chorus is None else np.asarray(estimator.predict_prior(X)),
             feature_name=name,

@@ -25,8 +25,12 @@ def width_of_intervals(regressor, X, y):
 @each_learner
 @pytest.mark.parametrize(
     "scoring",
-    ["r2", "neg_median_absolute_error", make_scorer(mean_pinball_loss, alpha=0.9)]
-    + [width_of_intervals],
+    [
+        "r2",
+        "neg_median_absolute_error",
+        make_scorer(mean_pinball_loss, alpha=0.9),
+        width_of_intervals,
+    ],
 )
 def test_a_score_is_the_mean_of_the_scorers_over_tasks(name, scoring):
     meta = learner(name, task="store", time="week").fit(*series_table(30, 16))
