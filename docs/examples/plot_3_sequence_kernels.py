@@ -73,7 +73,7 @@ learners = {
     "composition": BayesianMetaRidge(kernel=Composition(), task="receptor"),
 }
 _, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-display = FewShotCurveDisplay.from_estimator(learners, X, y, n_shots=[2, 5, 10, 20], ax=left)
+display = FewShotCurveDisplay.from_estimator(learners, X, y, n_shots=[2, 5, 10, 20], cv=2, ax=left)
 
 weights = learners["matches, learned"].fit(X, y).kernel_.weights
 right.bar(np.arange(1, 10), weights / weights.sum())

@@ -183,9 +183,11 @@ def _distinct_objects(rows: Array) -> tuple[Array, Array]:
     if rows.shape[1] > 1:
         return rows, np.arange(len(rows))
     seen: dict[Any, int] = {}
-    keys = (cell if isinstance(cell, str) else id(cell) for cell in rows[:, 0])
-    places = np.fromiter((seen.setdefault(key, len(seen)) for key in keys), np.intp, len(rows))
-    return rows[np.unique(places, return_index=True)[1], 0], places
+    keys = [cell if isinstance(cell, str) else id(cell) for cell in rows[:, 0].tolist()]
+    places = np.array([seen.setdefault(key, len(seen)) for key in keys], dtype=np.intp)
+    distinct = np.empty(len(seen), dtype=object)
+    distinct[places] = rows[:, 0]
+    return distinct, places
 
 
 def _dense_rbf(A: Array, B: Array, gamma: float) -> Array:
