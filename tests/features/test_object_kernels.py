@@ -66,6 +66,15 @@ def test_objects_serve_wherever_numbers_do(name, form):
     assert errors["ours"] < errors["pooled ridge"]
 
 
+def test_a_function_can_ask_for_the_objects():
+    def shared(A, B):
+        return SharedLetters()(A, B)
+
+    shared.requires_vector_input = False
+    fits = (learner("exact", kernel).fit(*PAST) for kernel in (shared, SharedLetters()))
+    assert_allclose(*(adapted(meta, *NEW) for meta in fits))
+
+
 def test_strings_their_matrix_and_their_counts_give_one_answer():
     def counted(X, y):
         return pd.DataFrame(letter_counts(X["word"]), columns=[*"abcd"]).assign(store=X["store"]), y
