@@ -3,7 +3,7 @@ Kernels on sequences
 ====================
 
 Each task is a receptor, and a row is a peptide of nine letters with its binding strength. The data
-are simulated: only the second and last letters matter, and every receptor has its own tastes in them.
+are simulated: only the second and last letters matter, and each receptor has its own tastes.
 We compare three kernels on the strings, and let the past receptors say which positions count.
 """
 

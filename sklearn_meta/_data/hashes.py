@@ -1,8 +1,12 @@
 """Recognise rows and tasks by their content, whatever order they come in."""
 
+import sys
 import zlib
 from collections.abc import Set
-from functools import lru_cache
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, lru_cache
+from pickle import PicklingError
 from typing import Any
 
 import joblib
@@ -42,19 +46,41 @@ def _bits(values: Array) -> Array:
     return single.view(np.uint32).astype(np.uint64)
 
 
+@lru_cache(maxsize=64)
+def _cached_names(kind: type) -> set[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return {name for name, value in members if isinstance(value, cached_property)}
+
+
 def content_of(cell: Any) -> str:
     """Return text that is equal for equal objects, also in another process."""
     if isinstance(cell, str):
         return cell
-    # A class that was defined inside a function cannot be pickled, but its objects' state can.
-    return joblib.hash(vars(cell) if "<locals>" in type(cell).__qualname__ else cell)
+    kind: Any = type(cell)
+    # Caches fill as an object is read, and a class from inside a function cannot be pickled.
+    if _cached_names(kind) or "<locals>" in kind.__qualname__:
+        cell = {
+            name: value for name, value in vars(cell).items() if name not in _cached_names(kind)
+        }
+    with suppress(PicklingError, TypeError):
+        return joblib.hash(cell)
+    return str(cell)
+
+
+def _is_spelled_out(cell: Any) -> bool:
+    """Tell whether a cell's text is all of it. An array's is cut short, and a graph's a summary."""
+    if isinstance(cell, list | tuple | dict):
+        return all(map(_is_spelled_out, cell.items() if isinstance(cell, dict) else cell))
+    if isinstance(cell, str | np.generic | Enum):
+        return True
+    package = type(cell).__module__.partition(".")[0]
+    is_plain = package in sys.stdlib_module_names or (package == "pandas" and not np.ndim(cell))
+    # An address, or the order of a set, changes from one process to the next.
+    return is_plain and not isinstance(cell, Set) and " at 0x" not in str(cell)
 
 
 def _text_of(cell: Any) -> str:
-    text = str(cell)
-    # An address, or the order of a set, changes from one process to the next.
-    is_unstable = isinstance(cell, Set) or (not isinstance(cell, str) and " at 0x" in text)
-    return content_of(cell) if is_unstable else text
+    return str(cell) if _is_spelled_out(cell) else content_of(cell)
 
 
 def _stand_in(column: Table, days: bool = False) -> Array:

@@ -73,7 +73,13 @@ def as_table(X: Any) -> Table:
         return _with_unique_labels(X)
     if not sparse.issparse(X):
         X = unmasked(X)
-        table = np.asarray(X)
+        try:
+            table = np.asarray(X)
+        except ValueError as error:
+            raise ValueError(
+                f"Expected rows of equal length, but NumPy says: {error} If each is one object for "
+                "a kernel, pass them as one column of a data frame."
+            ) from None
         # NumPy turns a list that mixes numbers and strings into all strings.
         X = np.array(X, dtype=object) if table.dtype.kind == "U" and table is not X else table
     if X.ndim == 1 and X.dtype.kind in "OUT" and holds_objects(X[:1, None]):

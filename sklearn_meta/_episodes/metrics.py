@@ -10,7 +10,13 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import UndefinedMetricWarning
-from sklearn.metrics import explained_variance_score, get_scorer, make_scorer, r2_score
+from sklearn.metrics import (
+    check_scoring,
+    explained_variance_score,
+    get_scorer,
+    make_scorer,
+    r2_score,
+)
 
 from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.sources import Source
@@ -83,7 +89,7 @@ class Metric:
                 f"scoring must be one scikit-learn scorer or its name, got {scoring!r}. For "
                 "several, give a search a dict of few-shot scorers."
             )
-        scorer = get_scorer(scoring)
+        scorer = check_scoring(None, scoring)
         name = scoring if isinstance(scoring, str) else getattr(scoring, "__name__", repr(scoring))
         return cls(_STRICT.get(repr(scorer), scorer), name)
 
@@ -102,12 +108,15 @@ class Metric:
         as_labels = FewShotClassifier(values, classes), rows, classes[rows % 2]
         return (
             self.needs_only_predictions
-            and not self._takes(*as_numbers)
-            and (y.dtype.kind not in "biuf" or self._takes(*as_labels))
+            and not self._takes(as_numbers, "error")
+            and (y.dtype.kind not in "biuf" or self._takes(as_labels, "ignore"))
         )
 
-    def _takes(self, *arguments: Any) -> bool:
-        with warnings.catch_warnings(action="ignore"), suppress(ValueError, AttributeError):
+    def _takes(self, arguments: tuple[Any, ...], action: Any) -> bool:
+        with (
+            warnings.catch_warnings(action=action),
+            suppress(ValueError, AttributeError, UserWarning),
+        ):
             self.scorer(*arguments)
             return True
         return False
@@ -127,14 +136,21 @@ class Metric:
             except (ValueError, UserWarning, RuntimeWarning):
                 return np.nan
 
+    def _on_any_values(self, estimator: Any, X: Table, y: Array) -> float:
+        """Score rows, but not with a value that scikit-learn would only fill in."""
+        with warnings.catch_warnings(action="error", category=UndefinedMetricWarning):
+            try:
+                return float(self.scorer(estimator, X, y))
+            except UndefinedMetricWarning:
+                return np.nan
+
     def _task_means(self, cases: Iterable[_Case], n_tasks: int) -> Array:
         """Average each task's scores over the draws that have one; NaN if none does."""
         sums, counts = np.zeros((2, n_tasks))
-        quiet = warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning)
-        with quiet, config_context(skip_parameter_validation=True):
+        with config_context(skip_parameter_validation=True):
             for task, estimator, X, y in cases:
                 is_flat = bool((y == y[0]).all())
-                score = float((self._on_one_value if is_flat else self.scorer)(estimator, X, y))
+                score = (self._on_one_value if is_flat else self._on_any_values)(estimator, X, y)
                 if np.isfinite(score) or (np.isinf(score) and not is_flat):
                     sums[task] += score
                     counts[task] += 1
@@ -160,7 +176,8 @@ class Metric:
                 raise
             raise ValueError(
                 f"scoring={self.name!r} failed on predictions of a numeric target: {error}. If it "
-                "is a metric of labels, y must hold classes; otherwise set target_range."
+                "is a metric of labels, y must hold classes. If it needs positive predictions, "
+                "choose a likelihood or a target_range that gives them."
             ) from error
 
     def _named(self, classes: Array) -> Array:

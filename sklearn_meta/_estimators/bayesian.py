@@ -126,7 +126,8 @@ class BayesianMetaRidge(Learner):
     chorus_ : Chorus
         What was learned. Its penalty is the noise variance, so it refuses ``mu`` and ``lam``.
     kernel_ : str, Gaussian-process kernel or callable
-        The kernel as it was fitted, with any learned parameters. It can be another's ``kernel``.
+        The kernel as it was fitted, with any learned parameters. Beside the same
+        ``kernel_params``, it can be another's ``kernel``.
     n_components_ : int or None
         The number of landmarks; ``None`` for the linear kernel, which is exact.
     noise_variance_ : float

@@ -88,8 +88,8 @@ def _judge(
             scores[name] = metric.of_own_estimator(asked[name], draws, view)
             continue
         scores[name] = np.full(len(draws.tasks), np.nan)
-        # A scorer that the user wrote may ask for what a baseline does not have.
-        with suppress(*(() if metric.needs_only_predictions else (AttributeError, TypeError))):
+        # A baseline may lack what a scorer asks for, or predict what it cannot take.
+        with suppress(*(() if name in asked else (AttributeError, TypeError, ValueError))):
             scores[name] = metric.of_predictions(predictions[name], numeric, view.two_classes)
     return errors, scores
 

@@ -6,18 +6,17 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
+from sklearn.gaussian_process.kernels import Exponentiation, KernelOperator
 from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 
-from sklearn_meta._data.measurements import FOR_OBJECTS, Inputs
+from sklearn_meta._data.measurements import Inputs
 from sklearn_meta._data.tables import to_dense, with_small_indices
 from sklearn_meta._features.precomputed import Precomputed
-from sklearn_meta._linalg.ridge import psd_eigh
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.checks import check_number, check_positive
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array, Rows
-from sklearn_meta._utils.warning import warn
 
 PARAMETERS = {
     "linear": (),
@@ -28,13 +27,10 @@ PARAMETERS = {
     "poly": ("gamma", "degree", "coef0"),
     "polynomial": ("gamma", "degree", "coef0"),
 }
+_COMBINATIONS = (KernelOperator, Exponentiation)
 _OF_INNER_PRODUCTS = ("linear", "cosine", "rbf", "poly", "polynomial")
-# A user's kernel is checked on this many rows.
-_PROBE_ROWS, _PROBE_OBJECTS = 256, 64
 # Small blocks are cut from one matrix of about this many rows, which is cheaper than many calls.
 _ROWS_PER_CALL = 128
-# Among so many columns, rows' squared lengths hardly differ unless some columns are mostly idle.
-_MANY_COLUMNS, _UNEVEN = 20, 10
 
 
 class Kernel(Frozen, tag="kernel"):
@@ -61,11 +57,7 @@ class Kernel(Frozen, tag="kernel"):
     @property
     def is_own(self) -> bool:
         """Whether any part of it is not scikit-learn's, so that its inputs may be mere names."""
-        return self.is_custom and not all(
-            type(part).__module__ == GaussianProcessKernel.__module__
-            and not callable(getattr(part, "metric", None))
-            for part in _parts(self.function)
-        )
+        return self.is_custom and not all(map(_is_stock, _parts(self.function)))
 
     @property
     def inputs(self) -> Inputs:
@@ -75,6 +67,12 @@ class Kernel(Frozen, tag="kernel"):
         if not getattr(self.function, "requires_vector_input", True):
             return "objects"
         return "raw" if self.is_custom or self._is("chi2") else "standardised"
+
+    @property
+    def part_that_measures(self) -> Any:
+        """Any of scikit-learn's kernels in it that takes its inputs for coordinates."""
+        leaves = (p for p in _parts(self.function) if not isinstance(p, _COMBINATIONS))
+        return next((p for p in leaves if _is_stock(p) and p.requires_vector_input), None)
 
     def _is(self, *names: str) -> bool:
         return not self.is_custom and self.function in names
@@ -136,13 +134,14 @@ class Kernel(Frozen, tag="kernel"):
             return products
         if self._is("poly", "polynomial"):
             return (gamma * products + self.params.get("coef0", 1)) ** self.params.get("degree", 3)
-        left, right = self._squared_norms(A)[..., :, None], self._squared_norms(B)[..., None, :]
+        left, right = self.squared_norms(A)[..., :, None], self.squared_norms(B)[..., None, :]
         if self._is("rbf"):
             return np.exp(gamma * (2 * products - left - right))
         lengths = np.sqrt(left * right)
         return np.divide(products, lengths, out=np.zeros_like(products), where=lengths > 0)
 
-    def _squared_norms(self, A: Rows) -> Array:
+    def squared_norms(self, A: Rows) -> Array:
+        """Return each row's squared distance from the centre."""
         norms = (A * A).sum(axis=-1)
         if self.center is None:
             return norms
@@ -167,7 +166,7 @@ class Kernel(Frozen, tag="kernel"):
         if self._is("rbf", "laplacian", "chi2"):
             return self._scaled(np.ones(A.shape[0]))
         if self.is_linear:
-            return self._scaled(self._squared_norms(A))
+            return self._scaled(self.squared_norms(A))
         each = np.arange(A.shape[0])[:, None]
         return self.blocks(A, each, A, each)[:, 0, 0]
 
@@ -176,6 +175,11 @@ def _parts(function: Any) -> list[Any]:
     """Return a kernel, and those of which it is a sum, a product or a power."""
     inner = function.get_params().values() if isinstance(function, GaussianProcessKernel) else ()
     return [function, *(each for each in inner if isinstance(each, GaussianProcessKernel))]
+
+
+def _is_stock(part: Any) -> bool:
+    is_listed = type(part).__module__ == GaussianProcessKernel.__module__
+    return is_listed and not callable(getattr(part, "metric", None))
 
 
 def _distinct_objects(rows: Array) -> tuple[Array, Array]:
@@ -236,51 +240,3 @@ def make_kernel(function: Any, params: Any) -> Kernel:
             f"coef0 >= 0, got kernel_params={params}."
         )
     return Kernel(function, params)
-
-
-def warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
-    """Say that standardising has thrown some rows too far for a kernel of distances to reach."""
-    if not kernel._is("rbf", "laplacian") or rows.shape[1] <= _MANY_COLUMNS:
-        return
-    typical, far = np.quantile(kernel._squared_norms(rows), [0.5, 0.99])
-    if far > _UNEVEN * typical > 0:
-        warn(
-            f"After standardising, some rows lie {(far / typical) ** 0.5:.0f} times as far from "
-            "the centre as most, as when columns are nearly always zero. That rules the distances "
-            f"of kernel={kernel.function!r}, which may do worse than 'linear'. If the columns "
-            "share a unit, as pixels do, pass preprocessor='passthrough'; otherwise scale them "
-            "with another preprocessor, such as MinMaxScaler().",
-            stacklevel=2,
-        )
-
-
-def probe_kernel(kernel: Kernel, rows: Rows) -> None:
-    """Refuse a user's kernel whose shape, symmetry or eigenvalues on some rows are wrong."""
-    # A function of two single rows can pass for a matrix on square input, so this is not square.
-    count, inputs = rows.shape[1] + 1 if rows.shape[1] < 4 else 2, kernel.inputs
-    try:
-        kernel(rows[np.arange(count) % rows.shape[0]], rows[np.arange(count + 1) % rows.shape[0]])
-    except (ValueError, IndexError, TypeError, AttributeError) as error:
-        if inputs == "row numbers":
-            raise
-        takes = "two arrays of objects" if rows.dtype == object else "two matrices of rows"
-        raise ValueError(
-            f"kernel(A, B) must take {takes} and return their kernel matrix, but on {count} and "
-            f"{count + 1} rows it failed: {error}" + f" {FOR_OBJECTS}" * (inputs == "raw")
-        ) from error
-    rows = rows[: _PROBE_OBJECTS if rows.dtype == object else _PROBE_ROWS]
-    gram = kernel(rows, rows)
-    tolerance = 1e-6 * np.abs(gram).max()
-    if np.abs(gram - gram.T).max() > tolerance:
-        raise ValueError(
-            "The kernel must be symmetric and positive semi-definite, but k(a, b) differs from "
-            f"k(b, a) by up to {np.abs(gram - gram.T).max():.3g}."
-        )
-    psd_eigh(gram)
-    is_object = isinstance(kernel.function, GaussianProcessKernel)
-    given = rows[:, 0] if rows.dtype == object and rows.shape[1] == 1 else rows
-    if is_object and np.abs(kernel.function(given) - gram).max() > tolerance:
-        raise ValueError(
-            f"kernel={kernel.function!r} gives k(X) != k(X, X), as a WhiteKernel does. "
-            "Remove that term: the penalty stands for the noise."
-        )

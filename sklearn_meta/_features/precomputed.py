@@ -16,7 +16,7 @@ class Precomputed(Versioned, GaussianProcessKernel):
 
     ``X`` then has one column beside any task and time, with each object's row number in that
     matrix. The number itself is never a feature. As a Gaussian-process kernel it can be added to
-    and multiplied by others, and ``learn_kernel=True`` learns the weights.
+    and multiplied by constants and other matrices, and ``learn_kernel=True`` learns the weights.
 
     Parameters
     ----------

@@ -16,7 +16,8 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.tables import to_dense, unmasked, with_small_indices
-from sklearn_meta._features.kernels import PARAMETERS, Kernel, make_kernel, probe_kernel
+from sklearn_meta._features.kernel_checks import probe_kernel
+from sklearn_meta._features.kernels import PARAMETERS, Kernel, make_kernel
 from sklearn_meta._single_task.sparsify import Expansion
 from sklearn_meta._utils.typing import Array, Rows, Table
 

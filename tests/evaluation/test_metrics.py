@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
-from sklearn.metrics import get_scorer, log_loss, make_scorer, mean_pinball_loss, roc_auc_score
+from sklearn.metrics import (
+    get_scorer,
+    log_loss,
+    make_scorer,
+    mean_pinball_loss,
+    precision_score,
+    roc_auc_score,
+)
 from sklearn.model_selection import GridSearchCV
 from support import LINEAR, each_learner, learner, linked_table, long_table, series_table
 
@@ -113,6 +120,31 @@ def test_a_comparison_scores_the_draws_whose_errors_it_gives(past):
     assert "neg_mean_squared_error" in repr(curve) and not hasattr(plain, "score")
 
 
+def test_a_value_that_scikit_learn_fills_in_is_counted_as_undefined():
+    meta = BayesianMetaRidge(likelihood="bernoulli", task="store", time="week", **LINEAR)
+    (X, y), strict = binary_series(), make_scorer(precision_score, zero_division=np.nan)
+    meta.fit(X, y)
+    X, y = binary_series(seed=2)
+    with pytest.warns(UserWarning, match="undefined on"):
+        scores = [make_few_shot_scorer(5, each)(meta, X, y) for each in ("precision", strict)]
+    assert_allclose(*scores)
+
+
+def test_a_metric_of_partitions_gets_labels():
+    meta = BayesianMetaRidge(likelihood="bernoulli", task="store", time="week", **LINEAR)
+    (X, y), scorer = binary_series(), get_scorer("rand_score")
+    meta.fit(*binary_series(seed=0))
+    X, y = X[60:], y[60:]
+    plain = [scorer(*case) for case in after_first_rows(meta.make_classifier(), X, y)]
+    assert_allclose(make_few_shot_scorer(5, scorer)(meta, X, y), np.mean(plain))
+
+
+def test_a_baseline_that_predicts_negative_counts_has_no_deviance():
+    meta = BayesianMetaRidge(likelihood="negative_binomial", task="store", **LINEAR)
+    result = compare(meta, *linked_table("poisson", 20), scoring="neg_mean_poisson_deviance")
+    assert result.score["BayesianMetaRidge"] < 0 and result.n_undefined["per-task ridge"] == 20
+
+
 def test_baselines_have_no_score_that_needs_what_they_lack(past):
     result = compare(MetaRidge(), past, n_shots=3, scoring=width_of_intervals, n_draws=1)
     assert result.score["MetaRidge"] < 0 and result.n_undefined["pooled ridge"] == len(past)
@@ -139,6 +171,8 @@ def test_a_metric_that_cannot_apply_is_named(past, unseen):
         make_few_shot_scorer(3, "roc_auc")(MetaRidge().fit(past), unseen)
     with pytest.raises(ValueError, match="all tasks must share two"):
         compare(MetaRidge(), [(X, np.round(y)) for X, y in past], scoring="roc_auc")
+    with pytest.raises(ValueError, match="make_scorer"):
+        make_few_shot_scorer(scoring=log_loss)
     with pytest.raises(ValueError, match="scoring or loss"):
         make_few_shot_scorer(scoring="r2", loss="absolute")
     with pytest.raises(TypeError, match="dict of few-shot scorers"):

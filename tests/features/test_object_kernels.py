@@ -1,4 +1,5 @@
 import pickle
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.linear_model import Ridge
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import SharedLetters, letter_counts, word_table
 
@@ -171,6 +173,7 @@ def test_a_matrix_is_copied_once():
         (lambda X: X.assign(word=X["word"] + len(WORDS)), {}, "cover new tasks' objects"),
         (lambda X: X.assign(word=-1), {}, "whole row numbers"),
         (lambda X: X, {"preprocessor": StandardScaler()}, "no preprocessor may scale"),
+        (lambda X: X, {"primer": Ridge()}, "primer cannot read row numbers"),
         (lambda X: X.assign(more=1), {}, "one column of row numbers"),
         (lambda X: X.assign(word=X["word"].mask(X.index == 3)), {}, "'word'.*missing"),
     ],
@@ -179,6 +182,73 @@ def test_bad_row_numbers_are_refused(change, params, message):
     X, y = numbered(*PAST)
     with pytest.raises(ValueError, match=message):
         learner("exact", Precomputed(GRAM), **params).fit(change(X), y)
+
+
+def test_no_kernel_of_distances_joins_a_matrix():
+    with pytest.raises(ValueError, match=r"RBF.*would read the row numbers"):
+        learner("bayesian", 2 * Precomputed(GRAM) + RBF() ** 2).fit(*numbered(*PAST))
+
+
+def test_row_numbers_may_be_categories():
+    (X, y), new = numbered(*PAST), numbered(*NEW)
+    meta = learner("exact", Precomputed(GRAM))
+    expected = adapted(clone(meta).fit(X, y), *new)
+    assert_allclose(adapted(meta.fit(X.astype({"word": "category"}), y), *new), expected)
+
+
+class Molecule:
+    def __init__(self, values):
+        self.values = values
+
+    def __repr__(self):
+        return "Molecule with 3 atoms"
+
+    @cached_property
+    def fingerprint(self):
+        return 2 * self.values
+
+
+def of_fingerprints(A, B):
+    return dot(*(np.array([getattr(each, "fingerprint", each) for each in M]) for M in (A, B)))
+
+
+of_fingerprints.requires_vector_input = False
+
+
+def assays(make, seed):
+    random = np.random.default_rng(seed)
+    cells = ([make(row) for row in random.normal(size=(8, 3))] for _ in range(40))
+    return [(pd.DataFrame({"x": each}), 1.0 * (random.random(8) < 0.1)) for each in cells]
+
+
+@pytest.mark.parametrize("make", [Molecule, lambda row: np.pad(row, 600), np.asarray])
+def test_seen_objects_are_known_by_their_content_and_not_their_text(make):
+    past = assays(make, 0)
+    meta = MetaRidge(kernel=of_fingerprints, target_range=(0, 1)).fit(past)
+    with np.printoptions(precision=2):
+        for seen in (past, assays(make, 0)):
+            with pytest.raises(ValueError, match="already seen"):
+                certify(meta, seen[:10] + assays(make, 1))
+    assert certify(meta, assays(make, 1)).n_tasks == 40
+
+
+def test_a_kernel_that_changes_its_objects_is_named():
+    def marking(A, B):
+        for each in A:
+            each.was_read = True
+        return of_fingerprints(A, B)
+
+    marking.requires_vector_input = False
+    with pytest.warns(UserWarning, match="changes the objects"):
+        MetaRidge(kernel=marking).fit(assays(Molecule, 0))
+
+
+def test_objects_that_do_not_form_a_column_come_with_the_fix():
+    meta = MetaRidge(kernel=SharedLetters())
+    with pytest.raises(ValueError, match="one column of a data frame"):
+        meta.fit([([["a", "b"], ["c"]], [1.0, 2.0])])
+    with pytest.raises(ValueError, match="missing in task 0"):
+        meta.fit([(np.array(["ab", pd.NA], dtype=object), [1.0, 2.0])])
 
 
 def test_a_matrix_must_be_a_kernels():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
@@ -69,9 +70,38 @@ def test_bounds_hold_and_fixed_parameters_stay():
     assert learned(RBF(7, "fixed")) == RBF(7, "fixed")
 
 
+def test_a_bound_that_holds_a_parameter_back_is_named():
+    with pytest.warns(ConvergenceWarning, match="bounds of length_scale"):
+        assert_allclose(learned(RBF(0.05, (0.01, 0.1)), X[:, :1]).length_scale, 0.1)
+
+
 def test_a_period_is_learned():
     found = learned(ExpSineSquared(1, 2.8), X[:, :1])
     assert_allclose(found.periodicity, np.pi, rtol=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e7, 1e12])
+def test_a_bound_that_is_wrong_for_the_units_is_named(unit):
+    with pytest.warns(UserWarning) as caught:
+        learned(RBF([1, 1, 1]), X * [unit, 1, 1])
+    assert any("bounds of length_scale" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("start", [1, 6, 30])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_period_is_found_from_any_start(start, seed):
+    random = np.random.default_rng(seed)
+    days, phases = random.uniform(0, 60, size=(20, 15, 1)), random.uniform(0, 7, size=(20, 1))
+    sales = random.normal(np.sin(2 * np.pi * (days[..., 0] + phases) / 7), 0.1)
+    meta = BayesianMetaRidge(kernel=ExpSineSquared(1, start), learn_kernel=True, mean="linear")
+    assert_allclose(meta.fit(list(zip(days, sales, strict=True))).kernel_.periodicity, 7, rtol=0.02)
+
+
+@pytest.mark.parametrize("learner", [MetaRidge, BayesianMetaRidge])
+def test_too_few_lengths_are_told_the_encoded_columns(learner):
+    table = pd.DataFrame({"size": X[:, 0], "kind": np.where(X[:, 1] > 0, "a", "b")})
+    with pytest.raises(ValueError, match=r"3 columns: \['size', 'kind_a', 'kind_b'\]"):
+        learner(kernel=RBF([1, 1])).fit(table, y, groups=IDS)
 
 
 def test_a_kernel_on_strings_is_learned_without_a_gradient():

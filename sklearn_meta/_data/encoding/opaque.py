@@ -14,6 +14,8 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta._utils.warning import warn
 
+_NULL_TYPES = ("NoneType", "NAType", "NaTType")
+
 
 class OpaqueEncoder(Encoder, tag="opaque_encoder"):
     """Passes on the cells of all columns but the ``time``, or those of a transformer's output."""
@@ -41,12 +43,12 @@ class OpaqueEncoder(Encoder, tag="opaque_encoder"):
     def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:
         """Return new rows of objects, or of numbers."""
         X = self.table(X)
-        if not self.holds_objects:
-            rows = np.array(tables.to_dense(Encoder().read(X, locate)))
+        if self.holds_objects:
+            rows = _cells(X)
         else:
-            rows = np.empty(X.shape, dtype=object)
-            for j in range(X.shape[1]):
-                rows[:, j] = tables.to_objects(tables.get_column(X, j))
+            # Row numbers are names, so they may well come as categories.
+            is_coded = tables.untyped_columns(X) and not tables.holds_objects(X)
+            rows = np.array(tables.to_dense(Encoder().read(_cells(X) if is_coded else X, locate)))
         is_missing = _is_missing(rows) if self.holds_objects else np.isnan(rows)
         if is_missing.any():
             row, column = np.argwhere(is_missing)[0]
@@ -57,9 +59,19 @@ class OpaqueEncoder(Encoder, tag="opaque_encoder"):
         return rows
 
 
+def _cells(X: Table) -> Array:
+    rows = np.empty(X.shape, dtype=object)
+    for j in range(X.shape[1]):
+        rows[:, j] = tables.to_objects(tables.get_column(X, j))
+    return rows
+
+
 def _is_missing(rows: Array) -> Array:
     # Arrays and graphs cannot be asked whether they equal themselves.
-    found = (cell is None or (isinstance(cell, float) and cell != cell) for cell in rows.flat)
+    found = (
+        type(cell).__name__ in _NULL_TYPES or (isinstance(cell, float) and cell != cell)
+        for cell in rows.flat
+    )
     return np.fromiter(found, bool).reshape(rows.shape)
 
 
@@ -80,7 +92,7 @@ def opaque_encoder(
         warn(
             f"The kernel takes objects, but there are {widths // n_shards} columns of them, so it "
             "gets each row as an array of cells. Drop the columns that it does not read, or put "
-            "all that it needs in one, as tuples.",
+            "all that it needs in one column of a data frame, as tuples.",
             stacklevel=2,
         )
     return replace(encoder, holds_objects=True) if n_with_objects else None

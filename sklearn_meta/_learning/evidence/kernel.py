@@ -25,6 +25,11 @@ _VARIANCES = np.array([0.5, 0.3, 0.2])
 _RANGES = np.array([[-40, 40], [-16, 5], [-12, 5]])
 _STEP = 1e-6
 _SCAN = (-8, -4, -2, -1, 1, 2, 4, 8)
+# How often a period is tried to fit into the rows' range. A peak is about one cycle wide.
+_CYCLES = np.arange(1, 60, 0.5)
+# A bound matters if the log-likelihood there still rises by this much for a factor of e.
+_RISING = 3
+_DEFAULT_BOUND = np.log(1e5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,25 +102,58 @@ def _hyperparameters(function: Any) -> Iterator[tuple[str, Array]]:
     return ((each.name, owners == index) for index, each in enumerate(free))
 
 
-def _informed_start(evidence: Evidence) -> Array:
-    """Fit length scales to the columns, then try each parameter at other orders of magnitude.
-
-    Far from the best value the evidence is flat, and a gradient leads nowhere.
-    """
-    function, X = evidence.kernel.function, evidence.tasks.X
-    theta, (low, high) = function.theta.copy(), function.bounds.T
+def _with_natural_lengths(evidence: Evidence) -> Array:
+    """Return ``theta`` with length scales like the columns' spreads, whatever their bounds."""
+    function = evidence.kernel.function
+    theta, names = function.theta.copy(), function.get_params()
     if evidence.kernel.inputs == "raw":
-        spreads = X.std(axis=0)
+        spreads = evidence.tasks.X.std(axis=0)
         spreads[spreads == 0] = spreads.max() or 1
         for name, entries in _hyperparameters(function):
-            if name.endswith("length_scale"):
+            # A periodic kernel's length has no unit.
+            is_periodic = name.replace("length_scale", "periodicity") in names
+            if name.endswith("length_scale") and not is_periodic:
                 is_each = entries.sum() == len(spreads)
                 lengths = spreads * np.sqrt(len(spreads)) if is_each else np.linalg.norm(spreads)
                 theta[entries] = np.log(lengths / 2)
+    return theta
+
+
+def _informed_start(evidence: Evidence, theta: Array) -> Array:
+    """Try many periods, and then each parameter at other orders of magnitude.
+
+    Far from the best value the evidence is flat, and a gradient leads nowhere.
+    """
+    function = evidence.kernel.function
+
+    def best(entries: Array, steps: Any) -> Array:
+        tried = np.clip(theta + np.append(0, steps)[:, None] * entries, *function.bounds.T)
+        return min(
+            np.unique(tried, axis=0), key=lambda t: evidence.loss(evidence.start(t), False)[0]
+        )
+
+    for name, entries in _hyperparameters(function):
+        if name.endswith("periodicity") and evidence.kernel.inputs == "raw":
+            span = np.ptp(evidence.tasks.X, axis=0).max() or 1
+            theta = best(entries, np.log(span / _CYCLES) - theta[entries][0])
     for _, entries in _hyperparameters(function):
-        tried = np.unique([np.clip(theta + k * entries, low, high) for k in (0, *_SCAN)], axis=0)
-        theta = min(tried, key=lambda each: evidence.loss(evidence.start(each), False)[0])
-    return np.clip(theta, low, high)
+        theta = best(entries, _SCAN)
+    return theta
+
+
+def _warn_of_bounds(function: Any, theta: Array, slopes: Array, natural: Array) -> None:
+    """Name those that a bound holds back. An idle column's length is at one too, but flat."""
+    low, high = function.bounds.T
+    is_held = np.isclose(theta, np.where(slopes > 0, high, low)) & (np.abs(slopes) > _RISING)
+    # So far from a column's spread, the evidence has no slope to show.
+    is_held |= (natural != np.clip(natural, low, high)) & (np.abs(natural) > _DEFAULT_BOUND)
+    if names := [name for name, entries in _hyperparameters(function) if is_held[entries].any()]:
+        warn(
+            f"The past tasks favour values beyond the bounds of {', '.join(names)}. Widen those "
+            "bounds, or rescale the columns.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
 
 
 def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
@@ -123,9 +161,8 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
     if not kernel.function.n_dims:
         return kernel
     evidence, bounds = Evidence.of(kernel, tasks), kernel.function.bounds
-    starts = np.unique(
-        [np.clip(kernel.function.theta, *bounds.T), _informed_start(evidence)], axis=0
-    )
+    given, natural = np.clip(kernel.function.theta, *bounds.T), _with_natural_lengths(evidence)
+    starts = np.unique([given, _informed_start(evidence, natural)], axis=0)
     settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": np.vstack([bounds, _RANGES])}
     options = {"maxiter": max_iter, "ftol": 1e-6, "gtol": 1e-4}
     results = (
@@ -138,4 +175,5 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
             ConvergenceWarning,
             stacklevel=2,
         )
+    _warn_of_bounds(kernel.function, best.x[:-3], -len(evidence.tasks.y) * best.jac[:-3], natural)
     return evidence.at(best.x[:-3])

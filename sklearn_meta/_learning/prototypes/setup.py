@@ -10,7 +10,8 @@ from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis, LinearBasis
-from sklearn_meta._features.kernels import Kernel, probe_kernel, warn_if_uneven
+from sklearn_meta._features.kernel_checks import probe_kernel, warn_if_uneven
+from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._persistence.parts import Frozen, Part
@@ -87,6 +88,11 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
         fixed=settings.fixed,
         inputs=settings.kernel.inputs,
     )
+    if settings.primer is not None and measured.scaling.encoder.is_opaque:
+        raise ValueError(
+            f"A primer cannot read {settings.kernel.inputs}, which only the kernel understands, "
+            f"got primer={settings.primer!r}. Leave it unset."
+        )
     standardiser, n_rows = measured.scaling.standardiser, measured.moments.count
     kernel = replace(settings.kernel, center=standardiser.pending_center)
     n_columns = len(standardiser.center)
@@ -102,7 +108,7 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
     if not kernel.is_linear or n_landmarks or settings.primer is not None:
         sample = measured.sample(shards, max(SAMPLE_ROWS, n_given), settings.seed)
         if kernel.is_custom:
-            probe_kernel(kernel, sample)
+            probe_kernel(kernel, sample, measured.scaling.encoded_names())
         if measured.scaling.standardiser.rescales:
             warn_if_uneven(kernel, sample)
     if not settings.fixed:

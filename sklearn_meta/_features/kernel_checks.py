@@ -1,0 +1,93 @@
+"""Try a kernel on some rows, before anything relies on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
+
+from sklearn_meta._data.hashes import content_of
+from sklearn_meta._data.measurements import FOR_OBJECTS
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._linalg.ridge import psd_eigh
+from sklearn_meta._utils.typing import Rows
+from sklearn_meta._utils.warning import warn
+
+# A user's kernel is checked on this many rows.
+_PROBE_ROWS, _PROBE_OBJECTS = 256, 64
+_MOST_NAMED = 40
+# Among so many columns, rows' squared lengths hardly differ unless some columns are mostly idle.
+_MANY_COLUMNS, _UNEVEN = 20, 10
+
+
+def warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
+    """Say that standardising has thrown some rows too far for a kernel of distances to reach."""
+    is_of_distances = not kernel.is_custom and kernel.function in ("rbf", "laplacian")
+    if not is_of_distances or rows.shape[1] <= _MANY_COLUMNS:
+        return
+    typical, far = np.quantile(kernel.squared_norms(rows), [0.5, 0.99])
+    if far > _UNEVEN * typical > 0:
+        warn(
+            f"After standardising, some rows lie {(far / typical) ** 0.5:.0f} times as far from "
+            "the centre as most, as when columns are nearly always zero. That rules the distances "
+            f"of kernel={kernel.function!r}, which may do worse than 'linear'. If the columns "
+            "share a unit, as pixels do, pass preprocessor='passthrough'; otherwise scale them "
+            "with another preprocessor, such as MinMaxScaler().",
+            stacklevel=2,
+        )
+
+
+def probe_kernel(kernel: Kernel, rows: Rows, names: Sequence[str] = ()) -> None:
+    """Refuse a user's kernel whose shape, symmetry or eigenvalues on some rows are wrong."""
+    if kernel.inputs == "row numbers" and (part := kernel.part_that_measures) is not None:
+        raise ValueError(
+            f"Beside Precomputed, {part!r} would read the row numbers as a feature. Compute its "
+            "matrix on the objects' own columns, and pass that as another Precomputed."
+        )
+    rows = rows[: _PROBE_OBJECTS if rows.dtype == object else _PROBE_ROWS]
+    objects = rows.ravel() if rows.dtype == object else ()
+    before = list(map(content_of, objects))
+    _require_matrix(kernel, rows, names)
+    _require_positive(kernel, rows)
+    if before != list(map(content_of, objects)):
+        warn(
+            "The kernel changes the objects that it reads, as by caching on them, so seen tasks "
+            "may pass for unseen ones unless they have ids. Cache with functools.cached_property, "
+            "or outside the objects.",
+            stacklevel=2,
+        )
+
+
+def _require_matrix(kernel: Kernel, rows: Rows, names: Sequence[str]) -> None:
+    # A function of two single rows can pass for a matrix on square input, so this is not square.
+    count, inputs = rows.shape[1] + 1 if rows.shape[1] < 4 else 2, kernel.inputs
+    try:
+        kernel(rows[np.arange(count) % rows.shape[0]], rows[np.arange(count + 1) % rows.shape[0]])
+    except (ValueError, IndexError, TypeError, AttributeError) as error:
+        if inputs == "row numbers":
+            raise
+        takes = "two arrays of objects" if rows.dtype == object else "two matrices of rows"
+        gets = f" After encoding, it gets {len(names)} columns: {list(names[:_MOST_NAMED])}."
+        raise ValueError(
+            f"kernel(A, B) must take {takes} and return their kernel matrix, but on {count} and "
+            f"{count + 1} rows it failed: {str(error).rstrip('.')}."
+            + gets * (inputs == "raw" and bool(names))
+            + f" {FOR_OBJECTS}" * (inputs == "raw" and kernel.is_own)
+        ) from error
+
+
+def _require_positive(kernel: Kernel, rows: Rows) -> None:
+    gram = kernel(rows, rows)
+    tolerance = 1e-6 * np.abs(gram).max()
+    if np.abs(gram - gram.T).max() > tolerance:
+        raise ValueError(
+            "The kernel must be symmetric and positive semi-definite, but k(a, b) differs from "
+            f"k(b, a) by up to {np.abs(gram - gram.T).max():.3g}."
+        )
+    psd_eigh(gram)
+    is_object = isinstance(kernel.function, GaussianProcessKernel)
+    given = rows[:, 0] if rows.dtype == object and rows.shape[1] == 1 else rows
+    if is_object and np.abs(kernel.function(given) - gram).max() > tolerance:
+        raise ValueError(
+            f"kernel={kernel.function!r} gives k(X) != k(X, X), as a WhiteKernel does. "
+            "Remove that term: the penalty stands for the noise."
+        )
