@@ -60,7 +60,9 @@ def kernel(_):
     fits, predictions = [], []
     for n_tasks in [10_000, 100_000]:
         X, y, _ = data = table(n_tasks)
-        seconds, meta = timed(lambda data=data: MetaRidge(kernel="rbf").fit(*data), 2)
+        seconds, meta = timed(
+            lambda data=data: MetaRidge(kernel="rbf", n_components=64).fit(*data), 2
+        )
         regressor = meta.make_regressor().fit(X[:5], y[:5])
         fits.append(seconds)
         predictions.append(timed(lambda model=regressor, X=X: model.predict(X[:50_000]), 20)[0])

@@ -82,9 +82,10 @@ def fit_linear():
     return ours, peer, bare(np.linalg.cholesky, orders) + bare(solve, orders)
 
 
-def fit_rbf(scaling):
+def fit_rbf(scaling, n_components="auto"):
     tasks, sizes = ragged()
-    ours, meta = timed(lambda: MetaRidge(kernel="rbf", scaling=scaling).fit(tasks), 2)
+    meta = MetaRidge(kernel="rbf", scaling=scaling, n_components=n_components)
+    ours, _ = timed(lambda: meta.fit(tasks), 2)
     peer, fits = timed(
         lambda: [KernelRidge(0.1 * len(y), kernel="rbf").fit(X, y) for X, y in tasks], 2
     )
@@ -177,6 +178,7 @@ def adapt_many():
 def cases(data):
     yield "fit", "a loop over Ridge", fit_linear
     yield "fit-rbf-exact", "a loop over KernelRidge", partial(fit_rbf, "fixed")
+    yield "fit-rbf-64", "a loop over KernelRidge", partial(fit_rbf, "auto", 64)
     yield "fit-rbf-nystroem", "a loop over KernelRidge", partial(fit_rbf, "auto")
     yield "search", "a loop over RidgeCV", search
     for name in ["chem97", "computer"] if data else []:

@@ -152,8 +152,8 @@ class MetaRidge(PrototypeLearner):
     n_components : int, "auto" or None, default="auto"
         The size of a Nystroem approximation; ``None`` is exact. ``"auto"`` is exact up to 2,000
         past rows, or with ``scaling="fixed"``, and otherwise takes from 64 to 1,024 landmarks, as
-        the kernel needs; it warns if those do not suffice. A linear kernel is approximated only if
-        this is an integer and there are more than 1,024 columns.
+        the kernel needs and the number of rows allows; it warns if those do not suffice. A linear
+        kernel is approximated only if this is an integer and there are more than 1,024 columns.
     preprocessor : transformer or "passthrough", default=None
         Fitted once on all past rows and frozen in the chorus. It replaces the default, which
         encodes gaps, dates and categories (see :doc:`/tables`) and standardises all columns

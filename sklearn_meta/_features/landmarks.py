@@ -26,11 +26,22 @@ def _variation(gram: Array, repeats: float) -> float:
     return float((np.sum(centred**2) - diagonal) / (count**2 - count) + repeats * diagonal / count)
 
 
-def enough_landmarks(kernel: Kernel, sample: Rows, n_rows: float, most: int) -> int:
+def _warn(count: int, missed: float, advice: str) -> None:
+    warn(
+        f"n_components='auto' stopped at {count} landmarks, which miss {min(missed, 1):.1%} of how "
+        f"the kernel varies between rows. {advice} n_components.",
+        stacklevel=3,
+    )
+
+
+def enough_landmarks(
+    kernel: Kernel, sample: Rows, n_rows: float, most: int, max_work: float = np.inf
+) -> int:
     """Double the landmarks until they give the kernel between other rows; warn if ``most`` do not.
 
     ``sample`` holds distinct ones of ``n_rows`` past rows, in random order. A row's value with
     itself counts only as far as rows repeat: otherwise what is missed there is just more noise.
+    ``max_work`` limits the rows times the squared landmarks, which is what a fit costs.
     """
     n_distinct, count = sample.shape[0], _FEWEST
     if n_distinct <= count:
@@ -43,14 +54,14 @@ def enough_landmarks(kernel: Kernel, sample: Rows, n_rows: float, most: int) -> 
     while count < n_distinct:
         features = NystroemBasis.of(kernel, sample[:count], constant=False)(judged)
         missed = _variation(gram - features @ features.T, repeats) / whole
-        if missed > _TOLERABLE and count >= most:
-            warn(
-                f"n_components='auto' stopped at {count} landmarks, which miss "
-                f"{min(missed, 1):.0%} of how the kernel varies between rows. It may be too narrow "
-                "for these columns: widen it, or raise n_components.",
-                stacklevel=2,
-            )
-        if missed <= _ENOUGH or count >= most:
+        if missed <= _ENOUGH:
+            return count
+        if count >= most:
+            if missed > _TOLERABLE:
+                _warn(count, missed, "It may be too narrow for these columns: widen it, or raise")
+            return count
+        if n_rows * (2 * count) ** 2 > max_work:
+            _warn(count, missed, f"That saves time on {n_rows:,.0f} rows. For accuracy, raise")
             return count
         count *= 2
     return n_distinct

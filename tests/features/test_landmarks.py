@@ -17,6 +17,13 @@ def test_a_smooth_kernel_gets_few():
     assert MetaRidge(kernel="rbf").fit(make_tasks(110, 20, 1)).n_components_ == 64
 
 
+def test_many_rows_get_fewer_landmarks_and_a_warning():
+    X, y, ids = draw(waves, n_tasks=60, size=10, d=10)
+    with pytest.warns(UserWarning, match="stopped at 128 landmarks.*saves time on 1,200,000 rows"):
+        meta = MetaRidge(kernel="rbf").fit(X, y, groups=ids, sample_weight=np.full(600, 2000))
+    assert meta.n_components_ == 128
+
+
 def test_a_kernel_that_the_most_landmarks_miss_is_warned_of():
     X, y, ids = draw(waves, n_tasks=60, size=10, d=3)
     meta = BayesianMetaRidge(kernel="rbf", kernel_params={"gamma": 20}, mean="linear")

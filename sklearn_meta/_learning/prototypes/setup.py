@@ -20,7 +20,8 @@ from sklearn_meta._utils.typing import Array, Rows
 
 # n_components="auto" is exact up to this many past rows, and approximate beyond.
 MAX_EXACT_ROWS = 2000
-_MOST_LANDMARKS = 1024
+# The second is the work of the most landmarks on 32,768 rows, which takes some seconds.
+_MOST_LANDMARKS, _MAX_WORK = 1024, 2**35
 _UNIT_BALL = 1 + 1e-9
 
 
@@ -118,7 +119,7 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
 
     basis: Basis | None = None
     if n_landmarks is not None and sample is not None:
-        count = n_given or enough_landmarks(kernel, sample, n_rows, _MOST_LANDMARKS)
+        count = n_given or enough_landmarks(kernel, sample, n_rows, _MOST_LANDMARKS, _MAX_WORK)
         basis = NystroemBasis.of(kernel, sample[:count])
     elif kernel.is_linear and n_columns <= MAX_NARROW:
         basis = LinearBasis(kernel, n_columns)
