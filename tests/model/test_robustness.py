@@ -53,7 +53,7 @@ def test_past_blunders_are_named_and_left_out(rows, by):
         meta = BayesianMetaRidge(task="store").fit(X, spoiled(y[::-1], rows, by))
     assert meta.discounted_rows_.tolist() == list(rows)
     assert rmse(meta) < 1.05 * rmse(slope_learner())
-    with pytest.raises(ValueError, match="already seen"):
+    with pytest.warns(UserWarning, match="already seen exactly these tasks"):
         meta.score(X.assign(store=X["store"] + 5000), spoiled(y[::-1], rows, by))
 
 
