@@ -227,7 +227,7 @@ def test_text_made_on_dask_stays_text(table, client):
         assert MetaRidge(task="store").fit(lazy, "y").chorus_.coef_names[-2:] == ("a_1", "b_zone2")
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("kernel", ["linear", pytest.param("rbf", marks=pytest.mark.simulation)])
 def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(client, kernel):
     X, y = messy_table(60, 12)
     X = X.assign(opened=X["day"].dt.date, chain=X["store"] % 7, store=X["store"] // 7)

@@ -65,6 +65,7 @@ def test_one_huge_task_pads_no_other(name):
 
 
 @pytest.mark.parametrize("as_list", [False, True])
+@pytest.mark.simulation
 def test_extra_memory_is_under_half_of_a_large_input(as_list):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(150_000, 10, 10)), random.normal(size=(150_000, 10))
@@ -147,6 +148,7 @@ def test_the_wide_route_equals_the_narrow_one(monkeypatch, form, working_memory)
     [MetaRidge(), MetaRidge(kernel="rbf"), MetaRidge(n_components=50), learner("cv")],
     ids=str,
 )
+@pytest.mark.simulation
 def test_a_hundred_thousand_sparse_columns_are_never_dense(meta):
     tasks, new = sparse_tasks(300, 8, 100_000), sparse_tasks(20, 8, 100_000, seed=1)
     X, y, ids = (

@@ -89,6 +89,7 @@ def test_a_bound_that_is_wrong_for_the_units_is_named(unit):
 
 @pytest.mark.parametrize("start", [1, 6, 30])
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.simulation
 def test_a_period_is_found_from_any_start(start, seed):
     random = np.random.default_rng(seed)
     days, phases = random.uniform(0, 60, size=(20, 15, 1)), random.uniform(0, 7, size=(20, 1))
