@@ -1,12 +1,13 @@
 """Try a kernel on some rows, before anything relies on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 
 from sklearn_meta._data.hashes import content_of
 from sklearn_meta._data.measurements import FOR_OBJECTS
+from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._linalg.ridge import psd_eigh
 from sklearn_meta._utils.typing import Rows
@@ -19,10 +20,17 @@ _MOST_NAMED = 40
 _MANY_COLUMNS, _UNEVEN = 20, 10
 
 
-def warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
+def check_kernel(kernel: Kernel, sample: Rows, scaling: Scaling) -> None:
+    """Try a learner's kernel on some past rows. Only a named one gets them standardised."""
+    if kernel.is_custom:
+        probe_kernel(kernel, sample, scaling.encoded_names)
+    elif scaling.standardiser.rescales:
+        _warn_if_uneven(kernel, sample)
+
+
+def _warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
     """Say that standardising has thrown some rows too far for a kernel of distances to reach."""
-    is_of_distances = not kernel.is_custom and kernel.function in ("rbf", "laplacian")
-    if not is_of_distances or rows.shape[1] <= _MANY_COLUMNS:
+    if kernel.function not in ("rbf", "laplacian") or rows.shape[1] <= _MANY_COLUMNS:
         return
     typical, far = np.quantile(kernel.squared_norms(rows), [0.5, 0.99])
     if far > _UNEVEN * typical > 0:
@@ -36,7 +44,7 @@ def warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
         )
 
 
-def probe_kernel(kernel: Kernel, rows: Rows, names: Sequence[str] = ()) -> None:
+def probe_kernel(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str]] = list) -> None:
     """Refuse a user's kernel whose shape, symmetry or eigenvalues on some rows are wrong."""
     if kernel.inputs == "row numbers" and (part := kernel.part_that_measures) is not None:
         raise ValueError(
@@ -46,7 +54,7 @@ def probe_kernel(kernel: Kernel, rows: Rows, names: Sequence[str] = ()) -> None:
     rows = rows[: _PROBE_OBJECTS if rows.dtype == object else _PROBE_ROWS]
     objects = rows.ravel() if rows.dtype == object else ()
     before = list(map(content_of, objects))
-    _require_matrix(kernel, rows, names)
+    _require_matrix(kernel, rows, get_names)
     _require_positive(kernel, rows)
     if before != list(map(content_of, objects)):
         warn(
@@ -57,7 +65,7 @@ def probe_kernel(kernel: Kernel, rows: Rows, names: Sequence[str] = ()) -> None:
         )
 
 
-def _require_matrix(kernel: Kernel, rows: Rows, names: Sequence[str]) -> None:
+def _require_matrix(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str]]) -> None:
     # A function of two single rows can pass for a matrix on square input, so this is not square.
     count, inputs = rows.shape[1] + 1 if rows.shape[1] < 4 else 2, kernel.inputs
     try:
@@ -66,7 +74,8 @@ def _require_matrix(kernel: Kernel, rows: Rows, names: Sequence[str]) -> None:
         if inputs == "row numbers":
             raise
         takes = "two arrays of objects" if rows.dtype == object else "two matrices of rows"
-        gets = f" After encoding, it gets {len(names)} columns: {list(names[:_MOST_NAMED])}."
+        names = get_names()
+        gets = f" After encoding, it gets {len(names)} columns: {names[:_MOST_NAMED]}."
         raise ValueError(
             f"kernel(A, B) must take {takes} and return their kernel matrix, but on {count} and "
             f"{count + 1} rows it failed: {str(error).rstrip('.')}."

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._features.kernel_checks import probe_kernel, warn_if_uneven
+from sklearn_meta._features.kernel_checks import check_kernel
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
 from sklearn_meta._features.learned import MAX_COLUMNS, Projection
@@ -39,10 +39,7 @@ class KernelChoice:
         kernel = replace(kernel, center=measured.scaling.standardiser.pending_center)
         size = SAMPLE_ROWS if isinstance(wanted, str) else max(wanted, SAMPLE_ROWS)
         sample = measured.sample(shards, size, options.seed)
-        if kernel.is_custom:
-            probe_kernel(kernel, sample, measured.scaling.encoded_names())
-        if measured.scaling.standardiser.rescales:
-            warn_if_uneven(kernel, sample)
+        check_kernel(kernel, sample, measured.scaling)
         return cls(kernel, sample, measured.moments.count, options)
 
     def features(self, tasks: Tasks) -> NystroemBasis:

@@ -10,7 +10,7 @@ from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis, LinearBasis
-from sklearn_meta._features.kernel_checks import probe_kernel, warn_if_uneven
+from sklearn_meta._features.kernel_checks import check_kernel
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
 from sklearn_meta._features.nystroem import NystroemBasis
@@ -108,10 +108,7 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
     sample = None
     if not kernel.is_linear or n_landmarks or settings.primer is not None:
         sample = measured.sample(shards, max(SAMPLE_ROWS, n_given), settings.seed)
-        if kernel.is_custom:
-            probe_kernel(kernel, sample, measured.scaling.encoded_names())
-        if measured.scaling.standardiser.rescales:
-            warn_if_uneven(kernel, sample)
+        check_kernel(kernel, sample, measured.scaling)
     if not settings.fixed:
         # The constant half is a task's own intercept; the other half has mean diagonal 1/2.
         size = measured.mean_squared_norm if kernel.is_linear else np.mean(kernel.diagonal(sample))
