@@ -1,14 +1,17 @@
 """Which columns a chorus expects."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._persistence.parts import Part
+from sklearn_meta._persistence.parts import Part, read_only
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
+
+_FEW_ROWS = 64
 
 
 class Columns(Part, tag="columns"):
@@ -38,10 +41,40 @@ class Columns(Part, tag="columns"):
         """The number of columns in the fitted table, task columns included."""
         return self.count + len(self.task_positions)
 
-    @property
+    @cached_property
     def positions(self) -> Array:
         """Where the features stood in the fitted table."""
-        return np.delete(np.arange(self.table_width), self.task_positions)
+        return read_only(np.delete(np.arange(self.table_width), self.task_positions))
+
+    def read_few(self, X: Any, task: Any) -> tuple[Array, Array] | None:
+        """Return the features and ids of a few pandas rows, if nothing in them needs a look.
+
+        That is, the columns are the fitted ones, and hold finite numbers. Every step on a data
+        frame costs as much as predicting a row, so this takes only one.
+        """
+        if not (tables.is_pandas(X) and X.ndim == 2 and 0 < len(X) <= _FEW_ROWS):
+            return None
+        if tables.as_keys(task) != list(self.task_names) or len(self.task_names) != 1:
+            return None
+        if tables.column_labels(X) != self._table_labels:
+            return None
+        cells = X.to_numpy(object)
+        features, ids = cells[:, self.positions], cells[:, self.task_positions].ravel().tolist()
+        kinds = set(map(type, ids))
+        if not set(map(type, features.flat)) <= {float, int} or kinds not in ({int}, {str}):
+            return None
+        features, exact = features.astype(float), np.array(ids)
+        is_plain = (
+            np.isfinite(features).all() and exact.tolist() == ids and exact.dtype.kind in "iU"
+        )
+        return (features, exact) if is_plain else None
+
+    @cached_property
+    def _table_labels(self) -> list[str] | None:
+        if self.names is None:
+            return None
+        places = [*self.positions, *self.task_positions]
+        return [name for _, name in sorted(zip(places, self.names + self.task_names, strict=True))]
 
     def split(self, X: Any, owner: str) -> tuple[Table, tuple[int, ...]]:
         """Check a table; return its features, and the positions of any task columns."""

@@ -7,11 +7,14 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 _KINDS = {"U": "strings", "S": "bytes", "M": "dates", "m": "durations"}
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
@@ -68,18 +71,6 @@ def _as_text(ids: Array) -> Array:
     return (ids.astype(np.int64) if is_whole else ids).astype(str)
 
 
-def are_among(ids: Array, known: Array) -> Array:
-    """Mark the ids that are known, in any order, even if they were written in another type."""
-    if len(id_parts(ids)) != len(id_parts(known)):
-        return np.zeros(len(ids), dtype=bool)
-    if id_type(ids) != id_type(known):
-        ids, known = (
-            combine_ids(list(map(_as_text, id_parts(each))), each.dtype.names)
-            for each in (ids, known)
-        )
-    return find_ids(np.sort(known), ids) >= 0
-
-
 def join_ids(known: Array, added: Array) -> Array:
     """Join two arrays of ids without merging any."""
     both = np.concatenate(_comparable(known, added))
@@ -123,13 +114,62 @@ def _is_slip(left: Any, right: Any) -> bool:
     return is_cast or math.isclose(left, right, rel_tol=1e-12)
 
 
-def near_match(known: Array, unknown: Array) -> tuple[object, object] | None:
-    """Return an unknown id and a known one that differ only in case, spacing or precision."""
-    kinds = {part.dtype.kind for part in id_parts(known) + id_parts(unknown)}
-    if len(unknown) == 0 or id_type(known) != id_type(unknown) or kinds.isdisjoint("USf"):
-        return None
-    unknown = np.unique(unknown)
-    known_of = dict(zip(_rough(known), known.tolist(), strict=True))
-    pairs = zip(unknown.tolist(), _rough(unknown), strict=True)
-    near = ((name, known_of[key]) for name, key in pairs if key in known_of)
-    return next((pair for pair in near if _is_slip(*pair)), None)
+class Roster(Frozen, tag="roster"):
+    """Sorted ids."""
+
+    ids: Array
+
+    @cached_property
+    def _by_rough(self) -> dict[Any, Any]:
+        return dict(zip(_rough(self.ids), self.ids.tolist(), strict=True))
+
+    def holds(self, ids: Array) -> Array:
+        """Mark the ids that are here, even if they were written in another type."""
+        if len(id_parts(ids)) != len(id_parts(known := self.ids)):
+            return np.zeros(len(ids), dtype=bool)
+        if id_type(ids) != id_type(known):
+            ids, known = (
+                combine_ids(list(map(_as_text, id_parts(each))), each.dtype.names)
+                for each in (ids, known)
+            )
+            known = np.sort(known)
+        return find_ids(known, ids) >= 0
+
+    def near_match(self, unknown: Array) -> tuple[object, object] | None:
+        """Return an unknown id and a known one that differ only in case, spacing or precision."""
+        kinds = {part.dtype.kind for part in id_parts(self.ids) + id_parts(unknown)}
+        if len(unknown) == 0 or id_type(self.ids) != id_type(unknown) or kinds.isdisjoint("USf"):
+            return None
+        unknown, known_of = np.unique(unknown), self._by_rough
+        pairs = zip(unknown.tolist(), _rough(unknown), strict=True)
+        near = ((name, known_of[key]) for name, key in pairs if key in known_of)
+        return next((pair for pair in near if _is_slip(*pair)), None)
+
+    def find(self, ids: Array) -> Array:
+        """Return the position of each of a user's ids, or -1; warn of one that nearly matches."""
+        known = self.ids
+        if id_type(ids) != id_type(known):
+            raise ValueError(
+                f"Task ids were fitted as {id_type(known)}, such as {known[0].item()!r}, but "
+                f"arrived as {id_type(ids)}, such as {ids[0].item()!r}. Convert them to the "
+                "fitted type."
+            )
+        places = find_ids(known, ids)
+        if places.min() < 0 and (pair := self.near_match(ids[places < 0])):
+            warn(
+                f"The id {pair[0]!r} is taken as a new task, but it nearly matches the known task "
+                f"{pair[1]!r}. If they are one task, pass the id exactly as it was fitted.",
+                stacklevel=4,
+            )
+        return places
+
+    def with_ids(self, ids: Array) -> tuple["Roster", Array, Array]:
+        """Add sorted ids; also return where each is or belongs among the old, and mark the new."""
+        if not (is_new := (places := find_ids(self.ids, ids)) < 0).any():
+            return self, places, is_new
+        known, ids = np.split(join_ids(self.ids, ids), [len(self.ids)])
+        places = np.searchsorted(known, ids)
+        roster = Roster(np.insert(known, places[is_new], ids[is_new]))
+        if "_by_rough" in vars(self):  # Far quicker than reading every id again.
+            vars(roster)["_by_rough"] = self._by_rough | Roster(ids[is_new])._by_rough
+        return roster, places, is_new

@@ -30,6 +30,11 @@ def is_frame(X: Any) -> bool:
     return hasattr(X, "columns")
 
 
+def is_pandas(X: Any) -> bool:
+    """Tell a table for which narwhals would take longer than a prediction does."""
+    return hasattr(type(X), "iloc")
+
+
 def wrap(data: Any) -> Any:
     """Wrap a data frame or a series in narwhals; leave anything else."""
     if isinstance(data, np.ndarray | nw.DataFrame):  # narwhals is slow to tell.
@@ -39,7 +44,7 @@ def wrap(data: Any) -> Any:
 
 def is_dask(X: Any) -> bool:
     """Tell whether the data are a lazy Dask collection."""
-    return hasattr(X, "__dask_graph__")
+    return hasattr(type(X), "__dask_graph__")
 
 
 def unmasked(values: Any) -> Any:
@@ -67,7 +72,7 @@ def as_table(X: Any) -> Table:
             "Expected data in memory, got a Dask collection: only MetaRidge.fit takes one. "
             "Call .compute() on the rows you need."
         )
-    if hasattr(X, "collect") and not hasattr(X, "shape"):
+    if hasattr(type(X), "collect") and not hasattr(X, "shape"):
         raise TypeError(f"Expected data in memory, got a {type(X).__name__}. Call .collect().")
     if is_frame(X):
         return _with_unique_labels(X)
@@ -110,6 +115,8 @@ def column_labels(X: Table) -> list[Any]:
     """Return a data frame's labels, of whatever type, or else the columns' positions."""
     if not is_frame(X):
         return list(range(X.shape[1]))
+    if is_pandas(X):
+        return list(X.columns.to_numpy(object))
     return X.column_names if nw.dependencies.is_pyarrow_table(X) else list(X.columns)
 
 
@@ -187,6 +194,8 @@ def get_column(X: Table, position: int) -> Any:
     """Return one column by position, as a series or a 1-D array."""
     if sparse.issparse(X):
         return X[:, [position]].toarray().ravel()
+    if is_pandas(X):
+        return X.iloc[:, position]
     return wrap(X)[:, position].to_native() if is_frame(X) else X[:, position]
 
 
@@ -197,7 +206,11 @@ def drop_columns(X: Table, positions: Sequence[int]) -> Table:
     keep = [j for j in range(X.shape[1]) if j not in positions]
     if not keep:  # Some data frames would forget how many rows they have.
         return np.empty((X.shape[0], 0))
-    return wrap(X)[:, keep].to_native() if is_frame(X) else X[:, keep]
+    if is_frame(X) and not is_pandas(X):
+        return wrap(X)[:, keep].to_native()
+    # A run of columns needs no copy.
+    columns = slice(keep[0], keep[-1] + 1) if keep[-1] - keep[0] < len(keep) else keep
+    return X.iloc[:, columns] if is_frame(X) else X[:, columns]
 
 
 def with_column_from(X: Table, other: Table, position: int) -> Table:
@@ -315,7 +328,7 @@ def typed_numbers(X: Table) -> tuple[Array, list[int]]:
     If there are none, the result may be a view of ``X``.
     """
     if _is_numpy_backed(X):
-        return np.asarray(X, dtype=np.float64), []
+        return X.to_numpy(np.float64) if is_pandas(X) else np.asarray(X, dtype=np.float64), []
     values, others = np.empty(X.shape), untyped_columns(frame := wrap(X))
     if typed := sorted(set(range(X.shape[1])) - set(others)):
         block = frame[:, typed].to_native() if others else X
@@ -329,6 +342,8 @@ def typed_numbers(X: Table) -> tuple[Array, list[int]]:
 
 def to_values(column: Any) -> Array:
     """Return any column as an array, with ``None`` or NaN for what is missing."""
+    if isinstance(dtype := getattr(column, "dtype", None), np.dtype) and dtype.kind in "biu":
+        return np.asarray(unmasked(column))
     data = wrap(column)
     if isinstance(data, nw.DataFrame):
         return np.column_stack([to_values(each.to_native()) for each in data.iter_columns()])

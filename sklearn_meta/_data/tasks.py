@@ -1,6 +1,6 @@
 """Tasks of any sizes, with their rows stored once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -128,7 +128,7 @@ class Tasks(Part, tag="tasks"):
 
     def take(self, tasks: Array) -> "Tasks":
         """Return some of the tasks, by position."""
-        sizes = self.sizes[tasks]
+        sizes = self.offsets[tasks + 1] - self.offsets[tasks]
         return self.regroup(ranges(self.offsets[tasks], sizes), sizes, self.names[tasks])
 
     def select(self, rows: Array) -> "Tasks":
@@ -156,13 +156,18 @@ class Tasks(Part, tag="tasks"):
             for part in chunks(len(group), size * width, BATCH_CELLS):
                 yield group[part], self.offsets[group[part], None] + np.arange(size)
 
-    def __add__(self, other: "Tasks") -> "Tasks":
-        def both(name: str) -> Any:
-            parts = [getattr(self, name), getattr(other, name)]
-            return None if all(part is None for part in parts) else np.concatenate(parts)
+    @classmethod
+    def joined(cls, parts: Sequence["Tasks"]) -> "Tasks":
+        """Return the tasks of all parts."""
 
-        X, offsets = stack_rows([self.X, other.X]), offsets_of(both("sizes"))
-        weights = None if self.weights is other.weights is None else both("counts")
-        return Tasks(
-            X, both("y"), offsets, both("names"), both("time"), weights, both("extra_noise")
-        )
+        def every(name: str) -> Any:
+            values = [getattr(part, name) for part in parts]
+            return None if all(each is None for each in values) else np.concatenate(values)
+
+        X, offsets = stack_rows([part.X for part in parts]), offsets_of(every("sizes"))
+        weights = None if all(part.weights is None for part in parts) else every("counts")
+        others = every("time"), weights, every("extra_noise")
+        return cls(X, every("y"), offsets, every("names"), *others)
+
+    def __add__(self, other: "Tasks") -> "Tasks":
+        return self.joined([self, other])

@@ -200,8 +200,7 @@ class Patterns:
         return count(of_rare, suspects) > 0 or count(of_all, telling) > _MOST_SPECIAL
 
     def holds_too_many_of(self, recorded: Array) -> bool:
-        """Tell whether more recorded rows, one of each past task, are here than chance explains."""
-        recorded = np.unique(recorded)
+        """Tell whether more of the sorted, distinct recorded rows are here than chance explains."""
         n_found = len(np.unique(self.examples[find_ids(recorded, self.examples) >= 0]))
         if n_found == 0:
             return False

@@ -7,13 +7,13 @@ import numpy as np
 
 from sklearn_meta._data.tasks import Tasks, ranges
 from sklearn_meta._episodes.draws import Draws
-from sklearn_meta._model.known_tasks import memory_pieces
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.posterior import Batch
 from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior, PrototypePrior
 from sklearn_meta._model.refits import left_out_moments
+from sklearn_meta._model.table.batches import memory_pieces
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.bounds._losses import Loss
 

@@ -1,15 +1,16 @@
 """Recognise tasks that were seen before, and copies among new ones."""
 
 from dataclasses import field
+from functools import cached_property
 
 import numpy as np
 
 from sklearn_meta._data.hashes import fingerprints, row_hashes
-from sklearn_meta._data.ids import are_among, near_match
+from sklearn_meta._data.ids import Roster, find_ids
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
-from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._persistence.parts import Frozen, read_only
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
@@ -82,20 +83,33 @@ class Seen(Frozen, tag="seen"):
 
     def has_ids(self, ids: Array) -> Array:
         """Mark the ids that were seen."""
-        return np.any([np.zeros(len(ids), bool), *(are_among(ids, k) for k in self.ids)], axis=0)
+        return np.any([np.zeros(len(ids), bool), *(k.holds(ids) for k in self._rosters)], axis=0)
+
+    # Sorted once, so that looking up a few tasks does not take longer the more were seen.
+    @cached_property
+    def _rosters(self) -> tuple[Roster, ...]:
+        return tuple(Roster(np.sort(each)) for each in self.ids)
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array, Array]:
+        """The tasks' distinct hashes, the row on record for each, and those rows' distinct ones."""
+        hashes, first = np.unique(self.fingerprints[:, 0], return_index=True)
+        recorded = self.fingerprints[first, 1]
+        return read_only((hashes, recorded, np.unique(recorded)))
 
     def known_content(self, tasks: Tasks) -> Array:
         """Mark the tasks whose rows were seen, unless chance explains that."""
         patterns = Patterns.of(tasks)
-        hashes, first = np.unique(self.fingerprints[:, 0], return_index=True)
-        recorded, equal = self.fingerprints[first, 1], np.isin(patterns.hashes, hashes)
+        hashes, by_task, recorded = self._distinct
+        equal = (places := find_ids(hashes, patterns.hashes)) >= 0
         if equal.any() and (
             patterns.too_rich(equal, len(equal) * len(hashes), Repetition.of(self.fingerprints))
             or Pool.of(self.fingerprints[:, 0], patterns).overlaps_too_much()
         ):
             return equal[patterns.of_task]
         # Part of a task has another hash, but often still holds the one row on record for it.
-        recorded = recorded[~np.isin(hashes, patterns.hashes)]
+        if equal.any():
+            recorded = np.unique(np.delete(by_task, places[equal]))
         if patterns.holds_too_many_of(recorded):
             return np.logical_or.reduceat(np.isin(patterns.examples, recorded), tasks.offsets[:-1])
         return np.zeros(len(tasks), dtype=bool)
@@ -114,8 +128,8 @@ class Seen(Frozen, tag="seen"):
                 f"{known.sum()} of these {len(tasks)}, such as task "
                 f"{tasks.names[known][0].item()!r}. {_REMEDY} {_OVERRIDE}"
             )
-        for past in self.ids:
-            if ids is not None and (pair := near_match(past, ids)):
+        for past in self._rosters:
+            if ids is not None and (pair := past.near_match(ids)):
                 warn(
                     f"Task {pair[0]!r} is taken as unseen, but the learner has seen {pair[1]!r}. "
                     "If they are one task, write its id in one way, and leave it out here.",

@@ -11,19 +11,20 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data import tables
 from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._model.known_tasks import KnownTasks
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.outcome import Outcome
+from sklearn_meta._model.table import answers
+from sklearn_meta._model.table.known import Arrival, Blunders, KnownTasks
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, Table
-from sklearn_meta._utils.warning import quietly, warn
+from sklearn_meta._utils.warning import warn
 
 
 def is_being_scored() -> bool:
@@ -42,17 +43,8 @@ def warn_of_unknown_tasks() -> None:
     )
 
 
-def _own_means(model: Model, known: KnownTasks, X: Table, task: Array) -> Array:
-    scaling, prior = model.scaling, model.prior
-    rows, time = scaling.rows(X), scaling.time(X) if prior.forecasts else None
-    if not scaling.likelihood.link_name:
-        return scaling.restore(known.predict(prior, rows, time, task)[0])
-    moments = known.predict(prior, rows, time, task, noise=True)
-    return Outcome.of(scaling, moments, X, known.n_labelled(task)).mean()
-
-
 class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
-    """Fits a learner, keeps each task's labelled rows, and sends new rows to their own task."""
+    """Fits a learner, adapts to each task, and sends new rows to their own task."""
 
     __metadata_request__fit = {"groups": True}
     __metadata_request__partial_fit = {"groups": True}
@@ -60,6 +52,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__score = {"groups": True}
 
     _known: KnownTasks
+    _n_given: int
 
     def __init__(self, meta: Any, *, handle_unknown: str = "prior"):
         self.meta = meta
@@ -83,8 +76,15 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         return learner
 
-    def _prepare(self, source: Source, all_seen: bool = False) -> tuple[KnownTasks, Array]:
-        """Return the tasks in the model's units, and mark those that the learner was fitted on."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(known := vars(self).get("_known"), tuple):  # Format 1 held only the rows.
+            tasks, seen_ids = known
+            arrival = Arrival((tasks,), find_ids(seen_ids, tasks.names) >= 0, None)
+            self._known, self._n_given = KnownTasks.of(model_of(self.meta_.chorus_), arrival)[0], 0
+
+    def _arrival(self, source: Source, all_seen: bool = False) -> tuple[Arrival, Array]:
+        """Return tasks sorted by id in the model's units; mark those the learner was fitted on."""
         model, record = self.meta_._fitted_model(), record_of(self.meta_)
         source = source.coded(classes_of(self.meta_))
         tasks = model.scaling.columns.select(type(self).__name__, source.take())
@@ -95,31 +95,21 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             else seen.known_content(tasks) | (source.has_ids & seen.has_ids(source.names))
             for seen in (record.seen, record.calibrated_on)
         )
-        own, seen_ids = model.scaling.prepare_labelled(tasks), source.names[fitted | calibrated]
-        origins = None if model.prior.guard is None else source.positions
-        with quietly():
-            stages = tuple(
-                KnownTasks(each.scaling.prepare_labelled(tasks), seen_ids, each.scaling)
-                for _, each in model.stages
-            )
-        known = KnownTasks(own, seen_ids, model.scaling, origins, len(source.y), stages=stages)
-        return known, fitted
+        origins = self._n_given + source.positions
+        return Arrival.of(model, tasks, fitted | calibrated, origins), fitted
 
-    def _keep(self, known: KnownTasks, changed: Array, reported: Array) -> None:
-        """Store tasks, and report the blunders of those that changed, unless they have been."""
-        model, discounted = model_of(self.meta_.chorus_), np.empty(0, dtype=np.intp)
-        if (guard := model.prior.guard) is not None:
-            known = known.examined(model.prior, changed)
-            assert known.origins is not None and known.is_blunder is not None
-            tasks, origins, rows = known.tasks, known.origins, np.flatnonzero(known.is_blunder)
-            report_blunders(
-                rows[~np.isin(origins[rows], reported)],
-                lambda row: model.scaling.unscaled(tasks.y[row]),
-                lambda row: f"row {origins[row]} ({tasks.locate(row)})",
-                guard.discounts,
-            )
-            discounted = known.blunders if guard.discounts else discounted
-        self._known, self.tasks_, self.discounted_rows_ = known, known.tasks.names, discounted
+    def _keep(self, known: KnownTasks, found: Blunders, reported: Array) -> None:
+        """Store tasks, and report the blunders just found, unless they have been."""
+        guard = known.prior.guard
+        discounts = guard is not None and guard.discounts
+        report_blunders(
+            np.flatnonzero(~np.isin(found.origins, reported)),
+            lambda row: known.scaling.unscaled(found.y[row]),
+            lambda row: f"row {found.origins[row]} (task {found.ids[row].item()!r})",
+            discounts,
+        )
+        self._known, self.tasks_ = known, known.ids
+        self.discounted_rows_ = known.blunders[: len(known.blunders) * discounts]
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the tasks, and adapt to each of them.
@@ -150,16 +140,17 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         learner = snapshot(learner) if is_frozen else clone(learner).fit(source)
         by_id = source.subset(np.argsort(source.names, kind="stable"))
         with updating(self) as draft:
-            draft.meta_ = learner
-            known, fitted = draft._prepare(by_id, all_seen=not is_frozen)
+            draft.meta_, draft._n_given = learner, 0
+            arrival, fitted = draft._arrival(by_id, all_seen=not is_frozen)
             learner._cross_fit(by_id.subset(np.flatnonzero(fitted)).repeated())
-            if (past := learner._fitted_model().past) is not None:
-                learner._task_record = learner._task_record.with_folds(
-                    by_id.names, past.folds(known.tasks)
-                )
+            known, found = KnownTasks.of(model := learner._fitted_model(), arrival)
+            if model.past is not None:
+                folds = known.facts.take(np.arange(len(known)), "folds")
+                learner._task_record = learner._task_record.with_folds(by_id.names, folds)
             plain = getattr(learner, "meta_", learner)
             reported = np.array([] if is_frozen else getattr(plain, "discounted_rows_", []))
-            draft._keep(known, by_id.names, reported)
+            draft._keep(known, found, reported)
+            draft._n_given = len(source.y)
             record_columns(draft, source.template)
         return self
 
@@ -187,14 +178,48 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         with updating(self) as draft:
             source = read_tasks(draft._checked(X), y, groups, draft.meta_._task)
             source = source.weighted(sample_weight)
-            draft._known.find(source.names)
-            known = draft._known.extended(draft._prepare(source)[0])
-            draft._keep(known, source.names, draft._known.blunders)
+            model = draft._meta_model()
+            known = draft._known.under(model)
+            known.roster.find(source.names)
+            changed, found = KnownTasks.of(model, draft._arrival(source)[0], known)
+            if known.held is None:
+                changed = draft._without_rows(changed, known.gives_spreads)
+            draft._keep(known.with_tasks(changed), found, known.blunders)
+            draft._n_given += len(source.y)
         return self
+
+    def _without_rows(self, known: KnownTasks, spreads: bool) -> KnownTasks:
+        by_id = record_of(self.meta_).folds_of(known.ids)
+        return known.without_rows(self.meta_._fitted_model(), by_id, spreads)
+
+    def without_rows(self, *, spreads: bool = False) -> Self:
+        """Return a copy for serving, which holds each task's posterior and not its rows.
+
+        It predicts as this model does, and can take new tasks. It cannot add rows to a known task,
+        nor give one's covariances or samples. See :doc:`/serving`.
+
+        Parameters
+        ----------
+        spreads : bool, default=False
+            Whether it is also to give standard deviations and intervals. That takes up to twice
+            the number of features, squared, for each task.
+
+        Returns
+        -------
+        estimator
+            A fitted estimator of the same class. This one is unchanged.
+        """
+        if not isinstance(spreads, bool | np.bool_):
+            raise TypeError(f"spreads must be True or False, got {spreads!r}.")
+        state = self._fitted()
+        state._meta_model()
+        state._known = state._without_rows(state._known, bool(spreads))
+        return state
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""
-        check_is_fitted(self)
+        if not hasattr(self, "meta_"):  # The check builds all tags, which is slow beside one row.
+            check_is_fitted(self)
         state = snapshot(self)
         state.meta_ = snapshot(state.meta_)
         return state
@@ -209,7 +234,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     def _meta_model(self) -> Model:
         model = model_of(self.meta_.chorus_)
-        if self._known.scaling not in (None, model.scaling):
+        if self._known.scaling is not model.scaling:
             raise ValueError(
                 "Expected meta_ as this regressor fitted it, but it has been refitted or replaced, "
                 "and the rows held are in the old one's units. Call fit on the regressor."
@@ -218,33 +243,32 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     def _read(self, X: Table, groups: Any) -> tuple[Table, Array, Array]:
         """Return the checked features, their ids, and their places in ``tasks_`` or -1."""
-        X = self._checked(X)
-        ids, positions = read_ids(X, groups, self.meta_._task)
-        task = self._known.find(ids)
+        model, keys = self._meta_model(), self.meta_._task
+        is_plain = model.scaling.encoder.takes_numbers and groups is None
+        if is_plain and (few := model.scaling.columns.read_few(X, keys)):
+            features, ids = few
+        else:
+            ids, positions = read_ids(X := self._checked(X), groups, keys)
+            features = model.select(tables.drop_columns(X, positions), type(self).__name__)
+        task = self._known.roster.find(ids)
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(
                 f"Expected known tasks, got the unknown ids {np.unique(ids[task < 0])[:5].tolist()}"
                 ". Add them with partial_fit, or use handle_unknown='prior'."
             )
-        features = tables.drop_columns(X, positions)
-        return self._meta_model().select(features, type(self).__name__), ids, task
+        return features, ids, task
 
     def _predict(self, X: Table, task: Array) -> Array:
-        return self._averaged(_own_means(self._meta_model(), self._known, X, task), X, task)
-
-    def _averaged(self, own: Array, X: Table, task: Array) -> Array:
-        model = self._meta_model()
-        pairs = zip(model.stages, self._known.stages, strict=True)
-        return model.averaged(own, (_own_means(each, known, X, task) for (_, each), known in pairs))
+        return answers.means(self._meta_model(), self._known, X, task)
 
     @property
     def coef_(self) -> Array:
         """A linear model's slopes in the data's units, with a row for each of ``tasks_``."""
         state = self._fitted()
-        return state._known.coefficients(state._meta_model())[1]
+        return answers.coefficients(state._meta_model(), state._known)[1]
 
     @property
     def intercept_(self) -> Array:
         """A linear model's intercept for each of ``tasks_``."""
         state = self._fitted()
-        return state._known.coefficients(state._meta_model())[0]
+        return answers.coefficients(state._meta_model(), state._known)[0]

@@ -1,7 +1,6 @@
 """One regressor for a long table of many tasks."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from sklearn.metrics import r2_score
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
-from sklearn_meta._data.ids import find_ids
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
@@ -20,6 +18,7 @@ from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn
 from sklearn_meta._model import intervals
 from sklearn_meta._model.outcome import Block, Outcome, require_one_spread, require_samples
 from sklearn_meta._model.past import warn_of_past_task
+from sklearn_meta._model.table import answers
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.typing import Array, Table
 
@@ -71,22 +70,22 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         self, X: Table, ids: Array, task: Array, noise: bool = True, conformal: bool = False
     ) -> tuple[Outcome, Iterator[Block], Array]:
         """Return rows' distributions and dependence; unless ``conformal``, mark past tasks'."""
-        model, known = self._meta_model(), self._known
-        rows, time, folds = model.scaling.rows(X), model.scaling.time(X), np.full(len(task), -1)
-        intervals.warn_of_times(model, time, known.last_times(task), conformal)
-        if not conformal:
-            folds = known.folds(model, record_of(self.meta_).folds_of(self.tasks_), task)
+        model, known, folds = self._meta_model(), self._known, np.full(len(task), -1)
+        if (time := model.scaling.time(X)) is not None:
+            intervals.warn_of_times(model, time, known.fact("last_times", task, -np.inf), conformal)
+        if not conformal and len(wanted := np.unique(task[task >= 0])):
+            found = known.folds(wanted, record_of(self.meta_).folds_of(known.ids[wanted]))
+            folds = np.where(task < 0, -1, found[np.searchsorted(wanted, task)])
+        outcome = answers.outcome(model, known, X, task, folds, noise)
         if folds.max() >= 0 and not (model.past and model.past.without):
             warn_of_past_task()
-        moments = known.moments(model, folds, rows, time, task, noise)
-        outcome = Outcome.of(model.scaling, moments, X, known.n_labelled(task), noise)
-        if model.stages:
-            outcome = replace(outcome, prediction=self._averaged(outcome.mean(), X, task))
-        return outcome, known.blocks(model, folds, rows, time, task, ids), folds >= 0
+        return outcome, answers.blocks(model, known, X, task, folds, ids), folds >= 0
 
-    def _require_unseen(self, ids: Array) -> None:
-        ids, record = np.unique(ids), record_of(self.meta_)
-        seen = find_ids(self._known.seen_ids, ids) >= 0
+    def _require_calibrated(self, ids: Array, task: Array) -> None:
+        """Refuse conformal intervals for tasks that were seen, or whose rows have weights."""
+        ids, first = np.unique(ids, return_index=True)
+        task, record = task[first], record_of(self.meta_)
+        seen = self._known.fact("is_seen", task, False)
         # The learner may have been calibrated, or extended, since the rows came.
         for each in filter(None, [record.seen, record.calibrated_on]):
             seen |= each.has_ids(ids)
@@ -94,6 +93,12 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             raise ValueError(
                 f"{intervals.scope(self._meta_model())}, but the learner has seen "
                 f"{ids[seen][:3].tolist()}. Leave those out, {intervals.OPT_OUT}"
+            )
+        if (is_weighted := self._known.fact("is_weighted", task, False)).any():
+            raise ValueError(
+                "Intervals are calibrated for unweighted rows, but task "
+                f"{ids[is_weighted][0].item()!r} came with sample_weight. Add it without weights, "
+                f"{intervals.OPT_OUT}"
             )
 
     def predict(
@@ -200,11 +205,10 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         model, (rows, ids, task) = state._meta_model(), state._read(X, groups)
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:
-            state._require_unseen(ids)
-            state._known.require_unweighted(task)
+            state._require_calibrated(ids, task)
         outcome, _, is_past = state._outcome(rows, ids, task, conformal=conformal)
         # Sizes are never negative, so a sign can mark past tasks.
-        signed = np.where(is_past, -1, 1) * state._known.n_labelled(task)
+        signed = np.where(is_past, -1, 1) * state._known.fact("n_rows", task, 0)
         cases, place = np.unique(signed, return_inverse=True)
         multipliers = [
             intervals.multiplier(model, abs(case), coverage, conformal, case < 0) for case in cases

@@ -1,5 +1,7 @@
 """The features on which a prior is learned by marginal likelihood."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -113,7 +115,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
     reach: Array | None = None
     is_through_kernel: bool = False
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of features."""
         blocks = [*(block.nystroem for block in self.smooth), self.nystroem]

@@ -24,15 +24,16 @@ _N_FOLDS = 5
 _N_ROUNDS, _MOST_ROUNDS, _ROWS_IN_ALL = 8, 16, 64_000
 # A split tries this many columns at most, which bounds that time on wide tables.
 _MAX_FEATURES = 20
-_ROWS_AT_ONCE = 2048
+# Looking for the walks that have ended costs as much as a step.
+_ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 5
 
 
 class Forest(Frozen, tag="forest"):
     """A linear trend plus the mean of some trees, which are held as flat arrays of nodes.
 
     A node sends a row to the second of its ``children`` if it is above ``values`` in ``columns``.
-    At a leaf the column is negative, and the value is the prediction. On a few rows, walking all
-    the trees at once from their ``roots`` is much faster than a call to each.
+    A leaf has a negative column, the prediction as its value, and itself as both children. On a few
+    rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
     """
 
     slopes: Array
@@ -54,6 +55,7 @@ class Forest(Frozen, tag="forest"):
             numbers = np.where(nodes.feature < 0, nodes.value[:, 0, 0], thresholds)
             values.append(numbers.astype(np.float32))
             pairs = np.column_stack([nodes.children_left, nodes.children_right])
+            pairs = np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs)
             children.append((root + pairs).astype(np.int32))
         flat = np.concatenate(columns), np.concatenate(values), np.concatenate(children)
         return cls(slopes, roots, *flat, n_rounds)
@@ -63,7 +65,8 @@ class Forest(Frozen, tag="forest"):
         predictions = X @ self.slopes
         for start in range(0, len(X), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            predictions[rows] += self.values[self._leaves(snap(X[rows]))].mean(axis=1, dtype=float)
+            found = self.values.take(self._leaves(snap(X[rows])))
+            predictions[rows] += found.sum(axis=0, dtype=float) / len(found)
         return predictions
 
     def without(self, fold: int) -> "Forest":
@@ -72,15 +75,18 @@ class Forest(Frozen, tag="forest"):
 
     def _leaves(self, X: Array) -> Array:
         cells, children = X.ravel(), self.children.ravel()
-        leaves = np.tile(self.roots, len(X))
-        starts = np.repeat(np.arange(len(X)) * X.shape[1], len(self.roots))
-        walking = np.flatnonzero(self.columns[leaves] >= 0)
+        # Tree by tree, so that each one's nodes stay in cache.
+        nodes = np.repeat(self.roots, len(X))
+        starts = np.tile(np.arange(len(X)) * X.shape[1], len(self.roots))
+        leaves, walking = np.empty_like(nodes), np.arange(len(nodes))
         while len(walking):
-            nodes = leaves[walking]
-            above = cells[starts[walking] + self.columns.take(nodes)] > self.values[nodes]
-            leaves[walking] = nodes = children[2 * nodes + above]
-            walking = walking[self.columns.take(nodes) >= 0]
-        return leaves.reshape(len(X), -1)
+            for _ in range(_STEPS_AT_ONCE):
+                found = cells.take(starts + self.columns.take(nodes), mode="clip")
+                nodes = children.take(nodes + nodes + (found > self.values.take(nodes)))
+                nodes = nodes.astype(np.intp)
+            leaves[walking], left = nodes, (self.columns.take(nodes) >= 0).nonzero()[0]
+            walking, nodes, starts = walking.take(left), nodes.take(left), starts.take(left)
+        return leaves.reshape(-1, len(X))
 
 
 class PooledRegressor(Part, tag="pooled_regressor"):

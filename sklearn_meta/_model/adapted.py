@@ -17,6 +17,7 @@ from sklearn_meta._model.posterior import Posterior, Solution, predict_unadapted
 from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_promising
+from sklearn_meta._model.tall import Tall, is_tall
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import chunks, require_gram
 from sklearn_meta._utils.typing import Array, Rows, Table
@@ -177,7 +178,7 @@ class Adapted(Frozen, tag="adapted"):
 
 def adapt(
     chorus: Chorus, mu: Any, lam: Any, task: Tasks, keeps_mean: bool = True
-) -> tuple[Adapted, Posterior]:
+) -> tuple[Adapted, Posterior | Tall]:
     """Adapt to a task in the model's units, whose ``y`` may have a column for each target."""
     model = model_of(chorus)
     if (approximate := model.prior.for_task_of(len(task.y))) is not model.prior:
@@ -187,8 +188,11 @@ def adapt(
     prior = _prior_of(chorus, mu, lam, keeps_mean)
     if prior.exact_share:
         require_gram(len(task.y))
-    support = prior.embed(task.X, task.extra_noise, task.time)
-    posterior = prior.condition(support, np.atleast_2d(task.y.T)[None], task.weights)
+    if task.y.ndim == 1 and is_tall(prior, np.array(len(task.y))):
+        posterior: Posterior | Tall = Tall(prior, task)
+    else:
+        support = prior.embed(task.X, task.extra_noise, task.time)
+        posterior = prior.condition(support, np.atleast_2d(task.y.T)[None], task.weights)
     mu, lam, is_weighted = prior.mu, prior.lam, task.weights is not None
     last = -np.inf if task.time is None else float(task.time.max())
     adapted = Adapted(chorus, mu, lam, keeps_mean, posterior.solve(), is_weighted, last_time=last)

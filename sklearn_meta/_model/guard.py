@@ -1,5 +1,6 @@
 """Keep one wrong label, or one odd task, from spoiling a posterior."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -40,21 +41,23 @@ def _quantiles(values: Array, weights: Array, *levels: Array | float) -> list[Ar
     return [np.take_along_axis(ordered, place, axis=-1) for place in places]
 
 
-def _suspects(prior: "Prior", support: Batch, y: Array, weights: Array) -> Array:
+def _suspects(
+    prior: "Prior", expected: Array, y: Array, time: Array | None, weights: Array
+) -> Array:
     """Mark the rows that stand out from the others, around the prior mean. That is at most half."""
     noise: Array | float = prior.mean_noise
     if isinstance(likelihood := prior.likelihood, Discrete):
         noise, y = 1 / likelihood.information(y + 0.5), likelihood.link(y)
-    residuals = y - (support.design @ prior.average_mean()).reshape(y.shape)
+    residuals = y - expected
     # Where the rows split evenly, the prior decides.
     gaps = np.abs(residuals - np.clip(0, *_quantiles(residuals, weights, 0.5 - 1e-9, 0.5 + 1e-9)))
     few = np.clip(_FEW_ROWS / weights.sum(axis=-1, keepdims=True), _FEW_SHARE, 0.5)
     usual, tail = _quantiles(gaps, weights, 0.5 - 1e-9, 1 - few - 1e-9)
     far = np.clip(_ALWAYS, usual, np.maximum(_SUSPECT * MAD_TO_STD * usual, _BEYOND_TAIL * tail))
     suspects = (gaps > np.maximum(far, _SUSPECT * noise**0.5)) & (weights > 0)
-    if support.time is None:
+    if time is None:
         return suspects
-    return suspects & ~_changed(support.times, gaps, is_ordinary=~suspects & (weights > 0))
+    return suspects & ~_changed(time, gaps, is_ordinary=~suspects & (weights > 0))
 
 
 def _changed(time: Array, gaps: Array, is_ordinary: Array) -> Array:
@@ -63,6 +66,35 @@ def _changed(time: Array, gaps: Array, is_ordinary: Array) -> Array:
     lasts = np.any(is_late & (time < time.max(axis=-1, keepdims=True)), axis=-1, keepdims=True)
     least = gaps.min(axis=-1, keepdims=True, where=is_late, initial=np.inf)
     return is_late & lasts & np.all(gaps * is_late < _ALIKE * least, axis=-1, keepdims=True)
+
+
+def find_blunders(
+    prior: "Prior",
+    expected: Array,
+    y: Array,
+    time: Array | None,
+    counts: Array | None,
+    excess_of: Callable[[Array, Array], Array],
+) -> Array:
+    """Mark the labels that their task's other rows rule out, given the prior mean at each.
+
+    ``excess_of`` gives :meth:`Guard.excess` for the marked tasks, with the marked rows left out.
+    """
+    found = np.zeros(y.shape, dtype=bool)
+    if prior.likelihood.labels is not None:
+        return found
+    weights = np.ones(y.shape) * (1 if counts is None else counts)
+    is_open: Any = np.ones(y.shape[:-1], dtype=bool)
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        suspects = _suspects(prior, expected, y, time, weights * ~found) & is_open[..., None]
+        if not (is_open := suspects.any(axis=-1)).any():
+            break
+        # Suspects are left out together, as two blunders would otherwise vouch for each other.
+        excess = excess_of(is_open, found | suspects) * suspects
+        # The gross ones go first, and the rest are judged as if those had never been there.
+        new = excess > np.maximum(excess.max(axis=-1, keepdims=True) / 2 * bool(rounds_left), 1)
+        found, is_open = found | new, new.any(axis=-1)
+    return found
 
 
 class Guard(Frozen, tag="guard"):
@@ -80,28 +112,20 @@ class Guard(Frozen, tag="guard"):
     ) -> Posterior:
         """Adapt to labelled rows."""
         dropped = self.blunders(prior, support, y, counts) if self.discounts else None
-        return self._without(prior, support, y, counts, dropped)
+        return self.without(prior, support, y, counts, dropped)
 
     def blunders(self, prior: "Prior", support: Batch, y: Array, counts: Array | None) -> Array:
         """Mark the labels that the task's other rows rule out."""
-        found = np.zeros(y.shape, dtype=bool)
-        if prior.likelihood.labels is not None:
-            return found
-        weights = np.ones(y.shape) * (1 if counts is None else counts)
-        is_open: Any = np.ones(y.shape[:-1], dtype=bool)
-        for rounds_left in reversed(range(_MOST_ROUNDS)):
-            suspects = _suspects(prior, support, y, weights * ~found) & is_open[..., None]
-            if not (is_open := suspects.any(axis=-1)).any():
-                break
-            # Suspects are left out together, as two blunders would otherwise vouch for each other.
+
+        def excess(is_open: Array, out: Array) -> Array:
             some = support.at(support.index[is_open, None]), y[is_open, None], counts
-            excess = np.zeros(y.shape)
-            excess[is_open] = self._excess(prior, *some, (found | suspects)[is_open, None])[:, 0]
-            excess *= suspects
-            # The gross ones go first, and the rest are judged as if those had never been there.
-            new = excess > np.maximum(excess.max(axis=-1, keepdims=True) / 2 * bool(rounds_left), 1)
-            found, is_open = found | new, new.any(axis=-1)
-        return found
+            found = np.zeros(y.shape)
+            found[is_open] = self.excess(prior, *some, out[is_open, None])[:, 0]
+            return found
+
+        expected = (support.design @ prior.average_mean()).reshape(support.index.shape)
+        time = None if support.time is None else support.times
+        return find_blunders(prior, expected, y, time, counts, excess)
 
     def blunders_of(self, posterior: Posterior, y: Array) -> Array:
         """Mark those among the labels that gave a posterior, whether or not it left them out."""
@@ -109,11 +133,11 @@ class Guard(Frozen, tag="guard"):
             return self.blunders(posterior.prior, posterior.support, y, posterior.counts)
         return np.zeros(y.shape, dtype=bool) if posterior.dropped is None else posterior.dropped
 
-    def _excess(
+    def excess(
         self, prior: "Prior", support: Batch, y: Array, counts: Array | None, out: Array
     ) -> Array:
         """Return how far each row left ``out`` lies from the others; a blunder exceeds one."""
-        predictive = self._without(prior, support, y, counts, out).predict(support)
+        predictive = self.without(prior, support, y, counts, out).predict(support)
         mean, spread, excess = predictive.mean()[out], predictive.spread()[out], np.zeros(y.shape)
         if prior.likelihood.is_discrete:
             surprise = prior.likelihood.surprise(y[out], mean, spread)
@@ -121,12 +145,12 @@ class Guard(Frozen, tag="guard"):
             excess[out] = np.minimum(surprise / BLUNDER, gaps / (self.usual + TINY))
         else:
             far = BLUNDER * spread * np.clip(spread / _WIDE, 1, _MOST_WIDENED)
-            far = np.minimum(far, BLUNDER * self._usual_spread(prior, support, y, out)[out])
+            far = np.minimum(far, BLUNDER * self._usual_spread(prior, support, y, counts, out)[out])
             gaps = np.abs(y[out] - mean)
             excess[out] = gaps / np.maximum(far, self.usual)
         if (are_many := out.sum(axis=-1, keepdims=True) > _FEW_ROWS).any():
             # Rows that predict one another show an effect of some column.
-            together = self._without(prior, support, y, counts, None).leave_one_out().mean()
+            together = self.without(prior, support, y, counts, None).leave_one_out().mean()
             rough = prior.likelihood.link(y) if prior.likelihood.is_discrete else y
             left = np.abs(rough - together)
             excess[out] *= ~(np.broadcast_to(are_many, y.shape)[out] & (left[out] < gaps / _ALIKE))
@@ -135,19 +159,25 @@ class Guard(Frozen, tag="guard"):
             excess *= 1 if weights is None else np.minimum(weights, 1) ** 0.5
         return excess
 
-    def _usual_spread(self, prior: "Prior", support: Batch, y: Array, out: Array) -> Array:
+    def _usual_spread(
+        self, prior: "Prior", support: Batch, y: Array, counts: Array | None, out: Array
+    ) -> Array:
         """Return the prior's spread where all rows but one vary as usual, and else infinity.
 
         A mild surprise among those rows could otherwise widen the spread enough to hide a blunder.
         """
         before = prior.posterior(support.at(support.index[..., :0]), y[..., :0]).predict(support)
-        own = np.nanstd(np.where(out, np.nan, y - before.mean()), axis=-1, keepdims=True)
+        weights: Any = {"axis": -1, "weights": ~out * (1.0 if counts is None else counts)}
+        residuals = np.where(out, 0, y - before.mean())
+        residuals -= np.average(residuals, keepdims=True, **weights)
+        own = np.sqrt(np.average(residuals**2, keepdims=True, **weights))
         is_usual = (own < self.usual) & (out.sum(axis=-1, keepdims=True) == 1)
         return np.where(is_usual, before.spread(), np.inf)
 
-    def _without(
+    def without(
         self, prior: "Prior", support: Batch, y: Array, counts: Array | None, dropped: Array | None
     ) -> Posterior:
+        """Adapt to the rows but those ``dropped``, allowing for any stranger."""
         if dropped is None or not dropped.any():
             dropped = None
         else:  # A dropped row keeps a trace of weight, which a huge label could still use.

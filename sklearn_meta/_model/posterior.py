@@ -29,7 +29,8 @@ class Batch:
     ``index`` has the shape (tasks, draws, rows); rows to predict may have one draw for all.
     ``design`` holds the picked rows' values, one below the other. ``factors``, if any, multiply
     the weights of ``rows`` without making them count as more or fewer. ``time``, if any,
-    is that of each of ``rows``.
+    is that of each of ``rows``. Rows that stand in for a tall task's cannot show how many of its
+    targets repeat another, so they come with ``n_ties``.
     """
 
     rows: Rows
@@ -38,6 +39,7 @@ class Batch:
     design: Array
     factors: Array | None = None
     time: Array | None = None
+    n_ties: float | None = None
 
     @property
     def times(self) -> Array:
@@ -55,7 +57,7 @@ class Batch:
     def at(self, index: Array) -> "Batch":
         """Pick other rows."""
         design = self.values.take(index.ravel(), axis=0)
-        return Batch(self.rows, self.values, index, design, self.factors, self.time)
+        return Batch(self.rows, self.values, index, design, self.factors, self.time, self.n_ties)
 
 
 class Fit(Frozen, tag="fit"):
@@ -284,20 +286,16 @@ def predict_unadapted(prior: "Prior", rows: Rows, time: Array | None) -> Predict
     return prior.condition(query.at(query.index[..., :0]), np.empty((1, 1, 0))).predict(query)
 
 
-def fitted_mean(prior: "Prior", support: Batch, y: Array, query: Batch) -> Array:
-    """Return ``prior.condition(support, y).predict(query).mean()``.
+def fitted_weights(prior: "Prior", support: Batch, y: Array, counts: Array | None) -> Array:
+    """Return each task's posterior mean as weights on the basis, if the prior is a plain ridge.
 
-    A lone Gaussian needs no decomposition for that, and a direct solve is several times quicker.
+    That needs no decomposition, and a direct solve is several times quicker.
     """
-    if not prior.is_plain_ridge:
-        return prior.condition(support, y).predict(query).mean()
-    (component,) = prior.components
-    (penalty,) = prior.penalties(component, y.shape[-1])
+    (component,), (root,) = prior.components, prior.roots
+    (penalty,) = prior.penalties(component, y.shape[-1] if counts is None else counts.sum())
     mean, features = prior.lift(component, support)
     residuals = y - mean
-    if support.factors is not None:
-        roots = np.sqrt(support.factors[support.index])
-        features, residuals = features * roots[..., None], residuals * roots
-    coefficients = ridge.coefficients(features[:, 0], residuals[:, 0], penalty)
-    mean, features = prior.lift(component, query)
-    return mean + ridge.matvec(features, coefficients[:, None])
+    for weights in (counts, support.factors_without(None)):
+        if weights is not None:
+            features, residuals = features * np.sqrt(weights)[..., None], residuals * weights**0.5
+    return component.mean + ridge.coefficients(features[:, 0], residuals[:, 0], penalty) @ root.T

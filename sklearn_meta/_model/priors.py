@@ -19,9 +19,9 @@ from sklearn_meta._linalg import ridge
 from sklearn_meta._model.guard import Guard
 from sklearn_meta._model.posterior import Batch, Posterior
 from sklearn_meta._model.predictive import TINY
-from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._persistence.parts import Frozen, read_only
 from sklearn_meta._utils.checks import check_mu, check_positive
-from sklearn_meta._utils.memory import gram_cells, working_cells
+from sklearn_meta._utils.memory import MAX_NARROW, gram_cells, working_cells
 from sklearn_meta._utils.typing import Array, Rows
 
 # The past tasks' noise level counts as this many rows beside a new task's own errors.
@@ -78,6 +78,17 @@ class Prior(Frozen):
         """The prior of a task that is unlike the past ones, up to its level and scale."""
         assert self.guard is not None and self.guard.stranger is not None
         return MixturePrior(self.basis, self.guard.stranger.components, likelihood=self.likelihood)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether a posterior is worth keeping as weights on the basis, with no rows."""
+        return self.basis.exact is None and self.basis.width <= 2 * MAX_NARROW
+
+    @cached_property
+    def roots(self) -> tuple[Array, ...]:
+        """The matrices that lead from the basis's values to each component's finite features."""
+        identity = np.eye(self.basis.width)
+        return read_only(tuple(self.features(identity, each.factor) for each in self.components))
 
     @property
     def forecasts(self) -> bool:
@@ -161,11 +172,15 @@ class Prior(Frozen):
         self, rows: Rows, extra_noise: Array | None = None, time: Array | None = None
     ) -> Batch:
         """Evaluate the basis at standardised rows, and return them as one task."""
-        values, factors = self.basis(rows), None
-        if extra_noise is not None:
-            noise = max(self.mean_noise, TINY)
-            factors = noise / with_extra(noise, extra_noise)
+        values, factors = self.basis(rows), self.noise_factors(extra_noise)
         return Batch(rows, values, np.arange(len(values))[None, None], values, factors, time)
+
+    def noise_factors(self, extra_noise: Array | None) -> Array | None:
+        """Return what rows' extra noise, if there is any, does to their weights."""
+        if extra_noise is None:
+            return None
+        noise = max(self.mean_noise, TINY)
+        return noise / with_extra(noise, extra_noise)
 
     def lift(self, component: Component, batch: Batch) -> tuple[Array, Array]:
         """Return a component's mean and finite features at some rows."""
@@ -250,12 +265,19 @@ class PrototypePrior(Prior, tag="prototype_prior"):
         """Estimate it from held-out errors, as ``lam`` fixes only its ratio to the signal."""
         if np.ndim(self.lam):  # A search wants only the means.
             return np.full(1, np.nan)
+        return self.noises_from(self.errors(posterior).sum(axis=-2), posterior.n_rows)
+
+    def errors(self, posterior: Posterior) -> Array:
+        """Return each row's training residual times its held-out one."""
         ((residuals, complements),) = posterior.residuals(posterior.n_rows)
         if posterior.counts is not None:  # Only one of a row's repeats is held out.
             repeats = np.maximum(posterior.counts, 1)[:, None]
             complements = (complements + (repeats - 1)) / repeats
-        errors = np.einsum("...rm,...rm->...m", residuals, residuals / complements)
-        return (_PRIOR_ROWS * self.components[0].noises + errors) / self.degrees(posterior.n_rows)
+        return residuals**2 / complements
+
+    def noises_from(self, total: Array, n_rows: float) -> Array:
+        """Return the noise variance, given the total of a task's :meth:`errors`."""
+        return (_PRIOR_ROWS * self.components[0].noises + total) / self.degrees(n_rows)
 
     def degrees(self, n_rows: float) -> float:
         """Count the task's own rows, and those that the past tasks stand for."""

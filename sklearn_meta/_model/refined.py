@@ -72,6 +72,21 @@ class RefinedPrior(MixturePrior, tag="refined_prior"):
         """Adapt to labelled rows, of which there may be none."""
         return RefinedPosterior(**_fields(super().posterior(support, y, counts, dropped)))
 
+    def forecast(self, plain: Predictive, history: History, query: Batch) -> Predictive:
+        """Restate a posterior's predictions for the rows that come after the labelled ones."""
+        forecaster = self.forecaster
+        assert forecaster is not None
+        if not (is_ahead := query.times > history.end).any():
+            return plain
+        time, mean = np.maximum(query.times, history.end), plain.mean()
+        columns = query.values[query.index[..., None], forecaster.columns]
+        outlook = Outlook.of(forecaster.series, history, columns, time, mean)
+        ahead = forecaster.correction(outlook).reshape(mean.shape)
+        unseen = forecaster.lag(time, np.maximum(history.end, forecaster.last_time))
+        drifts = [(forecaster.own, forecaster.lag(time, history.end)), (forecaster.common, unseen)]
+        scale, noise = np.where(is_ahead, forecaster.scale, 1), is_ahead * forecaster.noise
+        return _restated(plain, np.where(is_ahead, ahead, mean), scale, noise, drifts)
+
 
 class RefinedSolution(Solution, tag="refined_solution"):
     """A solution, and its tasks' latest rows if there are any and the prior forecasts."""
@@ -88,18 +103,7 @@ class RefinedSolution(Solution, tag="refined_solution"):
             if forecaster is not None:
                 drifts = [(forecaster.common, forecaster.lag(query.times, forecaster.last_time))]
             return _restated(plain, mean, prior.first_scale, 0, drifts)
-        if forecaster is None or history is None:
-            return plain
-        if not (is_ahead := query.times > history.end).any():
-            return plain
-        time, mean = np.maximum(query.times, history.end), plain.mean()
-        columns = query.values[query.index[..., None], forecaster.columns]
-        outlook = Outlook.of(forecaster.series, history, columns, time, mean)
-        ahead = forecaster.correction(outlook).reshape(mean.shape)
-        unseen = forecaster.lag(time, np.maximum(history.end, forecaster.last_time))
-        drifts = [(forecaster.own, forecaster.lag(time, history.end)), (forecaster.common, unseen)]
-        scale, noise = np.where(is_ahead, forecaster.scale, 1), is_ahead * forecaster.noise
-        return _restated(plain, np.where(is_ahead, ahead, mean), scale, noise, drifts)
+        return plain if history is None else prior.forecast(plain, history, query)
 
 
 @dataclass(frozen=True, eq=False)

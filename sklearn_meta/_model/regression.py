@@ -12,11 +12,13 @@ from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.guard import BLUNDER
 from sklearn_meta._model.posterior import predict_unadapted
 from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.tall import Tall
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
 # In standard deviations of the past targets. One or two such labels may be mere outliers.
 _FAR = 3
+_MOST_COMPARED = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,22 +35,27 @@ class Regression:
 
 def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool) -> Regression:
     """Adapt, say what is amiss with the labels, and recognise a past task."""
-    (adapted, posterior), model = adapt(chorus, mu, lam, task), model_of(chorus)
+    (adapted, fit), model = adapt(chorus, mu, lam, task), model_of(chorus)
     assert adapted.solution is not None
     used = np.ones(len(task.y), dtype=bool) if task.weights is None else task.weights > 0
-    left_out, prior, support = np.empty((3, len(used))), adapted.prior, posterior.support
+    left_out, prior, place = np.empty((3, len(used))), adapted.prior, np.flatnonzero(used)
+    fitted, blunders = np.empty(len(place)), np.zeros(len(used), dtype=bool)
 
     def moments(predictive: Predictive) -> Array:
         found = predictive.moments() if model.scaling.likelihood.link_name else predictive.mean()
         return found[..., 0, 0, :]
 
-    left_out[:, used] = moments(posterior.leave_one_out(free_intercept=is_plain))
+    pieces = fit.posteriors() if isinstance(fit, Tall) else [(np.arange(len(place)), fit)]
+    for rows, posterior in pieces:
+        left_out[:, place[rows]] = moments(posterior.leave_one_out(is_plain))[..., : len(rows)]
+        fitted[rows] = adapted.solution.predict(prior, posterior.support).mean()[0, 0, : len(rows)]
     if not used.all():
         unused = task.select(np.flatnonzero(~used))
         left_out[:, ~used] = moments(adapted.at(unused.X, unused.time))
-    blunders = np.zeros(len(used), dtype=bool)
-    if prior.guard is not None:
-        blunders[used] = prior.guard.blunders_of(posterior, task.y[used][None, None])[0, 0]
+    if isinstance(fit, Tall):
+        blunders[used] = fit.blunders
+    elif prior.guard is not None:
+        blunders[used] = prior.guard.blunders_of(fit, task.y[used][None, None])[0, 0]
     gaps = task.y - left_out[0]
     is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
     if is_far and not (is_plain or prior.likelihood.is_discrete):
@@ -58,8 +65,7 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
         if prior.likelihood.is_discrete:
             surprise = prior.likelihood.surprise(task.y, *left_out[:2])
         _warn_if_lone_label_is_far(float(surprise[used][0]))
-    fitted = adapted.solution.predict(prior, support).mean()
-    hashes = np.sort(row_hashes(support.rows))
+    hashes = np.sort(row_hashes(task.X)[used])
     adapted = replace(adapted, labelled=Labelled(hashes, float(fitted.min()), float(fitted.max())))
     if model.past is not None and (fold := model.past.folds(task)[0]) >= 0:
         other = adapt(Chorus(model.without(fold)), mu, lam, task)[0] if model.past.without else None
@@ -77,6 +83,7 @@ def _warn_if_lone_label_is_far(gap: float) -> None:
 
 
 def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
+    task = task.select(np.arange(0, len(task.y), 1 + len(task.y) // _MOST_COMPARED))
     before = np.median(task.y - predict_unadapted(adapted.prior, task.X, task.time).mean())
     after = np.median(task.y - adapted.at(task.X, task.time).mean())
     if abs(before) > _FAR and after / before > 0.75:

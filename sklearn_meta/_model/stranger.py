@@ -130,8 +130,9 @@ class Stranger(Frozen, tag="stranger"):
         squares, log_dets = centred.spectra[1].squares_and_log_dets(ratios)
         degrees = centred.n_kept - np.ones_like(level)
         # Equal labels come from rounding or a floor, and are no evidence of a tiny scale.
-        ordered = np.sort(y if centred.dropped is None else np.where(centred.dropped, np.nan, y))
-        n_ties = degrees - np.sum(np.diff(ordered) > 0, axis=-1, keepdims=True)
+        if (n_ties := centred.support.n_ties) is None:
+            kept = y if centred.dropped is None else np.where(centred.dropped, np.nan, y)
+            n_ties = degrees - np.sum(np.diff(np.sort(kept)) > 0, axis=-1, keepdims=True)
         squares = np.maximum(squares, np.maximum(n_ties * self.noise, TINY))
         has_scale, degrees = degrees >= 1, np.maximum(degrees, 1)
         noises = np.where(has_scale, squares / degrees, self.noise)

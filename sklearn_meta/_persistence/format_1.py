@@ -49,7 +49,6 @@ _TAGS = {
     "ApproximatedBasis": "approximated_basis",
     "Calibration": "calibration",
     "ExpansionBasis": "expansion_basis",
-    "Forest": "forest",
     "LinearBasis": "linear_basis",
     "NystroemBasis": "nystroem_basis",
     "PooledRegressor": "pooled_regressor",
@@ -97,6 +96,13 @@ def _convert(value: Any) -> Any:
 def _component(old: Any) -> dict[str, Any]:
     kept = {name: getattr(old, name) for name in ["mean", "factor", "noises", "weights"]}
     return _part("component", **kept)
+
+
+def _forest(old: Any) -> dict[str, Any]:
+    """Leaves now lead to themselves."""
+    nodes = np.arange(len(old.columns), dtype=old.children.dtype)
+    children = np.where(old.columns[:, None] < 0, nodes[:, None], old.children)
+    return _part("forest", **vars(old) | {"children": children})
 
 
 def _columns(old: Any) -> dict[str, Any]:
@@ -166,6 +172,7 @@ _CHANGED: dict[str, Callable[[Any], dict[str, Any]]] = {
     "Columns": _columns,
     "Component": _component,
     "Encoder": _encoder,
+    "Forest": _forest,
     "LearnedBasis": _learned_basis,
     "Matern": _smooth_block,
     "Protocol": _sampler,
@@ -239,8 +246,8 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     if isinstance(state.get("protocol"), _Old):
         state |= {"sampler": state.pop("protocol"), "assume_unseen": False}
     if isinstance(state.get("_known"), _Old):
-        tasks, seen_ids = state.pop("_known"), state.pop("_seen_ids")
-        state["_known"] = _part("known_tasks", tasks=tasks, seen_ids=seen_ids, scaling=None)
+        # The estimator solves the tasks once it has been unpacked.
+        state["_known"] = state["_known"], state.pop("_seen_ids")
     if isinstance(state.get("_space"), _Old):
         space = {
             name: value for name, value in vars(state.pop("_space")).items() if name != "fixed"

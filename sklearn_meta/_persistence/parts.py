@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 from weakref import WeakValueDictionary
 
 import numpy as np
 from scipy import sparse
 
+T = TypeVar("T")
 TAG = "sklearn_meta part"
 _CLASSES: dict[str, type["Part"]] = {}
 # By the id of its packed data, which each part keeps alive. What was shared stays shared.
@@ -64,6 +65,12 @@ def _freeze(values: Iterable[Any]) -> None:
             _freeze([value.data, value.indices, value.indptr])
         elif isinstance(value, Part) and not isinstance(value, Frozen):
             _freeze(vars(value).values())
+
+
+def read_only(value: T) -> T:
+    """Freeze the arrays of a value that a frozen part computes and caches."""
+    _freeze([value])
+    return value
 
 
 class Frozen(Part):

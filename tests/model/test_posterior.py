@@ -9,7 +9,7 @@ from scipy import special, stats
 from support import learner, make_tasks
 
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._model.posterior import fitted_mean
+from sklearn_meta._model.posterior import fitted_weights
 from sklearn_meta._model.priors import MixturePrior
 
 ((X, Y),) = make_tasks(1, 14, seed=2)
@@ -98,11 +98,12 @@ def test_a_count_repeats_a_row(name):
     assert_allclose(counted.predict(query).mean(), repeated.predict(query).mean())
 
 
-@each_prior
-def test_the_direct_solve_gives_the_posterior_mean(name):
-    posterior, query = condition(prior_of(name), np.arange(10).reshape(2, 1, 5))
-    found = fitted_mean(posterior.prior, posterior.support, posterior.y, query)
-    assert_allclose(found, posterior.predict(query).mean())
+@pytest.mark.parametrize("counts", [None, np.array([2, 1, 0.5, 3, 1])])
+def test_the_direct_solve_gives_the_posterior_mean(counts):
+    posterior, query = condition(prior_of("linear"), np.arange(10).reshape(2, 1, 5), counts=counts)
+    weights = fitted_weights(posterior.prior, posterior.support, posterior.y, counts)
+    found = query.values[query.index] @ weights[:, None, :, None]
+    assert_allclose(found[..., 0], posterior.predict(query).mean())
 
 
 @pytest.mark.parametrize("name", ["rbf", "bayesian"])

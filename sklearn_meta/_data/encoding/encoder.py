@@ -40,6 +40,11 @@ class Encoder(Part, tag="encoder"):
     is_opaque = False
 
     @property
+    def takes_numbers(self) -> bool:
+        """Whether an array of finite numbers serves it as well as a data frame of them."""
+        return not (self.codings or self.is_opaque) and self.transformer is None
+
+    @property
     def is_cross_fitted(self) -> bool:
         """Whether it learned from the past targets, so that past tasks need their folds."""
         return any(isinstance(each, Effects) and each.variance for each in self.codings)

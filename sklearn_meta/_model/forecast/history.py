@@ -14,6 +14,11 @@ from sklearn_meta._utils.typing import Array
 WINDOW = 64
 
 
+def in_time_order(y: Array, time: Array) -> Array:
+    """Return the rows' order. In a tie, neither the order given nor high labels may decide."""
+    return np.lexsort((997 * snap(y) % 1, time))
+
+
 class History(Frozen, tag="history"):
     """The latest labelled rows in time order, shaped (tasks, draws, rows).
 
@@ -26,14 +31,13 @@ class History(Frozen, tag="history"):
     weights: Array
     columns: Array
     start: Array
-    n_rows: float
+    n_rows: Array | float
 
     @classmethod
     def of(cls, posterior: Posterior, columns: Array) -> "History":
         """Keep the end of a posterior's support, and those of the basis's functions."""
         support, y, time = posterior.support, posterior.y, posterior.support.times
-        # Where the window cuts through a tie, neither the rows' order nor high labels may decide.
-        latest = np.lexsort((997 * snap(y) % 1, time))[..., -WINDOW:]
+        latest = in_time_order(y, time)[..., -WINDOW:]
         weights = np.broadcast_to(posterior.roots**2, y.shape)
         index, *kept = (
             np.take_along_axis(each, latest, axis=-1) for each in (support.index, time, y, weights)

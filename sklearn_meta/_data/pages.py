@@ -1,0 +1,151 @@
+"""Anything with an entry for each task, kept in pages so that a change copies only a few."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array
+
+# Copying this many numbers takes less time than adapting to one small task.
+PAGE_CELLS = 2**15
+_PAGES_AT_ONCE = 64
+
+
+class Ragged(Frozen, tag="ragged"):
+    """Task ``t`` has the entries ``offsets[t]:offsets[t + 1]`` of each array, which may be none."""
+
+    offsets: Array
+    arrays: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, *stacks: Array) -> "Ragged":
+        """Hold arrays whose leading axes run over tasks, and over equally many entries."""
+        count, size = stacks[0].shape[:2]
+        flat = (each.reshape(count * size, *each.shape[2:]) for each in stacks)
+        return cls(np.arange(count + 1) * size, tuple(flat))
+
+    @property
+    def sizes(self) -> Array:
+        """Each task's number of entries."""
+        return np.diff(self.offsets)
+
+    def stacked(self, tasks: Array) -> list[Array]:
+        """Undo :meth:`of`, for tasks of one size."""
+        size = self.offsets[tasks[0] + 1] - self.offsets[tasks[0]]
+        return [each[self.offsets[tasks, None] + np.arange(size)] for each in self.arrays]
+
+    def take(self, tasks: Array) -> "Ragged":
+        """Return some of the tasks, by position."""
+        sizes = self.offsets[tasks + 1] - self.offsets[tasks]
+        entries = ranges(self.offsets[tasks], sizes)
+        return Ragged(offsets_of(sizes), tuple(each[entries] for each in self.arrays))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """Return the tasks of all parts."""
+        arrays = map(np.concatenate, zip(*(part.arrays for part in parts), strict=True))
+        return cls(offsets_of(np.concatenate([part.sizes for part in parts])), tuple(arrays))
+
+
+class ByTask(Frozen):
+    """Each field is ``None``, or has an entry for each task: an array, ragged, or more of these."""
+
+
+def _values(part: ByTask) -> list[Any]:
+    return [getattr(part, each.name) for each in fields(part)]
+
+
+def take(value: Any, tasks: Array) -> Any:
+    """Return some tasks' entries, by position."""
+    if isinstance(value, ByTask):
+        return type(value)(*(take(each, tasks) for each in _values(value)))
+    if isinstance(value, np.ndarray):
+        return value[tasks]
+    return None if value is None else value.take(tasks)
+
+
+def join(parts: Sequence[Any]) -> Any:
+    """Return the entries of one part's tasks after another's."""
+    if (first := parts[0]) is None or len(parts) == 1:
+        return first
+    if isinstance(first, ByTask):
+        return type(first)(*map(join, zip(*map(_values, parts), strict=True)))
+    return np.concatenate(parts) if isinstance(first, np.ndarray) else first.joined(parts)
+
+
+def in_order(parts: Sequence[tuple[Array, Any]]) -> Any:
+    """Join parts that come with keys for their tasks, and sort the tasks by those."""
+    keys, joined = np.concatenate([keys for keys, _ in parts]), join([part for _, part in parts])
+    return joined if (np.diff(keys) >= 0).all() else take(joined, np.argsort(keys, kind="stable"))
+
+
+def cells(value: Any) -> Any:
+    """Count the numbers that each task has."""
+    if isinstance(value, ByTask):
+        return sum(cells(each) for each in _values(value) if each is not None)
+    if isinstance(value, np.ndarray):
+        return np.full(len(value), np.prod(value.shape[1:], dtype=int))
+    if isinstance(value, Tasks):
+        X = value.X
+        return value.sizes * (1 + (X.nnz // X.shape[0] if sparse.issparse(X) else X.shape[1]))
+    return value.sizes * sum(np.prod(each.shape[1:], dtype=int) for each in value.arrays)
+
+
+def _cut(whole: Any) -> list[tuple[Any, int]]:
+    """Return about equal pages, with their numbers of tasks. A large task has one to itself."""
+    sizes = cells(whole)
+    starts, is_large = offsets_of(sizes), sizes > PAGE_CELLS
+    page = starts[:-1] // -(-starts[-1] // -(-starts[-1] // PAGE_CELLS))
+    cuts = np.flatnonzero((np.diff(page) > 0) | is_large[1:]) + 1
+    if not len(cuts):
+        return [(whole, len(sizes))]
+    return [(take(whole, each), len(each)) for each in np.split(np.arange(len(sizes)), cuts)]
+
+
+class Pages(Frozen, tag="pages"):
+    """Page ``p`` has the tasks from ``starts[p]`` on. Pages never change, so models share them."""
+
+    pages: tuple[Any, ...]
+    starts: Array
+
+    @classmethod
+    def of(cls, whole: ByTask) -> "Pages":
+        """Cut the tasks into pages."""
+        pages, counts = zip(*_cut(whole), strict=True)
+        return cls(pages, offsets_of(counts))
+
+    def _by_page(self, tasks: Array) -> list[tuple[int, slice]]:
+        cuts = np.searchsorted(tasks, self.starts)
+        cuts[-1] = len(tasks)
+        return [(p, slice(cuts[p], cuts[p + 1])) for p in np.flatnonzero(np.diff(cuts)).tolist()]
+
+    def take(self, tasks: Array, field: str | None = None) -> Any:
+        """Return one or more tasks, or just a field of theirs, by ascending distinct positions."""
+        parts = []
+        for p, some in self._by_page(tasks):
+            page = self.pages[p] if field is None else getattr(self.pages[p], field)
+            is_whole = some.stop - some.start == self.starts[p + 1] - self.starts[p]
+            parts.append(page if is_whole else take(page, tasks[some] - self.starts[p]))
+        return join(parts)
+
+    def pieces(self, tasks: Array) -> list[Array]:
+        """Cut the positions in ascending ``tasks`` into runs that few pages hold."""
+        ends = [some.stop for _, some in self._by_page(tasks)]
+        return np.split(np.arange(len(tasks)), ends[_PAGES_AT_ONCE - 1 : -1 : _PAGES_AT_ONCE])
+
+    def updated(self, places: Array, is_new: Array, entries: ByTask) -> "Pages":
+        """Put entries at ascending places: new ones before the task there, others in its stead."""
+        pages, counts = list(self.pages), np.diff(self.starts).tolist()
+        for p, some in reversed(self._by_page(places)):
+            local, given = places[some] - self.starts[p], np.arange(len(places))[some]
+            own = entries if len(given) == len(places) else take(entries, given)
+            parts = [(2 * local + ~is_new[some], own)]
+            if len(others := np.delete(np.arange(counts[p]), local[~is_new[some]])):
+                parts.append((2 * others + 1, take(pages[p], others)))
+            pages[p : p + 1], counts[p : p + 1] = zip(*_cut(in_order(parts)), strict=True)
+        return Pages(tuple(pages), offsets_of(counts))

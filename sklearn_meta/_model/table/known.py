@@ -1,0 +1,265 @@
+"""What a table estimator knows of its tasks, and how that changes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.ids import Roster, find_ids
+from sklearn_meta._data.pages import ByTask, Pages, in_order
+from sklearn_meta._data.scaling import Scaling
+from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._model.model import Model
+from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.table.held import Held, is_weighted
+from sklearn_meta._model.table.kept import most_cells
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.memory import require_cells
+from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import quietly
+
+NO_ROWS = "this model holds none, as it comes from without_rows or from a fit on a Dask DataFrame"
+
+
+class Facts(ByTask, tag="facts"):
+    """Each task's rows counted by their weights, and the time of its latest or minus infinity.
+
+    ``is_seen`` marks those that the learner had met. ``folds`` are those of the past tasks that
+    their rows show them to be, or -1.
+    """
+
+    n_rows: Array
+    last_times: Array
+    is_weighted: Array
+    has_several: Array
+    is_seen: Array
+    folds: Array
+
+    @classmethod
+    def of(cls, model: Model, tasks: Tasks, is_seen: Array) -> "Facts":
+        """Read them from the rows."""
+        last = np.full(len(tasks), -np.inf)
+        if tasks.time is not None:
+            last = np.maximum.reduceat(tasks.time, tasks.offsets[:-1])
+        folds = np.full(len(tasks), -1) if model.past is None else model.past.folds(tasks)
+        marks = is_weighted(tasks), tasks.sizes > 1, is_seen
+        return cls(tasks.totals.astype(float), last, *marks, folds)
+
+
+@dataclass(frozen=True, eq=False)
+class Arrival:
+    """Labelled rows, sorted by id, in the units of a model and then of each of its stages.
+
+    ``origins`` are their positions among all that were ever given.
+    """
+
+    tasks: tuple[Tasks, ...]
+    is_seen: Array
+    origins: Array | None
+
+    @classmethod
+    def of(cls, model: Model, raw: Tasks, is_seen: Array, origins: Array) -> "Arrival":
+        """Prepare tasks whose columns have been checked."""
+        own = model.scaling.prepare_labelled(raw)
+        with quietly():
+            stages = tuple(each.scaling.prepare_labelled(raw) for _, each in model.stages)
+        return cls((own, *stages), is_seen, None if model.prior.guard is None else origins)
+
+
+@dataclass(frozen=True, eq=False)
+class Blunders:
+    """Labels that cannot be right: their origins, their values in the model's units, their ids."""
+
+    origins: Array
+    y: Array
+    ids: Array
+
+
+def _no_rows() -> Array:
+    return np.empty(0, dtype=np.intp)
+
+
+class KnownTasks(Frozen, tag="known_tasks"):
+    """Tasks sorted by id: the rows ``held`` in the units of ``scaling``, and posteriors ``kept``.
+
+    The posteriors are those under ``prior``; one that is not compact has none. ``blunders`` are
+    the sorted origins of such rows. ``stages`` are the same tasks under each of the model's stages.
+    Once the rows are gone, ``held_out`` may have each fold's past tasks under the prior without it.
+    """
+
+    roster: Roster
+    scaling: Scaling
+    prior: Prior
+    facts: Pages
+    held: Pages | None
+    kept: Pages | None
+    blunders: Array
+    stages: tuple["KnownTasks", ...] = ()
+    held_out: tuple["KnownTasks | None", ...] = ()
+
+    @classmethod
+    def of(
+        cls, model: Model, arrival: Arrival, earlier: "KnownTasks | None" = None
+    ) -> tuple["KnownTasks", Blunders]:
+        """Adapt to the tasks that arrive, with any ``earlier`` rows of theirs; find blunders."""
+        (tasks, *staged), prior, is_seen = arrival.tasks, model.prior, arrival.is_seen.copy()
+        held = Held.of(prior, tasks, arrival.origins)
+        if earlier is not None:
+            places = find_ids(earlier.ids, tasks.names)
+            if len(which := np.flatnonzero(places >= 0)):
+                held = held.after(earlier.rows(prior, places[which], "Extending a task"), which)
+                is_seen[which] |= earlier.facts.take(places[which], "is_seen")
+        # Under a link even the mean of a target depends on the function's spread.
+        held, kept, rows = held.adapted(prior, spreads=bool(prior.likelihood.link_name))
+        origins = _no_rows() if held.origins is None else held.origins.arrays[0][rows]
+        owners = np.searchsorted(held.tasks.offsets, rows, "right") - 1
+        befores = [None] * len(staged) if earlier is None else earlier.stages
+        with quietly():
+            stages = tuple(
+                cls.of(stage, Arrival((own,), is_seen, None), before)[0]
+                for (_, stage), own, before in zip(model.stages, staged, befores, strict=True)
+            )
+        pages = (
+            Pages.of(Facts.of(model, held.tasks, is_seen)),
+            Pages.of(held),
+            None if kept is None else Pages.of(kept),
+        )
+        known = cls(Roster(tasks.names), model.scaling, prior, *pages, np.sort(origins), stages)
+        return known, Blunders(origins, held.tasks.y[rows], tasks.names[owners])
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def ids(self) -> Array:
+        """The tasks' ids."""
+        return self.roster.ids
+
+    @property
+    def has_spreads(self) -> bool:
+        """Whether the posteriors kept give more than the function's mean."""
+        return self.kept is not None and self.kept.pages[0].spreads is not None
+
+    def rows(self, prior: Prior, tasks: Array, purpose: str) -> Held:
+        """Return the rows of some tasks, by ascending position, for use under a prior."""
+        if self.held is None:
+            raise ValueError(
+                f"{purpose} needs its labelled rows, but {NO_ROWS}. Use a model that was fitted in "
+                "memory on the tasks that you need: FrozenEstimator(model.meta_) saves learning."
+            )
+        held: Held = self.held.take(tasks)
+        return held if prior is self.prior else held.without_sums(prior)
+
+    def fact(self, name: str, task: Array, unknown: Any) -> Array:
+        """Return one of the :class:`Facts` for each row's task, or else the ``unknown`` value."""
+        wanted, place = np.unique(task, return_inverse=True)
+        known = [self.facts.take(wanted[wanted >= 0], name)] if wanted[-1] >= 0 else []
+        return np.concatenate([np.full(int(wanted[0] < 0), unknown), *known])[place]
+
+    def folds(self, tasks: Array, by_id: Array) -> Array:
+        """Return the folds in the model of some tasks, by ascending position; -1 if not past.
+
+        Any that have -1 ``by_id`` are known by their content.
+        """
+        facts: Facts = self.facts.take(tasks)
+        # As in a plain regressor, one row does not make a past task.
+        return np.where(facts.has_several & (by_id >= 0), by_id, facts.folds)
+
+    def with_tasks(self, other: "KnownTasks") -> "KnownTasks":
+        """Add another's tasks, which replace any of the same id. Only their pages are copied."""
+        roster, places, is_new = self.roster.with_ids(other.ids)
+        blunders, everything = self.blunders, np.arange(len(other))
+        if len(blunders) and not is_new.all():
+            replaced = self.rows(self.prior, places[~is_new], "Replacing a task").origins
+            blunders = np.setdiff1d(blunders, () if replaced is None else replaced.arrays[0], True)
+        pages = {
+            name: own.updated(places, is_new, getattr(other, name).take(everything))
+            for name in ("facts", "held", "kept")
+            if (own := getattr(self, name)) is not None
+        }
+        held_out = zip(self.held_out, other.held_out, strict=True)
+        return replace(
+            self,
+            roster=roster,
+            blunders=np.sort(np.append(blunders, other.blunders)),
+            stages=tuple(map(KnownTasks.with_tasks, self.stages, other.stages)),
+            held_out=tuple(a.with_tasks(b) if a and b else a or b for a, b in held_out),
+            **pages,
+        )
+
+    def under(self, model: Model) -> "KnownTasks":
+        """Return the same tasks adapted to a model in the same units, if its prior is another."""
+        if model.prior is self.prior:
+            return self
+        # Only MetaRidge can change its prior alone, and it has neither a guard nor stages.
+        everything = np.arange(len(self))
+        tasks = self.rows(model.prior, everything, "Adapting a task anew").tasks
+        return self.of(model, Arrival((tasks,), self.facts.take(everything, "is_seen"), None))[0]
+
+    def _with_spreads(self, prior: Prior, tasks: Array) -> Pages:
+        assert self.held is not None
+        parts = [
+            (some, self.rows(prior, tasks[some], "").adapted(prior, spreads=True)[1])
+            for some in self.held.pieces(tasks)
+        ]
+        return Pages.of(in_order(parts))
+
+    def without_rows(self, model: Model, by_id: Array, spreads: bool) -> "KnownTasks":
+        """Keep only the posteriors, with ``spreads`` if asked. ``by_id`` is as in :meth:`folds`."""
+        require_compact(model.prior)
+        own, everything = self.under(model), np.arange(len(self))
+        if own.held is None:
+            if spreads and not own.gives_spreads:
+                own.rows(model.prior, everything, "Finding a task's spreads")
+            return own
+        facts = replace(own.facts.take(everything), folds=own.folds(everything, by_id))
+        kept = own.kept
+        held_out: list[KnownTasks | None] = []
+        if spreads:
+            needed = spread_cells(model, facts.n_rows)
+            require_cells(
+                needed, f"Keeping the spreads of {len(own):,} tasks", "Pass spreads=False"
+            )
+            kept = kept if own.has_spreads else own._with_spreads(model.prior, everything)
+            held_out = own._held_out(model, facts)
+        stages = zip(own.stages, model.stages, strict=True)
+        return replace(
+            own,
+            facts=Pages.of(facts),
+            held=None,
+            kept=kept,
+            stages=tuple(each.without_rows(stage, by_id, False) for each, (_, stage) in stages),
+            held_out=tuple(held_out),
+        )
+
+    @property
+    def gives_spreads(self) -> bool:
+        """Whether it holds what every task's honest spread needs."""
+        return self.held is not None or bool(self.held_out)
+
+    def _held_out(self, model: Model, facts: Facts) -> list["KnownTasks | None"]:
+        """Return an entry for each fold, and always one at least."""
+        n_folds = 0 if model.past is None else len(model.past.without)
+        found: list[KnownTasks | None] = [None] * max(n_folds, 1)
+        for some in group_equal(facts.folds) if n_folds else []:
+            if (fold := facts.folds[some[0]]) >= 0:
+                prior, roster = model.without(fold).prior, Roster(self.ids[some])
+                pages = Pages.of(self.facts.take(some)), None, self._with_spreads(prior, some)
+                found[fold] = KnownTasks(roster, self.scaling, prior, *pages, _no_rows())
+        return found
+
+
+def require_compact(prior: Prior) -> None:
+    """Refuse to do without the rows where they are the posterior."""
+    if not prior.is_compact:
+        raise ValueError(
+            "A model can do without its rows only if it has at most 2,048 features, but this one "
+            "has an exact kernel or more of them. Give the learner n_components, such as 200."
+        )
+
+
+def spread_cells(model: Model, n_rows: Sequence[float] | Array) -> int:
+    """Return at most how many numbers the spreads take, with those of past tasks' other priors."""
+    has_others = model.past is not None and bool(model.past.without)
+    return (1 + has_others) * int(most_cells(model.prior, np.ceil(n_rows)).sum())

@@ -1,0 +1,44 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from sklearn_meta._data.ids import Roster
+from sklearn_meta._data.pages import PAGE_CELLS, ByTask, Pages, Ragged
+from sklearn_meta._data.tasks import offsets_of
+
+
+class Entries(ByTask):
+    ids: np.ndarray
+    rows: Ragged
+    nothing: None = None
+
+
+def entries(sizes):
+    """Each task's rows hold its id, and a size of eight fills a page."""
+    ids, sizes = np.array(sorted(sizes)), [sizes[key] for key in sorted(sizes)]
+    rows = np.repeat(ids, sizes)[:, None] * np.ones(PAGE_CELLS // 8, dtype=np.int8)
+    return Entries(ids, Ragged(offsets_of(sizes), (rows,)))
+
+
+@settings(max_examples=40)
+@given(st.lists(st.dictionaries(st.integers(0, 30), st.integers(0, 9), min_size=1), min_size=2))
+def test_updates_leave_what_a_dictionary_would_hold(updates):
+    expected = updates[0]
+    pages, roster = Pages.of(entries(expected)), Roster(entries(expected).ids)
+    for update in updates[1:]:
+        roster, places, is_new = roster.with_ids(entries(update).ids)
+        pages, expected = pages.updated(places, is_new, entries(update)), expected | update
+    for step in [1, 3]:
+        found = pages.take(np.arange(0, len(expected), step))
+        wanted = entries({key: expected[key] for key in sorted(expected)[::step]})
+        assert_array_equal(found.ids, roster.ids[::step])
+        assert_array_equal(found.rows.offsets, wanted.rows.offsets)
+        assert_array_equal(found.rows.arrays[0], wanted.rows.arrays[0])
+
+
+def test_an_update_copies_one_page():
+    pages = Pages.of(entries(dict.fromkeys(range(100), 2)))
+    updated = pages.updated(np.array([50]), np.array([False]), entries({50: 1}))
+    assert len(pages.pages) > 20
+    assert len(set(pages.pages) - set(updated.pages)) == 1
