@@ -33,7 +33,7 @@ _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
 _FAR_COUNT = 3.0
 # The share of a row's distance, or of the far rows, that the columns have to account for.
 _EXPLAINED = 0.25
-_MOST_COMPARED, _N_FOLDS, _N_NAMED = 5000, 5, 3
+_MOST_COMPARED, _N_FOLDS, N_NAMED = 5000, 5, 3
 
 
 def report_blunders(
@@ -41,8 +41,8 @@ def report_blunders(
 ) -> Array:
     """Warn of the blunders among the targets, and return those that are discounted."""
     if len(rows):
-        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:_N_NAMED].tolist())
-        more = f", and {len(rows) - _N_NAMED:,} more" * (len(rows) > _N_NAMED)
+        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:N_NAMED].tolist())
+        more = f", and {len(rows) - N_NAMED:,} more" * (len(rows) > N_NAMED)
         outcome = "This form takes every label as it is: correct any typo, or use shrinkage='auto'."
         if discounts:
             outcome = (

@@ -1,5 +1,6 @@
 """A Dask data frame and its targets as one table, read as they would be in memory."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn_meta._data.tasks import offsets_of
 from sklearn_meta._utils.typing import Array
 
 TARGET, WEIGHT = "sklearn_meta target", "sklearn_meta weight"
+NO_ROWS = "Expected at least one task, got a Dask DataFrame with no rows."
 # Text with more distinct fractions than this is a measurement, whatever it was before.
 _MOST_LEVELS = 20
 # How Python prints them. Of a time with an offset, the clock is what counts.
@@ -18,6 +20,14 @@ _PRINTED = {
 }
 _OFFSET = r"[-+]\d\d:\d\d$"
 _ONE_TABLE = "Keep y and sample_weight in the table, and pass the names of their columns."
+
+
+def _text_columns(X: Any, task_positions: tuple[int, ...]) -> list[Any]:
+    return [
+        name
+        for j, (name, dtype) in enumerate(X.dtypes.items())
+        if dtype == "string" and j not in task_positions and name not in (TARGET, WEIGHT)
+    ]
 
 
 def _kinds_before(X: Any, names: list[Any]) -> dict[Any, str]:
@@ -68,6 +78,19 @@ def _restore(frame: Any, numbers: list[Any], times: dict[Any, str]) -> Any:
     return frame
 
 
+def with_known_types(X: Any, task_positions: tuple[int, ...]) -> Any:
+    """Restore the object columns that Dask made text of, where that takes no look at the rows."""
+    before = _kinds_before(X, _text_columns(X, task_positions))
+    numbers = [name for name, kind in before.items() if kind == tables.NUMBER]
+    times = {name: kind for name, kind in before.items() if kind in _PRINTED}
+    if not (numbers or times):
+        return X
+    from dask.dataframe.utils import make_meta
+
+    restore = partial(_restore, numbers=numbers, times=times)
+    return X.map_partitions(restore, meta=restore(make_meta(X)), enforce_metadata=False)
+
+
 def _pair(frame: Any, name: str, cuts: list[slice], *pieces: Any) -> Any:
     import pandas as pd
 
@@ -103,11 +126,7 @@ def read_dask_table(X: Any, series: dict[str, Any], task_positions: tuple[int, .
     import dask
     import dask.dataframe as dd
 
-    text = [
-        name
-        for j, (name, dtype) in enumerate(X.dtypes.items())
-        if dtype == "string" and j not in task_positions and name not in (TARGET, WEIGHT)
-    ]
+    text = _text_columns(X, task_positions)
     if not series and not text:
         return X
     # Optimised apart, X and y would each repeat a shared shuffle, perhaps in another order.
@@ -122,7 +141,7 @@ def read_dask_table(X: Any, series: dict[str, Any], task_positions: tuple[int, .
     described = np.array(dask.compute(*(describe(part, text, times) for part in parts)))
     sizes = described[:, 0].astype(np.intp)
     if not sizes.any():
-        raise ValueError("Expected at least one task, got a Dask DataFrame with no rows.")
+        raise ValueError(NO_ROWS)
     found = dict(zip([*text, *times], described[:, 1:].max(axis=0), strict=True))
     times = {name: kind for name, kind in times.items() if not found[name]}
     numeric = {name: found[name] for name in text if not np.isnan(found[name])}

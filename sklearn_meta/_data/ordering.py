@@ -36,10 +36,19 @@ def opaque_keys(rows: Array, seed: int) -> Array:
     return mix(mix(rows.astype(np.int64)) @ odd_multipliers(rows.shape[1], seed))
 
 
-def canonical_order(tasks: Tasks) -> tuple[Array, Array]:
+def _apart(keys: Array) -> Array:
+    """Give the repeats of a key other keys, so that the first few in their order are a sample."""
+    order = np.argsort(keys, kind="stable")
+    repeats = np.empty(len(keys), dtype=np.uint64)
+    repeats[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return np.where(repeats > 0, mix(keys + repeats), keys)
+
+
+def canonical_order(tasks: Tasks, scatters_equals: bool = False) -> tuple[Array, Array]:
     """Return a pseudo-random order of the tasks, and one of all rows that follows it.
 
-    Both depend on ranks alone, so not on the order, form or units of the input.
+    Both depend on ranks alone, so not on the order, form or units of the input. Equal tasks, and a
+    task's equal rows, stand together unless it ``scatters_equals``.
     """
     X = as_numbers(tasks.X, days=True)
     if sparse.issparse(X):
@@ -57,14 +66,15 @@ def canonical_order(tasks: Tasks) -> tuple[Array, Array]:
     y_ranks, x_ranks = (np.unique(values, return_inverse=True)[1] for values in (tasks.y, position))
     ranks = mix(y_ranks) + x_ranks.astype(np.uint64)
 
-    task_keys = np.add.reduceat(mix(ranks), tasks.offsets[:-1])
+    apart = _apart if scatters_equals else np.asarray
+    task_keys = apart(np.add.reduceat(mix(ranks), tasks.offsets[:-1]))
     task_order = np.argsort(task_keys, kind="stable")
     task = tasks.task_of_row
-    row_keys = mix(mix(ranks) ^ task_keys[task])
+    row_keys = apart(mix(mix(ranks) ^ task_keys[task]))
     return task_order, np.lexsort((row_keys, np.argsort(task_order)[task]))
 
 
 def in_canonical_order(tasks: Tasks) -> tuple[Tasks, Array]:
     """Return the tasks and their rows in canonical order, and the order of the tasks."""
-    task_order, rows = canonical_order(tasks)
+    task_order, rows = canonical_order(tasks, scatters_equals=True)
     return tasks.regroup(rows, tasks.sizes[task_order], tasks.names[task_order]), task_order

@@ -18,8 +18,9 @@ from sklearn_meta._utils.progress import Tracker, in_one_step, untracked
 from sklearn_meta._utils.typing import Array, Table
 
 # A step returns summaries that add up, and optionally an array with one entry for each task.
-Step: TypeAlias = Callable[[Tasks], tuple[tuple[Any, ...], Array | None]]
-Stage: TypeAlias = Callable[[Tasks], Tasks]
+Step: TypeAlias = Callable[[Any], tuple[tuple[Any, ...], Array | None]]
+# The first stage gets tasks. It may make anything of them, which the next stage or step then gets.
+Stage: TypeAlias = Callable[[Any], Any]
 
 
 def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -29,6 +30,10 @@ def add(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
 
 class Shards(Protocol):
     """Tasks, here or on a cluster, that can be reduced piece by piece."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the rows are in this process."""
 
     @property
     def template(self) -> Table:
@@ -68,6 +73,8 @@ def run(stages: tuple[Callable[[Tasks], Any], ...], tasks: Tasks) -> Any:
 
 class LocalShards:
     """Tasks in this process. The shards do not depend on ``n_jobs``, so no result does."""
+
+    is_local = True
 
     def __init__(self, source: Source, n_jobs: int | None = None, track: Tracker = untracked):
         self.template, self.task_positions = source.template, source.task_positions

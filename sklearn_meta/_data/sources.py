@@ -22,7 +22,7 @@ _NO_IDS = (
     "scikit-learn's own passes it to predict."
 )
 # Whole weights may add this many rows; beyond that they are carried like any others.
-_MOST_REPEATS = 500_000
+MOST_REPEATS = 500_000
 
 
 class SharedRowsTask(tuple):
@@ -41,7 +41,8 @@ class Source:
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
     the list ``X``. Any ``weights`` are in the order of ``y``; a listed row's is positive.
     ``time_position`` is that of the time among the features, if rows are to be drawn by it. With
-    ``classes``, the targets 0 and 1 stand for those.
+    ``classes``, the targets 0 and 1 stand for those. If ``X`` is one partition of the user's
+    table, ``numbers`` has its rows' places there.
     """
 
     X: Any
@@ -57,6 +58,7 @@ class Source:
     weights: Array | None = None
     time_position: int | None = None
     classes: Array | None = None
+    numbers: Array | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -73,14 +75,19 @@ class Source:
 
     @property
     def positions(self) -> Array:
-        """The place of each row that :meth:`take` gathers, among the user's rows."""
+        """The place of each row that :meth:`take` gathers, among those of ``y``."""
         rows = ranges(self.starts, self.sizes)
         return rows if self.order is None else self.order[rows]
+
+    @property
+    def origins(self) -> Array:
+        """The same among the user's rows."""
+        return self.positions if self.numbers is None else self.numbers[self.positions]
 
     def locate(self, row: int) -> str:
         """Name one of the rows that :meth:`take` gathers. A list's rows are counted through."""
         task = np.searchsorted(offsets_of(self.sizes), row, "right") - 1
-        return f"row {self.positions[row]} (task {self.names[task].item()!r})"
+        return f"row {self.origins[row]} (task {self.names[task].item()!r})"
 
     def coded(self, classes: Array | None) -> "Source":
         """Write two classes, if any are given, as 0 and 1."""
@@ -96,9 +103,11 @@ class Source:
             return self
         return self.coded(two_classes(self.y[self.positions], self.locate))
 
-    def without(self, positions: Array) -> "Source":
+    def without(self, origins: Array) -> "Source":
         """Leave out some of the user's rows, and the tasks that have no other."""
-        is_kept = np.bincount(positions, minlength=len(self.y)) == 0
+        is_kept = ~np.isin(
+            np.arange(len(self.y)) if self.numbers is None else self.numbers, origins
+        )
         return self if is_kept.all() else self._repeating(is_kept.astype(np.intp))
 
     def require_independent(self) -> None:
@@ -141,7 +150,7 @@ class Source:
         Samples, trees and draws depend on which rows there are, so only this makes them alike.
         """
         weights = self.weights
-        if weights is None or (weights % 1).any() or weights.sum() > _MOST_REPEATS + len(weights):
+        if weights is None or (weights % 1).any() or weights.sum() > MOST_REPEATS + len(weights):
             return self
         return replace(self._repeating(weights.astype(np.intp)), weights=None)
 

@@ -32,7 +32,7 @@ def is_frame(X: Any) -> bool:
 
 def is_pandas(X: Any) -> bool:
     """Tell a table for which narwhals would take longer than a prediction does."""
-    return hasattr(type(X), "iloc")
+    return hasattr(type(X), "iloc") and not is_dask(X)
 
 
 def wrap(data: Any) -> Any:
@@ -69,8 +69,9 @@ def as_table(X: Any) -> Table:
     """Return a data frame, a CSR array or a 2-D array, without copying where possible."""
     if is_dask(X):
         raise TypeError(
-            "Expected data in memory, got a Dask collection: only MetaRidge.fit takes one. "
-            "Call .compute() on the rows you need."
+            "Expected data in memory, got a Dask collection. Only the fit of MetaRidge and "
+            "BayesianMetaRidge takes one, and a table estimator's fit and predict. Call .compute() "
+            "on the rows you need."
         )
     if hasattr(type(X), "collect") and not hasattr(X, "shape"):
         raise TypeError(f"Expected data in memory, got a {type(X).__name__}. Call .collect().")

@@ -40,6 +40,15 @@ def pack_tasks(sizes: Array, width: int, cells: int) -> list[Array]:
     return [order[part] for part in group_equal(first_cell // cells)]
 
 
+def even_share(sizes: Array, counts: Array, max_rows: int) -> int:
+    """Return the most rows that a task keeps in a sample, given how many have each ascending size.
+
+    Smaller tasks are kept whole.
+    """
+    caps = (max_rows - offsets_of(sizes * counts)[:-1]) // np.cumsum(counts[::-1])[::-1]
+    return max(int(caps.max()), _LEAST_ROWS)
+
+
 class Tasks(Part, tag="tasks"):
     """Rows stored task by task: task ``t`` is rows ``offsets[t]:offsets[t + 1]``.
 
@@ -138,10 +147,8 @@ class Tasks(Part, tag="tasks"):
 
     def sample(self, max_rows: int) -> Array:
         """Return the positions of the first rows of the first tasks, as evenly as possible."""
-        before = offsets_of(np.sort(self.sizes))[:-1]
-        # The most rows that a task can keep if the smaller tasks are kept whole.
-        caps = (max_rows - before) // np.arange(len(self), 0, -1)
-        sizes = np.minimum(self.sizes, max(caps.max(), _LEAST_ROWS))
+        sizes = self.sizes
+        sizes = np.minimum(sizes, even_share(*np.unique(sizes, return_counts=True), max_rows))
         sizes = sizes[np.cumsum(sizes) <= max_rows]
         return ranges(self.offsets[: len(sizes)], sizes)
 

@@ -6,19 +6,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_meta._data.blunders import past_blunders, report_blunders
+from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
+from sklearn_meta._data.dask_shards import DaskShards
 from sklearn_meta._data.measurements import measure_tasks
-from sklearn_meta._data.scaling import require_in_range
-from sklearn_meta._data.shards import LocalShards
-from sklearn_meta._data.sources import Source, read_targets
+from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._episodes.record import Record
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.summary import Summary, summarise
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
-from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._likelihoods.bernoulli import Bernoulli
+from sklearn_meta._learning.evidence.screening import OnePartition, screened, with_classes
 from sklearn_meta._likelihoods.counts import Counts
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
@@ -26,34 +24,6 @@ from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.typing import Array, ColumnKeys
 from sklearn_meta._utils.warning import warn
-
-
-def _warn_of_small_weights(weights: Array | None) -> None:
-    if weights is not None and (typical := weights[weights > 0].mean()) < 0.1:
-        warn(
-            f"A weight of k counts a row k times, but the mean of sample_weight is {typical:.2g}, "
-            "so the past tasks count as nearly empty. If the weights are only relative, divide "
-            "them by their mean.",
-            stacklevel=4,
-        )
-
-
-def _checked_targets(
-    source: Source, likelihood: Likelihood, limits: Any
-) -> tuple[Source, Likelihood, Array]:
-    """Return the tasks with any classes coded, the likelihood that knows them, and the targets."""
-    if likelihood.labels is not None:
-        if limits is not None and not limits[0] <= 0 < 1 <= limits[1]:
-            raise ValueError(
-                f"likelihood='bernoulli' predicts probabilities, so it needs no target_range, got "
-                f"{limits}. Leave it unset."
-            )
-        source = source.binary()
-        likelihood = Bernoulli(np.array(source.classes))
-    y = read_targets(source.y[source.positions], source.locate)
-    likelihood.check(y, source.locate)
-    require_in_range(y, limits, source.locate)
-    return source, likelihood, y
 
 
 class BayesianMetaRidge(Learner):
@@ -112,6 +82,10 @@ class BayesianMetaRidge(Learner):
         The name or position of a column of numbers or dates that orders a task's rows. It stays a
         feature. Scores, calibrations and certificates then use a task's first rows. The default
         form also learns to forecast: see :doc:`/time`.
+    max_samples : int or "auto", default="auto"
+        The most past rows to learn from, spread evenly over the tasks. ``"auto"`` takes 120,000, or
+        half of them up to about 500,000; the linear form takes 60,000, or with a number as
+        ``shrinkage`` fits all rows in any case. See :doc:`/learned_prior`.
     max_iter : int, default=None
         The limit on the optimiser's iterations, if not its own.
     tol : float, default=None
@@ -137,7 +111,7 @@ class BayesianMetaRidge(Learner):
         The positions of the past rows that were left out as blunders; a list's are counted through.
     log_marginal_likelihood_ : float
         The log density of the past targets, in their units. With several priors it is that of the
-        single Gaussian from which they were split, and of at most 60,000 rows. For a discrete
+        single Gaussian from which they were split, and of the sampled rows. For a discrete
         target it is Laplace's approximation.
     n_iter_ : int
         The optimiser's iterations. A ``ConvergenceWarning`` says if they did not suffice.
@@ -158,9 +132,11 @@ class BayesianMetaRidge(Learner):
 
     _explanation: Explanation
     _form: str
+    _takes_dask = True
     # For learners that were saved before these were arguments.
     likelihood, robust, learn_kernel = "gaussian", True, False
     n_components: int | str = "auto"
+    max_samples: int | str = "auto"
 
     def __init__(
         self,
@@ -178,6 +154,7 @@ class BayesianMetaRidge(Learner):
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
         time: str | int | None = None,
+        max_samples: int | str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
         n_jobs: int | None = None,
@@ -196,6 +173,7 @@ class BayesianMetaRidge(Learner):
         self.preprocessor = preprocessor
         self.task = task
         self.time = time
+        self.max_samples = max_samples
         self.max_iter = max_iter
         self.tol = tol
         self.n_jobs = n_jobs
@@ -208,9 +186,11 @@ class BayesianMetaRidge(Learner):
         Parameters
         ----------
         X : list of (X, y), or long table
-            Tasks of any sizes. A table is an array, a sparse matrix or a data frame.
+            Tasks of any sizes. A table is an array, a sparse matrix, or a data frame, which may be
+            Dask's: see :doc:`/cluster`.
         y : array-like of shape (n_samples,), default=None
-            A long table's targets or labels.
+            A long table's targets or labels. With Dask, this and ``sample_weight`` are each a
+            series or the name of a column of ``X``.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -222,15 +202,20 @@ class BayesianMetaRidge(Learner):
             The fitted learner.
         """
         options = Options.checked(self.get_params(deep=False))
-        source = self._read_past(X, y, groups, sample_weight)
-        _warn_of_small_weights(source.weights)
         limits = checks.check_target_range(self.target_range)
-        source, likelihood, y = _checked_targets(source, options.likelihood, limits)
-        rows = past_blunders(source, y, likelihood) if options.is_robust else np.empty(0, np.intp)
-        rows = report_blunders(rows, y.item, source.locate, options.discounts)
-        discounted = np.sort(source.positions[rows])
+        if is_on_dask(X):
+            table = DaskPartitions.read(X, y, groups, sample_weight, self.task)
+            given: Any = table.in_one_if_small()
+        else:
+            given = OnePartition(self._read_past(X, y, groups, sample_weight))
+        given, likelihood = with_classes(given, options.likelihood, limits)
+        used, discounted = screened(given, likelihood, limits, options)
+        source = given.source if isinstance(given, OnePartition) else None
         with progress(self) as track:
-            shards = LocalShards(source.without(discounted).repeated(), self.n_jobs, track)
+            if source is None:
+                shards: Shards = DaskShards(used, track)
+            else:
+                shards = LocalShards(used.source, self.n_jobs, track)
             measured = measure_tasks(
                 shards,
                 preprocessor=self.preprocessor,
@@ -257,12 +242,13 @@ class BayesianMetaRidge(Learner):
                     "narrow. Add repeats of a tenth of the rows or more.",
                     stacklevel=3,
                 )
-            model = fit.model
-            record = Record.of(source, None if len(discounted) else measured.hashes)
-            if source.has_ids and model.past is not None:
+            model, record = fit.model, Record(is_lost=True)
+            if source is not None:
+                record = Record.of(source, None if len(discounted) else measured.hashes)
+            if (source is None or source.has_ids) and model.past is not None:
                 record = record.with_folds(fit.names, model.past.fold_of_task)
             with updating(self) as draft:
-                draft._store(model, record, source.template)
+                draft._store(model, record, shards.template)
                 draft.noise_variance_ = fit.noise_variance
                 draft.discounted_rows_ = discounted
                 draft.log_marginal_likelihood_ = fit.log_likelihood

@@ -63,6 +63,7 @@ class Learner(
     preprocessor: Any
     task: ColumnKeys | None
     time: str | int | None
+    _takes_dask = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -160,6 +161,11 @@ class Learner(
     def _fitted_model(self) -> Model:
         check_is_fitted(self)
         return model_of(self.chorus_)
+
+    @property
+    def _flatters_its_tasks(self) -> bool:
+        """Whether past tasks' spreads are too narrow until :meth:`_cross_fit` has seen them."""
+        return False
 
     def _cross_fit(self, past: Source) -> None:
         """Prepare honest spreads for these past tasks, if ``fit`` did not."""

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
-from sklearn_meta._data import tables
+from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
 from sklearn_meta._data.dask_shards import DaskShards
 from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._data.sources import Source, stacked
@@ -81,6 +81,10 @@ class PrototypeLearner(Learner):
         with updating(self) as draft:
             draft._store(fit.model(mu, lam), record, template)
             draft._prototype_fit = fit
+
+    @property
+    def _flatters_its_tasks(self) -> bool:
+        return self._prototype_fit.flatters_its_tasks
 
     def _cross_fit(self, past: Source) -> None:
         self.chorus_: Chorus = Chorus(self._prototype_fit.with_past(model_of(self.chorus_), past))
@@ -196,6 +200,7 @@ class MetaRidge(PrototypeLearner):
     """
 
     __metadata_request__partial_fit = {"groups": True}
+    _takes_dask = True
 
     def __init__(
         self,
@@ -234,8 +239,10 @@ class MetaRidge(PrototypeLearner):
 
     def _shards(self, data: tuple[Any, ...], track: Tracker) -> tuple[Shards, Source | None]:
         X, y, groups, sample_weight = data
-        if tables.is_dask(X):
-            return DaskShards.read(X, y, groups, sample_weight, self.task, track), None
+        if is_on_dask(X):
+            return DaskShards(
+                DaskPartitions.read(X, y, groups, sample_weight, self.task), track
+            ), None
         source = self._read_past(X, y, groups, sample_weight)
         return LocalShards(source.repeated(), self.n_jobs, track), source
 

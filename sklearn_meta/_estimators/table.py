@@ -1,5 +1,6 @@
 """What the estimators for a long table of many tasks have in common."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data import tables
 from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.dask_partitions import DaskPartitions
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.on_dask import adapt_on_workers
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.table import answers
@@ -95,7 +98,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             else seen.known_content(tasks) | (source.has_ids & seen.has_ids(source.names))
             for seen in (record.seen, record.calibrated_on)
         )
-        origins = self._n_given + source.positions
+        origins = self._n_given + source.origins
         return Arrival.of(model, tasks, fitted | calibrated, origins), fitted
 
     def _keep(self, known: KnownTasks, found: Blunders, reported: Array) -> None:
@@ -118,8 +121,10 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         ----------
         X : long table of shape (n_samples, n_features), or list of (X, y)
             An array, a sparse matrix or a data frame. A list's tasks get the ids 0, 1, ...
+            For a Dask DataFrame, see :doc:`/cluster`.
         y : array-like of shape (n_samples,)
-            A long table's targets.
+            A long table's targets. With Dask, this and ``sample_weight`` are each a series or
+            the name of a column of ``X``.
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -132,27 +137,50 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         """
         checks.check_option(self.handle_unknown, "handle_unknown", ["prior", "error"])
         learner = self._learner()
-        source = learner._read_past(X, y, groups, sample_weight)
         is_frozen = learner is not self.meta
         if is_frozen:
             check_is_fitted(learner)
+        given = self._read_past(learner, X, y, groups, sample_weight)
         # Refitting a frozen learner's original must not reach this model.
-        learner = snapshot(learner) if is_frozen else clone(learner).fit(source)
-        by_id = source.subset(np.argsort(source.names, kind="stable"))
+        learner = snapshot(learner) if is_frozen else clone(learner).fit(given)
         with updating(self) as draft:
             draft.meta_, draft._n_given = learner, 0
-            arrival, fitted = draft._arrival(by_id, all_seen=not is_frozen)
-            learner._cross_fit(by_id.subset(np.flatnonzero(fitted)).repeated())
-            known, found = KnownTasks.of(model := learner._fitted_model(), arrival)
-            if model.past is not None:
-                folds = known.facts.take(np.arange(len(known)), "folds")
-                learner._task_record = learner._task_record.with_folds(by_id.names, folds)
+            if isinstance(given, Source):
+                adapted, draft._n_given = draft._adapt(given, not is_frozen), len(given.y)
+            else:
+                adapted, draft._n_given = (
+                    adapt_on_workers(draft, given, not is_frozen),
+                    given.n_rows,
+                )
             plain = getattr(learner, "meta_", learner)
             reported = np.array([] if is_frozen else getattr(plain, "discounted_rows_", []))
-            draft._keep(known, found, reported)
-            draft._n_given = len(source.y)
-            record_columns(draft, source.template)
+            draft._keep(*adapted, reported)
+            record_columns(draft, given.template)
         return self
+
+    def _read_past(self, learner: Learner, X: Any, *others: Any) -> Source | DaskPartitions:
+        if not tables.is_dask(X):
+            return learner._read_past(X, *others)
+        if learner is self.meta and not learner._takes_dask:
+            raise TypeError(
+                "With a Dask DataFrame, meta must be a MetaRidge, a BayesianMetaRidge, or a fitted "
+                f"learner in a FrozenEstimator, got {learner!r}. Fit it on some tasks in memory."
+            )
+        y, groups, sample_weight = others
+        table = DaskPartitions.read(X, y, groups, sample_weight, learner._task)
+        # A small table's rows may as well be held, with all that this allows.
+        return table.in_one_if_small().each(replace)[0] if table.is_small else table
+
+    def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Blunders]:
+        """Adapt to the tasks of ``fit``, and let the learner know which of them are past ones."""
+        learner, by_id = self.meta_, source.subset(np.argsort(source.names, kind="stable"))
+        arrival, fitted = self._arrival(by_id, all_seen)
+        learner._cross_fit(by_id.subset(np.flatnonzero(fitted)).repeated())
+        known, found = KnownTasks.of(model := learner._fitted_model(), arrival)
+        if model.past is not None:
+            folds = known.facts.take(np.arange(len(known)), "folds")
+            learner._task_record = learner._task_record.with_folds(by_id.names, folds)
+        return known, found
 
     def partial_fit(self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to known tasks, or new tasks. The chorus stays as it is.

@@ -1,5 +1,6 @@
 """One classifier for a long table of many yes-or-no tasks."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.classes import code_classes, two_classes
+from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.on_dask import lazily
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
 from sklearn_meta._likelihoods.bernoulli import log_odds
 from sklearn_meta._utils.state import updating
@@ -122,7 +125,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         Parameters
         ----------
         X : long table of shape (n_samples, n_features)
-            Raw rows.
+            Raw rows. A Dask DataFrame gives a lazy result.
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
 
@@ -131,7 +134,10 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         ndarray of shape (n_samples, 2)
             A column for each of ``classes_``.
         """
-        second = self._fitted()._chances(X, groups)
+        state = self._fitted()
+        if is_dask(X):
+            return lazily(partial(state.predict_proba), X, groups, state.classes_)
+        second = state._chances(X, groups)
         return np.column_stack([1 - second, second])
 
     def decision_function(self, X: Table, groups: Any = None) -> Array:
@@ -147,7 +153,10 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         ndarray of shape (n_samples,)
             Positive for ``classes_[1]``.
         """
-        return log_odds(self._fitted()._chances(X, groups))
+        state = self._fitted()
+        if is_dask(X):
+            return lazily(partial(state.decision_function), X, groups)
+        return log_odds(state._chances(X, groups))
 
     def predict(self, X: Table, groups: Any = None) -> Array:
         """Predict labels.
@@ -163,6 +172,8 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
             The likelier class.
         """
         state = self._fitted()
+        if is_dask(X):
+            return lazily(partial(state.predict), X, groups, dtype=state.classes_.dtype)
         return state.classes_[(state._chances(X, groups) > 0.5).astype(int)]
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:

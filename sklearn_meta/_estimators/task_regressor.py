@@ -1,6 +1,7 @@
 """One regressor for a long table of many tasks."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
+from sklearn_meta._estimators.on_dask import lazily
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.outcome import Block, Outcome, require_one_spread, require_samples
@@ -27,8 +29,9 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     """Fit a long table, and send each row to its own task's model.
 
     The learner is fitted on the table, and each task is then what
-    ``meta_.make_regressor().fit(rows of the task)`` would give. The regressor keeps those rows, in
-    standardised form, so that more can be added. It can predict while another thread adds them.
+    ``meta_.make_regressor().fit(rows of the task)`` would give. The regressor keeps each task's
+    posterior, and its rows so that more can be added. It can predict while another thread adds
+    them. See :doc:`/serving`.
 
     A learner fits its own past tasks too well, so their standard deviations and intervals come
     from versions of it that were learned without them. ``MetaRidge`` on few tasks is fitted three
@@ -115,7 +118,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         Parameters
         ----------
         X : long table of shape (n_samples, n_features)
-            Raw rows.
+            Raw rows. A Dask DataFrame gives lazy series, and no covariance.
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         return_std, return_cov, noise : bool
@@ -131,6 +134,10 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             Only with ``return_cov``.
         """
         state = self._fitted()
+        if tables.is_dask(X) and not return_cov:
+            method = partial(state.predict, return_std=return_std, noise=noise)
+            found = lazily(method, X, groups, ["prediction", "std"] if return_std else None)
+            return (found["prediction"], found["std"]) if return_std else found
         rows, ids, task = state._read(X, groups)
         if task.max() < 0 and is_being_scored():
             warn_of_unknown_tasks()
@@ -186,7 +193,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         Parameters
         ----------
         X : long table of shape (n_samples, n_features)
-            Raw rows.
+            Raw rows. A Dask DataFrame gives a lazy one, with the columns lower and upper.
         coverage : float in (0, 1), default=0.9
             The wanted share of targets inside their intervals.
         groups : array-like of shape (n_samples,), default=None
@@ -202,6 +209,9 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         """
         coverage = checks.check_probability(coverage, "coverage")
         state = self._fitted()
+        if tables.is_dask(X):
+            method = partial(state.predict_interval, coverage=coverage, conformal=conformal)
+            return lazily(method, X, groups, ["lower", "upper"])
         model, (rows, ids, task) = state._meta_model(), state._read(X, groups)
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:

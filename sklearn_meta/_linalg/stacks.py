@@ -5,6 +5,7 @@ Task t has features F and targets y, with ``y ~ N(F w, noise * V)`` and ``V = I 
 It is never inverted, so it may be singular.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +61,25 @@ class TaskStacks:
             stacks += _chunks(np.concatenate([stack for stack, _ in parts]), height * n_columns)
             members += _chunks(np.concatenate([tasks for _, tasks in parts]), height * n_columns)
         return cls(tuple(stacks), tuple(members), sizes if totals is None else totals)
+
+    @classmethod
+    def joined(cls, parts: Sequence["TaskStacks"]) -> "TaskStacks":
+        """Return the tasks of all parts."""
+        starts = np.cumsum([0, *(part.n_tasks for part in parts)])
+        pairs = zip(parts, starts, strict=False)
+        members = tuple(start + each for part, start in pairs for each in part.members)
+        stacks = tuple(stack for part in parts for stack in part.stacks)
+        return cls(stacks, members, np.concatenate([part.sizes for part in parts]), parts[0].noise)
+
+    @property
+    def n_tasks(self) -> int:
+        """The number of tasks."""
+        return len(self.sizes)
+
+    @property
+    def n_rows(self) -> float:
+        """Their rows, each counted by its weight."""
+        return float(self.sizes.sum())
 
     @property
     def width(self) -> int:

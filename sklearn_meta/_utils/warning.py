@@ -7,12 +7,29 @@ from contextvars import ContextVar
 
 # warnings.catch_warnings is shared by all threads, and two at once can leave it on for good.
 _SILENCED: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
+_Said = list[tuple[str, type[Warning]]]
+_COLLECTED: ContextVar[_Said | None] = ContextVar("collected", default=None)
 
 
 def warn(message: str, category: type[Warning] = UserWarning, *, stacklevel: int) -> None:
     """Warn as :func:`warnings.warn` does, unless inside :func:`quietly`."""
-    if not issubclass(category, _SILENCED.get()):
+    if issubclass(category, _SILENCED.get()):
+        return
+    if (collected := _COLLECTED.get()) is None:
         warnings.warn(message, category, stacklevel=stacklevel + 1)
+    else:
+        collected.append((message, category))
+
+
+@contextmanager
+def collecting() -> Iterator[_Said]:
+    """Yield a list that takes this package's warnings, for a worker to hand to its client."""
+    collected: _Said = []
+    token = _COLLECTED.set(collected)
+    try:
+        yield collected
+    finally:
+        _COLLECTED.reset(token)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import StandardScaler
 from support import RANGE, in_unit_ball, learner, long_table, make_tasks, messy_table
 
-from sklearn_meta import MetaRidge, certify, certify_by_stability
+from sklearn_meta import MetaRidge, TaskRegressor, certify, certify_by_stability
 from sklearn_meta.metrics import make_few_shot_scorer
 
 # A cluster's sockets are closed by its own threads, at times of their choosing.
@@ -124,7 +124,9 @@ def test_what_needs_each_task_is_refused(table, lazy):
         (MetaRidge(task="store", primer=Ridge()), "y", "primer"),
         (MetaRidge(task="store", preprocessor=StandardScaler()), "y", "FrozenEstimator"),
         (MetaRidge(task="store", target_range=(0, 0.5)), "y", "in task 's0"),
-        (learner("mixed", task="store"), "y", "only MetaRidge.fit"),
+        (learner("cv", task="store"), "y", "Only the fit of MetaRidge"),
+        (TaskRegressor(learner("cv", task="store")), "y", "FrozenEstimator"),
+        (learner("mixed", task="store", preprocessor=StandardScaler()), "y", "FrozenEstimator"),
     ],
 )
 def test_what_a_cluster_cannot_do_is_refused_by_name(lazy, meta, y, message):

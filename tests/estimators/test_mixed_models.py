@@ -234,7 +234,7 @@ def test_the_summary_holds_the_attributes():
 
 
 def test_the_default_summary_says_what_was_used_and_how(monkeypatch):
-    monkeypatch.setattr(evidence, "MAX_ROWS", 1000)
+    monkeypatch.setattr(evidence, "_LEAST_SAMPLE", 1000)
     X, y = messy_table(40, 30)
     X = X.assign(area=X["store"] % 7, line=[f"r{i}" for i in X.index], blank=None)
     text = " ".join(str(BayesianMetaRidge(task="store").fit(X, y).summary()).split())

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._learning.evidence.profile import Stacks
 from sklearn_meta._learning.evidence.shrunk import Blocks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._likelihoods.discrete import Discrete, Sites
@@ -23,7 +24,8 @@ class Design:
 
     ``fixed`` lists the features whose coefficients all tasks share. Under a discrete
     ``likelihood`` the targets are ``observed``. The tasks then hold pseudo-targets less an
-    ``offset``, whose variances are known: one over their ``precisions``.
+    ``offset``, whose variances are known: one over their ``precisions``. If the tasks are a
+    sample, and the fit is to use all rows, ``everything`` holds those.
     """
 
     tasks: Tasks
@@ -33,6 +35,7 @@ class Design:
     observed: Array | None = None
     precisions: Array | None = None
     offset: float = 0.0
+    everything: "Stacks | None" = None
 
     @classmethod
     def of(cls, tasks: Tasks, likelihood: Likelihood) -> "Design":
@@ -97,6 +100,11 @@ class Design:
         return stacks if self.precisions is None else replace(stacks, noise=1.0)
 
     @property
+    def fitted(self) -> Stacks:
+        """The tasks that the prior is fitted to."""
+        return self.stacks if self.everything is None else self.everything
+
+    @property
     def n_rows(self) -> float:
         """The number of rows, each counted by its weight."""
         return float(self.tasks.totals.sum())
@@ -108,7 +116,14 @@ class Design:
         both = self.observed, self.precisions
         observed, precisions = (None if each is None else each[rows] for each in both)
         tasks, extra = self.tasks.select(rows), tuple(part[rows] for part in self.extra)
-        return replace(self, tasks=tasks, extra=extra, observed=observed, precisions=precisions)
+        return replace(
+            self,
+            tasks=tasks,
+            extra=extra,
+            observed=observed,
+            precisions=precisions,
+            everything=None,
+        )
 
     def sample(self) -> "Design":
         """Return the rows that iterated fits see."""

@@ -7,6 +7,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.importances import importances
 from sklearn_meta._learning.evidence.maximum import onto_span
+from sklearn_meta._learning.evidence.sample import Census
 from sklearn_meta._model.model import Model
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
@@ -41,19 +42,26 @@ class Explanation(Frozen, tag="explanation"):
 
     @classmethod
     def of(
-        cls, model: Model, search: PriorFit, design: Design, raw: Tasks, measured: Measurements
+        cls,
+        model: Model,
+        search: PriorFit,
+        design: Design,
+        raw: Tasks,
+        measured: Measurements,
+        census: Census,
     ) -> "Explanation":
         """Measure a model that ``search`` found on ``design``, made from the ``raw`` tasks."""
-        gram, root = design.stacks.gram()[:-1, :-1] / design.n_rows, model.prior.joined_factors()
+        fitted, root = design.fitted, model.prior.joined_factors()
+        gram = fitted.gram()[:-1, :-1] / fitted.n_rows
         variances = (measured.moments.std * model.scaling.standardiser.inverse_scale) ** 2
-        uncertainty, totals, width = None, raw.totals, design.tasks.X.shape[1]
+        uncertainty, width = None, design.tasks.X.shape[1]
         if model.prior.basis.is_linear:
             span = onto_span(gram)
             uncertainty = span @ search.uncertainty @ span
         return cls(
-            float(totals.sum()),
-            design.n_rows,
-            (float(totals.min()), float(totals.max())),
+            census.total,
+            fitted.n_rows,
+            (census.least, census.most),
             uncertainty,
             float(np.vdot(root, gram @ root)),
             importances(model, raw, gram, variances),

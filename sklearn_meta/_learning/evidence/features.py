@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.scaling import Standardiser
+from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection, tamed
@@ -19,6 +20,9 @@ from sklearn_meta._learning.evidence.shrunk import fit_diagonal
 from sklearn_meta._learning.evidence.sites import settled
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._utils.typing import Array, Rows
+
+# A standardised column that changes by less does so by rounding.
+_STILL = 1e-9
 
 
 def column_relevance(design: Design) -> Array:
@@ -68,11 +72,13 @@ def learn_features(
     varies: Array | None,
     options: Options,
     rng: np.random.Generator,
+    everything: Shards | None = None,
 ) -> tuple[LearnedBasis, Design, PooledFit | None]:
     """Return the basis, its cross-fitted values at the tasks' rows, and the pooled model's fit.
 
     ``varies`` marks the columns along which tasks may differ. With ``None``, that is any that
     changes within a task, and tasks also differ in the features that all columns make together.
+    If the tasks are a sample, and the fit is to use all rows, ``everything`` has those.
     """
     nystroem, of_kernel, is_all = None, None, varies is None
     if choice is not None and choice.kernel.is_own:
@@ -82,7 +88,12 @@ def learn_features(
         )
     else:
         X, projection, varies = _narrowed(tasks.X, varies, options.seed)
-    standardiser = Standardiser.of(Moments.of(X, tasks.weights))
+    if everything is None:
+        standardiser = Standardiser.of(Moments.of(X, tasks.weights))
+    else:
+        (moments, moves), _ = everything.reduce(partial(_measure, projection), "measure columns")
+        standardiser = Standardiser.of(moments)
+        varies = moves * standardiser.inverse_scale > _STILL if varies is None else varies
     X, reach = standardiser(X), None
     if likelihood.link_name == "log" and not options.is_linear_form:
         X, reach = tamed(X), np.abs(X).max(axis=0)
@@ -136,6 +147,16 @@ def _unexplained(tasks: Tasks, *extra: Array) -> Array:
 
 def task_level_columns(tasks: Tasks) -> Array:
     """Mark the standardised columns that are constant within every task, up to rounding."""
-    moves = np.abs(np.diff(tasks.X, axis=0)) > 1e-9
-    moves[tasks.offsets[1:-1] - 1] = False
-    return ~moves.any(axis=0)
+    return _largest_moves(tasks) <= _STILL
+
+
+def _largest_moves(tasks: Tasks) -> Array:
+    """Return each column's largest change from one row of a task to the next."""
+    moves = np.abs(np.diff(np.ascontiguousarray(tasks.X.T)))
+    moves[:, tasks.offsets[1:-1] - 1] = 0
+    return moves.max(axis=1, initial=0)
+
+
+def _measure(projection: Projection | None, tasks: Tasks) -> Any:
+    X = tasks.X if projection is None else projection(tasks.X)
+    return (Moments.of(X, tasks.weights), _largest_moves(tasks.with_data(X, tasks.y))), None

@@ -1,6 +1,8 @@
 """From past tasks to a model, by marginal likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.ordering import in_canonical_order
+from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
@@ -15,6 +18,7 @@ from sklearn_meta._features.pooled import PooledFit
 from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.discrete import learn_discrete
+from sklearn_meta._learning.evidence.every_row import stacks_of
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import learn_features
 from sklearn_meta._learning.evidence.guard import learn_guard
@@ -22,9 +26,10 @@ from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.sample import Census, all_rows, sampled_rows, series_of
 from sklearn_meta._learning.evidence.single import learn_single
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
-from sklearn_meta._learning.forecast.fit import learn_forecaster
+from sklearn_meta._learning.forecast.fit import MOST_TASKS, learn_forecaster, thinned
 from sklearn_meta._likelihoods.ceiling import Ceiling
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.logarithmic import LogNormal
@@ -34,9 +39,11 @@ from sklearn_meta._model.past import Past, PastRows
 from sklearn_meta._model.priors import MixturePrior, Prior
 from sklearn_meta._model.refined import RefinedPrior
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
-# Only the linear form with a given shrinkage uses more rows than this.
-MAX_ROWS = 60_000
+# A linear model gains nothing from a larger sample, but trees do. So theirs is twice this, or half
+# of the rows, up to so many numbers in all for the columns and about 80 more features.
+_LEAST_SAMPLE, _MOST_CELLS, _MORE_FEATURES = 60_000, 45_000_000, 80
 # This many errors fix a 90% quantile to about half a point of coverage.
 _MEASURED_ROWS = 4000
 # Above all past targets, a function may still be e times its median, and noise has its full range.
@@ -59,6 +66,43 @@ class EvidenceFit:
     noise_variance: float
 
 
+def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
+    """Return the most rows that come into one process."""
+    if not isinstance(options.max_samples, str):
+        return options.max_samples
+    if options.is_linear_form:
+        return _LEAST_SAMPLE
+    most = _MOST_CELLS // (min(n_columns, MAX_COLUMNS) + _MORE_FEATURES)
+    return min(max(n_rows // 2, 2 * _LEAST_SAMPLE), most)
+
+
+def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[bool, bool]:
+    """Say whether to draw a sample, and whether the prior is then fitted to sums over all rows."""
+    wants_all = options.is_linear_form and options.shrinkage != "auto"
+    if census.n_rows <= size:
+        return False, False
+    if not (wants_all and options.likelihood.is_discrete):
+        return True, wants_all
+    if not shards.is_local:
+        warn(
+            f"On Dask, likelihood={options.likelihood.tag!r} learns from {size:,} of the "
+            f"{census.n_rows:,} rows, where this form in memory uses all. For that fit, raise "
+            "max_samples.",
+            stacklevel=2,
+        )
+    return not shards.is_local, False
+
+
+def _prepared(raw: Tasks, scaling: Scaling, options: Options) -> tuple[Array, Tasks]:
+    """Return the positions of the rows to learn from, and those rows in the model's units."""
+    tasks = scaling.prepare(raw, cross_fit=True)
+    # Discrete targets repeat by chance, and have no noise variance that copies could mislead.
+    if options.is_linear_form or scaling.likelihood.is_discrete:
+        return np.arange(len(tasks.y)), tasks
+    used, weights = distinct_rows(tasks)
+    return used, replace(tasks.select(used), weights=weights)
+
+
 def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) -> EvidenceFit:
     """Learn features, and a prior over their coefficients, from raw tasks."""
     n_columns, scaling = len(measured.moments.mean), measured.scaling
@@ -68,24 +112,26 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
             f"{n_columns}. Use shrinkage='auto', or fewer columns."
         )
     varies = None if options.varying is None else scaling.mark(options.varying, "varying")
-    raw = shards.collect("BayesianMetaRidge")
+    census, likelihood = Census.of(shards), scaling.likelihood
+    size = sample_size(census.n_rows, n_columns, options)
+    is_sampled, through_sums = _plan(shards, census, size, options)
+    if is_sampled:
+        raw = sampled_rows(shards, scaling, census, size, options.seed)
+    else:
+        raw = all_rows(shards)
     # Samples and folds go by position. Maximum likelihood alone takes none.
-    if not (options.is_linear_form and options.shrinkage == 0):
+    if is_sampled or not (options.is_linear_form and options.shrinkage == 0):
         raw, _ = in_canonical_order(raw)
-    tasks, rng = scaling.prepare(raw, cross_fit=True), np.random.default_rng(options.seed)
+    raw = raw.select(raw.sample(size)) if is_sampled else raw
+    (used, tasks), rng = _prepared(raw, scaling, options), np.random.default_rng(options.seed)
     choice = KernelChoice.of(shards, measured, options)
-    used = np.arange(len(tasks.y))
-    # Discrete targets repeat by chance, and have no noise variance that copies could mislead.
-    if not (options.is_linear_form or scaling.likelihood.is_discrete):
-        used, weights = distinct_rows(tasks)
-        tasks = replace(tasks.select(used), weights=weights)
-    whole = tasks
-    if not options.is_linear_form or options.shrinkage == "auto":
-        sample = tasks.sample(MAX_ROWS)
-        used, tasks = used[sample], tasks.select(sample)
 
-    likelihood = scaling.likelihood
-    basis, design, pooled = learn_features(tasks, likelihood, choice, varies, options, rng)
+    everything = shards.then(partial(scaling.prepare, cross_fit=True)) if through_sums else None
+    basis, design, pooled = learn_features(
+        tasks, likelihood, choice, varies, options, rng, everything
+    )
+    if everything is not None:
+        design = replace(design, everything=stacks_of(everything, basis, census))
     if likelihood.is_discrete:
         search, design = learn_discrete(design, options, rng)
         scaling = replace(scaling, likelihood=design.likelihood)
@@ -98,25 +144,36 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         prior = replace(prior, guard=learn_guard(design, prior, options.discounts))
     if likelihood.link_name == "log" and options.shrinkage == "auto":
         noise = 0 if likelihood.is_discrete else scaling.y_scale * prior.mean_noise**0.5
-        ceiling = Ceiling(float(likelihood.link(raw.y.max())), _ROOM + _NOISE_ROOM * noise)
+        ceiling = Ceiling(
+            float(likelihood.link(np.array(census.highest))), _ROOM + _NOISE_ROOM * noise
+        )
         scaling = replace(scaling, ceiling=ceiling)
-    model = Model(scaling, prior, len(raw))
-    # A past task will come back with the effects that all tasks gave, not its fold's.
-    returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
-    answering = _with_past(model, basis, search, pooled, tasks, returning)
+    model = Model(scaling, prior, census.n_tasks)
+    answering = _with_past(model, basis, search, pooled, tasks, partial(raw.select, used))
     if search.held_out and not (basis.is_linear or likelihood.is_discrete):
         is_pooled = np.repeat([False, True], [design.tasks.X.shape[1], pooled is not None])
-        answering = _refined(answering, search, design, whole, is_pooled, rng)
-    log_likelihood = search.log_likelihood - design.n_rows * np.log(scaling.y_scale)
+        series = tasks if tasks.time is not None else None
+        if series is not None and is_sampled:
+            # A forecast learns most from the ends of a series, which a sample would thin out.
+            ids = tasks.names[:MOST_TASKS]
+            found = series_of(
+                shards, scaling, ids, partial(thinned, n_tasks=len(ids)), options.seed
+            )
+            series = _prepared(found, scaling, options)[1]
+        answering = _refined(answering, search, design, series, is_pooled, rng)
+    n_fitted = design.fitted.n_rows
+    log_likelihood = search.log_likelihood - n_fitted * np.log(scaling.y_scale)
     if isinstance(likelihood, LogNormal):
-        log_likelihood -= tasks.counts @ np.log(raw.y[used])
+        # All rows' targets add up to zero in the model's units.
+        standardised = 0 if through_sums else tasks.counts @ tasks.y
+        log_likelihood -= n_fitted * scaling.y_center + scaling.y_scale * standardised
     return EvidenceFit(
         answering,
         search,
         float(log_likelihood),
         tasks.names,
         likelihood.is_discrete or noise_is_identified(design, bool(basis.smooth or choice)),
-        Explanation.of(model, search, design.unweighted(), raw, measured),
+        Explanation.of(model, search, design.unweighted(), raw, measured, census),
         _noise_variance(model, tasks),
     )
 
@@ -131,18 +188,17 @@ def _refined(
     model: Model,
     search: PriorFit,
     design: Design,
-    whole: Tasks,
+    series: Tasks | None,
     is_pooled: Array,
     rng: np.random.Generator,
 ) -> Model:
-    """Learn to predict from no rows, and to forecast. ``whole`` holds the tasks before sampling."""
+    """Learn to predict from no rows, and to forecast from the first tasks' ``series``."""
     prior, forecaster = model.prior, None
-    if whole.time is not None:
+    if series is not None:
         priors: list[Prior] = [
             replace(prior, components=each, guard=None) for each in search.held_out
         ]
-        tasks = whole.take(np.arange(len(design.tasks)))
-        forecaster = learn_forecaster(model, priors, tasks, is_pooled, rng)
+        forecaster = learn_forecaster(model, priors, series, is_pooled, rng)
     first = learn_unlabelled(design, search, prior.average_mean())
     same: Any = {"likelihood": prior.likelihood, "guard": prior.guard}
     refined = RefinedPrior(prior.basis, prior.components, *first, forecaster, **same)
@@ -155,7 +211,7 @@ def _with_past(
     search: PriorFit,
     pooled: PooledFit | None,
     tasks: Tasks,
-    returning: Tasks,
+    raw: Callable[[], Tasks],
 ) -> Model:
     """Add what the cross-fitting left: for each past task, a basis and a prior that lack it."""
     bases, priors = [basis], search.held_out or [search.components]
@@ -165,6 +221,8 @@ def _with_past(
         folds += len(priors) * pooled.folds[tasks.offsets[:-1]]
     if len(bases) == len(priors) == 1:
         return model
+    # A past task will come back with the effects that all tasks gave, not its fold's.
+    returning = model.scaling.prepare(raw()) if model.scaling.encoder.is_cross_fitted else tasks
     past = Past(PastRows.of(returning), folds, tuple(product(bases, priors)))
     if model.scaling.likelihood.is_discrete:  # Its errors are not measured in spreads.
         return replace(model, past=past)

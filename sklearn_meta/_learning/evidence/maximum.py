@@ -4,9 +4,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from sklearn_meta._learning.evidence.design import PriorFit
-from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._learning.evidence.profile import Profile, Stacks
 from sklearn_meta._linalg.ridge import thin_root
-from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
@@ -16,7 +15,7 @@ _ROUND = 30
 _NULL = 1e-12
 
 
-def maximise_likelihood(tasks: TaskStacks, varies: Array, *, max_iter: int, tol: float) -> PriorFit:
+def maximise_likelihood(tasks: Stacks, varies: Array, *, max_iter: int, tol: float) -> PriorFit:
     """Fit the mean, the covariance and the noise to features of similar scale, by L-BFGS.
 
     The mean and the noise are profiled out. The root is a square matrix with no constraint, so a
@@ -25,7 +24,7 @@ def maximise_likelihood(tasks: TaskStacks, varies: Array, *, max_iter: int, tol:
     ``tol`` bounds the gradient, with the root measured in
     roughly its standard errors.
     """
-    gram = tasks.gram()[:-1, :-1] / tasks.sizes.sum()
+    gram = tasks.gram()[:-1, :-1] / tasks.n_rows
     basis, rank = orthonormal_basis(gram, varies)
     tasks, width = tasks.in_basis(basis), basis.shape[1]
 
@@ -64,15 +63,13 @@ def onto_span(gram: Array) -> Array:
     return vectors @ vectors.T
 
 
-def _climb(
-    tasks: TaskStacks, start: Profile, max_iter: int, tol: float
-) -> tuple[Profile, int, bool]:
+def _climb(tasks: Stacks, start: Profile, max_iter: int, tol: float) -> tuple[Profile, int, bool]:
     """Run L-BFGS in coordinates where the curvature at the start is about the identity."""
     (width, rank), best = start.root.shape, start
     left = np.linalg.inv(np.linalg.cholesky(start.information[:rank, :rank]))
     left = left @ np.eye(rank, width)
     # The curvature along a column of the root is about the share of it that a task determines.
-    n_tasks = len(tasks.sizes)
+    n_tasks = tasks.n_tasks
     shares, vectors = np.linalg.eigh(start.root.T @ start.information @ start.root / n_tasks)
     right = vectors / np.sqrt(np.maximum(shares, 0) + n_tasks**-0.5) @ vectors.T
 

@@ -15,6 +15,8 @@ from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._utils.checks import check_count, check_option, check_positive, seed_from
 from sklearn_meta._utils.memory import require_cells
 
+_FEWEST_SAMPLES = 100
+
 
 def _checked_components(value: Any) -> int | str:
     if value is None or (isinstance(value, str) and value != "auto"):
@@ -26,6 +28,17 @@ def _checked_components(value: Any) -> int | str:
         value = check_count(value, "n_components")
         require_cells(16 * value**2, f"n_components={value}", "Lower n_components")
     return value
+
+
+def _checked_samples(value: Any) -> int | str:
+    if isinstance(value, str) and value == "auto":
+        return value
+    if not isinstance(value, Integral) or int(value) < _FEWEST_SAMPLES:
+        raise ValueError(
+            f"max_samples must be 'auto' or a whole number of rows from {_FEWEST_SAMPLES}, got "
+            f"{value!r}. To use every row, pass their number."
+        )
+    return int(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +63,7 @@ class Options:
     is_robust: bool
     learns_kernel: bool
     n_components: int | str
+    max_samples: int | str
 
     @classmethod
     def checked(cls, params: dict[str, Any]) -> "Options":
@@ -105,6 +119,7 @@ class Options:
             bool(params["robust"]),
             bool(params["learn_kernel"]),
             _checked_components(params["n_components"]),
+            _checked_samples(params["max_samples"]),
         )
 
     @property

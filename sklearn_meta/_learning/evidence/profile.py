@@ -1,13 +1,17 @@
 """The marginal likelihood of past tasks at one covariance, with all else fitted to it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
+if TYPE_CHECKING:
+    from sklearn_meta._learning.evidence.every_row import RemoteStacks
+
+Stacks: TypeAlias = "TaskStacks | RemoteStacks"
 # For a target of unit variance. Without it, noiseless tasks have no finite likelihood.
 NOISE_FLOOR = 1e-8
 
@@ -33,6 +37,9 @@ class Profile:
         The log-likelihood of each task, fitted or not.
     whitened : TaskStacks
         The tasks, whitened under the root.
+
+    Of tasks on a cluster, ``gradients`` has the same scatter in fewer rows, ``log_likelihoods`` the
+    same sum, and ``whitened`` is ``None``.
     """
 
     root: Array
@@ -41,11 +48,13 @@ class Profile:
     information: Array
     gradients: Array
     log_likelihoods: Array
-    whitened: TaskStacks
+    whitened: Any
 
     @classmethod
-    def of(cls, tasks: TaskStacks, root: Array, penalty: Array, among: Any = None) -> "Profile":
+    def of(cls, tasks: Stacks, root: Array, penalty: Array, among: Any = None) -> "Profile":
         """Fit all tasks, or those in a mask, with a ridge penalty on each entry of the mean."""
+        if not isinstance(tasks, TaskStacks):
+            return tasks.profile(root, penalty)
         whitened, log_dets = tasks.whitened(root)
         gram = whitened.gram(among)
         information = gram[:-1, :-1]

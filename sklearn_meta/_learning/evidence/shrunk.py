@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._learning.evidence.profile import Profile, Stacks
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
@@ -60,7 +60,7 @@ def fit_diagonal(
         variances *= blocks.varies
         at = Profile.of(tasks, np.diag(np.sqrt(variances)), penalty)
         penalty = _next_penalty(at, penalty, blocks.of_mean)
-        if abs(at.log_likelihood - previous) < tol * len(tasks.sizes):
+        if abs(at.log_likelihood - previous) < tol * tasks.n_tasks:
             return Estimate(at.root, penalty, n_iter, True)
         previous = at.log_likelihood
         scatter = np.bincount(labels, variances * (at.gradients**2).sum(axis=0))
@@ -90,7 +90,7 @@ def fit_by_validation(
     Return the mean of the folds' covariances, and each fold's own fit. Task t is held out of fold
     ``t % N_FOLDS``.
     """
-    n_tasks = len(tasks.sizes)
+    n_tasks = tasks.n_tasks
     fitted = [np.arange(n_tasks) % N_FOLDS != fold for fold in range(N_FOLDS)]
     # More tasks allow for more damping, which spares the poorly determined directions.
     damping = _COVARIANCE_DAMPING + 0.05 * n_tasks
@@ -115,14 +115,14 @@ def fit_by_validation(
 
 
 def fit_shrunk(
-    tasks: TaskStacks, blocks: Blocks, shrinkage: float, *, max_iter: int, tol: float
+    tasks: Stacks, blocks: Blocks, shrinkage: float, *, max_iter: int, tol: float
 ) -> Estimate:
     """Find the covariance ``C = (n S + shrinkage * T) / (n + shrinkage)``.
 
     S is the n tasks' mean posterior second moment under C, and T is the diagonal of S averaged
     within each of ``blocks.of_mean``.
     """
-    labels, n_tasks = blocks.of_mean, len(tasks.sizes)
+    labels, n_tasks = blocks.of_mean, tasks.n_tasks
     (variances, penalty), varies = _starting_point(tasks, blocks), blocks.varies
     root, previous = np.diag(np.sqrt(variances))[:, varies], -np.inf
     block = np.unique(labels[varies], return_inverse=True)[1]
@@ -170,13 +170,13 @@ def _root_of_sum(*roots: Array) -> Array:
     return np.transpose(np.linalg.qr(np.hstack(roots).T, mode="r"))
 
 
-def block_variances(tasks: TaskStacks, labels: Array) -> Array:
+def block_variances(tasks: Stacks, labels: Array) -> Array:
     """Return variances for the coefficients at which each block adds about 1 to the target's."""
-    power = np.diag(tasks.gram())[:-1] / tasks.sizes.sum()
+    power = np.diag(tasks.gram())[:-1] / tasks.n_rows
     return 1 / np.maximum(np.bincount(labels, power), 0.1)[labels]
 
 
-def _starting_point(tasks: TaskStacks, blocks: Blocks) -> tuple[Array, Array]:
+def _starting_point(tasks: Stacks, blocks: Blocks) -> tuple[Array, Array]:
     """Return variances and penalties that favour no block."""
     variances = block_variances(tasks, blocks.of_mean)
     return variances / 2, 0.3 / variances

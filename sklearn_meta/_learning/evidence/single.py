@@ -26,8 +26,9 @@ _LARGEST_LOSS = np.log(1.25)
 
 def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> PriorFit:
     if shrinkage > 0:
-        tasks, blocks, tol = design.stacks, design.blocks, 1e-3 if tol is None else tol
+        tasks, blocks, tol = design.fitted, design.blocks, 1e-3 if tol is None else tol
         if shrinkage == np.inf:
+            tasks = design.stacks
             fit = fit_diagonal(
                 tasks, replace(blocks, of_tasks=blocks.of_mean), max_iter=max_iter, tol=tol
             )
@@ -38,8 +39,8 @@ def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> 
         return PriorFit((prior,), at.log_likelihood, uncertainty, fit.n_iter, fit.converged)
     if tol is None:
         # With many tasks the likelihood is nearly quadratic, and a looser gradient is safe.
-        tol = 1e-2 if len(design.tasks) >= 1000 else 1e-3
-    return maximise_likelihood(design.stacks, design.blocks.varies, max_iter=max_iter, tol=tol)
+        tol = 1e-2 if design.fitted.n_tasks >= 1000 else 1e-3
+    return maximise_likelihood(design.fitted, design.blocks.varies, max_iter=max_iter, tol=tol)
 
 
 def _log_likelihood(design: Design, fit: PriorFit) -> float:
@@ -101,10 +102,10 @@ def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | N
     A linear form that overfits is kept, with a warning, since its estimates may be what the user
     is after. Other fits that overfit or diverge predict wildly, and are never returned.
     """
-    is_linear, n_rows = not design.extra, design.n_rows
+    is_linear, n_rows = not design.extra, design.fitted.n_rows
     complaint = (
         f"shrinkage={shrinkage} overfits the covariance of {design.stacks.width} features on "
-        f"{n_rows:.0f} rows in {len(design.tasks)} task(s), which spoils predictions and "
+        f"{n_rows:.0f} rows in {design.fitted.n_tasks} task(s), which spoils predictions and "
         "intervals. Use shrinkage='auto', or a larger number"
     )
 

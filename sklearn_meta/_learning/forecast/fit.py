@@ -15,15 +15,14 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
 
 _LEAST_TASKS = 3
-_MOST_TASKS, _MOST_ROWS = 600, 20_000
+MOST_TASKS, _MOST_ROWS = 600, 20_000
 _MOST_COLUMNS = 32
 
 
-def _in_time_order(tasks: Tasks) -> Tasks:
-    """Sort some of the tasks. A long one is thinned in the middle: both its ends matter most."""
-    tasks = tasks.take(np.arange(min(len(tasks), _MOST_TASKS)))
+def thinned(tasks: Tasks, n_tasks: int) -> Tasks:
+    """Sort some of so many tasks by time. A long one is thinned in the middle: its ends matter."""
     assert tasks.time is not None
-    order, most = np.lexsort((tasks.time, tasks.task_of_row)), _MOST_ROWS // len(tasks)
+    order, most = np.lexsort((tasks.time, tasks.task_of_row)), _MOST_ROWS // n_tasks
     places = (1 - np.cos(np.linspace(0, np.pi, most))) / 2
     kept = [
         np.arange(size) if size <= most else np.unique(np.rint(places * (size - 1)).astype(int))
@@ -52,7 +51,8 @@ def learn_forecaster(
     function of the basis, after the constant, that a forecast may use; it marks the pooled model.
     """
     assert model.scaling.clock is not None
-    tasks = _in_time_order(tasks)
+    count = min(len(tasks), MOST_TASKS)
+    tasks = thinned(tasks.take(np.arange(count)), count)
     assert tasks.time is not None
     if np.sum(tasks.time[tasks.offsets[1:] - 1] > tasks.time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None

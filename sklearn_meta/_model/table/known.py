@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -186,6 +187,21 @@ class KnownTasks(Frozen, tag="known_tasks"):
             stages=tuple(map(KnownTasks.with_tasks, self.stages, other.stages)),
             held_out=tuple(a.with_tasks(b) if a and b else a or b for a, b in held_out),
             **pages,
+        )
+
+    def linked(self, model: Model | None) -> "KnownTasks":
+        """Tie it to its model; or untie it, so that a worker need not send the model back."""
+        own: Any = model or SimpleNamespace(scaling=None, prior=None)
+        stages = [None] * len(self.stages) if model is None else [each for _, each in model.stages]
+        held_out = enumerate(self.held_out)
+        return replace(
+            self,
+            scaling=own.scaling,
+            prior=own.prior,
+            stages=tuple(map(KnownTasks.linked, self.stages, stages)),
+            held_out=tuple(
+                each and each.linked(model and model.without(f)) for f, each in held_out
+            ),
         )
 
     def under(self, model: Model) -> "KnownTasks":

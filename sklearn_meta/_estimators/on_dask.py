@@ -1,0 +1,98 @@
+"""A table estimator's work on a Dask data frame, which the workers do."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.dask_partitions import DaskPartitions, require_task_column
+from sklearn_meta._data.dask_tables import with_known_types
+from sklearn_meta._data.sources import Source
+from sklearn_meta._episodes.record import record_of
+from sklearn_meta._model.model import Model
+from sklearn_meta._model.table.known import Blunders, KnownTasks, require_compact, spread_cells
+from sklearn_meta._utils.memory import working_cells
+from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import collecting, quietly, warn
+
+if TYPE_CHECKING:
+    from sklearn_meta._estimators.table import TableEstimator
+
+# Spreads come to the client unasked only if they take no more than this share of working_memory.
+_SPREADS_SHARE = 1 / 16
+
+
+def _spread_cells(model: Model, source: Source) -> int:
+    return spread_cells(model, source.sizes)
+
+
+def _adapt(state: "TableEstimator", all_seen: bool, spreads: bool, source: Source) -> Any:
+    """Return a partition's posteriors without their prior, its blunders, and any warnings."""
+    learner, model = state.meta_, state.meta_._fitted_model()
+    with collecting() as said:
+        arrival, fitted = state._arrival(source, all_seen)
+        known, blunders = KnownTasks.of(model, arrival)
+        folds = record_of(learner).folds_of(known.ids)
+        if learner._flatters_its_tasks:  # Nothing here can correct that, but spreads will say so.
+            folds = np.maximum(folds, fitted - 1)
+        return known.without_rows(model, folds, spreads).linked(None), blunders, said
+
+
+def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
+    half = len(parts) // 2
+    return _merged(parts[:half]).with_tasks(_merged(parts[half:])) if half else parts[0]
+
+
+def adapt_on_workers(
+    state: "TableEstimator", table: DaskPartitions, all_seen: bool
+) -> tuple[KnownTasks, Blunders]:
+    """Adapt to every task where it lies. Only the posteriors come back."""
+    model = state.meta_._fitted_model()
+    require_compact(model.prior)
+    spreads = sum(table.each(partial(_spread_cells, model))) <= _SPREADS_SHARE * working_cells()
+    parts, blunders, said = zip(*table.each(partial(_adapt, state, all_seen, spreads)), strict=True)
+    for message, category in dict.fromkeys(warning for each in said for warning in each):
+        warn(message, category, stacklevel=4)
+    fields = zip(*(vars(each).values() for each in blunders), strict=True)
+    return _merged(parts).linked(model), Blunders(*map(np.concatenate, fields))
+
+
+def _predict(frame: Any, method: Callable[[Any], Any], empty: Any) -> Any:
+    if not len(frame):
+        return empty
+    values = method(frame)
+    values = np.column_stack(values) if isinstance(values, tuple) else values
+    labels = {"name": empty.name} if empty.ndim == 1 else {"columns": empty.columns}
+    return type(empty)(values, frame.index, **labels)
+
+
+def lazily(
+    method: Any,
+    X: Any,
+    groups: Any,
+    columns: Sequence[Any] | Array | None = None,
+    dtype: Any = float,
+) -> Any:
+    """Return the lazy result of a fitted snapshot's method: a series, or else those columns.
+
+    ``method`` is a ``functools.partial`` of the bound method.
+    """
+    import pandas as pd
+    from dask import delayed
+    from dask.dataframe.utils import make_meta
+
+    state = method.func.__self__
+    require_task_column(X, groups, state.meta_._task)
+    index = (template := make_meta(X)).index
+    positions = tables.find_columns(template, state.meta_._task, "task")
+    with quietly():  # Wrong columns need not wait for the workers.
+        columns_of = state._meta_model().scaling.columns
+        columns_of.split(tables.drop_columns(template, positions), type(state).__name__)
+    empty = pd.Series(index=index, dtype=dtype, name="prediction")
+    if columns is not None:
+        empty = pd.DataFrame(index=index, columns=list(columns), dtype=dtype)
+    shared = (delayed(each, traverse=False) for each in (method, empty))
+    X = with_known_types(X, positions)
+    return X.map_partitions(_predict, *shared, meta=empty, enforce_metadata=False)

@@ -1,0 +1,137 @@
+"""The past rows that come into one process: all of a small table, or a sample drawn shard by shard.
+
+The sample depends on the rows' content, and not on their order, units or partitions.
+"""
+
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.hashes import fingerprints, mix
+from sklearn_meta._data.ids import find_ids
+from sklearn_meta._data.ordering import opaque_keys, project
+from sklearn_meta._data.scaling import Scaling
+from sklearn_meta._data.shards import Shards, Stage
+from sklearn_meta._data.tasks import Tasks, even_share, ranges
+from sklearn_meta._utils.typing import Array
+
+# Tasks are drawn by chance, so a few more than are needed.
+_SPARE = 1.1
+_N_BINS = 256
+# Above this, the counts of tasks in bins of their hashes vary too much for all to be distinct.
+_OVERDISPERSED = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """How many tasks have each size; their weights in all, at least and at most; the top target."""
+
+    sizes: Counter[int]
+    total: float
+    least: float
+    most: float
+    highest: float
+
+    @classmethod
+    def of(cls, shards: Shards) -> "Census":
+        """Count them."""
+        return shards.reduce(_count, "count rows")[0][0]
+
+    def __add__(self, other: "Census") -> "Census":
+        ends = min(self.least, other.least), max(self.most, other.most)
+        highest = max(self.highest, other.highest)
+        return Census(self.sizes + other.sizes, self.total + other.total, *ends, highest)
+
+    @property
+    def n_tasks(self) -> int:
+        """The number of tasks."""
+        return self.sizes.total()
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows, whatever their weights."""
+        return sum(size * count for size, count in self.sizes.items())
+
+
+def _count(tasks: Tasks) -> Any:
+    sizes, counts = (each.tolist() for each in np.unique(tasks.sizes, return_counts=True))
+    totals = tasks.totals
+    figures = map(float, (totals.sum(), totals.min(), totals.max(), tasks.y.max()))
+    return (Census(Counter(dict(zip(sizes, counts, strict=True))), *figures),), None
+
+
+def _listed(tasks: Tasks) -> Any:
+    return ([tasks] if len(tasks) else [],), None
+
+
+def _gathered(shards: Shards, stage: Stage | None = None) -> Tasks:
+    """Return what a stage leaves of the tasks, in ascending order of id."""
+    (parts,), _ = (shards if stage is None else shards.then(stage)).reduce(_listed, "gather rows")
+    tasks = Tasks.joined(parts)
+    return tasks.take(np.argsort(tasks.names, kind="stable"))
+
+
+def all_rows(shards: Shards) -> Tasks:
+    """Return every row, also from a cluster."""
+    return shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
+
+
+def _phases(scaling: Scaling, seed: int, raw: Tasks) -> Array:
+    """Give each row a pseudo-random number in [0, 1), which rounding barely moves."""
+    tasks = scaling.prepare(raw)
+    if scaling.encoder.is_opaque:
+        of_rows = opaque_keys(tasks.X, seed) / 2.0**64
+    else:
+        of_rows = project(tasks.X, np.zeros(tasks.X.shape[1]), np.ones(tasks.X.shape[1]), seed)
+    return (997 * (of_rows + np.pi * tasks.y) + np.e) % 1
+
+
+def _bin_counts(tasks: Tasks) -> Any:
+    bins = (mix(fingerprints(tasks)[:, 0]) % np.uint64(_N_BINS)).astype(np.intp)
+    return (np.bincount(bins, minlength=_N_BINS),), None
+
+
+def _draw(scaling: Scaling, seed: int, most: int, share: float, by_id: bool, raw: Tasks) -> Tasks:
+    """Keep a ``share`` of the tasks, and at ``most`` so many rows of each."""
+    phases, sizes = _phases(scaling, seed, raw), raw.sizes
+    keys = np.add.reduceat(phases, raw.offsets[:-1])
+    if by_id:
+        names = np.array([zlib.crc32(repr(name).encode()) for name in raw.names.tolist()])
+        keys += mix(names) / 2.0**64
+    counts = np.minimum(sizes, most) * (keys % 1 < share)
+    # Even steps through a task's sorted rows take equal ones in their true proportion.
+    task = np.repeat(np.arange(len(raw)), counts)
+    steps = ranges(np.zeros_like(counts), counts) + (keys[task] / share) % 1
+    places = np.minimum((steps * sizes[task] / counts[task]).astype(np.intp), sizes[task] - 1)
+    order = np.lexsort((phases, raw.task_of_row))
+    return raw.select(np.sort(order[raw.offsets[task] + places]))
+
+
+def sampled_rows(shards: Shards, scaling: Scaling, census: Census, size: int, seed: int) -> Tasks:
+    """Return a little over ``size`` raw rows, spread as evenly over the tasks as possible."""
+    sizes, counts = np.transpose(sorted(census.sizes.items()))
+    most = even_share(sizes, counts, size)
+    share, by_id = min(_SPARE * size / (np.minimum(sizes, most) @ counts), 1), False
+    if share < 1:
+        # Equal tasks would be drawn all or none, so then their ids must tell them apart.
+        (bins,), _ = shards.reduce(_bin_counts, "compare tasks")
+        by_id = bins.var() > _OVERDISPERSED * bins.mean()
+    return _gathered(shards, partial(_draw, scaling, seed, most, share, by_id))
+
+
+def _series(scaling: Scaling, seed: int, ids: Array, thin: Any, raw: Tasks) -> Tasks:
+    raw = raw.take(np.flatnonzero(find_ids(ids, raw.names) >= 0))
+    if not len(raw):
+        return raw
+    order = np.lexsort((_phases(scaling, seed, raw), raw.task_of_row))
+    return thin(scaling.timed(raw.regroup(order, raw.sizes, raw.names)))
+
+
+def series_of(shards: Shards, scaling: Scaling, ids: Array, thin: Stage, seed: int) -> Tasks:
+    """Return the raw tasks with these ids, in their order, as ``thin`` leaves them."""
+    tasks = _gathered(shards, partial(_series, scaling, seed, np.sort(ids), thin))
+    return tasks.take(find_ids(tasks.names, ids))
