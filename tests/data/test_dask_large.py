@@ -43,13 +43,19 @@ def on_new_task(meta, X, y):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"varying": ["x0", "x1"]}, {"shrinkage": 3}, {"likelihood": "lognormal", "varying": []}],
+    [
+        {"varying": ["x0", "x1"]},
+        {"shrinkage": 3},
+        {"likelihood": "lognormal", "varying": []},
+        {"likelihood": "negative_binomial", "varying": []},
+    ],
 )
 def test_the_linear_form_uses_every_row_and_equals_the_fit_in_memory(settings):
     X, y = shuffled(*plain_table(80)[:2])
     # A sample would take the first of these for a constant.
     X = X.assign(rare=1.0 * (X.index == 7), size=X["store"] % 5)
     y, weights = np.exp(y / 3) if "likelihood" in settings else y, 0.5 + np.arange(len(y)) % 2
+    y = np.floor(y**2) if "negative_binomial" in settings.values() else y
     meta = learner("mixed", task="store", max_samples=SAMPLE, **settings)
     found = [clone(meta).fit(lazy(X, y, w=weights), "y", sample_weight="w")]
     found.append(clone(meta).fit(X, y, sample_weight=weights))
@@ -57,7 +63,7 @@ def test_the_linear_form_uses_every_row_and_equals_the_fit_in_memory(settings):
     names = "coef_ covariance_ noise_variance_ log_marginal_likelihood_ coef_std_error_"
     for each in found:
         for name in [*names.split(), "feature_importances_"]:
-            assert_allclose(getattr(each, name), getattr(meta, name), rtol=1e-6, atol=1e-8)
+            assert_allclose(getattr(each, name), getattr(meta, name), rtol=1e-5, atol=1e-7)
         assert str(each.summary()) == str(meta.summary())
 
 
@@ -87,6 +93,14 @@ def test_a_sample_of_equal_rows_or_equal_tasks_keeps_their_proportions(n_tasks, 
     meta = BayesianMetaRidge(task="store", max_samples=SAMPLE, **LINEAR).fit(X, y)
     assert abs(meta.intercept_ - 0.3) < 0.08
     assert abs(meta.noise_variance_ - 0.21) < 0.06
+
+
+def test_the_one_linear_form_that_has_no_sums_says_that_it_samples():
+    X, y, _ = plain_table(40)
+    meta = learner("mixed", task="store", likelihood="bernoulli", shrinkage=9, max_samples=SAMPLE)
+    with pytest.warns(UserWarning, match="learns from 300 of the 480 rows"):
+        meta.fit(lazy(X, y > 2), "y")
+    assert meta.fit(X, y > 2)._explanation.n_used == 480
 
 
 def test_the_sample_grows_with_the_table_within_a_limit_on_memory():

@@ -18,7 +18,6 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from support import after_five_rows, learner, make_tasks, messy_table, plain_table, stack
 
 from sklearn_meta import BayesianMetaRidge, MetaRidge, MetaRidgeCV, TaskRegressor
-from sklearn_meta._learning.evidence import fit as evidence
 from sklearn_meta._learning.evidence import mixture, shrunk
 
 LINEAR = {"kernel": "linear", "mean": "linear"}
@@ -233,11 +232,11 @@ def test_the_summary_holds_the_attributes():
     assert found["corr(intercept, x1)"] == pytest.approx(C[0, 2] / np.sqrt(C[0, 0] * C[2, 2]))
 
 
-def test_the_default_summary_says_what_was_used_and_how(monkeypatch):
-    monkeypatch.setattr(evidence, "_LEAST_SAMPLE", 1000)
+def test_the_default_summary_says_what_was_used_and_how():
     X, y = messy_table(40, 30)
     X = X.assign(area=X["store"] % 7, line=[f"r{i}" for i in X.index], blank=None)
-    text = " ".join(str(BayesianMetaRidge(task="store").fit(X, y).summary()).split())
+    meta = BayesianMetaRidge(task="store", max_samples=1000).fit(X, y)
+    text = " ".join(str(meta.summary()).split())
     for part in [
         "1,200 rows in 40 tasks (30 rows each)",
         "Learned from 1,000 distinct or sampled rows",

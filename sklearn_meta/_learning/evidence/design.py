@@ -1,7 +1,9 @@
 """The features of the past rows, and what fitting a prior to them gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +27,8 @@ class Design:
     ``fixed`` lists the features whose coefficients all tasks share. Under a discrete
     ``likelihood`` the targets are ``observed``. The tasks then hold pseudo-targets less an
     ``offset``, whose variances are known: one over their ``precisions``. If the tasks are a
-    sample, and the fit is to use all rows, ``everything`` holds those.
+    sample, and the fit is to use all rows, ``everything`` holds those: as stacks, or under a
+    discrete likelihood as :class:`Designs`.
     """
 
     tasks: Tasks
@@ -35,15 +38,15 @@ class Design:
     observed: Array | None = None
     precisions: Array | None = None
     offset: float = 0.0
-    everything: "Stacks | None" = None
+    everything: Any = None
 
     @classmethod
-    def of(cls, tasks: Tasks, likelihood: Likelihood) -> "Design":
+    def of(cls, tasks: Tasks, likelihood: Likelihood, offset: float | None = None) -> "Design":
         """Start from the columns alone, and from the sites that the targets alone suggest."""
         if not isinstance(likelihood, Discrete):
             return cls(tasks, likelihood=likelihood)
         rough = likelihood.link(tasks.y)
-        offset = float(np.average(rough, weights=tasks.weights))
+        offset = float(np.average(rough, weights=tasks.weights)) if offset is None else offset
         design = cls(tasks, likelihood=likelihood, observed=tasks.y, offset=offset)
         return design.with_sites(likelihood.tangent(tasks.y, rough))
 
@@ -108,6 +111,14 @@ class Design:
     def n_rows(self) -> float:
         """The number of rows, each counted by its weight."""
         return float(self.tasks.totals.sum())
+
+    def total(self, step: Callable[["Design"], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Return a step's sums over the tasks, as :class:`Designs` does."""
+        return step(self)
+
+    def then(self, change: Callable[["Design"], "Design"]) -> "Design":
+        """Return the changed design, likewise."""
+        return change(self)
 
     def select(self, rows: Array) -> "Design":
         """Return some rows, by ascending position."""

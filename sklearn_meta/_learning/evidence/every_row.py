@@ -1,7 +1,9 @@
 """The linear form on more rows than a sample holds, through sums that add up over shards."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from sklearn_meta._features.basis import Basis
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile
 from sklearn_meta._learning.evidence.sample import Census
+from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._linalg.ridge import thin_root
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
@@ -66,17 +69,49 @@ class RemoteStacks:
         return Profile(root, mean, noise, gram[:-1, :-1], gradients, np.array([value]), None)
 
 
-def _stacked(basis: Basis, tasks: Tasks) -> TaskStacks:
-    return Design(tasks.with_data(basis(tasks.X)[:, 1:], tasks.y)).stacks
+def _summed(step: Any, design: Design) -> Any:
+    return step(design), None
+
+
+def _plain_gram(design: Design) -> tuple[Array]:
+    return (design.unweighted().stacks.gram(),)
+
+
+@dataclass(frozen=True, eq=False)
+class Designs:
+    """A design in pieces, here or on a cluster. A discrete target needs every row as it is."""
+
+    shards: Shards
+    n_rows: float
+
+    def total(self, step: Callable[[Design], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Add up a step's sums over the tasks."""
+        return self.shards.reduce(partial(_summed, step), "sum over tasks")[0]
+
+    def then(self, change: Callable[[Design], Design]) -> "Designs":
+        """Return the changed pieces."""
+        return replace(self, shards=self.shards.then(change).kept())
+
+    def gram(self) -> Array:
+        """Return the sum of ``[F, y]' [F, y]``, without the precisions."""
+        return self.total(_plain_gram)[0]
+
+
+def _design(basis: Basis, likelihood: Likelihood, offset: float, tasks: Tasks) -> Design:
+    return Design.of(tasks.with_data(basis(tasks.X)[:, 1:], tasks.y), likelihood, offset)
 
 
 def _listed(stacks: TaskStacks) -> Any:
     return ([stacks],), None
 
 
-def stacks_of(shards: Shards, basis: Basis, census: Census) -> TaskStacks | RemoteStacks:
-    """Reduce each task, in the model's units, to at most as many rows as a linear basis is wide."""
-    stacked = shards.then(partial(_stacked, basis))
+def with_every_row(sample: Design, shards: Shards, basis: Basis, census: Census) -> Design:
+    """Give a sample's design all the tasks, which are in the model's units, on a linear basis."""
+    designs = shards.then(partial(_design, basis, sample.likelihood, sample.offset))
+    if sample.likelihood.is_discrete:
+        return replace(sample, everything=Designs(designs.kept(), census.total))
+    stacks = designs.then(attrgetter("stacks"))
     if shards.is_local:
-        return TaskStacks.joined(stacked.reduce(_listed, "reduce tasks")[0][0])
-    return RemoteStacks(stacked.kept(), basis.width, census.n_tasks, census.total)
+        return replace(sample, everything=TaskStacks.joined(stacks.reduce(_listed, "stack")[0][0]))
+    remote = RemoteStacks(stacks.kept(), basis.width, census.n_tasks, census.total)
+    return replace(sample, everything=remote)

@@ -18,7 +18,7 @@ from sklearn_meta._features.pooled import PooledFit
 from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.discrete import learn_discrete
-from sklearn_meta._learning.evidence.every_row import stacks_of
+from sklearn_meta._learning.evidence.every_row import with_every_row
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import learn_features
 from sklearn_meta._learning.evidence.guard import learn_guard
@@ -81,13 +81,14 @@ def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[
     wants_all = options.is_linear_form and options.shrinkage != "auto"
     if census.n_rows <= size:
         return False, False
-    if not (wants_all and options.likelihood.is_discrete):
+    # Expectation propagation has no form in sums.
+    if not (wants_all and options.likelihood.is_discrete and options.shrinkage > 0):
         return True, wants_all
     if not shards.is_local:
         warn(
-            f"On Dask, likelihood={options.likelihood.tag!r} learns from {size:,} of the "
-            f"{census.n_rows:,} rows, where this form in memory uses all. For that fit, raise "
-            "max_samples.",
+            f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
+            f"learns from {size:,} of the {census.n_rows:,} rows, where in memory it uses all. "
+            "Raise max_samples, or use shrinkage=0.",
             stacklevel=2,
         )
     return not shards.is_local, False
@@ -131,7 +132,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         tasks, likelihood, choice, varies, options, rng, everything
     )
     if everything is not None:
-        design = replace(design, everything=stacks_of(everything, basis, census))
+        design = with_every_row(design, everything, basis, census)
     if likelihood.is_discrete:
         search, design = learn_discrete(design, options, rng)
         scaling = replace(scaling, likelihood=design.likelihood)
@@ -174,13 +175,13 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         tasks.names,
         likelihood.is_discrete or noise_is_identified(design, bool(basis.smooth or choice)),
         Explanation.of(model, search, design.unweighted(), raw, measured, census),
-        _noise_variance(model, tasks),
+        _noise_variance(model, census),
     )
 
 
-def _noise_variance(model: Model, tasks: Tasks) -> float:
+def _noise_variance(model: Model, census: Census) -> float:
     if isinstance(likelihood := model.scaling.likelihood, Discrete):
-        return likelihood.link_variance(float(np.average(tasks.y, weights=tasks.weights)))
+        return likelihood.link_variance(census.total_y / census.total)
     return model.scaling.y_scale**2 * model.prior.mean_noise
 
 

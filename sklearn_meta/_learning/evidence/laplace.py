@@ -1,13 +1,15 @@
 """The maximum-likelihood generalised linear mixed model, by Laplace's method, as lme4 fits it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 
 from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.every_row import Designs
 from sklearn_meta._learning.evidence.maximum import onto_span, orthonormal_basis
-from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.propagation import narrowed
@@ -89,46 +91,74 @@ def _with_gradient(
     return total, of_mean, of_root, function
 
 
-def _climb(
-    design: Design, basis: Array, mean: Array, root: Array, max_iter: int, tol: float
-) -> tuple[Design, Array, Array, int]:
+@dataclass(frozen=True, eq=False)
+class _Point:
+    """A likelihood, and a prior on the features ``values @ basis``. Its methods sum over tasks."""
+
+    likelihood: Discrete
+    basis: Array
+    mean: Array
+    root: Array
+
+    def _on(self, design: Design, likelihood: Discrete) -> tuple[float, Array, Array, Array]:
+        values = np.hstack(design.parts) @ self.basis
+        return _with_gradient(design, likelihood, values, self.mean, self.root)
+
+    def slopes(self, design: Design) -> tuple[float, Array, Array, float]:
+        """Return the approximation, and its gradients in the mean, the root and log dispersion."""
+        value, by_mean, by_root, _ = self._on(design, self.likelihood)
+        if not isinstance(self.likelihood, NegativeBinomial):
+            return value, by_mean, by_root, 0.0
+        sides = (NegativeBinomial(self.likelihood.dispersion * np.exp(h)) for h in [1e-3, -1e-3])
+        above, below = (self._on(design, each)[0] for each in sides)
+        return value, by_mean, by_root, (above - below) / 2e-3
+
+    def at_modes(self, design: Design) -> Design:
+        """Return the design with this likelihood, and its sites at the likeliest functions."""
+        sites = self.likelihood.tangent(design.discrete[1], self._on(design, self.likelihood)[3])
+        return replace(design, likelihood=self.likelihood).with_sites(sites)
+
+    def products(self, design: Design) -> tuple[Array]:
+        """Return those of the features and pseudo-targets, if sites and covariance were known."""
+        padded = np.eye(len(self.mean), len(self.root)) @ self.root
+        return (design.stacks.in_basis(self.basis).whitened(padded)[0].gram(),)
+
+    def information(self, rows: Design | Designs) -> Array:
+        """Return that of the mean."""
+        return rows.total(self.products)[0][:-1, :-1] + _PENALTY * np.eye(len(self.mean))
+
+
+def _climb(rows: Design | Designs, start: _Point, max_iter: int, tol: float) -> tuple[_Point, int]:
     """Run L-BFGS in coordinates where the curvature at the start is about the identity."""
-    (start, y), width, rank = design.discrete, len(mean), len(root)
-    values, information = np.hstack(design.parts) @ basis, _information(design, basis, root)
+    width, rank, information = len(start.mean), len(start.root), start.information(rows)
     of_mean = np.linalg.inv(np.linalg.cholesky(information))
     of_root = np.linalg.inv(np.linalg.cholesky(information[:rank, :rank]))
-    is_dispersed, of_log = isinstance(start, NegativeBinomial), 2 / np.sqrt(design.n_rows)
+    of_log = 2 / np.sqrt(rows.n_rows)
 
-    def unpacked(x: Array, shift: float = 0) -> tuple[Discrete, Array, Array, Array]:
-        likelihood, step = start, x[width:-1].reshape(rank, rank)
-        if isinstance(start, NegativeBinomial):
-            log = np.clip(np.log(start.dispersion) + of_log * x[-1], *np.log(DISPERSION_RANGE))
-            likelihood = NegativeBinomial(float(np.exp(log + shift)))
-        return likelihood, values, mean + x[:width] @ of_mean, root + of_root.T @ step
+    def unpacked(x: Array) -> _Point:
+        likelihood, step = start.likelihood, x[width:-1].reshape(rank, rank)
+        if isinstance(likelihood, NegativeBinomial):
+            log = np.clip(np.log(likelihood.dispersion) + of_log * x[-1], *np.log(DISPERSION_RANGE))
+            likelihood = NegativeBinomial(float(np.exp(log)))
+        mean, root = start.mean + x[:width] @ of_mean, start.root + of_root.T @ step
+        return _Point(likelihood, start.basis, mean, root)
 
     def loss(x: Array) -> tuple[float, Array]:
-        *_, new_mean, new_root = at = unpacked(x)
-        value, by_mean, by_root, _ = _with_gradient(design, *at)
-        sides = [_with_gradient(design, *unpacked(x, h))[0] for h in [1e-3, -1e-3] * is_dispersed]
-        by_log = (sides[0] - sides[1]) / 2e-3 if is_dispersed else 0.0
-        by_mean, by_root = by_mean - _PENALTY * new_mean, by_root - _PENALTY * new_root
-        value -= _PENALTY * (np.sum(new_mean**2) + np.sum(new_root**2)) / 2
+        at = unpacked(x)
+        value, by_mean, by_root, by_log = rows.total(at.slopes)
+        by_mean, by_root = by_mean - _PENALTY * at.mean, by_root - _PENALTY * at.root
+        value -= _PENALTY * (np.sum(at.mean**2) + np.sum(at.root**2)) / 2
         return -value, -np.r_[of_mean @ by_mean, (of_root @ by_root).ravel(), of_log * by_log]
 
     options = {"maxiter": max_iter, "ftol": 0, "gtol": tol}
     found = minimize(
         loss, np.zeros(width + rank**2 + 1), jac=True, method="L-BFGS-B", options=options
     )
-    likelihood, _, mean, root = at = unpacked(found.x)
-    sites = likelihood.tangent(y, _with_gradient(design, *at)[3])
-    return replace(design, likelihood=likelihood).with_sites(sites), mean, root, found.nit
+    return unpacked(found.x), found.nit
 
 
-def _information(design: Design, basis: Array, root: Array) -> Array:
-    """Return that of the mean, when the sites and the covariance are taken as known."""
-    width = basis.shape[1]
-    padded, penalty = np.eye(width, len(root)) @ root, np.full(width, _PENALTY)
-    return Profile.of(design.stacks.in_basis(basis), padded, penalty).information + np.diag(penalty)
+def _as_sum(mean: Array, factor: Array, design: Design) -> tuple[float]:
+    return (log_likelihood(design, mean, factor),)
 
 
 def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[PriorFit, Design]:
@@ -136,18 +166,22 @@ def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[Prio
 
     ``tol`` bounds the gradient, with each parameter measured in roughly its standard error.
     """
-    gram = design.unweighted().stacks.gram()[:-1, :-1] / design.n_rows
+    rows: Any = design.everything or design
+    gram = design.unweighted().fitted.gram()[:-1, :-1] / rows.n_rows
     basis, rank = orthonormal_basis(gram, design.blocks.varies)
     width, root = basis.shape[1], np.eye(rank) * np.sqrt(0.5 / rank)
-    start = Profile.of(design.stacks.in_basis(basis), np.eye(width, rank) @ root, np.ones(width))
-    mean, n_iter, n_steps, value, gain = start.mean, 0, 1, -np.inf, np.inf
+    at = _Point(design.discrete[0], basis, np.zeros(width), root)
+    (products,) = rows.total(at.products)
+    at = replace(at, mean=np.linalg.solve(products[:-1, :-1] + np.eye(width), products[:-1, -1]))
+    n_iter, n_steps, value, gain = 0, 1, -np.inf, np.inf
     # The coordinates go stale as the parameters move, so only fresh ones confirm convergence.
     while n_iter < max_iter and n_steps and gain > tol**2:
-        budget = min(_ROUND, max_iter - n_iter)
-        design, mean, root, n_steps = _climb(design, basis, mean, root, budget, tol)
-        whole = onto_span(gram) @ basis @ mean, basis[:, :rank] @ thin_root(root @ root.T)
-        before, value = value, log_likelihood(design, design.shifted(whole[0]), whole[1])
+        at, n_steps = _climb(rows, at, min(_ROUND, max_iter - n_iter), tol)
+        rows = rows.then(at.at_modes)
+        whole = onto_span(gram) @ basis @ at.mean, basis[:, :rank] @ thin_root(at.root @ at.root.T)
+        before, (value,) = value, rows.total(partial(_as_sum, design.shifted(whole[0]), whole[1]))
         n_iter, gain = n_iter + n_steps, value - before
-    uncertainty = basis @ np.linalg.solve(_information(design, basis, root), basis.T)
+    uncertainty = basis @ np.linalg.solve(at.information(rows), basis.T)
     prior, converged = Component.single(*whole, 1.0), not (n_steps and gain > tol**2)
-    return PriorFit((prior,), value, uncertainty, max(n_iter, 1), converged), design
+    settled = rows if design.everything is None else at.at_modes(design)
+    return PriorFit((prior,), value, uncertainty, max(n_iter, 1), converged), settled

@@ -28,13 +28,14 @@ _OVERDISPERSED = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """How many tasks have each size; their weights in all, at least and at most; the top target."""
+    """How many tasks have each size; their weights' total and range; the targets' top and total."""
 
     sizes: Counter[int]
     total: float
     least: float
     most: float
     highest: float
+    total_y: float
 
     @classmethod
     def of(cls, shards: Shards) -> "Census":
@@ -43,8 +44,8 @@ class Census:
 
     def __add__(self, other: "Census") -> "Census":
         ends = min(self.least, other.least), max(self.most, other.most)
-        highest = max(self.highest, other.highest)
-        return Census(self.sizes + other.sizes, self.total + other.total, *ends, highest)
+        targets = max(self.highest, other.highest), self.total_y + other.total_y
+        return Census(self.sizes + other.sizes, self.total + other.total, *ends, *targets)
 
     @property
     def n_tasks(self) -> int:
@@ -59,8 +60,8 @@ class Census:
 
 def _count(tasks: Tasks) -> Any:
     sizes, counts = (each.tolist() for each in np.unique(tasks.sizes, return_counts=True))
-    totals = tasks.totals
-    figures = map(float, (totals.sum(), totals.min(), totals.max(), tasks.y.max()))
+    totals, y = tasks.totals, tasks.y
+    figures = map(float, (totals.sum(), totals.min(), totals.max(), y.max(), tasks.weigh(y).sum()))
     return (Census(Counter(dict(zip(sizes, counts, strict=True))), *figures),), None
 
 
