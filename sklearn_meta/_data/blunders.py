@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn_meta._data.hashes import as_numbers, example_hashes
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import take_rows, with_small_indices
-from sklearn_meta._data.tasks import Tasks, offsets_of
+from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta._utils.warning import warn
@@ -55,15 +55,20 @@ def report_blunders(
 
 
 def _task_medians(values: Array, tasks: Tasks) -> Array:
-    medians = np.empty(len(tasks))
-    for members, rows in tasks.batches(1):
-        medians[members] = np.sort(values[rows])[:, (rows.shape[1] - 1) // 2]
+    # Padding to a power of two sorts tasks of many sizes in a few calls.
+    sizes, medians = tasks.sizes, np.empty(len(tasks))
+    for members in group_equal(np.ceil(np.log2(sizes)).astype(np.int8)):
+        steps, own = np.arange(sizes[members].max()), sizes[members]
+        rows = values.take(tasks.offsets[members, None] + steps, mode="clip")
+        rows[steps >= own[:, None]] = np.inf
+        rows.sort()
+        medians[members] = rows[np.arange(len(own)), (own - 1) // 2]
     return tasks.per_row(medians)
 
 
 def _usual(distances: Array) -> float:
     """Return the distance beyond which blunders may lie. If nearly all are zero, use the rest."""
-    usual = np.quantile(distances, 1 - _LARGEST_SHARE, method="lower")
+    usual = np.sort(distances)[int((1 - _LARGEST_SHARE) * (len(distances) - 1))]
     return float(usual or (np.median(distances[distances > 0]) if distances.any() else 1))
 
 

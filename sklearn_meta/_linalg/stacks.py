@@ -9,10 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
+
+# From this height on, a task's arithmetic outweighs a few calls from Python.
+_LARGE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,8 @@ class TaskStacks:
         for height, parts in by_height.items():
             stacks += _chunks(np.concatenate([stack for stack, _ in parts]), height * n_columns)
             members += _chunks(np.concatenate([tasks for _, tasks in parts]), height * n_columns)
-        return cls(tuple(stacks), tuple(members), sizes if totals is None else totals)
+        laid_out = (_task_last(stack) if _is_tiny(stack) else stack for stack in stacks)
+        return cls(tuple(laid_out), tuple(members), sizes if totals is None else totals)
 
     @classmethod
     def joined(cls, parts: Sequence["TaskStacks"]) -> "TaskStacks":
@@ -96,8 +100,10 @@ class TaskStacks:
         """Return the sum of ``[F, y]' [F, y]`` over all tasks, or those in a boolean mask."""
         total = np.zeros((self.width + 1, self.width + 1))
         for stack, tasks in zip(self.stacks, self.members, strict=True):
-            rows = (stack if among is None else stack[among[tasks]]).reshape(-1, len(total))
-            total += rows.T @ rows
+            stack = stack if among is None else stack[among[tasks]]
+            rows = stack.transpose(1, 0, 2) if _is_tiny(stack) else stack.reshape(1, -1, len(total))
+            for product in rows.mT @ rows:
+                total += product
         return total
 
     def residuals(self, mean: Array) -> tuple[Array, Array]:
@@ -120,25 +126,53 @@ class TaskStacks:
     def whitened(self, root: Array) -> tuple["TaskStacks", Array]:
         """Return the tasks ``V^(-1/2) [F, y]``, whose errors are independent, and ``log det V``."""
         padded = np.vstack([root, np.zeros(root.shape[1])])
+        is_diagonal = np.count_nonzero(root) == np.count_nonzero(np.diagonal(root))
+        scales = padded.sum(axis=1) if is_diagonal else None
         stacks, log_dets = [], np.empty(len(self.sizes))
         for stack, tasks in zip(self.stacks, self.members, strict=True):
-            is_tiny = stack[0].size <= 100 <= len(stack)
-            whitened, pivots = (_whiten_by_row if is_tiny else _whiten_by_task)(stack, padded)
+            if _is_tiny(stack):
+                whitened, pivots = _whiten_by_row(stack, padded)
+            else:
+                scores = _times(stack, padded) if scales is None else stack * scales
+                whiten = _whiten_large if stack.shape[1] >= _LARGE else _whiten_by_task
+                whitened, pivots = whiten(stack, scores)
             stacks.append(whitened)
             log_dets[tasks] = 2 * np.log(pivots).sum(axis=1)
         return replace(self, stacks=tuple(stacks)), log_dets
 
 
-def _whiten_by_task(stack: Array, root: Array) -> tuple[Array, Array]:
+def _is_tiny(stack: Array) -> bool:
+    """Tell whether loops are quicker along the tasks than within them."""
+    return stack.shape[1] * stack.shape[2] <= 100 <= len(stack)
+
+
+def _task_last(stack: Array) -> Array:
+    """Return the same stack, with the task axis last in memory."""
+    return np.ascontiguousarray(stack.transpose(1, 2, 0)).transpose(2, 0, 1)
+
+
+def _whiten_by_task(stack: Array, scores: Array) -> tuple[Array, Array]:
     """Divide each task by the Cholesky factor of its V; return that and the factor's diagonal."""
-    scores, height = _times(stack, root), stack.shape[1]
-    covariances = scores @ np.ascontiguousarray(scores.mT)
+    covariances, height = scores @ scores.mT, stack.shape[1]
     covariances.reshape(len(stack), -1)[:, :: height + 1] += 1
     factors = np.linalg.cholesky(covariances)
     pivots = np.diagonal(factors, axis1=1, axis2=2).copy()
     for lower in factors:
         lapack.dtrtri(lower.T, lower=0, overwrite_c=1)
     return factors @ stack, pivots
+
+
+def _whiten_large(stack: Array, scores: Array) -> tuple[Array, Array]:
+    """Do the same by routines that skip the zeros of a triangle, which halves the work."""
+    whitened, pivots, identity = stack.copy(), np.empty(stack.shape[:2]), np.eye(stack.shape[1])
+    for task, (own, rows) in enumerate(zip(scores, whitened, strict=True)):
+        covariance = blas.dsyrk(1.0, own.T, 1.0, identity.T, trans=1)
+        upper, failure = lapack.dpotrf(covariance, overwrite_a=1, clean=0)
+        if failure:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        blas.dtrsm(1.0, upper, rows.T, side=1, overwrite_b=1)
+        pivots[task] = np.diagonal(upper)
+    return whitened, pivots
 
 
 def _whiten_by_row(stack: Array, root: Array) -> tuple[Array, Array]:
@@ -153,11 +187,13 @@ def _whiten_by_row(stack: Array, root: Array) -> tuple[Array, Array]:
         lower[i:, i] = column / pivots[i]
         rows[i] -= np.einsum("jkt,jt->kt", rows[:i], lower[i, :i])
         rows[i] /= pivots[i]
-    return np.ascontiguousarray(rows.transpose(2, 0, 1)), pivots.T
+    return rows.transpose(2, 0, 1), pivots.T
 
 
 def _times(stack: Array, matrix: Array) -> Array:
-    """Return ``stack @ matrix`` from one BLAS call, where NumPy would make one for each task."""
+    """Return ``stack @ matrix`` from few BLAS calls, where NumPy would make one for each task."""
+    if _is_tiny(stack):
+        return (matrix.T @ stack.transpose(1, 2, 0)).transpose(2, 0, 1)
     return (stack.reshape(-1, stack.shape[2]) @ matrix).reshape(*stack.shape[:2], -1)
 
 

@@ -51,10 +51,12 @@ def maximum(F, y, offsets, max_iter=5000):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "width"), [([1, 2, 3, 7, 8, 40, 5], 3), ([2, 9] * 110, 3), ([1, 5, 6, 30], 20)]
+    ("sizes", "width"), [([1, 2, 3, 7, 8, 40, 5], 3), ([2, 9] * 110, 3), ([1, 5, 6, 35, 60], 40)]
 )
-def test_evidence_equals_the_dense_formulas(sizes, width):
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_evidence_equals_the_dense_formulas(sizes, width, is_diagonal):
     root = np.random.default_rng(1).normal(size=(width, 2))
+    root = np.diag(root[:, 0]) if is_diagonal else root
     F, y, offsets = draw(sizes, root)
     tasks, among, penalty = split(F, y, offsets), np.arange(len(sizes)) != 1, np.full(width, 0.3)
     at = Profile.of(TaskStacks.of(np.column_stack([F, y]), offsets), root, penalty, among)

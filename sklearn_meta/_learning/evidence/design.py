@@ -87,7 +87,7 @@ class Design:
         """All blocks: the constant, the columns, then the others."""
         return np.ones((len(self.tasks.y), 1)), self.tasks.X, *self.extra
 
-    @property
+    @cached_property
     def blocks(self) -> Blocks:
         """The columns' labels. Each column of X varies between tasks on a scale of its own."""
         labels = np.repeat(np.arange(len(self.parts)), [part.shape[1] for part in self.parts])
