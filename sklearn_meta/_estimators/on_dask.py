@@ -12,7 +12,13 @@ from sklearn_meta._data.dask_tables import with_known_types
 from sklearn_meta._data.sources import Source
 from sklearn_meta._episodes.record import record_of
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.table.known import Blunders, KnownTasks, require_compact, spread_cells
+from sklearn_meta._model.table.known import (
+    Blunders,
+    KnownTasks,
+    kept_cells,
+    require_compact,
+    require_room,
+)
 from sklearn_meta._utils.memory import working_cells
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import collecting, quietly, warn
@@ -24,8 +30,8 @@ if TYPE_CHECKING:
 _SPREADS_SHARE = 1 / 16
 
 
-def _spread_cells(model: Model, source: Source) -> int:
-    return spread_cells(model, source.sizes)
+def _count(model: Model, source: Source) -> list[int]:
+    return [len(source), *(kept_cells(model, source.sizes, spreads) for spreads in (False, True))]
 
 
 def _adapt(state: "TableEstimator", all_seen: bool, spreads: bool, source: Source) -> Any:
@@ -51,7 +57,9 @@ def adapt_on_workers(
     """Adapt to every task where it lies. Only the posteriors come back."""
     model = state.meta_._fitted_model()
     require_compact(model.prior)
-    spreads = sum(table.each(partial(_spread_cells, model))) <= _SPREADS_SHARE * working_cells()
+    n_tasks, least, most = np.sum(table.each(partial(_count, model)), axis=0).tolist()
+    require_room(least, n_tasks)
+    spreads = most <= _SPREADS_SHARE * working_cells()
     parts, blunders, said = zip(*table.each(partial(_adapt, state, all_seen, spreads)), strict=True)
     for message, category in dict.fromkeys(warning for each in said for warning in each):
         warn(message, category, stacklevel=4)

@@ -140,6 +140,18 @@ def test_a_model_without_rows_takes_new_tasks(spreads):
     assert_allclose(*(each.predict(query, return_std=spreads) for each in (light, model)))
 
 
+@pytest.mark.parametrize("name", ["linear", "lognormal"])
+def test_posteriors_too_large_to_keep_are_solved_when_needed(name, monkeypatch):
+    (expected, query), (X, y, _) = served(name), ragged(name)
+    monkeypatch.setattr("sklearn_meta._model.table.known._KEPT_SHARE", 1e-9)
+    model = TaskRegressor(expected.meta).fit(X[:-1], y[:-1]).partial_fit(X[-1:], y[-1:])
+    assert model._known.kept is None
+    for each in [model, model.without_rows()]:
+        assert_allclose(each.predict(query), expected.predict(query))
+    with config_context(working_memory=1e-4), pytest.raises(ValueError, match="several models"):
+        model.without_rows()
+
+
 def test_a_classifier_needs_no_rows():
     (X, y, query), meta = ragged("bernoulli"), FrozenEstimator(fitted("bernoulli"))
     model = TaskClassifier(meta).fit(X, y)

@@ -38,11 +38,13 @@ def _batches(prior: Prior, tasks: Tasks, counts: Array) -> Iterator[tuple[Array,
         yield members, (batch.at(rows), tasks.y[rows], weights), asked
 
 
-def _adapt(prior: Prior, labelled: _Labelled, spreads: bool) -> tuple[Kept, Array | bool]:
+def _adapt(
+    prior: Prior, labelled: _Labelled, keeps: bool, spreads: bool
+) -> tuple[Kept | None, Array | bool]:
     """Return what to keep of a batch, and mark its blunders."""
     (support, y, counts), guard = labelled, prior.guard
-    if prior.is_plain_ridge and not spreads:
-        kept = Kept(fitted_weights(prior, support, y, counts))
+    if not keeps or (prior.is_plain_ridge and not spreads):
+        kept = Kept(fitted_weights(prior, support, y, counts)) if keeps else None
         return kept, guard is not None and guard.blunders(prior, support, y, counts)
     posterior = prior.condition(support, y, counts)
     blunders = guard is not None and guard.blunders_of(posterior, y)
@@ -84,12 +86,14 @@ class Held(ByTask, tag="held"):
         own = self if len(self.tasks) == 1 else take(self, np.array([task]))
         return Tall(prior, own.tasks, own.sums)
 
-    def adapted(self, prior: Prior, spreads: bool) -> tuple["Held", Kept | None, Array]:
-        """Return the rows with their sums, the posteriors if they are compact, and blunders.
+    def adapted(
+        self, prior: Prior, keeps: bool, spreads: bool
+    ) -> tuple["Held", Kept | None, Array]:
+        """Return the rows with their sums, the posteriors if it ``keeps`` them, and blunders.
 
         Those are given by their positions among the rows.
         """
-        if not prior.is_compact and prior.guard is None:
+        if not keeps and prior.guard is None:
             return self, None, np.empty(0, dtype=np.intp)
         sizes, offsets, parts = self.tasks.sizes, self.tasks.offsets, []
         tall, is_blunder = is_tall(prior, sizes), np.zeros(offsets[-1], dtype=bool)
@@ -98,16 +102,17 @@ class Held(ByTask, tag="held"):
             tasks = self.tasks.take(piece := short[piece])
             place = ranges(offsets[piece], tasks.sizes)
             for members, labelled, _ in _batches(prior, tasks, np.ones(len(piece), dtype=int)):
-                kept, is_blunder[place[labelled[0].index]] = _adapt(prior, labelled, spreads)
+                kept, is_blunder[place[labelled[0].index]] = _adapt(prior, labelled, keeps, spreads)
                 parts.append((piece[members], kept))
         sums = [(short, Sums.none(len(short), prior.basis.width))]
         for task in np.flatnonzero(tall).tolist():
             one = self._tall(prior, task)
             is_blunder[offsets[task] : offsets[task + 1]] = one.blunders
-            parts.append((np.array([task]), Kept.of(prior, one.solve(spreads), spreads)))
+            kept = Kept.of(prior, one.solve(spreads), spreads) if keeps else None
+            parts.append((np.array([task]), kept))
             sums.append((np.array([task]), one.sums))
         held = replace(self, sums=in_order(sums))
-        return held, in_order(parts) if prior.is_compact else None, np.flatnonzero(is_blunder)
+        return held, in_order(parts) if keeps else None, np.flatnonzero(is_blunder)
 
     def solution(self, prior: Prior, task: int) -> Solution:
         """Solve one task."""

@@ -1,6 +1,5 @@
 """What a table estimator knows of its tasks, and how that changes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -16,10 +15,12 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.table.held import Held, is_weighted
 from sklearn_meta._model.table.kept import most_cells
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.memory import require_cells
+from sklearn_meta._utils.memory import require_cells, working_cells
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly
 
+# Posteriors that would take more of working_memory than this are solved when they are needed.
+_KEPT_SHARE = 0.5
 NO_ROWS = "this model holds none, as it comes from without_rows or from a fit on a Dask DataFrame"
 
 
@@ -84,7 +85,7 @@ def _no_rows() -> Array:
 class KnownTasks(Frozen, tag="known_tasks"):
     """Tasks sorted by id: the rows ``held`` in the units of ``scaling``, and posteriors ``kept``.
 
-    The posteriors are those under ``prior``; one that is not compact has none. ``blunders`` are
+    The posteriors are those under ``prior``, unless they are too large to keep. ``blunders`` are
     the sorted origins of such rows. ``stages`` are the same tasks under each of the model's stages.
     Once the rows are gone, ``held_out`` may have each fold's past tasks under the prior without it.
     """
@@ -111,8 +112,12 @@ class KnownTasks(Frozen, tag="known_tasks"):
             if len(which := np.flatnonzero(places >= 0)):
                 held = held.after(earlier.rows(prior, places[which], "Extending a task"), which)
                 is_seen[which] |= earlier.facts.take(places[which], "is_seen")
-        # Under a link even the mean of a target depends on the function's spread.
-        held, kept, rows = held.adapted(prior, spreads=bool(prior.likelihood.link_name))
+        if earlier is None:
+            fits = kept_cells(model, tasks.sizes, False) <= _KEPT_SHARE * working_cells()
+            keeps, spreads = prior.is_compact and fits, _is_linked(model)
+        else:
+            keeps, spreads = earlier.kept is not None, earlier.has_spreads
+        held, kept, rows = held.adapted(prior, keeps, spreads)
         origins = _no_rows() if held.origins is None else held.origins.arrays[0][rows]
         owners = np.searchsorted(held.tasks.offsets, rows, "right") - 1
         befores = [None] * len(staged) if earlier is None else earlier.stages
@@ -213,10 +218,10 @@ class KnownTasks(Frozen, tag="known_tasks"):
         tasks = self.rows(model.prior, everything, "Adapting a task anew").tasks
         return self.of(model, Arrival((tasks,), self.facts.take(everything, "is_seen"), None))[0]
 
-    def _with_spreads(self, prior: Prior, tasks: Array) -> Pages:
+    def _solved(self, prior: Prior, tasks: Array, spreads: bool) -> Pages:
         assert self.held is not None
         parts = [
-            (some, self.rows(prior, tasks[some], "").adapted(prior, spreads=True)[1])
+            (some, self.rows(prior, tasks[some], "").adapted(prior, True, spreads)[1])
             for some in self.held.pieces(tasks)
         ]
         return Pages.of(in_order(parts))
@@ -230,15 +235,12 @@ class KnownTasks(Frozen, tag="known_tasks"):
                 own.rows(model.prior, everything, "Finding a task's spreads")
             return own
         facts = replace(own.facts.take(everything), folds=own.folds(everything, by_id))
-        kept = own.kept
-        held_out: list[KnownTasks | None] = []
-        if spreads:
-            needed = spread_cells(model, facts.n_rows)
-            require_cells(
-                needed, f"Keeping the spreads of {len(own):,} tasks", "Pass spreads=False"
-            )
-            kept = kept if own.has_spreads else own._with_spreads(model.prior, everything)
-            held_out = own._held_out(model, facts)
+        kept, needs_spreads = own.kept, spreads or _is_linked(model)
+        if spreads or kept is None:
+            require_room(kept_cells(model, facts.n_rows, spreads), len(own), spreads)
+        if kept is None or needs_spreads > own.has_spreads:
+            kept = own._solved(model.prior, everything, needs_spreads)
+        held_out = own._held_out(model, facts) if spreads else []
         stages = zip(own.stages, model.stages, strict=True)
         return replace(
             own,
@@ -261,7 +263,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         for some in group_equal(facts.folds) if n_folds else []:
             if (fold := facts.folds[some[0]]) >= 0:
                 prior, roster = model.without(fold).prior, Roster(self.ids[some])
-                pages = Pages.of(self.facts.take(some)), None, self._with_spreads(prior, some)
+                pages = Pages.of(self.facts.take(some)), None, self._solved(prior, some, True)
                 found[fold] = KnownTasks(roster, self.scaling, prior, *pages, _no_rows())
         return found
 
@@ -275,7 +277,20 @@ def require_compact(prior: Prior) -> None:
         )
 
 
-def spread_cells(model: Model, n_rows: Sequence[float] | Array) -> int:
-    """Return at most how many numbers the spreads take, with those of past tasks' other priors."""
+def require_room(n_cells: int, n_tasks: int, spreads: bool = False) -> None:
+    """Refuse posteriors that would not fit in memory."""
+    remedy = "Pass spreads=False" if spreads else "Split the tasks among several models"
+    require_cells(n_cells, f"Keeping the posteriors of {n_tasks:,} tasks", remedy)
+
+
+def _is_linked(model: Model) -> bool:
+    """Tell whether even the mean of a target depends on the function's spread."""
+    return bool(model.prior.likelihood.link_name)
+
+
+def kept_cells(model: Model, n_rows: Array, spreads: bool) -> int:
+    """Return about how many numbers the posteriors take, with or without honest ``spreads``."""
     has_others = model.past is not None and bool(model.past.without)
-    return (1 + has_others) * int(most_cells(model.prior, np.ceil(n_rows)).sum())
+    copies = 1 + has_others if spreads else _is_linked(model)
+    of_spreads = copies and copies * int(most_cells(model.prior, np.ceil(n_rows)).sum())
+    return len(n_rows) * model.prior.basis.width + of_spreads
