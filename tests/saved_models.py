@@ -1,11 +1,13 @@
 """One fitted example of everything that can be saved.
 
 Before a new format is released, run this file under the scikit-learn release named below, and
-raise RELEASED. It adds a folder of fixtures to tests/saved; earlier ones are never rewritten.
+raise RELEASED. It adds a folder of fixtures to tests/saved; earlier ones are never rewritten, so
+the way in which an example is used must not change either.
 """
 
 import gzip
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +15,25 @@ import pandas as pd
 import sklearn
 import skops.io
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from support import LINEAR, SharedLetters
 
 import sklearn_meta as sm
-from sklearn_meta.metrics import CompressionScorer, make_bound_scorer
+from sklearn_meta.kernels import Precomputed
+from sklearn_meta.metrics import (
+    CompressionScorer,
+    make_bound_scorer,
+    make_few_shot_scorer,
+    make_loo_scorer,
+)
 from sklearn_meta.model_selection import SieveSearchCV, TaskKFold, few_shot_curve
 
 SAVED, SAVED_UNDER = Path(__file__).with_name("saved"), "1.6.1"
-RELEASED = 1
+RELEASED = 2
 RANGE = (-9, 9)
 
 
@@ -173,10 +183,188 @@ WITH_SKLEARN_PARTS = {
     ),
 }
 MODELS = OWN_PARTS | WITH_SKLEARN_PARTS
+TARGETS = {
+    "gaussian": lambda y: y,
+    "bernoulli": lambda y: np.where(y > 0.5, "yes", "no"),
+    "poisson": lambda y: np.floor(np.exp(y / 2)),
+    "negative_binomial": lambda y: np.floor(np.exp(y)),
+    "lognormal": lambda y: np.exp(y / 2),
+}
+
+
+def bayesian(**settings):
+    return sm.BayesianMetaRidge(**{"task": "task", "n_components": 3} | settings)
+
+
+def linked(data, likelihood):
+    return data[0][["task", "a"]], TARGETS[likelihood](data[1])
+
+
+def series(data):
+    X, y = data[0][["task", "a"]], data[1]
+    return X.assign(week=np.arange(len(y)) % 8 + X["task"] % 3), y + np.arange(len(y)) % 8 / 4
+
+
+def messy(data):
+    X, i = data[0], np.arange(len(data[1]))
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(i * 37 % 800, unit="D")
+    X = X.assign(a=X["a"].mask(i % 7 == 0), day=day, item=[f"i{k}" for k in i * 5 % 23], blank=None)
+    return X.assign(chain="c"), data[1] + 3 * np.sin(i * 5 % 23)
+
+
+def tall(n_rows):
+    X, y = linked(table(50, n_rows // 8), "gaussian")
+    return X.assign(task=50), y
+
+
+def words(data):
+    spelled = ["abcd"[: 1 + k % 4] + "ad"[: k % 3] for k in range(len(data[1]))]
+    return data[0][["task"]].assign(word=spelled), data[1]
+
+
+def numbered(data):
+    return data[0][["task"]].assign(row=np.arange(len(data[1])) % 11), data[1]
+
+
+def with_stranger(data):
+    """Add a new task, far from all others."""
+    X, y = table(30, 1)
+    return pd.concat([data[0], X], ignore_index=True), np.append(data[1], y + 50)
+
+
+def on_table(meta, form, kind=sm.TaskRegressor):
+    """Return a fitted table estimator, and its copy without rows."""
+    model = kind(meta).fit(*form(PAST)).partial_fit(*form(table(30, 1)))
+    return model, model.without_rows(spreads=kind is sm.TaskRegressor)
+
+
+def use_table(models, form):
+    (model, light), X = models, form(table(6, 26))[0]
+    found = [each.predict(X, return_std=True) for each in models] + [light.predict_interval(X)]
+    model.partial_fit(*(part[:2] for part in form(table(7, 1))))
+    regressor = model.meta_.make_regressor().fit(*form(table(40, 1)))
+    found += [model.predict(X[8:16], return_cov=True)[1], model.discounted_rows_]
+    return [*found, regressor.predict_interval(X), model.meta_.feature_importances_]
+
+
+def use_classifier(models, form):
+    X = form(table(6, 26))[0]
+    models[0].partial_fit(*form(table(7, 1)))
+    return [each.predict_proba(X) for each in models] + [models[1].predict(X) == "yes"]
+
+
+def table_example(form, kind=sm.TaskRegressor, **settings):
+    use = use_table if kind is sm.TaskRegressor else use_classifier
+    return lambda: on_table(bayesian(**settings), form, kind), partial(use, form=form)
+
+
+def forecasting():
+    meta = FrozenEstimator(bayesian(time="week").fit(*series(PAST)))
+    model = sm.TaskRegressor(meta).fit(*series(with_stranger(PAST)))
+    X, y = series(with_stranger(PAST))
+    model.meta = model.meta_  # The wrapper would tie the file to one scikit-learn.
+    fits = (model.meta_.make_regressor().fit(X[k : k + 5], y[k : k + 5]) for k in (0, 64))
+    return model, model.without_rows(spreads=True), *fits
+
+
+def use_forecasting(models):
+    X = series(with_stranger(PAST))[0].eval("week = week + 4")
+    return [each.predict(X, return_std=True) for each in models] + [models[2].suggest(X, 2)]
+
+
+def use_certified(model):
+    (X, y), meta = numeric(NEW), model.meta_
+    found = [model.predict(numeric(PAST)[0]), meta.certificate_.bound, meta.stage_weights_]
+    regressor = meta.make_regressor().fit(X[:5], y[:5])
+    return [*found, regressor.predict_interval(X), "estimate" in meta.chorus_.calibration_claim]
+
+
+def certified():
+    data = numeric(table(0, 14))
+    model = sm.TaskRegressor(sm.CertifiedLearner(ridge(), min_tasks=4)).fit(*data)
+    model.meta_.calibrate(*data, cv=2)
+    return model
+
+
+def use_scorers(scorers):
+    meta, data = ridge(time="week").fit(*series(PAST)), series(HELD)
+    return [scorer(meta, *data) for scorer in scorers]
+
+
+def use_regressor(form):
+    return lambda meta: [meta.make_regressor().fit(*form(NEW)).predict_interval(form(HELD)[0])]
+
+
+OWN_PARTS_SINCE_2 = {
+    **{
+        name: table_example(partial(linked, likelihood=name), likelihood=name)
+        for name in TARGETS
+        if name != "bernoulli"
+    },
+    "bernoulli": table_example(
+        partial(linked, likelihood="bernoulli"), sm.TaskClassifier, likelihood="bernoulli"
+    ),
+    "bernoulli-task": (
+        lambda: (
+            bayesian(likelihood="bernoulli", **LINEAR, shrinkage=0)
+            .fit(*linked(PAST, "bernoulli"))
+            .make_classifier()
+            .fit(*linked(NEW, "bernoulli"))
+        ),
+        lambda m: [m.predict_proba(linked(HELD, "bernoulli")[0])],
+    ),
+    "forecast": (forecasting, use_forecasting),
+    "messy": table_example(messy, task=["chain", "task"], varying=["a"], **LINEAR),
+    "tall": (
+        lambda: (
+            sm.TaskRegressor(bayesian()).fit(*linked(PAST, "gaussian")).partial_fit(*tall(4400))
+        ),
+        lambda m: [m.partial_fit(*tall(8)).predict(tall(8)[0], return_std=True)],
+    ),
+    "certified": (certified, use_certified),
+    "scorers": (
+        lambda: [
+            *(make_few_shot_scorer(3, support=each) for each in ["auto", "first", "random"]),
+            make_loo_scorer(),
+            make_bound_scorer(),
+        ],
+        use_scorers,
+    ),
+    "precomputed": (
+        lambda: ridge(kernel=Precomputed(np.eye(11) + 1)).fit(*numbered(PAST)),
+        use_regressor(numbered),
+    ),
+    "objects": (
+        lambda: bayesian(kernel=SharedLetters(), mean="linear").fit(*words(PAST)),
+        use_regressor(words),
+    ),
+    "approximated": (
+        lambda: approximated(ridge(kernel="rbf").fit(*numeric(PAST))),
+        lambda m: [m.predict_interval(numeric(HELD)[0])],
+    ),
+}
+WITH_SKLEARN_PARTS_SINCE_2 = {
+    "learned-kernel": (
+        lambda: bayesian(kernel=RBF([1, 1]), learn_kernel=True, mean="linear").fit(*numeric(PAST)),
+        lambda m: [*use_learner(m, numeric), m.kernel_.theta],
+    ),
+    "per-task-regressor": (
+        lambda: sm.PerTaskLearner(Ridge(), target_range=(0, 1)).make_regressor().fit(*signs()),
+        lambda m: [m.predict(signs()[0])],
+    ),
+}
+PORTABLE = OWN_PARTS | OWN_PARTS_SINCE_2
+BY_FORMAT = {1: MODELS, 2: MODELS | OWN_PARTS_SINCE_2 | WITH_SKLEARN_PARTS_SINCE_2}
+
+
+def approximated(meta):
+    with sklearn.config_context(working_memory=0.1):
+        return meta.make_regressor().fit(HELD[0][["a", "b"]], HELD[1])
 
 
 def outputs(name, model):
-    return np.concatenate([np.ravel(part).astype(float) for part in MODELS[name][1](model)])
+    use = BY_FORMAT[RELEASED][name][1]
+    return np.concatenate([np.ravel(part).astype(float) for part in use(model)])
 
 
 def load_skops(path):
@@ -191,9 +379,9 @@ if __name__ == "__main__":
     assert sklearn.__version__ == SAVED_UNDER
     folder = SAVED / f"format_{ridge().fit(*PAST).chorus_.format_version}"
     folder.mkdir(parents=True)
-    for name, (fit, _) in MODELS.items():
+    for name, (fit, _) in BY_FORMAT[max(BY_FORMAT)].items():
         model = fit()
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
-        if name in ["linear", "regressor", "tasks"]:
+        if name in ["linear", "regressor", "tasks", "certified"]:
             skops.io.dump(model, folder / f"{name}.skops", compression=8)
         np.save(folder / f"{name}.npy", outputs(name, model))

@@ -5,6 +5,8 @@ and passes whatever might be the tail of a skewed target, or might follow from t
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, maxabs_scale
 from sklearn.tree import DecisionTreeClassifier
 
-from sklearn_meta._data.hashes import as_numbers, example_hashes
+from sklearn_meta._data.hashes import as_numbers, example_hashes, mix
+from sklearn_meta._data.partitions import Partitions
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import take_rows, with_small_indices
 from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of
@@ -33,7 +36,8 @@ _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
 _FAR_COUNT = 3.0
 # The share of a row's distance, or of the far rows, that the columns have to account for.
 _EXPLAINED = 0.25
-_MOST_COMPARED, _N_FOLDS, N_NAMED = 5000, 5, 3
+_MOST_COMPARED, _N_FOLDS, _N_NAMED = 5000, 5, 3
+_may_overflow = partial(np.errstate, over="ignore", invalid="ignore")
 
 
 def report_blunders(
@@ -41,8 +45,8 @@ def report_blunders(
 ) -> Array:
     """Warn of the blunders among the targets, and return those that are discounted."""
     if len(rows):
-        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:N_NAMED].tolist())
-        more = f", and {len(rows) - N_NAMED:,} more" * (len(rows) > N_NAMED)
+        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:_N_NAMED].tolist())
+        more = f", and {len(rows) - _N_NAMED:,} more" * (len(rows) > _N_NAMED)
         outcome = "This form takes every label as it is: correct any typo, or use shrinkage='auto'."
         if discounts:
             outcome = (
@@ -72,30 +76,113 @@ def _usual(distances: Array) -> float:
     return float(usual or (np.median(distances[distances > 0]) if distances.any() else 1))
 
 
-def _beyond_a_gap(distances: Array, gap: float) -> Array:
-    """Mark the distances above the lowest gap that is far out, in units of the usual one."""
-    top = np.sort(np.append(distances[distances > 1], 1))
-    starts = top[1:][(top[1:] > _FAR) & (top[1:] > gap * top[:-1])]
-    return distances >= starts.min(initial=np.inf)
+class Targets:
+    """One partition's checked targets, and how far each lies from its task's median."""
+
+    def __init__(self, source: Source, y: Array, likelihood: Likelihood):
+        weights = None if source.weights is None else source.weights[source.positions]
+        self.source, self.likelihood = source, likelihood
+        self.tasks = Tasks(None, y, offsets_of(source.sizes), source.names, weights=weights)
+
+    @cached_property
+    def linked(self) -> Array:
+        """The targets on the link's scale."""
+        return self.likelihood.link(self.tasks.y)
+
+    @cached_property
+    def is_judged(self) -> Array:
+        """Whether a row's task has enough others to compare it with."""
+        return self.tasks.per_row(self.tasks.sizes > 2)
+
+    @cached_property
+    def gaps(self) -> Array:
+        """Those distances, where the noise is about even."""
+        y = self.likelihood.steadied(self.tasks.y)
+        return np.abs(y - _task_medians(y, self.tasks)) * self.is_judged
+
+    @cached_property
+    def own_gaps(self) -> Array:
+        """The usual gap in each row's task, which is about two deviations."""
+        return 2 * MAD_TO_STD * _task_medians(self.gaps, self.tasks)
 
 
-def _outlying(tasks: Tasks, likelihood: Likelihood) -> Array:
-    y, judged = likelihood.steadied(tasks.y), tasks.per_row(tasks.sizes > 2)
-    gaps = np.abs(y - _task_medians(y, tasks)) * judged
-    usual = _usual(gaps[judged]) if judged.any() else 1.0
-    # A row that the user has given little weight is discounted already.
-    weights = tasks.weights
-    lightness = 1 if weights is None else np.minimum(weights / np.median(weights), 1) ** 0.5
-    within = np.zeros(len(y), dtype=bool)
-    if gaps.max() > _FAR * usual:
-        # A task that spreads widely has a right to large gaps. Two deviations are about the usual.
-        own = 2 * MAD_TO_STD * _task_medians(gaps, tasks)
-        within = _beyond_a_gap(lightness * gaps / np.maximum(own, usual), _GAP_WITHIN)
-    y = likelihood.link(tasks.y)
-    if likelihood.is_discrete:
-        within &= np.abs(y - _task_medians(y, tasks)) > _FAR_COUNT
-    gaps = np.abs(y - np.median(y))
-    return within | _beyond_a_gap(lightness * gaps * ~within / _usual(gaps), _GAP_OVERALL)
+@dataclass(frozen=True)
+class _Rule:
+    """What is usual in the whole table, and from how many times that distance a row is far."""
+
+    center: float
+    usual_gap: float
+    usual_distance: float
+    usual_weight: float
+    far_within: float = np.inf
+    far_overall: float = np.inf
+
+    def _lightness(self, own: Targets) -> Array | float:
+        # A row that the user has given little weight is discounted already.
+        weights = own.tasks.weights
+        return np.minimum((1 if weights is None else weights) / self.usual_weight, 1) ** 0.5
+
+    @_may_overflow()
+    def within(self, own: Targets) -> Array:
+        """Return the distances within tasks. One that spreads widely has a right to large gaps."""
+        return self._lightness(own) * own.gaps / np.maximum(own.own_gaps, self.usual_gap)
+
+    def _is_far_within(self, own: Targets) -> Array:
+        if self.far_within == np.inf:
+            return np.zeros(len(own.linked), dtype=bool)
+        is_far = self.within(own) >= self.far_within
+        if own.likelihood.is_discrete:
+            is_far &= np.abs(own.linked - _task_medians(own.linked, own.tasks)) > _FAR_COUNT
+        return is_far
+
+    @_may_overflow()
+    def overall(self, own: Targets) -> Array:
+        """Return the distances from the median of all rows, of those not far within their task."""
+        gaps = np.abs(own.linked - self.center) * ~self._is_far_within(own)
+        return self._lightness(own) * gaps / self.usual_distance
+
+    def is_far(self, own: Targets) -> Array:
+        """Mark the rows that are far in either way."""
+        return self._is_far_within(own) | (self.overall(own) >= self.far_overall)
+
+
+@_may_overflow()
+def _glance(stride: int, own: Targets) -> tuple[Array, ...]:
+    """Return some rows' gaps, targets and weights; then the largest gap, and the targets' ends."""
+    some: Any = slice(None) if stride == 1 else mix(own.source.origins) % np.uint64(stride) == 0
+    found = own.gaps[some][own.is_judged[some]], own.linked[some], own.tasks.counts[some]
+    return *found, own.gaps.max(keepdims=True), np.array([own.linked.min(), own.linked.max()])
+
+
+def _steps(distances_of: Callable[[Targets], Array], own: Targets) -> Array:
+    """Return the distances above one that may border on a gap: the ends of each power of two."""
+    top = np.sort((distances := distances_of(own))[distances > 1])
+    is_end = np.ones(len(top), dtype=bool)
+    octaves = np.floor(np.log2(top))
+    is_end[1:-1] = octaves[:-2] != octaves[2:]
+    return top[is_end]
+
+
+def _beyond_a_gap(targets: Partitions, distances_of: Any, gap: float) -> float:
+    """Return the distance above the lowest gap that is far out, in units of the usual one."""
+    top = np.sort(np.concatenate([[1], *targets.each(partial(_steps, distances_of))]))
+    return float(top[1:][(top[1:] > _FAR) & (top[1:] > gap * top[:-1])].min(initial=np.inf))
+
+
+@_may_overflow()
+def _find_rule(targets: Partitions) -> _Rule | None:
+    """Return it, unless no row is far."""
+    glances = zip(*targets.each(partial(_glance, targets.stride)), strict=True)
+    gaps, y, weights, largest, ends = map(np.concatenate, glances)
+    if len(y) < _LEAST_ROWS:
+        return None
+    center, usual_weight = float(np.median(y)), float(np.median(weights))
+    rule = _Rule(center, _usual(gaps) if len(gaps) else 1, _usual(np.abs(y - center)), usual_weight)
+    if largest.max() > _FAR * rule.usual_gap:
+        rule = replace(rule, far_within=_beyond_a_gap(targets, rule.within, _GAP_WITHIN))
+    if np.abs(ends - center).max() > _FAR * rule.usual_distance:
+        rule = replace(rule, far_overall=_beyond_a_gap(targets, rule.overall, _GAP_OVERALL))
+    return rule if min(rule.far_within, rule.far_overall) < np.inf else None
 
 
 def _comparable(X: Table) -> Rows:
@@ -109,12 +196,11 @@ def _comparable(X: Table) -> Rows:
     return maxabs_scale(X)
 
 
-def _explained(tasks: Tasks, y: Array, is_far: Array) -> Array:
+def _explained(tasks: Tasks, y: Array, is_far: Array, center: float) -> Array:
     """Mark the far rows that the others' slopes predict, or whose columns set them apart."""
-    keys = example_hashes(tasks)
-    order = np.argsort(keys, kind="stable")  # The rows' own order must not matter.
+    order = np.argsort(example_hashes(tasks), kind="stable")  # The rows' own must not matter.
     far, rest = order[is_far[order]], order[~is_far[order]][:_MOST_COMPARED]
-    rows, center = np.concatenate([far, rest]), np.median(y)
+    rows = np.concatenate([far, rest])
     X, is_explained = _comparable(take_rows(tasks.X, rows)), np.zeros(len(y), dtype=bool)
     ridge = make_pipeline(StandardScaler(with_mean=False), Ridge())
     predicted = ridge.fit(X[len(far) :], y[rest]).predict(X[: len(far)])
@@ -130,14 +216,22 @@ def _explained(tasks: Tasks, y: Array, is_far: Array) -> Array:
     return is_explained
 
 
-def past_blunders(source: Source, y: Array, likelihood: Likelihood) -> Array:
-    """Return the positions of the blunders among a source's gathered targets."""
-    if len(y) < _LEAST_ROWS or likelihood.labels is not None:
-        return np.empty(0, dtype=np.intp)
-    weights = None if source.weights is None else source.weights[source.positions]
-    tasks = Tasks(None, y, offsets_of(source.sizes), source.names, weights=weights)
-    with np.errstate(over="ignore", invalid="ignore"):
-        is_far = _outlying(tasks, likelihood)
-    if is_far.any() and (tasks := source.take()).X.shape[1]:
-        is_far &= ~_explained(tasks, likelihood.link(y), is_far)
-    return np.flatnonzero(is_far)
+def _far_and_compared(rule: _Rule, own: Targets) -> tuple[Tasks, Array, Array]:
+    """Return the far rows and the others of lowest hash; mark the far ones, and give origins."""
+    tasks, is_far = own.source.take(), rule.is_far(own)
+    order = np.argsort(example_hashes(tasks), kind="stable")
+    rows = np.union1d(np.flatnonzero(is_far), order[~is_far[order]][:_MOST_COMPARED])
+    return tasks.select(rows), is_far[rows], own.source.origins[rows]
+
+
+def past_blunders(targets: Partitions, likelihood: Likelihood) -> tuple[Array, Array, Array]:
+    """Return the origins, values and task ids of the blunders among partitions of targets."""
+    if likelihood.labels is not None or (rule := _find_rule(targets)) is None:
+        return np.empty(0, dtype=np.intp), np.empty(0), np.empty(0)
+    parts, marks, places = zip(*targets.each(partial(_far_and_compared, rule)), strict=True)
+    tasks, is_far, origins = Tasks.joined(parts), np.concatenate(marks), np.concatenate(places)
+    if is_far.any() and tasks.X.shape[1]:
+        is_far &= ~_explained(tasks, likelihood.link(tasks.y), is_far, rule.center)
+    rows, ids = np.flatnonzero(is_far), tasks.per_row(tasks.names)
+    rows = rows[np.argsort(ids[rows], kind="stable")]
+    return origins[rows], tasks.y[rows], ids[rows]

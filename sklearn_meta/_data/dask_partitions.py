@@ -7,16 +7,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.dask_tables import NO_ROWS, TARGET, WEIGHT, read_dask_table
+from sklearn_meta._data.dask_tables import (
+    NO_ROWS,
+    TARGET,
+    WEIGHT,
+    read_dask_table,
+    with_exact_ids,
+    with_exact_labels,
+)
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tasks import offsets_of
 from sklearn_meta._utils.typing import Array, Table
 
 T = TypeVar("T")
-Edit = Callable[[Source], Source]
+Edit = Callable[[Any], Any]
 # A row's partition in the user's table, shifted by so many bits, plus its place there.
 _PLACE, _BITS = "sklearn_meta place", 40
-_SMALL = 60_000
+_SMALL, _QUANTILE_ROWS = 60_000, 200_000
 
 
 def _features(frame: Any) -> Any:
@@ -41,7 +48,7 @@ def _with_targets(X: Any, y: Any, sample_weight: Any, task: Any) -> tuple[Any, t
     from dask.dataframe.utils import make_meta
 
     given = {TARGET: y} | ({} if sample_weight is None else {WEIGHT: sample_weight})
-    named = {key: v for key, v in given.items() if isinstance(v, str) and v in X.columns}
+    named = {key: v for key, v in given.items() if isinstance(v, str | int) and v in X.columns}
     series = {key: value for key, value in given.items() if key not in named}
     for key, value in series.items():
         if not (tables.is_dask(value) and hasattr(value, "to_frame")):
@@ -50,11 +57,12 @@ def _with_targets(X: Any, y: Any, sample_weight: Any, task: Any) -> tuple[Any, t
                 f"Dask Series or the name of one of the columns {list(X.columns)}, got "
                 f"{value if isinstance(value, str) else type(value)!r}."
             )
+    series = {key: with_exact_labels(each) for key, each in series.items()}
     if named:
-        X = X.assign(**{key: X[name] for key, name in named.items()})
+        X = X.assign(**{key: with_exact_labels(X[name]) for key, name in named.items()})
         X = X.drop(columns=list(named.values()))
     positions = tables.find_columns(_features(make_meta(X)), task, "task")
-    return read_dask_table(X, series, positions), positions
+    return read_dask_table(with_exact_ids(X, positions), series, positions), positions
 
 
 def require_task_column(X: Any, groups: Any, task: Any) -> None:
@@ -125,12 +133,17 @@ class DaskPartitions:
         return int(self.reader.starts[-1])
 
     @property
+    def stride(self) -> int:
+        """One in so many rows is enough for a quantile, and few enough for one process."""
+        return -(-self.n_rows // _QUANTILE_ROWS)
+
+    @property
     def is_small(self) -> bool:
         """Whether one process can easily hold them."""
         return self.n_rows <= _SMALL
 
     def in_one_if_small(self) -> "DaskPartitions":
-        """Join a small table's partitions, so that it is judged as a whole, as in memory."""
+        """Join a small table's partitions, which saves most of the scheduling."""
         from dask import delayed, persist
 
         if not self.is_small or len(self.frames) == 1:
@@ -141,7 +154,7 @@ class DaskPartitions:
         """Return the same partitions, changed by ``edit`` whenever they are read."""
         return replace(self, reader=replace(self.reader, edits=(*self.reader.edits, edit)))
 
-    def each(self, function: Callable[[Source], T]) -> list[T]:
+    def each(self, function: Callable[[Any], T]) -> list[T]:
         """Return what a function makes of each partition's tasks."""
         from dask import compute, delayed
 

@@ -1,5 +1,6 @@
 """A Dask data frame and its targets as one table, read as they would be in memory."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -30,16 +31,40 @@ def _text_columns(X: Any, task_positions: tuple[int, ...]) -> list[Any]:
     ]
 
 
-def _kinds_before(X: Any, names: list[Any]) -> dict[Any, str]:
-    """Tell what the columns held as objects in pandas, if ``X`` still knows its sources."""
+def _columns_before(X: Any, names: list[Any]) -> dict[Any, Any]:
+    """Return the columns as they were in pandas, if ``X`` still knows its sources."""
     sources = [node.frame for node in X.expr.walk() if type(node).__name__ == "FromPandas"]
     return {
-        name: tables.kind_of(column) if column.dtype == object else tables.OTHER
+        name: source.get(name)
         for source in sources
         for name in names
         if name in getattr(source, "columns", ())
-        for column in [source.get(name)]
     }
+
+
+def _kinds_before(X: Any, names: list[Any]) -> dict[Any, str]:
+    """Tell what they held there as objects."""
+    return {
+        name: tables.kind_of(column) if column.dtype == object else tables.OTHER
+        for name, column in _columns_before(X, names).items()
+    }
+
+
+def with_exact_labels(series: Any) -> Any:
+    """Restore a Dask series of whole numbers or booleans that were objects, and so became text."""
+    before = _columns_before(series, [series.name] if series.dtype == "string" else [])
+    dtype = before[series.name].infer_objects().dtype if before else None
+    if not (isinstance(dtype, np.dtype) and dtype.kind in "biuf"):
+        return series
+    return (series == "True" if dtype.kind == "b" else series).astype(dtype)
+
+
+def with_exact_ids(X: Any, task_positions: tuple[int, ...]) -> Any:
+    """Do that to the task columns."""
+    for name in X.columns[list(task_positions)]:
+        if (ids := with_exact_labels(column := X[name])) is not column:
+            X = X.assign(**{name: ids})
+    return X
 
 
 def _parse(text: Any) -> Any:
@@ -78,16 +103,23 @@ def _restore(frame: Any, numbers: list[Any], times: dict[Any, str]) -> Any:
     return frame
 
 
-def with_known_types(X: Any, task_positions: tuple[int, ...]) -> Any:
-    """Restore the object columns that Dask made text of, where that takes no look at the rows."""
-    before = _kinds_before(X, _text_columns(X, task_positions))
-    numbers = [name for name, kind in before.items() if kind == tables.NUMBER]
+def _restore_if_possible(frame: Any, numbers: list[Any], times: dict[Any, str]) -> Any:
+    """Leave text that is no number for the encoder, whose error names the column and the cell."""
+    numbers = [name for name in numbers if not np.isnan(_count_fractions(frame[name]))]
+    return _restore(frame, numbers, times)
+
+
+def with_known_types(X: Any, task_positions: tuple[int, ...], numeric: Collection[Any]) -> Any:
+    """Lazily restore what Dask made text of: by its source, or as a model takes it for a number."""
+    from dask.dataframe.utils import make_meta
+
+    X, text = with_exact_ids(X, task_positions), _text_columns(X, task_positions)
+    before = _kinds_before(X, text)
+    numbers = [name for name in text if name in numeric or before.get(name) == tables.NUMBER]
     times = {name: kind for name, kind in before.items() if kind in _PRINTED}
     if not (numbers or times):
         return X
-    from dask.dataframe.utils import make_meta
-
-    restore = partial(_restore, numbers=numbers, times=times)
+    restore = partial(_restore_if_possible, numbers=numbers, times=times)
     return X.map_partitions(restore, meta=restore(make_meta(X)), enforce_metadata=False)
 
 

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
 from sklearn_meta._data.dask_shards import DaskShards
 from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.partitions import OnePartition
 from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._episodes.record import Record
 from sklearn_meta._estimators.learner import Learner
@@ -16,7 +17,7 @@ from sklearn_meta._estimators.summary import Summary, summarise
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
-from sklearn_meta._learning.evidence.screening import OnePartition, screened, with_classes
+from sklearn_meta._learning.evidence.screening import screened, with_classes
 from sklearn_meta._likelihoods.counts import Counts
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
@@ -210,12 +211,12 @@ class BayesianMetaRidge(Learner):
             given = OnePartition(self._read_past(X, y, groups, sample_weight))
         given, likelihood = with_classes(given, options.likelihood, limits)
         used, discounted = screened(given, likelihood, limits, options)
-        source = given.source if isinstance(given, OnePartition) else None
+        source = given.part if isinstance(given, OnePartition) else None
         with progress(self) as track:
             if source is None:
                 shards: Shards = DaskShards(used, track)
             else:
-                shards = LocalShards(used.source, self.n_jobs, track)
+                shards = LocalShards(used.part, self.n_jobs, track)
             measured = measure_tasks(
                 shards,
                 preprocessor=self.preprocessor,

@@ -10,7 +10,6 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.dask_partitions import DaskPartitions, require_task_column
 from sklearn_meta._data.dask_tables import with_known_types
 from sklearn_meta._data.sources import Source
-from sklearn_meta._episodes.record import record_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.table.known import (
     Blunders,
@@ -36,14 +35,11 @@ def _count(model: Model, source: Source) -> list[int]:
 
 def _adapt(state: "TableEstimator", all_seen: bool, spreads: bool, source: Source) -> Any:
     """Return a partition's posteriors without their prior, its blunders, and any warnings."""
-    learner, model = state.meta_, state.meta_._fitted_model()
     with collecting() as said:
-        arrival, fitted = state._arrival(source, all_seen)
-        known, blunders = KnownTasks.of(model, arrival)
-        folds = record_of(learner).folds_of(known.ids)
-        if learner._flatters_its_tasks:  # Nothing here can correct that, but spreads will say so.
-            folds = np.maximum(folds, fitted - 1)
-        return known.without_rows(model, folds, spreads).linked(None), blunders, said
+        known, blunders = KnownTasks.of(
+            state.meta_._fitted_model(), state._arrival(source, all_seen)[0]
+        )
+        return state._without_rows(known, spreads).linked(None), blunders, said
 
 
 def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
@@ -96,11 +92,12 @@ def lazily(
     index = (template := make_meta(X)).index
     positions = tables.find_columns(template, state.meta_._task, "task")
     with quietly():  # Wrong columns need not wait for the workers.
-        columns_of = state._meta_model().scaling.columns
-        columns_of.split(tables.drop_columns(template, positions), type(state).__name__)
+        features, scaling = tables.drop_columns(template, positions), state._meta_model().scaling
+        scaling.columns.split(features, type(state).__name__)
     empty = pd.Series(index=index, dtype=dtype, name="prediction")
     if columns is not None:
         empty = pd.DataFrame(index=index, columns=list(columns), dtype=dtype)
     shared = (delayed(each, traverse=False) for each in (method, empty))
-    X = with_known_types(X, positions)
+    labels = tables.column_labels(features)
+    X = with_known_types(X, positions, [labels[j] for j in scaling.encoder.numeric(len(labels))])
     return X.map_partitions(_predict, *shared, meta=empty, enforce_metadata=False)

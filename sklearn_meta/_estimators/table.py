@@ -99,7 +99,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             for seen in (record.seen, record.calibrated_on)
         )
         origins = self._n_given + source.origins
-        return Arrival.of(model, tasks, fitted | calibrated, origins), fitted
+        arrival = Arrival.of(model, tasks, fitted | calibrated, origins)
+        return replace(arrival, is_flattered=fitted & self.meta_._flatters_its_tasks), fitted
 
     def _keep(self, known: KnownTasks, found: Blunders, reported: Array) -> None:
         """Store tasks, and report the blunders just found, unless they have been."""

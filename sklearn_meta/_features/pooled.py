@@ -31,23 +31,23 @@ _ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 5
 class Forest(Frozen, tag="forest"):
     """A linear trend plus the mean of some trees, which are held as flat arrays of nodes.
 
-    A node sends a row to the second of its ``children`` if it is above ``values`` in ``columns``.
-    A leaf has a negative column, the prediction as its value, and itself as both children. On a few
-    rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
+    A node sends a row to the second of its ``successors`` if it is above ``values`` in ``columns``.
+    A leaf has a negative column, the prediction as its value, and itself as both successors. On a
+    few rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
     """
 
     slopes: Array
     roots: Array
     columns: Array
     values: Array
-    children: Array
+    successors: Array
     n_rounds: int = _N_ROUNDS
 
     @classmethod
     def of(cls, slopes: Array, trees: list[ExtraTreeRegressor], n_rounds: int) -> "Forest":
         """Flatten fitted trees, which come in rounds of one for each fold."""
         roots = np.cumsum([0] + [tree.tree_.node_count for tree in trees[:-1]])
-        columns, values, children = [], [], []
+        columns, values, successors = [], [], []
         for root, nodes in zip(roots, (tree.tree_ for tree in trees), strict=True):
             columns.append(nodes.feature.astype(np.int16))
             # Rows are snapped to a grid, so a threshold can move down to it and fit in 32 bits.
@@ -56,8 +56,8 @@ class Forest(Frozen, tag="forest"):
             values.append(numbers.astype(np.float32))
             pairs = np.column_stack([nodes.children_left, nodes.children_right])
             pairs = np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs)
-            children.append((root + pairs).astype(np.int32))
-        flat = np.concatenate(columns), np.concatenate(values), np.concatenate(children)
+            successors.append((root + pairs).astype(np.int32))
+        flat = np.concatenate(columns), np.concatenate(values), np.concatenate(successors)
         return cls(slopes, roots, *flat, n_rounds)
 
     def __call__(self, X: Array) -> Array:
@@ -74,7 +74,7 @@ class Forest(Frozen, tag="forest"):
         return replace(self, roots=self.roots.reshape(self.n_rounds, -1)[:, fold])
 
     def _leaves(self, X: Array) -> Array:
-        cells, children = X.ravel(), self.children.ravel()
+        cells, successors = X.ravel(), self.successors.ravel()
         # Tree by tree, so that each one's nodes stay in cache.
         nodes = np.repeat(self.roots, len(X))
         starts = np.tile(np.arange(len(X)) * X.shape[1], len(self.roots))
@@ -82,7 +82,7 @@ class Forest(Frozen, tag="forest"):
         while len(walking):
             for _ in range(_STEPS_AT_ONCE):
                 found = cells.take(starts + self.columns.take(nodes), mode="clip")
-                nodes = children.take(nodes + nodes + (found > self.values.take(nodes)))
+                nodes = successors.take(nodes + nodes + (found > self.values.take(nodes)))
                 nodes = nodes.astype(np.intp)
             leaves[walking], left = nodes, (self.columns.take(nodes) >= 0).nonzero()[0]
             walking, nodes, starts = walking.take(left), nodes.take(left), starts.take(left)

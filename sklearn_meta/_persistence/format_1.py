@@ -101,8 +101,9 @@ def _component(old: Any) -> dict[str, Any]:
 def _forest(old: Any) -> dict[str, Any]:
     """Leaves now lead to themselves."""
     nodes = np.arange(len(old.columns), dtype=old.children.dtype)
-    children = np.where(old.columns[:, None] < 0, nodes[:, None], old.children)
-    return _part("forest", **vars(old) | {"children": children})
+    kept = {name: value for name, value in vars(old).items() if name != "children"}
+    successors = np.where(old.columns[:, None] < 0, nodes[:, None], old.children)
+    return _part("forest", **kept, successors=successors)
 
 
 def _columns(old: Any) -> dict[str, Any]:

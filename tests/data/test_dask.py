@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from support import RANGE, in_unit_ball, learner, long_table, make_tasks, messy_table
 
 from sklearn_meta import MetaRidge, TaskRegressor, certify, certify_by_stability
@@ -173,6 +173,34 @@ def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
     )
 
 
+@pytest.mark.simulation
+def test_nor_does_it_for_a_mixed_model_of_a_whole_table(client, table, lazy, tmp_path, monkeypatch):
+    monkeypatch.setattr("sklearn_meta._data.dask_partitions._SMALL", 0)
+    client_pid, calls = os.getpid(), tmp_path / "calls"
+
+    def columns(X):
+        """Ends one of this test's own workers, once the table is shuffled and measured."""
+        if os.getpid() != client_pid:
+            with calls.open("a") as file:
+                file.write(".")
+                is_time = file.tell() >= 6 and not (tmp_path / "ended").exists()
+            if is_time:
+                (tmp_path / "ended").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return X[["x0"]]
+
+    step = FrozenEstimator(FunctionTransformer(columns))
+    quick = {"max_samples": 500, "varying": [], "tol": 0.3, "robust": False}
+    model = TaskRegressor(learner("mixed", task="store", preprocessor=step, **quick))
+    X, lazy = table.drop(columns="y"), lazy.repartition(npartitions=2)
+    expected = clone(model).fit(X, table["y"])
+    rows = lazy.drop(columns="y")
+    found = rows.assign(found=model.fit(lazy, "y").predict(rows)).compute()
+    client.wait_for_workers(2)
+    assert (tmp_path / "ended").exists()
+    assert_allclose(found["found"], expected.predict(found[list(X)]), atol=1e-7)
+
+
 @pytest.fixture(scope="module")
 def files(table, client, tmp_path_factory):
     """Read from CSV, each partition's index starts again at 0."""
@@ -197,6 +225,12 @@ def test_targets_pair_with_their_own_rows(table, files, apart, scheduler):
     with dask.config.set({"scheduler": scheduler, **shuffle}):
         meta = MetaRidge(task="store").fit(*apart(files.drop(columns="y"), files["y"]))
     assert_allclose(predictions(meta, table), predictions(in_memory(table), table), atol=1e-8)
+
+
+def test_lazy_predictions_pair_with_their_own_rows(table, files):
+    model = TaskRegressor(MetaRidge(task="store")).fit(table.drop(columns="y"), table["y"])
+    found = files.assign(y=model.predict(files.drop(columns="y"))).compute()
+    assert_allclose(found["y"], model.predict(table.drop(columns="y")))
 
 
 def test_targets_in_another_order_or_number_are_refused(files):

@@ -125,6 +125,38 @@ def test_bad_targets_are_named_by_their_row_in_the_whole_table():
         meta.set_params(likelihood="bernoulli").fit(lazy(X, np.where(is_odd, 2, y > 2)), "y")
 
 
+@pytest.mark.parametrize("quantile_rows", [200, 10**6])
+def test_blunders_are_judged_against_the_whole_table(quantile_rows, monkeypatch):
+    monkeypatch.setattr("sklearn_meta._data.dask_partitions._QUANTILE_ROWS", quantile_rows)
+    X, y, _ = plain_table(5, 200)
+    X, y, wrong = X[:803], y[:803], [*range(0, 24, 2), 801]  # The last task has three rows.
+    y[wrong] = 9999
+    table = dd.from_pandas(X.assign(y=y), 8)
+    with pytest.warns(UserWarning, match="9999 in row 0 .* and 10 more"):
+        meta = BayesianMetaRidge(task="store", **LINEAR).fit(table, "y")
+    assert meta.discounted_rows_.tolist() == wrong
+
+
+def test_a_column_that_the_sample_misses_is_named():
+    X, y, _ = plain_table(200)
+    with pytest.warns(UserWarning, match=r"\['promo'\] never vary.*max_samples"):
+        meta = BayesianMetaRidge(task="store", max_samples=100, **LINEAR)
+        meta.fit(X.assign(promo=X.index == 7), y)
+
+
+def test_ids_labels_and_numbers_that_dask_makes_text_of_are_restored():
+    X, y = series_table(12)
+    X, y = X.astype(object), pd.Series(y > 1, dtype=object)
+    model = TaskClassifier(BayesianMetaRidge(task="store", likelihood="bernoulli", **LINEAR))
+    expected = clone(model).fit(X, y).predict(X)
+    assert_array_equal(model.fit(lazy(X, y), "y").predict(X), expected)
+    assert_array_equal(model.predict(lazy(X)).compute(), expected)
+    stored = lazy(X.astype({"store": int})).persist()
+    assert_array_equal(model.predict(stored).compute(), expected)
+    with pytest.raises(ValueError, match="numeric in column 'x'"):
+        model.predict(lazy(X.assign(x="?"))).compute()
+
+
 @pytest.mark.filterwarnings("ignore:The learner was fitted on these")
 @pytest.mark.parametrize("name", ["linear", "bayesian"])
 def test_a_table_is_fitted_on_the_workers_and_predicted_lazily(name):

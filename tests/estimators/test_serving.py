@@ -113,6 +113,8 @@ def test_a_model_without_rows_is_small_and_says_what_it_cannot_do():
     light, sizes = model.without_rows(), (len(pickle.dumps(m)) for m in [model, fitted("linear")])
     assert len(pickle.dumps(light)) < np.average(list(sizes), weights=[1, 7])
     assert_allclose(light.coef_, model.coef_)
+    slimmed = model.without_rows(spreads=True).without_rows()
+    assert len(pickle.dumps(slimmed)) < len(pickle.dumps(light)) + 100
     for attempt in [
         lambda: light.predict_interval(X),
         lambda: light.without_rows(spreads=True),
@@ -150,6 +152,13 @@ def test_posteriors_too_large_to_keep_are_solved_when_needed(name, monkeypatch):
         assert_allclose(each.predict(query), expected.predict(query))
     with config_context(working_memory=1e-4), pytest.raises(ValueError, match="several models"):
         model.without_rows()
+
+
+def test_a_past_task_that_comes_by_partial_fit_is_known_for_one():
+    (X, y), model = table("linear", 20), TaskRegressor(FrozenEstimator(fitted("linear")))
+    model.fit(*table("linear", 2, seed=1)).partial_fit(X[:12], y[:12])
+    with pytest.warns(UserWarning, match="too narrow"):
+        model.predict_interval(X[:1])
 
 
 def test_a_classifier_needs_no_rows():

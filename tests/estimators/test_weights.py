@@ -60,7 +60,7 @@ def test_weights_that_are_carried_equal_repeated_rows_too(monkeypatch, name):
     X, y, ids = stack(in_unit_ball(make_tasks(40, 12)))
     weights, rows = whole_weights(len(y))
     expected = TaskRegressor(EXACT[name]).fit(X[rows], y[rows], ids[rows])
-    monkeypatch.setattr(sources, "_MOST_REPEATS", -np.inf)
+    monkeypatch.setattr(sources, "MOST_REPEATS", -np.inf)
     found = TaskRegressor(EXACT[name]).fit(sparse.csr_array(X), y, ids, weights)
     assert_allclose(found.predict(X, ids), expected.predict(X, ids), rtol=1e-5)
     ours, theirs = (each.meta_.make_regressor().fit(X[:5], y[:5]) for each in (found, expected))

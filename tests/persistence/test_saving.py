@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import pickle
+import pickletools
 import re
 import subprocess
 import sys
@@ -17,9 +18,11 @@ import sklearn
 import skops.io
 from numpy.testing import assert_allclose
 from saved_models import (
+    BY_FORMAT,
     MODELS,
     OWN_PARTS,
     PAST,
+    PORTABLE,
     RELEASED,
     SAVED,
     SAVED_UNDER,
@@ -32,6 +35,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.linear_model import Ridge
 from support import messy_table
 
+import sklearn_meta
 from sklearn_meta import (
     BayesianMetaRidge,
     CPRegressor,
@@ -41,6 +45,7 @@ from sklearn_meta import (
     certify,
     datasets,
     metrics,
+    model_selection,
 )
 from sklearn_meta._persistence import parts, saving
 
@@ -169,7 +174,24 @@ def test_every_name_in_a_file_of_format_1_still_resolves():
 def test_every_released_format_has_its_fixtures():
     assert saving.FORMAT_VERSION - RELEASED in (0, 1)
     for version in range(1, RELEASED + 1):
-        assert {path.stem for path in (SAVED / f"format_{version}").glob("*.npy")} == set(MODELS)
+        found = {path.stem for path in (SAVED / f"format_{version}").glob("*.npy")}
+        assert found == set(BY_FORMAT[version])
+
+
+def test_the_latest_fixtures_hold_every_part_and_every_estimator():
+    words = set()
+    for path in (SAVED / f"format_{RELEASED}").glob("*.gz"):
+        words |= {word for _, word, _ in pickletools.genops(gzip.decompress(path.read_bytes()))}
+    estimators = {
+        name
+        for module in (sklearn_meta, model_selection)
+        for name in module.__all__
+        if hasattr(getattr(module, name), "fit")
+    }
+    is_next_format = saving.FORMAT_VERSION > RELEASED
+    # Only a migration from format 1 makes that prior.
+    assert is_next_format or parts._CLASSES.keys() - words == {"grouped_prior"}
+    assert is_next_format or estimators <= words
 
 
 @pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
@@ -208,9 +230,10 @@ def test_a_saved_table_model_still_knows_its_past_tasks(tmp_path):
     sorted([*SAVED.glob("*/*.gz"), *SAVED.glob("*/*.skops")]),
     ids=lambda p: f"{p.parent.name}/{p.name}",
 )
+@pytest.mark.filterwarnings("ignore:.*lie after", "ignore:Trying to unpickle estimator")
 def test_a_model_saved_by_an_earlier_release_opens_whole(path):
     name = path.name.split(".")[0]
-    if name not in OWN_PARTS and sklearn.__version__ != SAVED_UNDER:
+    if name not in PORTABLE and sklearn.__version__ != SAVED_UNDER:
         pytest.skip(f"it holds objects of scikit-learn {SAVED_UNDER}")
     is_skops = path.suffix == ".skops"
     model = load_skops(path) if is_skops else pickle.loads(gzip.decompress(path.read_bytes()))

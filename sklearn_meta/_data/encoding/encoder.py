@@ -59,6 +59,12 @@ class Encoder(Part, tag="encoder"):
         """Where each coded column's numbers start, and where the last one's end."""
         return np.cumsum([0, *(1 if each is None else len(each.suffixes) for each in self.codings)])
 
+    def numeric(self, n_columns: int) -> list[int]:
+        """Return the positions of the table's columns that it reads as plain numbers."""
+        if self.is_opaque or self.transformer is not None:
+            return []
+        return [j for j, coding in enumerate(self.codings or [None] * n_columns) if coding is None]
+
     def owners(self, n_columns: int) -> Array:
         """Return the column of the table that each encoded column comes from."""
         owners = np.repeat(np.arange(n_columns), np.diff(self.starts) if self.codings else 1)

@@ -26,7 +26,13 @@ from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
-from sklearn_meta._learning.evidence.sample import Census, all_rows, sampled_rows, series_of
+from sklearn_meta._learning.evidence.sample import (
+    Census,
+    all_rows,
+    sampled_rows,
+    series_of,
+    warn_of_missed_columns,
+)
 from sklearn_meta._learning.evidence.single import learn_single
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
 from sklearn_meta._learning.forecast.fit import MOST_TASKS, learn_forecaster, thinned
@@ -125,6 +131,8 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         raw, _ = in_canonical_order(raw)
     raw = raw.select(raw.sample(size)) if is_sampled else raw
     (used, tasks), rng = _prepared(raw, scaling, options), np.random.default_rng(options.seed)
+    if is_sampled and not through_sums and n_columns <= MAX_COLUMNS:
+        warn_of_missed_columns(tasks, measured)
     choice = KernelChoice.of(shards, measured, options)
 
     everything = shards.then(partial(scaling.prepare, cross_fit=True)) if through_sums else None

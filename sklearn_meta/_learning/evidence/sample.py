@@ -13,11 +13,14 @@ import numpy as np
 
 from sklearn_meta._data.hashes import fingerprints, mix
 from sklearn_meta._data.ids import find_ids
+from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.ordering import opaque_keys, project
 from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards, Stage
+from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks, even_share, ranges
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
 
 # Tasks are drawn by chance, so a few more than are needed.
 _SPARE = 1.1
@@ -122,6 +125,21 @@ def sampled_rows(shards: Shards, scaling: Scaling, census: Census, size: int, se
         (bins,), _ = shards.reduce(_bin_counts, "compare tasks")
         by_id = bins.var() > _OVERDISPERSED * bins.mean()
     return _gathered(shards, partial(_draw, scaling, seed, most, share, by_id))
+
+
+def warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
+    """Say if a column varies in the table, but not in the sample, in the model's units."""
+    if measured.scaling.encoder.is_opaque:
+        return
+    if len(missed := np.flatnonzero(measured.moments.std * (Moments.of(sample.X).std == 0))):
+        names = [measured.scaling.encoded_names()[j] for j in missed[:5]]
+        warn(
+            f"The prior is learned from a sample of {len(sample.y):,} rows, in which {len(missed)} "
+            f"column(s) such as {names} never vary, though they do in the table. No task will "
+            "get an effect for them. Raise max_samples, or use the linear form with a number as "
+            "shrinkage, which fits every row.",
+            stacklevel=2,
+        )
 
 
 def _series(scaling: Scaling, seed: int, ids: Array, thin: Any, raw: Tasks) -> Tasks:

@@ -39,12 +39,14 @@ class Facts(ByTask, tag="facts"):
     folds: Array
 
     @classmethod
-    def of(cls, model: Model, tasks: Tasks, is_seen: Array) -> "Facts":
+    def of(cls, model: Model, tasks: Tasks, is_seen: Array, is_flattered: Any) -> "Facts":
         """Read them from the rows."""
         last = np.full(len(tasks), -np.inf)
         if tasks.time is not None:
             last = np.maximum.reduceat(tasks.time, tasks.offsets[:-1])
         folds = np.full(len(tasks), -1) if model.past is None else model.past.folds(tasks)
+        if not (model.past and model.past.without):  # Any fold then stands for a warning.
+            folds = np.maximum(folds, (is_flattered & (tasks.sizes > 1)) - 1)
         marks = is_weighted(tasks), tasks.sizes > 1, is_seen
         return cls(tasks.totals.astype(float), last, *marks, folds)
 
@@ -53,12 +55,14 @@ class Facts(ByTask, tag="facts"):
 class Arrival:
     """Labelled rows, sorted by id, in the units of a model and then of each of its stages.
 
-    ``origins`` are their positions among all that were ever given.
+    ``origins`` are their positions among all that were ever given. ``is_flattered`` marks past
+    tasks whose spreads are too narrow, whether or not the model can recognise them.
     """
 
     tasks: tuple[Tasks, ...]
     is_seen: Array
     origins: Array | None
+    is_flattered: Array | bool = False
 
     @classmethod
     def of(cls, model: Model, raw: Tasks, is_seen: Array, origins: Array) -> "Arrival":
@@ -127,7 +131,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
                 for (_, stage), own, before in zip(model.stages, staged, befores, strict=True)
             )
         pages = (
-            Pages.of(Facts.of(model, held.tasks, is_seen)),
+            Pages.of(Facts.of(model, held.tasks, is_seen, arrival.is_flattered)),
             Pages.of(held),
             None if kept is None else Pages.of(kept),
         )
@@ -233,7 +237,11 @@ class KnownTasks(Frozen, tag="known_tasks"):
         if own.held is None:
             if spreads and not own.gives_spreads:
                 own.rows(model.prior, everything, "Finding a task's spreads")
-            return own
+            if spreads or _is_linked(model):
+                return own if spreads else replace(own, held_out=())
+            assert own.kept is not None
+            means = Pages.of(own.kept.take(everything).without_spreads())
+            return replace(own, kept=means, held_out=())
         facts = replace(own.facts.take(everything), folds=own.folds(everything, by_id))
         kept, needs_spreads = own.kept, spreads or _is_linked(model)
         if spreads or kept is None:
