@@ -14,8 +14,8 @@ from sklearn.frozen import FrozenEstimator
 from support import LINEAR, learner, messy_table, plain_table, series_table
 
 from sklearn_meta import BayesianMetaRidge, TaskClassifier, TaskRegressor
-from sklearn_meta._learning.evidence.fit import sample_size
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.sample import sample_size
 
 SAMPLE = 300
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.measurements import Measurements
-from sklearn_meta._data.ordering import in_canonical_order
 from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks, group_equal
@@ -28,8 +27,7 @@ from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.sample import (
     Census,
-    all_rows,
-    sampled_rows,
+    past_rows,
     series_of,
     warn_of_missed_columns,
 )
@@ -45,11 +43,7 @@ from sklearn_meta._model.past import Past, PastRows
 from sklearn_meta._model.priors import MixturePrior, Prior
 from sklearn_meta._model.refined import RefinedPrior
 from sklearn_meta._utils.typing import Array
-from sklearn_meta._utils.warning import warn
 
-# A linear model gains nothing from a larger sample, but trees do. So theirs is twice this, or half
-# of the rows, up to so many numbers in all for the columns and about 80 more features.
-_LEAST_SAMPLE, _MOST_CELLS, _MORE_FEATURES = 60_000, 45_000_000, 80
 # This many errors fix a 90% quantile to about half a point of coverage.
 _MEASURED_ROWS = 4000
 # Above all past targets, a function may still be e times its median, and noise has its full range.
@@ -72,34 +66,6 @@ class EvidenceFit:
     noise_variance: float
 
 
-def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
-    """Return the most rows that come into one process."""
-    if not isinstance(options.max_samples, str):
-        return options.max_samples
-    if options.is_linear_form:
-        return _LEAST_SAMPLE
-    most = _MOST_CELLS // (min(n_columns, MAX_COLUMNS) + _MORE_FEATURES)
-    return min(max(n_rows // 2, 2 * _LEAST_SAMPLE), most)
-
-
-def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[bool, bool]:
-    """Say whether to draw a sample, and whether the prior is then fitted to sums over all rows."""
-    wants_all = options.is_linear_form and options.shrinkage != "auto"
-    if census.n_rows <= size:
-        return False, False
-    # Expectation propagation has no form in sums.
-    if not (wants_all and options.likelihood.is_discrete and options.shrinkage > 0):
-        return True, wants_all
-    if not shards.is_local:
-        warn(
-            f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
-            f"learns from {size:,} of the {census.n_rows:,} rows, where in memory it uses all. "
-            "Raise max_samples, or use shrinkage=0.",
-            stacklevel=2,
-        )
-    return not shards.is_local, False
-
-
 def _prepared(raw: Tasks, scaling: Scaling, options: Options) -> tuple[Array, Tasks]:
     """Return the positions of the rows to learn from, and those rows in the model's units."""
     tasks = scaling.prepare(raw, cross_fit=True)
@@ -120,16 +86,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         )
     varies = None if options.varying is None else scaling.mark(options.varying, "varying")
     census, likelihood = Census.of(shards), scaling.likelihood
-    size = sample_size(census.n_rows, n_columns, options)
-    is_sampled, through_sums = _plan(shards, census, size, options)
-    if is_sampled:
-        raw = sampled_rows(shards, scaling, census, size, options.seed)
-    else:
-        raw = all_rows(shards)
-    # Samples and folds go by position. Maximum likelihood alone takes none.
-    if is_sampled or not (options.is_linear_form and options.shrinkage == 0):
-        raw, _ = in_canonical_order(raw)
-    raw = raw.select(raw.sample(size)) if is_sampled else raw
+    raw, is_sampled, through_sums = past_rows(shards, measured, census, options)
     (used, tasks), rng = _prepared(raw, scaling, options), np.random.default_rng(options.seed)
     if is_sampled and not through_sums and n_columns <= MAX_COLUMNS:
         warn_of_missed_columns(tasks, measured)

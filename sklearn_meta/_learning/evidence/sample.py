@@ -14,16 +14,21 @@ import numpy as np
 from sklearn_meta._data.hashes import fingerprints, mix
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.measurements import Measurements
-from sklearn_meta._data.ordering import opaque_keys, project
+from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, project
 from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.shards import Shards, Stage
 from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks, even_share, ranges
+from sklearn_meta._features.learned import MAX_COLUMNS
+from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
-# Tasks are drawn by chance, so a few more than are needed.
-_SPARE = 1.1
+# A linear model gains nothing from a larger sample, but trees do. So theirs is twice this, or half
+# of the rows, up to so many numbers in all for the columns and about 80 more features.
+_LEAST_SAMPLE, _MOST_CELLS, _MORE_FEATURES = 60_000, 45_000_000, 80
+# Tasks are drawn by chance, so this share more than are needed, and so many more again.
+_SPARE_SHARE, _SPARE_TASKS = 0.1, 20
 _N_BINS = 256
 # Above this, the counts of tasks in bins of their hashes vary too much for all to be distinct.
 _OVERDISPERSED = 1.5
@@ -79,11 +84,6 @@ def _gathered(shards: Shards, stage: Stage | None = None) -> Tasks:
     return tasks.take(np.argsort(tasks.names, kind="stable"))
 
 
-def all_rows(shards: Shards) -> Tasks:
-    """Return every row, also from a cluster."""
-    return shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
-
-
 def _phases(scaling: Scaling, seed: int, raw: Tasks) -> Array:
     """Give each row a pseudo-random number in [0, 1), which rounding barely moves."""
     tasks = scaling.prepare(raw)
@@ -91,7 +91,7 @@ def _phases(scaling: Scaling, seed: int, raw: Tasks) -> Array:
         of_rows = opaque_keys(tasks.X, seed) / 2.0**64
     else:
         of_rows = project(tasks.X, np.zeros(tasks.X.shape[1]), np.ones(tasks.X.shape[1]), seed)
-    return (997 * (of_rows + np.pi * tasks.y) + np.e) % 1
+    return (997 * (of_rows + np.pi * tasks.y) + 0.5**0.5) % 1
 
 
 def _bin_counts(tasks: Tasks) -> Any:
@@ -115,16 +115,61 @@ def _draw(scaling: Scaling, seed: int, most: int, share: float, by_id: bool, raw
     return raw.select(np.sort(order[raw.offsets[task] + places]))
 
 
-def sampled_rows(shards: Shards, scaling: Scaling, census: Census, size: int, seed: int) -> Tasks:
+def _sampled_rows(shards: Shards, scaling: Scaling, census: Census, size: int, seed: int) -> Tasks:
     """Return a little over ``size`` raw rows, spread as evenly over the tasks as possible."""
     sizes, counts = np.transpose(sorted(census.sizes.items()))
     most = even_share(sizes, counts, size)
-    share, by_id = min(_SPARE * size / (np.minimum(sizes, most) @ counts), 1), False
+    share = (1 + _SPARE_SHARE) * size / (np.minimum(sizes, most) @ counts)
+    share, by_id = min(share + _SPARE_TASKS / census.n_tasks, 1), False
     if share < 1:
         # Equal tasks would be drawn all or none, so then their ids must tell them apart.
         (bins,), _ = shards.reduce(_bin_counts, "compare tasks")
         by_id = bins.var() > _OVERDISPERSED * bins.mean()
     return _gathered(shards, partial(_draw, scaling, seed, most, share, by_id))
+
+
+def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
+    """Return the most rows that come into one process."""
+    if not isinstance(options.max_samples, str):
+        return options.max_samples
+    if options.is_linear_form:
+        return _LEAST_SAMPLE
+    most = _MOST_CELLS // (min(n_columns, MAX_COLUMNS) + _MORE_FEATURES)
+    return min(max(n_rows // 2, 2 * _LEAST_SAMPLE), most)
+
+
+def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[bool, bool]:
+    """Say whether to draw a sample, and whether the prior is then fitted to sums over all rows."""
+    wants_all = options.is_linear_form and options.shrinkage != "auto"
+    if census.n_rows <= size:
+        return False, False
+    # Expectation propagation has no form in sums.
+    if not (wants_all and options.likelihood.is_discrete and options.shrinkage > 0):
+        return True, wants_all
+    if not shards.is_local:
+        warn(
+            f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
+            f"learns from {size:,} of the {census.n_rows:,} rows, where in memory it uses all. "
+            "Raise max_samples, or use shrinkage=0.",
+            stacklevel=2,
+        )
+    return not shards.is_local, False
+
+
+def past_rows(
+    shards: Shards, measured: Measurements, census: Census, options: Options
+) -> tuple[Tasks, bool, bool]:
+    """Return the raw rows to learn from, and the two answers of :func:`_plan`."""
+    size = sample_size(census.n_rows, len(measured.moments.mean), options)
+    is_sampled, through_sums = _plan(shards, census, size, options)
+    if is_sampled:
+        raw = _sampled_rows(shards, measured.scaling, census, size, options.seed)
+    else:
+        raw = shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
+    # Samples and folds go by position. Maximum likelihood alone takes none.
+    if is_sampled or not (options.is_linear_form and options.shrinkage == 0):
+        raw, _ = in_canonical_order(raw)
+    return raw.select(raw.sample(size)) if is_sampled else raw, is_sampled, through_sums
 
 
 def warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
