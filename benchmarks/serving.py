@@ -86,7 +86,7 @@ def memory(folder):
         many = peak(lambda tall=tall, X=X: tall.predict(X)) / MIB
         print(
             f"one task of {n_rows:,} rows ({X.size * 8 / MIB:.0f} MiB): fit {fitting:.0f} MiB, "
-            f"predict 10 rows {asking:.1f} MiB, predict all {many:.0f} MiB"
+            f"spreads of 10 rows {asking:.0f} MiB, predict all {many:.0f} MiB"
         )
     forms = [model.meta_, model, model.without_rows(), model.without_rows(spreads=True)]
     sizes = ", ".join(f"{len(pickle.dumps(each)) / MIB:.1f}" for each in forms)
