@@ -20,18 +20,26 @@ from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
 
+def _summed(step: Callable[[Any], tuple[Any, ...]], shard: Any) -> Any:
+    return step(shard), None
+
+
+def _total(shards: Shards, step: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+    return shards.reduce(partial(_summed, step), "sum over tasks")[0]
+
+
 def _gram(stacks: TaskStacks) -> Any:
-    return (stacks.gram(),), None
+    return (stacks.gram(),)
 
 
 def _whitened_gram(root: Array, stacks: TaskStacks) -> Any:
     whitened, log_dets = stacks.whitened(root)
-    return (whitened.gram(), log_dets.sum()), None
+    return whitened.gram(), log_dets.sum()
 
 
 def _scatter(root: Array, mean: Array, stacks: TaskStacks) -> Any:
     squares, gradients = stacks.whitened(root)[0].residuals(mean)
-    return (squares.sum(), gradients.T @ gradients), None
+    return squares.sum(), gradients.T @ gradients
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +51,6 @@ class RemoteStacks:
     n_tasks: int
     n_rows: float
 
-    def _total(self, step: Any, *arguments: Array) -> tuple[Any, ...]:
-        return self.shards.reduce(partial(step, *arguments), "sum over tasks")[0]
-
     def in_basis(self, basis: Array) -> "RemoteStacks":
         """Return the same tasks with the features ``F @ basis``."""
         changed = self.shards.then(partial(TaskStacks.in_basis, basis=basis))
@@ -53,24 +58,20 @@ class RemoteStacks:
 
     def gram(self) -> Array:
         """Return the sum of ``[F, y]' [F, y]``."""
-        return self._total(_gram)[0]
+        return _total(self.shards, _gram)[0]
 
     def profile(self, root: Array, penalty: Array) -> Profile:
         """Return :meth:`Profile.of`, with sums in the place of each task's figures.
 
         The gradients depend on the mean, so they take a second pass.
         """
-        gram, log_det = self._total(_whitened_gram, root)
+        gram, log_det = _total(self.shards, partial(_whitened_gram, root))
         mean = np.linalg.solve(gram[:-1, :-1] + np.diag(penalty), gram[:-1, -1])
-        squares, scatter = self._total(_scatter, root, mean)
+        squares, scatter = _total(self.shards, partial(_scatter, root, mean))
         noise = float(max(squares / self.n_rows, NOISE_FLOOR))
         value = -0.5 * (log_det + self.n_rows * np.log(2 * np.pi * noise) + squares / noise)
         gradients = thin_root(scatter / noise).T
         return Profile(root, mean, noise, gram[:-1, :-1], gradients, np.array([value]), None)
-
-
-def _summed(step: Any, design: Design) -> Any:
-    return step(design), None
 
 
 def _plain_gram(design: Design) -> tuple[Array]:
@@ -86,7 +87,7 @@ class Designs:
 
     def total(self, step: Callable[[Design], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Add up a step's sums over the tasks."""
-        return self.shards.reduce(partial(_summed, step), "sum over tasks")[0]
+        return _total(self.shards, step)
 
     def then(self, change: Callable[[Design], Design]) -> "Designs":
         """Return the changed pieces."""

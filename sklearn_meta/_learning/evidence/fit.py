@@ -1,6 +1,5 @@
 """From past tasks to a model, by marginal likelihood."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -115,7 +114,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         )
         scaling = replace(scaling, ceiling=ceiling)
     model = Model(scaling, prior, census.n_tasks)
-    answering = _with_past(model, basis, search, pooled, tasks, partial(raw.select, used))
+    answering = _with_past(model, basis, search, pooled, tasks, raw, used)
     if search.held_out and not (basis.is_linear or likelihood.is_discrete):
         is_pooled = np.repeat([False, True], [design.tasks.X.shape[1], pooled is not None])
         series = tasks if tasks.time is not None else None
@@ -177,7 +176,8 @@ def _with_past(
     search: PriorFit,
     pooled: PooledFit | None,
     tasks: Tasks,
-    raw: Callable[[], Tasks],
+    raw: Tasks,
+    used: Array,
 ) -> Model:
     """Add what the cross-fitting left: for each past task, a basis and a prior that lack it."""
     bases, priors = [basis], search.held_out or [search.components]
@@ -188,7 +188,8 @@ def _with_past(
     if len(bases) == len(priors) == 1:
         return model
     # A past task will come back with the effects that all tasks gave, not its fold's.
-    returning = model.scaling.prepare(raw()) if model.scaling.encoder.is_cross_fitted else tasks
+    scaling = model.scaling
+    returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
     past = Past(PastRows.of(returning), folds, tuple(product(bases, priors)))
     if model.scaling.likelihood.is_discrete:  # Its errors are not measured in spreads.
         return replace(model, past=past)

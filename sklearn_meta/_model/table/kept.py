@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_meta._data.pages import ByTask, Ragged, take
+from sklearn_meta._data.pages import ByTask, Ragged
 from sklearn_meta._linalg.ridge import matvec
 from sklearn_meta._model.forecast.history import History
 from sklearn_meta._model.posterior import Batch, Solution
@@ -181,6 +181,6 @@ class Kept(ByTask, tag="kept"):
         assert isinstance(prior, RefinedPrior) and n_rows is not None
         strange = _predictive(prior, forecasts.means, forecasts.spreads, query.values, counts)
         for tasks, rows in aligned(forecasts.latest.sizes, counts, prior.basis.width):
-            history, share = forecasts.history(tasks, n_rows), take(forecasts.shares, tasks)
+            history, share = forecasts.history(tasks, n_rows), forecasts.shares[tasks]
             ordinary = prior.forecast(_gaussian(own[:, rows]), history, query.at(rows))
             yield rows, ordinary.mixed_with(_gaussian(strange[:, rows]), share.reshape(-1, 1, 1, 1))

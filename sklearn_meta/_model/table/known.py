@@ -111,16 +111,15 @@ class KnownTasks(Frozen, tag="known_tasks"):
         """Adapt to the tasks that arrive, with any ``earlier`` rows of theirs; find blunders."""
         (tasks, *staged), prior, is_seen = arrival.tasks, model.prior, arrival.is_seen.copy()
         held = Held.of(prior, tasks, arrival.origins)
-        if earlier is not None:
-            places = find_ids(earlier.ids, tasks.names)
-            if len(which := np.flatnonzero(places >= 0)):
-                held = held.after(earlier.rows(prior, places[which], "Extending a task"), which)
-                is_seen[which] |= earlier.facts.take(places[which], "is_seen")
         if earlier is None:
             fits = kept_cells(model, tasks.sizes, False) <= _KEPT_SHARE * working_cells()
             keeps, spreads = prior.is_compact and fits, _is_linked(model)
         else:
             keeps, spreads = earlier.kept is not None, earlier.has_spreads
+            places = find_ids(earlier.ids, tasks.names)
+            if len(which := np.flatnonzero(places >= 0)):
+                held = held.after(earlier.rows(prior, places[which], "Extending a task"), which)
+                is_seen[which] |= earlier.facts.take(places[which], "is_seen")
         held, kept, rows = held.adapted(prior, keeps, spreads)
         origins = _no_rows() if held.origins is None else held.origins.arrays[0][rows]
         owners = np.searchsorted(held.tasks.offsets, rows, "right") - 1
