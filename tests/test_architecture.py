@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 import sklearn_meta
+from sklearn_meta import exceptions
 
 PACKAGE = Path(sklearn_meta.__file__).parent
 LAYERS = [
+    ["exceptions"],
     ["_utils"],
     ["_linalg"],
     ["_persistence"],
@@ -29,13 +31,15 @@ LAYERS = [
 LAYER_OF = {name: index for index, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 PUBLIC = ["", ".bounds", ".datasets", ".displays", ".luckiness", ".metrics", ".model_selection"]
-PUBLIC += [".kernels"]
+PUBLIC += [".kernels", ".exceptions"]
 # Users receive these and never build them.
 RESULTS = ["Certificate", "Chorus", "ClippedRegressor", "Comparison", "Environment", "FewShotCurve"]
 RESULTS += ["Summary"]
 # These are named only so that they can be saved; they are to be called, or unpacked as pairs.
 OPAQUE = ["EmpiricalScorer", "FewShotScorer", "HeldOutScorer", "StabilityScorer"]
 OPAQUE += ["Episode", "Kernel", "SharedRowsTask"]
+# Python knows no signature for a warning.
+OPAQUE += exceptions.__all__
 PINNED = Path(__file__).with_name("public_api.txt")
 
 

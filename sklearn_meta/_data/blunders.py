@@ -24,6 +24,7 @@ from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import OutlierWarning
 
 MAD_TO_STD = 1.4826
 # At most this share of the rows can be blunders, and fewer rows than this show no pattern.
@@ -54,7 +55,7 @@ def report_blunders(
                 "they are right, try another likelihood, or robust=False."
             )
         message = f"Expected labels like the others, but y is far off: {named}{more}. {outcome}"
-        warn(message, stacklevel=4)
+        warn(message, OutlierWarning)
     return rows[: len(rows) * discounts]
 
 

@@ -10,6 +10,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Part, read_only
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 _FEW_ROWS = 64
 
@@ -102,7 +103,7 @@ class Columns(Part, tag="columns"):
                 if names is None
                 else f"X has feature names, but {owner} was fitted without feature names"
             )
-            warn(message, stacklevel=4)
+            warn(message, DataWarning)
         return X, positions
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:

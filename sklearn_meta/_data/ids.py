@@ -15,6 +15,7 @@ import numpy as np
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import UnseenValueWarning
 
 _KINDS = {"U": "strings", "S": "bytes", "M": "dates", "m": "durations"}
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
@@ -159,7 +160,7 @@ class Roster(Frozen, tag="roster"):
             warn(
                 f"The id {pair[0]!r} is taken as a new task, but it nearly matches the known task "
                 f"{pair[1]!r}. If they are one task, pass the id exactly as it was fitted.",
-                stacklevel=4,
+                UnseenValueWarning,
             )
         return places
 

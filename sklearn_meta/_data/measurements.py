@@ -26,6 +26,7 @@ from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._utils.seeding import seeded_clone
 from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 # What a kernel is to get of the table.
 Inputs = Literal["standardised", "raw", "objects", "row numbers"]
@@ -109,7 +110,7 @@ def _warn_of_text(encoder: Encoder, features: Table) -> None:
                 f"The kernel gets {tables.column_label(features, j)} as {coding.n_levels:,} "
                 f"indicators, not as text. {FOR_OBJECTS} If they are categories, give the column "
                 "a categorical type.",
-                stacklevel=2,
+                DataWarning,
             )
 
 

@@ -15,6 +15,7 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.typing import Rows, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import EvaluationWarning, SeenTaskWarning
 
 _HALVING = "sklearn.model_selection._search_successive_halving"
 
@@ -80,10 +81,10 @@ def unseen_tasks(
     return tasks
 
 
-def warn_unless_searching(message: str) -> None:
+def warn_unless_searching(message: str, category: type[Warning]) -> None:
     """Warn, unless the call is one of the many that a search or an estimator check makes."""
     if not is_called_from("sklearn.model_selection._validation", "sklearn.utils.estimator_checks"):
-        warn(message, stacklevel=3)
+        warn(message, category)
 
 
 def scored_tasks(
@@ -99,7 +100,8 @@ def scored_tasks(
         if seen.are_exactly(tasks):
             warn_unless_searching(
                 "The learner has already seen exactly these tasks, so this is a training score, "
-                "and too good. Score unseen tasks to learn how well it does."
+                "and too good. Score unseen tasks to learn how well it does.",
+                SeenTaskWarning,
             )
             return tasks
     return unseen_tasks([learner], source, labels, assume_unseen)
@@ -112,7 +114,7 @@ def warn_if_thinned(tasks: Tasks, too_few: int) -> None:
             f"A halving search samples a long table's rows, and has left most tasks {too_few} or "
             "fewer, so its first rounds may drop the best candidate. Give it a list of tasks, "
             "which it samples whole, or raise min_resources.",
-            stacklevel=2,
+            EvaluationWarning,
         )
 
 

@@ -16,6 +16,7 @@ from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly, warn
+from sklearn_meta.exceptions import EvaluationWarning
 
 
 def _scores(model: Model, tasks: Tasks, sampler: Sampler) -> tuple[Array, Array]:
@@ -50,7 +51,7 @@ def on_unseen_tasks(
                 f"{len(tasks) - n_tasks} of these {len(tasks)} tasks have no row left to predict "
                 f"after {sampler.n_shots}, and were left out. The guarantee covers only tasks with "
                 f"more than {sampler.n_shots} rows. Leave the others out yourself to silence this.",
-                stacklevel=3,
+                EvaluationWarning,
             )
     return tuple(calibrations)
 

@@ -13,6 +13,7 @@ from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
 from sklearn_meta._persistence.parts import Frozen, read_only
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import SeenTaskWarning
 
 _REMEDY = (
     "Errors on seen tasks are too low. Hold out whole tasks, for example with "
@@ -133,7 +134,7 @@ class Seen(Frozen, tag="seen"):
                 warn(
                     f"Task {pair[0]!r} is taken as unseen, but the learner has seen {pair[1]!r}. "
                     "If they are one task, write its id in one way, and leave it out here.",
-                    stacklevel=2,
+                    SeenTaskWarning,
                 )
 
     def refuse_shared_classes(self, tasks: Tasks) -> None:

@@ -23,8 +23,10 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 
 class BayesianMetaRidge(Learner):
@@ -181,6 +183,7 @@ class BayesianMetaRidge(Learner):
         self.random_state = random_state
 
     @with_callbacks
+    @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the chorus from past tasks, dropping any calibration.
 
@@ -233,7 +236,6 @@ class BayesianMetaRidge(Learner):
                     f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "
                     "max_iter or tol.",
                     ConvergenceWarning,
-                    stacklevel=3,
                 )
             if not fit.noise_is_identified:
                 warn(
@@ -241,7 +243,7 @@ class BayesianMetaRidge(Learner):
                     "its task, as with one row for each level of a category. noise_variance_ is "
                     "then arbitrary, and intervals for a repeat of a labelled row may be too "
                     "narrow. Add repeats of a tenth of the rows or more.",
-                    stacklevel=3,
+                    FitWarning,
                 )
             model, record = fit.model, Record(is_lost=True)
             if source is not None:
@@ -333,6 +335,7 @@ class BayesianMetaRidge(Learner):
         shares[columns.positions] = explanation.importances
         return shares
 
+    @single_threaded
     def summary(self) -> Summary:
         """Describe what was learned, for a terminal or a notebook.
 

@@ -18,8 +18,10 @@ from sklearn_meta._likelihoods.bernoulli import log_odds
 from sklearn_meta._model.adapted import Adapted, adapt
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 
 class CPClassifier(ClassifierMixin, OneTaskEstimator):
@@ -83,6 +85,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         tags.classifier_tags.multi_class = self._shared_classes is None
         return tags
 
+    @single_threaded
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Adapt to one task.
 
@@ -145,7 +148,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 "decision_function compares it with nothing. Add a labelled row of another class, "
                 "or list all in classes=; or, if past tasks had the same two labels, learn from "
                 "them with BayesianMetaRidge(likelihood='bernoulli').",
-                stacklevel=3,
+                DataWarning,
             )
         return adapted, tuple(offsets.tolist())
 
@@ -158,6 +161,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         return True
 
     @available_if(_has_probabilities)
+    @single_threaded
     def predict_proba(self, X: Table) -> Array:
         """Give each class's probability, averaged over what is not known of the task.
 
@@ -176,6 +180,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         second = self._fitted()._adapted.predict(X, type(self).__name__)
         return np.column_stack([1 - second, second])
 
+    @single_threaded
     def decision_function(self, X: Table) -> Array:
         """Score each class.
 

@@ -37,9 +37,11 @@ from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.checks import check_shot_counts, seed_from
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys, Rows, Table
 from sklearn_meta._utils.warning import quietly, warn
 from sklearn_meta.bounds._losses import Loss
+from sklearn_meta.exceptions import DataWarning, EvaluationWarning
 
 TWO_VALUES = "The past targets had only two values"
 _ENTRY = "kernel_params__"
@@ -146,7 +148,8 @@ class Learner(
             warn_unless_searching(
                 f"task={self._task!r} should number a column of ids, but it holds fractions such "
                 f"as {source.names[0]:.4g}. A ColumnTransformer moves columns: list the ids first "
-                "in it, as ('ids', 'passthrough', [...]), or make it the learner's preprocessor."
+                "in it, as ('ids', 'passthrough', [...]), or make it the learner's preprocessor.",
+                DataWarning,
             )
         return source.weighted(sample_weight)
 
@@ -197,10 +200,11 @@ class Learner(
                 f"{TWO_VALUES}, but this learner took them for numbers, so its classifier ignores "
                 "which of them the past tasks favoured, and has no probabilities. Use "
                 "BayesianMetaRidge(likelihood='bernoulli').",
-                stacklevel=2,
+                DataWarning,
             )
         return CPClassifier(state.chorus_)
 
+    @single_threaded
     def transform(self, X: Any) -> Array:
         """Return features ``Z`` whose inner products are the kernel for new tasks.
 
@@ -243,6 +247,7 @@ class Learner(
     def _n_features_out(self) -> int:
         return model_of(self.chorus_).n_features
 
+    @single_threaded
     def chorus_features(self, X: Any) -> Array:
         """Return features whose inner products are the learned kernel alone, without ``mu``.
 
@@ -259,6 +264,7 @@ class Learner(
         model = self._fitted_model()
         return model.combine(stacked(X), model.prior.kernel_root(), type(self).__name__)
 
+    @single_threaded
     def score(
         self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None
     ) -> float:
@@ -296,11 +302,13 @@ class Learner(
             n_shots = None if tasks.sizes.max() > 1 else 0
             warn_unless_searching(
                 "No task has more than five rows, so this is the leave-one-out score. For another "
-                "n_shots, use make_few_shot_scorer."
+                "n_shots, use make_few_shot_scorer.",
+                EvaluationWarning,
             )
         draws = make_sampler(n_shots, n_draws=5, random_state=0).draw(tasks)
         return -float(episode_losses(state, draws, Loss(), None, classes_of(state)).mean())
 
+    @single_threaded
     def calibrate(
         self,
         X: Any,

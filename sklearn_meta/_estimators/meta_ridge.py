@@ -19,8 +19,10 @@ from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import Tracker, progress, untracked, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import SeenTaskWarning
 
 
 class PrototypeLearner(Learner):
@@ -89,6 +91,7 @@ class PrototypeLearner(Learner):
     def _cross_fit(self, past: Source) -> None:
         self.chorus_: Chorus = Chorus(self._prototype_fit.with_past(model_of(self.chorus_), past))
 
+    @single_threaded
     def prototype_outputs(self, X: Any) -> Array:
         """Evaluate each past task's prototype: what it adds to the prior mean.
 
@@ -254,6 +257,7 @@ class MetaRidge(PrototypeLearner):
         }
 
     @with_callbacks
+    @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the chorus from past tasks, dropping any calibration.
 
@@ -281,6 +285,7 @@ class MetaRidge(PrototypeLearner):
             self._learn(shards, source, settings, **chosen)
         return self
 
+    @single_threaded
     def partial_fit(
         self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -324,7 +329,7 @@ class MetaRidge(PrototypeLearner):
                 warn(
                     f"partial_fit adds whole tasks, so ids that were already seen, such as "
                     f"{repeated[:3].tolist()}, now count twice. Use fit to extend a past task.",
-                    stacklevel=3,
+                    SeenTaskWarning,
                 )
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
         record = Record(

@@ -21,6 +21,7 @@ from sklearn_meta._utils import checks
 from sklearn_meta._utils.parallel import in_rounds
 from sklearn_meta._utils.progress import progress, with_callbacks
 from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import ColumnKeys, Table
 
 _MUS = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99)
@@ -173,6 +174,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         return scoring, sampler
 
     @with_callbacks
+    @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Choose the settings, then learn the chorus from all tasks.
 

@@ -58,7 +58,7 @@ def adapt_on_workers(
     spreads = most <= _SPREADS_SHARE * working_cells()
     parts, blunders, said = zip(*table.each(partial(_adapt, state, all_seen, spreads)), strict=True)
     for message, category in dict.fromkeys(warning for each in said for warning in each):
-        warn(message, category, stacklevel=4)
+        warn(message, category)
     fields = zip(*(vars(each).values() for each in blunders), strict=True)
     return _merged(parts).linked(model), Blunders(*map(np.concatenate, fields))
 

@@ -17,6 +17,7 @@ from sklearn_meta._model.outcome import require_one_spread, require_samples
 from sklearn_meta._model.suggestions import GOALS
 from sklearn_meta._utils.checks import check_count, check_option, check_probability, seed_from
 from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
 
 
@@ -60,6 +61,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
     (15, 2)
     """
 
+    @single_threaded
     def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
         """Adapt to one task. Nothing of an earlier ``fit`` is kept.
 
@@ -107,6 +109,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         """Return the fit, or the prior if there is none yet."""
         return getattr(self, "_adapted", None) or self._unadapted(method)
 
+    @single_threaded
     def predict(
         self, X: Table, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
     ) -> Array | tuple[Array, Array]:
@@ -140,6 +143,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             return self._distribution(adapted, X, return_std, return_cov, noise)
         return adapted.predict(X, type(self).__name__)
 
+    @single_threaded
     def predict_prior(
         self, X: Table, return_std: bool = False, return_cov: bool = False, *, noise: bool = True
     ) -> Array | tuple[Array, Array]:
@@ -164,6 +168,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             return self._distribution(adapted, X, return_std, return_cov, noise)
         return adapted.chorus.prior_mean(X)
 
+    @single_threaded
     def sample_y(
         self, X: Table, n_samples: int = 1, random_state: Any = 0, *, noise: bool = True
     ) -> Array:
@@ -193,6 +198,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         require_samples(X.shape[0], n_samples)
         return adapted.outcome(X, name, noise).sample(adapted.blocks(X, name), n_samples, seed)
 
+    @single_threaded
     def suggest(self, X_pool: Table, n: int = 1, *, goal: str = "learn") -> Array:
         """Choose the rows to label next; before ``fit``, the first ones.
 
@@ -215,6 +221,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         adapted, n = self._current("suggest"), check_count(n, "n")
         return adapted.suggest(X_pool, type(self).__name__, n, goal)
 
+    @single_threaded
     def predict_interval(
         self, X: Table, coverage: float = 0.9, *, conformal: bool | None = None
     ) -> Array:

@@ -26,8 +26,10 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import EvaluationWarning
 
 
 def is_being_scored() -> bool:
@@ -42,7 +44,7 @@ def warn_of_unknown_tasks() -> None:
         "No scored row belongs to a known task, so the score is that of the prior mean alone, and "
         "settings such as mu and lam will tie. To choose settings for known tasks, split rows with "
         "KFold(shuffle=True); for new tasks, search the learner with make_few_shot_scorer.",
-        stacklevel=3,
+        EvaluationWarning,
     )
 
 
@@ -115,6 +117,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         self._known, self.tasks_ = known, known.ids
         self.discounted_rows_ = known.blunders[: len(known.blunders) * discounts]
 
+    @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the tasks, and adapt to each of them.
 
@@ -183,6 +186,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             learner._task_record = learner._task_record.with_folds(by_id.names, folds)
         return known, found
 
+    @single_threaded
     def partial_fit(self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to known tasks, or new tasks. The chorus stays as it is.
 
@@ -221,6 +225,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         by_id = record_of(self.meta_).folds_of(known.ids)
         return known.without_rows(self.meta_._fitted_model(), by_id, spreads)
 
+    @single_threaded
     def without_rows(self, *, spreads: bool = False) -> Self:
         """Return a copy for serving, which holds each task's posterior and not its rows.
 
@@ -287,6 +292,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         return features, ids, task
 
+    @single_threaded
     def _predict(self, X: Table, task: Array) -> Array:
         return answers.means(self._meta_model(), self._known, X, task)
 

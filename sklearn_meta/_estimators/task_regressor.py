@@ -22,6 +22,7 @@ from sklearn_meta._model.outcome import Block, Outcome, require_one_spread, requ
 from sklearn_meta._model.past import warn_of_past_task
 from sklearn_meta._model.table import answers
 from sklearn_meta._utils import checks
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
 
 
@@ -104,6 +105,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
                 f"{intervals.OPT_OUT}"
             )
 
+    @single_threaded
     def predict(
         self,
         X: Table,
@@ -147,6 +149,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         outcome, blocks, _ = state._outcome(rows, ids, task, noise)
         return outcome.mean(), outcome.covariance(blocks) if return_cov else outcome.std()
 
+    @single_threaded
     def sample_y(
         self,
         X: Table,
@@ -185,6 +188,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         outcome, blocks, _ = state._outcome(rows, ids, task, noise)
         return outcome.sample(blocks, n_samples, checks.seed_from(random_state))
 
+    @single_threaded
     def predict_interval(
         self, X: Table, coverage: float = 0.9, *, groups: Any = None, conformal: bool | None = None
     ) -> Array:
@@ -252,6 +256,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         y = as_targets(tables.unmasked(y), classes_of(state.meta_))
         return float(r2_score(y, predictions, sample_weight=sample_weight))
 
+    @single_threaded
     def task_errors(self, X: Any, y: Any = None, groups: Any = None, *, cv: Any = 5) -> Array:
         """Return each task's leave-one-out error under a chorus learned without that task.
 

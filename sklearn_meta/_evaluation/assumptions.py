@@ -16,6 +16,7 @@ from sklearn_meta._episodes.seen import by_chance
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation.wrappers import is_stock_search, layers_of, with_searches
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import SeenTaskWarning
 
 _NO_RECORD = "there is no record to check."
 
@@ -47,7 +48,7 @@ def _warn_if_fitted_on(learner: Any, tasks: Tasks, source: Source) -> None:
         warn(
             "This PerTaskLearner was fitted on these tasks. It learned nothing from them, but if "
             "a search chose it on them, the certificate is void. Use new tasks, or SieveSearchCV.",
-            stacklevel=5,
+            SeenTaskWarning,
         )
 
 

@@ -34,6 +34,7 @@ from sklearn_meta._utils.parallel import in_rounds
 from sklearn_meta._utils.progress import Tracker, in_one_step, progress, with_callbacks
 from sklearn_meta._utils.seeding import seeded_clone
 from sklearn_meta._utils.state import snapshot, updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import ColumnKeys
 from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._losses import Loss
@@ -195,6 +196,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         return meta
 
     @with_callbacks
+    @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn the stages and certify their average, dropping any calibration.
 

@@ -31,8 +31,10 @@ from sklearn_meta._evaluation.baselines import (
 )
 from sklearn_meta._evaluation.results import Comparison, FewShotCurve
 from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import EvaluationWarning
 
 _SHOTS = (0, 1, 2, 3, 5, 10, 20)
 _Judge = tuple[Metric, View] | None
@@ -51,7 +53,7 @@ def _named(learners: Any) -> dict[str, Any]:
         warn(
             f"{name} is fitted, but will be fitted anew to each task's few labelled rows. To "
             "compare it as it stands, wrap it in FrozenEstimator.",
-            stacklevel=3,
+            EvaluationWarning,
         )
     return {str(name): wrappers.as_learner(learner) for name, learner in learners.items()}
 
@@ -144,6 +146,7 @@ def _with_targets(source: Source, learners: dict[str, Any], scoring: Any) -> tup
     return source, (metric, replace(view, two_classes=coded.classes) if view.is_of_labels else view)
 
 
+@single_threaded
 def few_shot_curve(
     learners: Any,
     X: Any,

@@ -16,6 +16,7 @@ from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.assumptions import certifying_tasks
 from sklearn_meta._model.calibration import conformal_quantiles, tasks_needed
 from sklearn_meta._utils.checks import check_option, check_probability, is_bounded
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.bounds._certificate import Certificate, rounded_up
 from sklearn_meta.bounds._held_out import METHODS
@@ -72,6 +73,7 @@ class HeldOutLosses:
     shares_classes: bool
 
     @classmethod
+    @single_threaded
     def gather(
         cls,
         estimator: Any,

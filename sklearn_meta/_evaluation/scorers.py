@@ -23,12 +23,14 @@ from sklearn_meta._evaluation.wrappers import read_for, with_searches
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_count, check_option, check_probability
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._cp import FORMS
 from sklearn_meta.bounds._held_out import METHODS
 from sklearn_meta.bounds._losses import Loss
+from sklearn_meta.exceptions import EvaluationWarning
 
 
 class TaskScorer(Versioned):
@@ -68,9 +70,10 @@ class FewShotScorer(TaskScorer, LossScorer):
             )
             if n_undefined == len(scores):
                 raise ValueError(f"{message} Use another metric, or a lower n_shots.")
-            warn(f"{message} The score is the mean over the others.", stacklevel=3)
+            warn(f"{message} The score is the mean over the others.", EvaluationWarning)
         return float(np.nanmean(scores))
 
+    @single_threaded
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
         learner, source = read_for(estimator, X, y, groups)
@@ -89,6 +92,7 @@ class FewShotScorer(TaskScorer, LossScorer):
 class EmpiricalScorer(TaskScorer):
     """Minus the mean training error, from :func:`make_empirical_scorer`."""
 
+    @single_threaded
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
         learner, source = read_for(estimator, X, y, groups)
@@ -119,6 +123,7 @@ class BoundScorer(TaskScorer):
         """Return the scorer under a search's ``support``."""
         raise NotImplementedError
 
+    @single_threaded
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
         delta = self.delta / self.n_candidates

@@ -21,6 +21,7 @@ from sklearn_meta._estimators.meta_ridge import MetaRidge, fitted_settings
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.checks import check_count, check_option, check_probability
 from sklearn_meta._utils.state import snapshot
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta.bounds._certificate import Certificate, with_rmse
 from sklearn_meta.bounds._cp import FORMS
 
@@ -83,6 +84,7 @@ def _require_proven(tasks: Tasks, lam: float, min_task_size: int, form: str) -> 
         )
 
 
+@single_threaded
 def certify_by_stability(
     meta: MetaRidge,
     tasks: Any,

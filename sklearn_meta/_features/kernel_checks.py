@@ -12,6 +12,7 @@ from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._linalg.ridge import psd_eigh
 from sklearn_meta._utils.typing import Rows
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning, FitWarning
 
 # A user's kernel is checked on this many rows.
 _PROBE_ROWS, _PROBE_OBJECTS = 256, 64
@@ -40,7 +41,7 @@ def _warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
             f"of kernel={kernel.function!r}, which may do worse than 'linear'. If the columns "
             "share a unit, as pixels do, pass preprocessor='passthrough'; otherwise scale them "
             "with another preprocessor, such as MinMaxScaler().",
-            stacklevel=2,
+            FitWarning,
         )
 
 
@@ -61,7 +62,7 @@ def probe_kernel(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str]] 
             "The kernel changes the objects that it reads, as by caching on them, so seen tasks "
             "may pass for unseen ones unless they have ids. Cache with functools.cached_property, "
             "or outside the objects.",
-            stacklevel=2,
+            DataWarning,
         )
 
 

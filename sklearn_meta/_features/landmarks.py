@@ -6,6 +6,7 @@ from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._utils.typing import Array, Rows
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 # So many distinct rows are enough for the most landmarks, and for others to judge them on.
 SAMPLE_ROWS = 2000
@@ -30,7 +31,7 @@ def _warn(count: int, missed: float, advice: str) -> None:
     warn(
         f"n_components='auto' stopped at {count} landmarks, which miss {min(missed, 1):.1%} of how "
         f"the kernel varies between rows. {advice} n_components.",
-        stacklevel=3,
+        FitWarning,
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_meta._utils.threads import threads_for
 from sklearn_meta._utils.typing import Array
 
 _EPS = np.finfo(np.float64).eps
@@ -28,7 +29,8 @@ def _without_noise(eigenvalues: Array, size: int) -> Array:
 
 def psd_eigh(matrix: Array) -> tuple[Array, Array]:
     """Decompose positive semi-definite matrices, zeroing eigenvalues that are only rounding."""
-    eigenvalues, vectors = np.linalg.eigh(matrix)
+    with threads_for(matrix.shape[-1]):
+        eigenvalues, vectors = np.linalg.eigh(matrix)
     lowest, highest = eigenvalues[..., :1], eigenvalues[..., -1:]
     if np.any(lowest < -_INDEFINITE * highest):
         raise ValueError(
@@ -80,7 +82,8 @@ def _invert_lower(lower: Array) -> Array:
 def solve(gram: Array, y: Array, penalty: float) -> Array:
     """Solve ``(gram + penalty I) x = y``, leaving out the null space where it is unstable."""
     if _is_stable(gram, penalty):
-        return np.linalg.solve(_shifted(gram, penalty), y[..., None])[..., 0]
+        with threads_for(gram.shape[-1]):
+            return np.linalg.solve(_shifted(gram, penalty), y[..., None])[..., 0]
     root = whitener(gram, penalty)
     return matvec(root.mT, matvec(root, y))
 

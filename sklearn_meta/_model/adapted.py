@@ -22,6 +22,7 @@ from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import chunks, require_gram
 from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import SeenTaskWarning
 
 
 def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
@@ -161,7 +162,7 @@ class Adapted(Frozen, tag="adapted"):
             warn(
                 f"{intervals.scope(model)}, but the learner was fitted on these "
                 f"labelled rows. Use a new task, {intervals.OPT_OUT}",
-                stacklevel=3,
+                SeenTaskWarning,
             )
         width = intervals.multiplier(model, self.n_rows, coverage, conformal, self.is_past)
         return self.outcome(X, owner, conformal=conformal).interval(width)

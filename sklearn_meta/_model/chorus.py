@@ -6,6 +6,7 @@ from typing import Any
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.posterior import predict_unadapted
 from sklearn_meta._persistence.saving import FORMAT_VERSION, Versioned
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Rows, Table
 
 
@@ -92,6 +93,7 @@ class Chorus(Versioned):
         """What calibrated intervals claim, and for which tasks; ``None`` if uncalibrated."""
         return "\n".join(calibration.claim for calibration in self._model.calibrations) or None
 
+    @single_threaded
     def prior_mean(self, X: Table) -> Array:
         """Predict for a task of which nothing is known.
 
@@ -118,6 +120,7 @@ class Chorus(Versioned):
 
         return model.outcome(model.select(X), moments, 0, noise=True).mean()
 
+    @single_threaded
     def kernel(self, A: Table, B: Table | None = None) -> Array:
         """Evaluate the kernel under which a new task is fitted, in standardised units.
 

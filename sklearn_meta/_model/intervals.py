@@ -8,6 +8,7 @@ from sklearn_meta._model.predictive import standard_quantile
 from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import ExtrapolationWarning
 
 OPT_OUT = "or pass conformal=False for the model's own, uncalibrated interval."
 
@@ -88,4 +89,4 @@ def warn_of_times(
         )
     else:
         return
-    warn(message, stacklevel=4)
+    warn(message, ExtrapolationWarning)

@@ -14,6 +14,7 @@ from sklearn_meta._model.priors import Component
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import SeenTaskWarning
 
 
 def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
@@ -90,5 +91,5 @@ def warn_of_past_task() -> None:
         "The learner was fitted on these labelled rows, so their standard deviations and intervals "
         "are too narrow. TaskRegressor corrects that if it is fitted on all past tasks, "
         "and there are several.",
-        stacklevel=4,
+        SeenTaskWarning,
     )

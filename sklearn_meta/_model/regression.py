@@ -15,6 +15,7 @@ from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.tall import Tall
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import OutlierWarning
 
 # In standard deviations of the past targets. One or two such labels may be mere outliers.
 _FAR = 3
@@ -78,7 +79,7 @@ def _warn_if_lone_label_is_far(gap: float) -> None:
         warn(
             f"This task's only label lies {gap:.1f} standard deviations from the prior. One "
             "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",
-            stacklevel=5,
+            OutlierWarning,
         )
 
 
@@ -91,5 +92,5 @@ def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
             f"This task's labels lie {abs(before):.1f} standard deviations from the prior, but "
             "past tasks differed so little, or lam is so large, that predictions stay near the "
             "prior. Check the labels' units, or use MetaRidge with a smaller lam.",
-            stacklevel=5,
+            OutlierWarning,
         )

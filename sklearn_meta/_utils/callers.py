@@ -1,9 +1,25 @@
-"""Tell what scikit-learn is calling a method for, where no argument says so."""
+"""Tell who is calling a method, and what for, where no argument says so."""
 
-import traceback
+import inspect
+from collections.abc import Iterator
+from types import FrameType
+
+
+def callers() -> Iterator[tuple[str, FrameType]]:
+    """Yield the module and the frame of each running call, innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if (module := frame.f_globals.get("__name__", "")) != __name__:
+            yield module, frame
+        frame = frame.f_back
 
 
 def is_called_from(*modules: str) -> bool:
     """Tell whether code in one of these modules or packages is among the callers."""
-    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    return any(name.startswith(modules) for name in callers)
+    return any(module.startswith(modules) for module, _ in callers())
+
+
+def depth_in_package() -> int:
+    """Return the ``stacklevel`` of the line that made the outermost call to this package."""
+    levels = enumerate(callers(), start=2)
+    return max(level for level, (module, _) in levels if module.startswith("sklearn_meta."))

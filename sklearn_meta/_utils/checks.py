@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_meta._utils.typing import Array
-from sklearn_meta._utils.warning import warn
 
 # The share of a range by which a value may overshoot it: enough for single precision.
 ROUNDING = 1e-6
@@ -20,10 +19,8 @@ def check_number(
     value: Any, name: str, low: float = 0.0, high: float = math.inf, *, strict: bool = False
 ) -> float:
     """Return a finite number in ``[low, high]``, or in ``(low, high)`` if ``strict``."""
-    if not isinstance(value, Real):
+    if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number; got {value!r}.")
-    if isinstance(value, bool):
-        warn(f"{name} must be a number; {value} is taken as {value:d}.", stacklevel=3)
     number = float(value)
     inside = low < number < high if strict else low <= number <= high
     if not (inside and math.isfinite(number)):

@@ -5,18 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from sklearn_meta._utils.callers import depth_in_package
+
 # warnings.catch_warnings is shared by all threads, and two at once can leave it on for good.
 _SILENCED: ContextVar[tuple[type[Warning], ...]] = ContextVar("silenced", default=())
 _Said = list[tuple[str, type[Warning]]]
 _COLLECTED: ContextVar[_Said | None] = ContextVar("collected", default=None)
 
 
-def warn(message: str, category: type[Warning] = UserWarning, *, stacklevel: int) -> None:
-    """Warn as :func:`warnings.warn` does, unless inside :func:`quietly`."""
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called this package, unless inside :func:`quietly`."""
     if issubclass(category, _SILENCED.get()):
         return
     if (collected := _COLLECTED.get()) is None:
-        warnings.warn(message, category, stacklevel=stacklevel + 1)
+        warnings.warn(message, category, stacklevel=depth_in_package())
     else:
         collected.append((message, category))
 

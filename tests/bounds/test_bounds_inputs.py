@@ -107,8 +107,8 @@ def test_text_is_not_a_number():
         call("mean_upper_bound", delta="0.05")
 
 
-def test_a_truth_value_is_a_doubtful_number():
-    with pytest.warns(UserWarning, match="n_samples must be a number; True is taken as 1"):
+def test_nor_is_a_truth_value():
+    with pytest.raises(TypeError, match="n_samples must be a number; got True"):
         call("finite_class_bound", n_samples=True)
 
 

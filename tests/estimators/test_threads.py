@@ -1,86 +1,63 @@
-"""A reader must see the state before a change or after it, wherever the change comes."""
+"""BLAS runs on one thread inside the package, and as the caller set it outside."""
 
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 
 import numpy as np
 import pytest
-from support import make_tasks, stack
+from sklearn.preprocessing import FunctionTransformer
+from support import RANGE, each_learner, learner, stack
+from threadpoolctl import ThreadpoolController
 
-from sklearn_meta import MetaRidge, TaskRegressor
-
-PAST, MORE = make_tasks(8, 8), make_tasks(3, 12, seed=1)
-X, Y, IDS = stack(PAST, 10)
-
-
-def interrupted(model, read, write, at):
-    """Read, with the write made on entering the reader's function call number `at`."""
-    calls = 0
-
-    def trace(frame, event, _):
-        nonlocal calls
-        if "sklearn_meta" in frame.f_code.co_filename:
-            calls += 1
-            if calls == at:
-                write(model)
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        return read(model), calls
-    finally:
-        sys.settrace(previous)
+from sklearn_meta import CertifiedLearner, MetaRidge, TaskRegressor, certify
+from sklearn_meta._utils.threads import single_threaded, threads_for
 
 
-def table():
-    return TaskRegressor(MetaRidge(scaling="fixed", kernel="rbf")).fit(X, Y, IDS)
+@pytest.fixture
+def counts():
+    """Set three threads, and return a function that reads the setting."""
+    blas = ThreadpoolController().select(user_api="blas")
+    if not blas.lib_controllers:
+        pytest.skip("threadpoolctl cannot control this BLAS")
+    with blas.limit(limits=3):
+        yield lambda: {each.num_threads for each in blas.lib_controllers}
 
 
-def rbf():
-    return MetaRidge(kernel="rbf").fit(PAST)
+@each_learner
+def test_every_step_runs_on_one_thread(name, counts, past, unseen):
+    found = set()
+
+    def spy(X):
+        found.update(counts())
+        return X
+
+    meta = learner(name, preprocessor=FunctionTransformer(spy), target_range=RANGE)
+    X, y, ids = stack(past)
+    model = TaskRegressor(meta).fit(X, y, ids)
+    model.predict_interval(X, groups=ids)
+    model.meta_.make_regressor().fit(X[:5], y[:5]).predict(X)
+    certify(model.meta_, unseen)
+    assert found == {1} and counts() == {3}
 
 
-CASES = {
-    "rows are added": (table, lambda m: m.predict(X, IDS), lambda m: m.partial_fit(*stack(MORE))),
-    "a table is refitted": (
-        table,
-        lambda m: m.predict_interval(X, groups=IDS),
-        lambda m: m.fit(*stack(MORE, 9)),
-    ),
-    "a regressor is refitted": (
-        lambda: rbf().make_regressor().fit(MORE[1][0][:3], MORE[1][1][:3]),
-        lambda m: m.predict_interval(X),
-        lambda m: m.fit(*MORE[0]),
-    ),
-    "a classifier is refitted": (
-        lambda: rbf().make_classifier().fit(X[:4], [0, 1, 0, 1]),
-        lambda m: m.predict(X),
-        lambda m: m.fit(X[:6], [5, 6, 7] * 2),
-    ),
-    "tasks are added": (rbf, lambda m: m.prototype_outputs(X), lambda m: m.partial_fit(MORE)),
-}
+def test_an_error_leaves_the_setting_as_it_was(counts, past):
+    with pytest.raises(ValueError, match="target_range"):
+        CertifiedLearner(MetaRidge()).fit(past)
+    assert counts() == {3}
 
 
-@pytest.mark.parametrize(("make", "read", "write"), CASES.values(), ids=CASES)
-def test_a_change_at_any_moment_gives_the_old_answer_or_the_new(make, read, write):
-    model = make()
-    before, n_calls = interrupted(model, read, write, 0)
-    after = read(write(deepcopy(model)))
-    for at in range(1, n_calls + 1, 2):
-        found, _ = interrupted(deepcopy(model), read, write, at)
-        assert np.array_equal(found, before) or np.array_equal(found, after), at
-
-
-def test_writers_lose_none_of_one_anothers_rows():
-    model = table()
+def test_so_do_fits_that_overlap(counts, past):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda task: model.partial_fit(X, Y, [task] * len(Y)), range(100, 300)))
-    assert len(model.tasks_) == 208
+        list(pool.map(lambda n: MetaRidge().fit(past[:n]), np.arange(60) % 18 + 2))
+    assert counts() == {3}
 
 
-def test_refitting_the_learner_inside_a_table_model_is_noticed():
-    model = table()
-    model.meta_.fit(MORE)
-    with pytest.raises(ValueError, match="refitted or replaced"):
-        model.predict(X, IDS)
+def test_a_large_factorisation_gets_the_callers_threads(counts):
+    @single_threaded
+    def inside(n_rows):
+        with threads_for(n_rows):
+            during = counts()
+        return during, counts()
+
+    assert inside(100) == ({1}, {1})
+    assert inside(5000) == ({3}, {1})
+    assert counts() == {3}

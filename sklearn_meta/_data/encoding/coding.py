@@ -7,15 +7,12 @@ import numpy as np
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array, Rows
 from sklearn_meta._utils.warning import quietly, warn
-
-
-class UnseenValueWarning(UserWarning):
-    """A column holds something that it never did in the past tasks."""
+from sklearn_meta.exceptions import UnseenValueWarning
 
 
 def warn_of_unseen(message: str) -> None:
-    """Say so."""
-    warn(message, UnseenValueWarning, stacklevel=2)
+    """Say that a column holds something that it never did in the past tasks."""
+    warn(message, UnseenValueWarning)
 
 
 def expecting_unseen_values() -> Any:

@@ -21,6 +21,7 @@ from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 # A category with more levels than this becomes one effect.
 MAX_INDICATORS = 20
@@ -46,7 +47,7 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
             "some tasks lack them in only some rows. Those get a typical value, not their task's, "
             "so the column's effect comes out too weak. Fill them in first, as with "
             "X.groupby(task).transform('first').",
-            stacklevel=2,
+            FitWarning,
         )
     encoder, own = _fit_codings(shards, codings, contents)
     as_indicators = {}
@@ -58,7 +59,7 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
                 f"The {len(labels):,} levels of {tables.column_label(template, j)} act differently "
                 "in each task, but only what tasks share is learned of so many. To learn the "
                 "rest, add the column to task=[...], or merge its levels.",
-                stacklevel=2,
+                FitWarning,
             )
     if as_indicators:
         codings = tuple(as_indicators.get(j, each) for j, each in enumerate(codings))

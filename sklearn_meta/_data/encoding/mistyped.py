@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -60,5 +61,5 @@ def warn_if_mistyped(labels: Sequence[str], label: str, has_few: bool) -> None:
         f"The text in {label} looks like {what}, as in the cell {cell!r}, but text is taken as "
         f"categories, which have no order. Convert the column with {fix}. If they are categories, "
         "say so with astype('category').",
-        stacklevel=2,
+        DataWarning,
     )

@@ -13,6 +13,7 @@ from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array, Rows, Table
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 _NULL_TYPES = ("NoneType", "NAType", "NaTType")
 
@@ -93,6 +94,6 @@ def opaque_encoder(
             f"The kernel takes objects, but there are {widths // n_shards} columns of them, so it "
             "gets each row as an array of cells. Drop the columns that it does not read, or put "
             "all that it needs in one column of a data frame, as tuples.",
-            stacklevel=2,
+            DataWarning,
         )
     return replace(encoder, holds_objects=True) if n_with_objects else None

@@ -12,6 +12,7 @@ from sklearn_meta._learning.evidence.single import learn_single
 from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 # In nats for each row. Poisson's 90% intervals then cover about 80%.
 _OVERDISPERSED = 0.05
@@ -29,7 +30,7 @@ def _warn_if_overdispersed(design: Design, prior: Component) -> None:
         warn(
             "likelihood='poisson' expects a variance equal to the mean, but these counts vary "
             "more, so intervals will be too narrow. Use likelihood='negative_binomial'.",
-            stacklevel=5,
+            FitWarning,
         )
 
 
@@ -43,7 +44,7 @@ def _warn_if_mean_is_off(design: Design, prior: Component) -> None:
             f"The fitted prior expects a mean target of {expected:.3g}, but the past one is "
             f"{observed:.3g}. Laplace's method inflates variances where events are rare, and a "
             "long-tailed column magnifies them. Use shrinkage='auto', or fewer varying columns.",
-            stacklevel=6,
+            FitWarning,
         )
 
 
@@ -62,7 +63,7 @@ def _by_maximum_likelihood(design: Design, options: Options) -> tuple[PriorFit, 
             "Some columns or tasks separate the targets perfectly, so the likelihood has no "
             "maximum. A slight penalty keeps the estimates finite, but their sizes and standard "
             "errors mean nothing. Use shrinkage='auto'.",
-            stacklevel=5,
+            FitWarning,
         )
     else:
         _warn_if_mean_is_off(found[1], prior)

@@ -41,6 +41,7 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._model.past import Past, PastRows
 from sklearn_meta._model.priors import MixturePrior, Prior
 from sklearn_meta._model.refined import RefinedPrior
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
 
 # This many errors fix a 90% quantile to about half a point of coverage.
@@ -75,6 +76,7 @@ def _prepared(raw: Tasks, scaling: Scaling, options: Options) -> tuple[Array, Ta
     return used, replace(tasks.select(used), weights=weights)
 
 
+@single_threaded
 def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) -> EvidenceFit:
     """Learn features, and a prior over their coefficients, from raw tasks."""
     n_columns, scaling = len(measured.moments.mean), measured.scaling

@@ -152,7 +152,6 @@ def _warn_of_bounds(function: Any, theta: Array, slopes: Array, natural: Array) 
             f"The past tasks favour values beyond the bounds of {', '.join(names)}. Widen those "
             "bounds, or rescale the columns.",
             ConvergenceWarning,
-            stacklevel=2,
         )
 
 
@@ -173,7 +172,6 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
         warn(
             f"The kernel's parameters did not converge in {best.nit} iterations. Raise max_iter.",
             ConvergenceWarning,
-            stacklevel=2,
         )
     _warn_of_bounds(kernel.function, best.x[:-3], -len(evidence.tasks.y) * best.jac[:-3], natural)
     return evidence.at(best.x[:-3])

@@ -10,12 +10,14 @@ from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._linalg.ridge import thin_root
 from sklearn_meta._model.priors import Component
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
 
 # At any ordinary weight, the vague prior would explain a mere outlier as a wild task.
 _VAGUE_WEIGHT = 1e-12
 
 
+@single_threaded
 def learn_mixture(
     design: Design,
     max_iter: int,

@@ -23,6 +23,7 @@ from sklearn_meta._features.learned import MAX_COLUMNS
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 # A linear model gains nothing from a larger sample, but trees do. So theirs is twice this, or half
 # of the rows, up to so many numbers in all for the columns and about 80 more features.
@@ -151,7 +152,7 @@ def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[
             f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
             f"learns from {size:,} of the {census.n_rows:,} rows, where in memory it uses all. "
             "Raise max_samples, or use shrinkage=0.",
-            stacklevel=2,
+            FitWarning,
         )
     return not shards.is_local, False
 
@@ -183,7 +184,7 @@ def warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
             f"column(s) such as {names} never vary, though they do in the table. No task will "
             "get an effect for them. Raise max_samples, or use the linear form with a number as "
             "shrinkage, which fits every row.",
-            stacklevel=2,
+            FitWarning,
         )
 
 

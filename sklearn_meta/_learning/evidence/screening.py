@@ -16,6 +16,7 @@ from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._likelihoods.bernoulli import Bernoulli
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 P = TypeVar("P", bound=Partitions)
 
@@ -67,7 +68,7 @@ def screened(
             "A weight of k counts a row k times, but the mean of sample_weight is "
             f"{total / n_weighted:.2g}, so the past tasks count as nearly empty. If the weights "
             "are only relative, divide them by their mean.",
-            stacklevel=4,
+            DataWarning,
         )
     discounted = np.empty(0, dtype=np.intp)
     if options.is_robust:

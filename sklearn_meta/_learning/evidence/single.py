@@ -17,6 +17,7 @@ from sklearn_meta._learning.evidence.shrunk import (
 )
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 # With fewer, the mixed model's simulated errors were about a quarter above the default's, or more.
 _ROWS_PER_PARAMETER = 4
@@ -129,5 +130,5 @@ def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | N
             "shrinkage=0."
         )
     if overfits:
-        warn(f"{complaint}.", stacklevel=2)
+        warn(f"{complaint}.", FitWarning)
     return learned

@@ -14,6 +14,7 @@ from sklearn_meta._learning.prototypes import prototypes
 from sklearn_meta._learning.prototypes.setup import MAX_EXACT_ROWS, PrototypeSetup
 from sklearn_meta._linalg import ridge
 from sklearn_meta._utils import memory
+from sklearn_meta._utils.threads import threads_for
 from sklearn_meta._utils.typing import Array
 
 _TOLERANCE = 1e-11
@@ -97,7 +98,8 @@ def _solve_for_mean(setup: PrototypeSetup, tasks: Tasks, lam: float) -> tuple[Ar
     if size <= 2 * MAX_EXACT_ROWS and memory.gram_cells(size) <= memory.working_cells():
         system = setup.kernel(tasks.X, tasks.X) + within
         # LU, unlike Cholesky, survives a kernel that rounding has made indefinite.
-        return linalg.lu_solve(linalg.lu_factor(system, overwrite_a=True), tasks.y), n_fitted
+        with threads_for(size):
+            return linalg.lu_solve(linalg.lu_factor(system, overwrite_a=True), tasks.y), n_fitted
 
     product = _kernel_product(setup, tasks)
     blocks = [(rows, gram + more) for (rows, gram), (_, more) in zip(grams, penalised, strict=True)]
