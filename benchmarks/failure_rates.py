@@ -173,7 +173,7 @@ def averaged_misses(random):
     return meta.certificate_.bound, constant_risk(meta, 0.5, "miss")
 
 
-def in_given_order(usable, cuts, random):
+def in_given_order(usable, cuts, order):
     return [(np.arange(start), np.arange(start, stop)) for start, stop in pairwise(cuts)]
 
 
@@ -184,6 +184,17 @@ def sorted_by_difficulty(is_shuffled, direction, random):
     with patch.object(certified, "split_in_stages", split):
         meta = staged(Erratic(), tasks)
     return meta.certificate_.bound, constant_risk(meta, 0.15, "squared")
+
+
+def sorted_by_level(how, direction, random):
+    """The regressor predicts 0, so the higher a task's level, the harder it is."""
+    levels = np.sort(random.random(165))[::direction]
+    tasks, share = constant_tasks(levels, random), 1 - TOLERANCE
+    if how == "stages":
+        return staged(Erratic(), tasks, loss="absolute").certificate_.bound, 0.5
+    bound = make_bound_scorer(n_shots=SHOTS, loss="miss", tolerance=TOLERANCE)
+    search = SieveSearchCV(Erratic(), {}, bound=bound, delta=DELTA).fit(tasks)
+    return search.certificate_.bound, share
 
 
 # Half of the series jump after their first two rows, which give no sign of it.
@@ -295,6 +306,11 @@ SOUND = {
     "stages that differ widely": partial(erratic_stages, False),
     "stages, hard tasks first": partial(sorted_by_difficulty, True, -1),
     "stages, hard tasks last": partial(sorted_by_difficulty, True, 1),
+    **{
+        f"{how}, sorted from {first}": partial(sorted_by_level, how, direction)
+        for how in ["stages", "sieve by misses"]
+        for first, direction in [("hardest", -1), ("easiest", 1)]
+    },
     **{
         f"{how}, first rows": partial(first_rows, how, "auto")
         for how in ["stages", "absolute", "miss"]

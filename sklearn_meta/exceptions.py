@@ -1,4 +1,4 @@
-"""The kinds of warning, for :func:`warnings.filterwarnings`.
+"""The kinds of warning, for :func:`warnings.filterwarnings`, and one kind of error.
 
 An optimiser that stops early gives scikit-learn's ``ConvergenceWarning`` instead.
 """
@@ -11,6 +11,7 @@ __all__ = [
     "OutlierWarning",
     "SeenTaskWarning",
     "SklearnMetaWarning",
+    "TaskSplitError",
     "UnseenValueWarning",
 ]
 
@@ -45,3 +46,10 @@ class SeenTaskWarning(SklearnMetaWarning):
 
 class UnseenValueWarning(SklearnMetaWarning):
     """New rows hold a level, a gap or a value unlike any in the past tasks."""
+
+
+class TaskSplitError(ValueError):
+    """Rows that are to be scored have no task ids, or belong to tasks that were learned from.
+
+    It stops a scikit-learn search or cross-validation, whatever its ``error_score``.
+    """

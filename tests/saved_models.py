@@ -18,7 +18,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.linear_model import Ridge
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
 from support import LINEAR, SharedLetters
 
@@ -264,7 +264,7 @@ def forecasting():
     X, y = series(with_stranger(PAST))
     model.meta = model.meta_  # The wrapper would tie the file to one scikit-learn.
     fits = (model.meta_.make_regressor().fit(X[k : k + 5], y[k : k + 5]) for k in (0, 64))
-    return model, model.without_rows(spreads=True), *fits
+    return model, model.without_rows(spreads=True, latest_rows=True), *fits
 
 
 def use_forecasting(models):
@@ -353,8 +353,16 @@ WITH_SKLEARN_PARTS_SINCE_2 = {
         lambda m: [m.predict(signs()[0])],
     ),
 }
+SINCE_3 = {
+    "steps": (
+        lambda: ridge(preprocessor=[FunctionTransformer()]).fit(*PAST),
+        use_regressor(lambda data: data),
+    ),
+}
+UNRELEASED_PARTS = {"steps"}
 PORTABLE = OWN_PARTS | OWN_PARTS_SINCE_2
 BY_FORMAT = {1: MODELS, 2: MODELS | OWN_PARTS_SINCE_2 | WITH_SKLEARN_PARTS_SINCE_2}
+BY_FORMAT[3] = BY_FORMAT[2] | SINCE_3
 
 
 def approximated(meta):
@@ -363,7 +371,7 @@ def approximated(meta):
 
 
 def outputs(name, model):
-    use = BY_FORMAT[RELEASED][name][1]
+    use = BY_FORMAT[max(BY_FORMAT)][name][1]
     return np.concatenate([np.ravel(part).astype(float) for part in use(model)])
 
 

@@ -147,6 +147,42 @@ def fingerprints_of(examples: Array, offsets: Array) -> Array:
     )
 
 
+def _unit_free(y: Array) -> Array:
+    """Bring targets or labels into [0, 1], so that their units and their spelling do not count."""
+    try:
+        y = np.nan_to_num(y.astype(np.float64) / 2)
+    except (TypeError, ValueError):
+        y = np.unique(y.astype(str), return_inverse=True)[1].astype(np.float64)
+    return (y - y.min()) / (np.ptp(y) or 1)
+
+
+def portable_hashes(X: Table, y: Array | None) -> Array:
+    """Hash each row's target, and then the whole row, alike whichever library holds the table."""
+    rows = row_hashes(as_numbers(X, days=True))
+    targets = mix(rows) if y is None else target_hashes(_unit_free(y))
+    return np.column_stack([targets, mix(rows + targets)])
+
+
+def task_hashes(tasks: Tasks) -> Array:
+    """Add up each task's :func:`portable_hashes`, whatever the rows' weights."""
+    return np.add.reduceat(portable_hashes(tasks.X, tasks.y), tasks.offsets[:-1])
+
+
+def random_order(hashes: Array, seed: int) -> Array:
+    """Return the positions of tasks in a pseudo-random order, given their :func:`task_hashes`.
+
+    A guarantee averages over the split, but all users have the same seed, and one shuffle of
+    positions is not random for sorted tasks. Targets alone are used if they tell all tasks apart,
+    so that other columns give the same order. All tasks go into the salt, so that a kind that
+    recurs has no fixed place, and equal ones are numbered, so that they scatter too.
+    """
+    contents = hashes[:, int(len(np.unique(hashes[:, 0])) < len(hashes))]
+    contents = contents[order := np.argsort(contents, kind="stable")]
+    repeat = np.arange(len(order)) - np.searchsorted(contents, contents)
+    salt = mix(mix(contents).sum(keepdims=True) + mix(np.array([seed])))
+    return order[np.argsort(mix(mix(contents + salt) + repeat.astype(np.uint64)), kind="stable")]
+
+
 def fold_by_content(tasks: Tasks, n_folds: int) -> Array:
     """Deal tasks to folds by their rows alone, so that every shard does it alike."""
     examples = mix(row_hashes(as_numbers(tasks.X, days=True)) + target_hashes(tasks.y))

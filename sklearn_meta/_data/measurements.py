@@ -1,6 +1,6 @@
 """The first look at the past tasks: validate, fingerprint and measure them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from sklearn_meta._data.encoding.encoder import Encoder
 from sklearn_meta._data.encoding.fit import MAX_INDICATORS, fit_encoder
 from sklearn_meta._data.encoding.gaps import Gaps
 from sklearn_meta._data.encoding.opaque import opaque_encoder
+from sklearn_meta._data.encoding.steps import Steps
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, sampling_keys
 from sklearn_meta._data.scaling import Scaling, Standardiser, linked, require_in_range
@@ -85,7 +86,10 @@ def measure_time(shards: Shards, position: int) -> Clock:
     return shards.reduce(partial(_clock, position), "read times")[0][0]
 
 
-def _given_encoder(shards: Shards, preprocessor: Any, seed: int) -> Encoder:
+def _given_encoder(shards: Shards, columns: Columns, preprocessor: Any, seed: int) -> Encoder:
+    if isinstance(preprocessor, list):
+        tasks, _ = in_canonical_order(shards.collect("A list of preprocessing steps"))
+        return Encoder(transformer=Steps.fit(preprocessor, columns, tasks, seed))
     if isinstance(preprocessor, FrozenEstimator):
         return Encoder(transformer=preprocessor)
     if hasattr(preprocessor, "transform"):
@@ -93,7 +97,8 @@ def _given_encoder(shards: Shards, preprocessor: Any, seed: int) -> Encoder:
         return Encoder(transformer=seeded_clone(preprocessor, seed).fit(tasks.X, tasks.y))
     if preprocessor is not None and preprocessor != "passthrough":
         raise ValueError(
-            f"preprocessor must be None, 'passthrough' or a transformer, got {preprocessor!r}."
+            "preprocessor must be None, 'passthrough', a transformer or a list of them, got "
+            f"{preprocessor!r}."
         )
     return Encoder()
 
@@ -114,18 +119,29 @@ def _warn_of_text(encoder: Encoder, features: Table) -> None:
             )
 
 
-def _default_encoder(shards: Shards, measure: Any, raw_columns: bool) -> tuple[Encoder, Any]:
+def _transformed(encoder: Encoder, tasks: Tasks) -> Tasks:
+    return tasks.with_data(encoder.table(tasks.X), tasks.y)
+
+
+def _default_encoder(
+    shards: Shards, given: Encoder, measure: Any, raw_columns: bool
+) -> tuple[Encoder, Any]:
     """Return the encoder and its rows' measurements. Plain numbers need only that one pass."""
-    features = tables.drop_columns(
-        tables.take_rows(shards.template, slice(0)), shards.task_positions
-    )
+    if given.transformer is None:
+        features = tables.drop_columns(
+            tables.take_rows(shards.template, slice(0)), shards.task_positions
+        )
+    else:
+        shards = shards.then(partial(_transformed, given))
+        features = shards.collect("A list of preprocessing steps").X
     if not (tables.is_frame(features) and tables.untyped_columns(features)):
-        measured = measure(Encoder(), finds_gaps=True)
+        measured = measure(given, finds_gaps=True)
         if not np.isnan(means := measured[0][0].mean).any():
-            return Encoder(gaps=Gaps(means)), measured
+            return replace(given, gaps=Gaps(means)), measured
     encoder = fit_encoder(shards, features, all_indicators=raw_columns)
     if raw_columns:
         _warn_of_text(encoder, features)
+    encoder = replace(encoder, transformer=given.transformer)
     return encoder, measure(encoder)
 
 
@@ -156,13 +172,15 @@ def measure_tasks(
         step = partial(_measure, encoder, finds_gaps, target_range, likelihood)
         return shards.reduce(step, "measure rows")
 
-    encoder, raw_columns = _given_encoder(shards, preprocessor, seed), inputs != "standardised"
+    encoder = _given_encoder(shards, columns, preprocessor, seed)
+    raw_columns = inputs != "standardised"
+    encodes = not fixed and (preprocessor is None or isinstance(preprocessor, list))
     if inputs in ("objects", "row numbers"):
         takes_objects = inputs == "objects"
         encoder = opaque_encoder(shards, encoder.transformer, position, takes_objects) or encoder
-    if preprocessor is None and not fixed and not encoder.is_opaque:
+    if encodes and not encoder.is_opaque:
         on_link = shards.then(partial(linked, likelihood)) if likelihood.link_name else shards
-        encoder, measured = _default_encoder(on_link, measure, raw_columns)
+        encoder, measured = _default_encoder(on_link, encoder, measure, raw_columns)
     else:
         measured = measure(encoder)
     (moments, targets, n_sparse), hashes = measured
@@ -174,7 +192,7 @@ def measure_tasks(
         require_measurable(targets, lambda j: "y")
     width = len(moments.mean)
     standardiser = Standardiser(np.zeros(width), np.ones(width), n_sparse > 0)
-    if preprocessor is None and not fixed and not raw_columns:
+    if encodes and not raw_columns:
         standardiser = Standardiser(moments.mean, encoder.scales(moments.inverse_std), n_sparse > 0)
     if fixed:
         low, high = target_range or (0.0, 1.0)

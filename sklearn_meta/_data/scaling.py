@@ -132,7 +132,8 @@ class Scaling(Part, tag="scaling"):
         """
         y, folds = self.targets(tasks.y, tasks.locate), None
         if cross_fit and self.encoder.is_cross_fitted:
-            folds = tasks.per_row(fold_by_content(linked(self.likelihood, tasks), N_FOLDS))
+            encoded = tasks.with_data(self.encoder.table(tasks.X), self.likelihood.link(tasks.y))
+            folds = tasks.per_row(fold_by_content(encoded, N_FOLDS))
         time = self.time(tasks.X, tasks.locate)
         rows = self.standardiser(self.encoder(tasks.X, tasks.locate, folds))
         return replace(tasks, X=rows, y=y, time=time)

@@ -14,6 +14,7 @@ from sklearn_meta._data.clock import find_time, read_time
 from sklearn_meta._data.ids import combine_ids, id_parts
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta.exceptions import TaskSplitError
 
 _NO_IDS = (
     "Expected a task id for every row of the long table, got none. Name the id column with "
@@ -39,7 +40,7 @@ class Source:
 
     Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
-    the list ``X``. Any ``weights`` are in the order of ``y``; a listed row's is positive.
+    the list ``X``. Any ``weights`` are in the order of ``y``.
     ``time_position`` is that of the time among the features, if rows are to be drawn by it. With
     ``classes``, the targets 0 and 1 stand for those. If ``X`` is one partition of the user's
     table, ``numbers`` has its rows' places there.
@@ -131,7 +132,11 @@ class Source:
         return replace(self, time_position=find_time(self.template, time, self.task_positions))
 
     def weighted(self, sample_weight: Any) -> "Source":
-        """Attach the user's weights. Rows of weight zero go, and tasks that have no other."""
+        """Attach the user's weights, and keep the rows that there is something to learn from."""
+        return self.with_weights(sample_weight).positive()
+
+    def with_weights(self, sample_weight: Any) -> "Source":
+        """Attach the user's weights, and keep every row."""
         if isinstance(sample_weight, list | tuple) and any(map(np.ndim, sample_weight[:1])):
             if list(map(np.size, sample_weight)) != self.sizes.tolist():
                 raise ValueError(
@@ -140,9 +145,18 @@ class Source:
                 )
             sample_weight = np.concatenate(sample_weight)
         weights = read_weights(sample_weight, len(self.y))
-        if weights is None or (weights == 1).all():
+        return self if weights is None or (weights == 1).all() else replace(self, weights=weights)
+
+    def positive(self) -> "Source":
+        """Leave out the rows of weight zero, and the tasks that have no other."""
+        if self.weights is None or (weights := self.weights[self.positions]).all():
             return self
-        return replace(self, weights=weights)._repeating((weights > 0).astype(np.intp))
+        if not weights.any():
+            raise ValueError(
+                f"Expected a row to learn from, but sample_weight is zero in all {len(self)} tasks "
+                "of this fit. Leave such tasks out."
+            )
+        return self._repeating((self.weights > 0).astype(np.intp))
 
     def repeated(self) -> "Source":
         """Write whole weights out as repeated rows, unless those would be very many.
@@ -231,7 +245,7 @@ def read_ids(X: Table, groups: Any, task: Any) -> tuple[Array, tuple[int, ...]]:
     if positions := tables.find_columns(X, task, "task"):
         return ids_at(X, positions), positions
     if groups is None:
-        raise ValueError(_NO_IDS)
+        raise TaskSplitError(_NO_IDS)
     return _exact_ids(groups, X.shape[0]), ()
 
 

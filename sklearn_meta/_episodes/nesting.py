@@ -3,6 +3,7 @@
 from typing import Any
 
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 
 
 class Wrapping:
@@ -23,6 +24,8 @@ def inside(estimator: Any) -> list[Any]:
         inner = estimator.meta
     elif is_search(estimator) or isinstance(estimator, FrozenEstimator):
         inner = estimator.estimator
+    elif isinstance(estimator, Pipeline):
+        inner = estimator[-1]
     return list(inner) if isinstance(inner, list | tuple) else [inner]
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from sklearn_meta._data.ids import find_ids, id_type
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.enclosing import chosen_among
+from sklearn_meta._episodes.limits import Limits, count_at_limits
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
@@ -45,6 +47,10 @@ class Record(Frozen, tag="record"):
         Sorted ids of past tasks, with their folds in the model. Content changes with rounding.
     had_two_values : bool
         Whether it took two labels that all tasks share for numbers.
+    was_searched : bool
+        Whether a search outside it chose its parameters, so that its clones carry that choice.
+    n_at_limits : (int, int)
+        How many past tasks reach each end of its target range.
     """
 
     seen: Seen | None = None
@@ -55,13 +61,21 @@ class Record(Frozen, tag="record"):
     was_weighted: bool = False
     folds_by_id: tuple[tuple[Array, Array], ...] = ()
     had_two_values: bool = False
+    was_searched: bool = False
+    n_at_limits: tuple[int, int] = (0, 0)
 
     @classmethod
-    def of(cls, source: Source, hashes: Array | None = None) -> "Record":
+    def of(cls, source: Source, limits: Limits, hashes: Array | None) -> "Record":
         """Record past tasks. Their ``hashes`` may be known, unless weights repeated their rows."""
         is_weighted = source.weights is not None
         seen = Seen.of(source, None if is_weighted else hashes)
-        return cls(seen, was_weighted=is_weighted, had_two_values=_has_two_shared_values(source))
+        return cls(
+            seen,
+            was_weighted=is_weighted,
+            had_two_values=_has_two_shared_values(source),
+            was_searched=chosen_among() > 1,
+            n_at_limits=count_at_limits(source, limits),
+        )
 
     def with_seen(self, more: Seen | None) -> "Record":
         """Add seen tasks."""
@@ -86,7 +100,8 @@ class Record(Frozen, tag="record"):
                 "cv refits the learner, so it needs the sample_weight that fit was given, but only "
                 "one of them had any. Pass the same to both."
             )
-        if not self.seen.are_exactly(tasks):
+        learned_from = tasks.select(np.flatnonzero(tasks.counts))
+        if not (self.seen.are_exactly(learned_from) or self.seen.are_exactly(tasks)):
             raise ValueError(
                 f"cv needs the {len(self.seen.fingerprints)} tasks that were fitted, each with all "
                 f"of its rows, got {len(tasks)} that are not those. Pass what fit was given, or "

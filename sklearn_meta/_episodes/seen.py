@@ -12,8 +12,7 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
 from sklearn_meta._persistence.parts import Frozen, read_only
 from sklearn_meta._utils.typing import Array
-from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import SeenTaskWarning
+from sklearn_meta.exceptions import TaskSplitError
 
 _REMEDY = (
     "Errors on seen tasks are too low. Hold out whole tasks, for example with "
@@ -118,23 +117,28 @@ class Seen(Frozen, tag="seen"):
     def refuse_overlap(self, tasks: Tasks, ids: Array | None) -> None:
         """Raise if any of the tasks was seen."""
         if len(repeated := self.known_ids(ids)):
-            raise ValueError(
-                f"Expected unseen tasks, but the learner has already seen {len(repeated)} of these "
-                f"{len(tasks)} ids, such as {repeated[:3].tolist()}. {_REMEDY} If they are "
-                "different tasks, give them different ids."
+            found = (
+                f"{len(repeated)} of these {len(tasks)} ids, such as {repeated[:3].tolist()}. "
+                f"{_REMEDY} If they are different tasks, give them different ids."
             )
-        if (known := self.known_content(tasks)).any():
-            raise ValueError(
-                f"Expected unseen tasks, but the learner has already seen the rows of "
-                f"{known.sum()} of these {len(tasks)}, such as task "
+        elif (known := self.known_content(tasks)).any():
+            found = (
+                f"the rows of {known.sum()} of these {len(tasks)}, such as task "
                 f"{tasks.names[known][0].item()!r}. {_REMEDY} {_OVERRIDE}"
             )
+        else:
+            return self._refuse_near_matches(ids)
+        # A search may ask for a training score, and can go on without it.
+        kind = ValueError if self.are_exactly(tasks) else TaskSplitError
+        raise kind(f"Expected unseen tasks, but the learner has already seen {found}")
+
+    def _refuse_near_matches(self, ids: Array | None) -> None:
         for past in self._rosters:
             if ids is not None and (pair := past.near_match(ids)):
-                warn(
-                    f"Task {pair[0]!r} is taken as unseen, but the learner has seen {pair[1]!r}. "
-                    "If they are one task, write its id in one way, and leave it out here.",
-                    SeenTaskWarning,
+                raise TaskSplitError(
+                    f"Expected unseen tasks, got {pair[0]!r}, and the learner has seen "
+                    f"{pair[1]!r}. If they are one task, leave it out here. If not, give them ids "
+                    "that differ in more than case, spacing or rounding."
                 )
 
     def refuse_shared_classes(self, tasks: Tasks) -> None:

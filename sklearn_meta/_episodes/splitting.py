@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from sklearn_meta._data.sources import is_task_list, read_ids
-from sklearn_meta._data.tables import as_table
+from sklearn_meta._data.hashes import portable_hashes, random_order, task_hashes
+from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, read_y
+from sklearn_meta._data.tables import as_table, drop_columns
 from sklearn_meta._episodes.backtest import CalendarSplit
 from sklearn_meta._utils.checks import check_count, seed_from
 from sklearn_meta._utils.typing import Array, ColumnKeys
@@ -19,7 +20,8 @@ class TaskKFold(BaseCrossValidator):
     """Assign whole tasks to folds at random.
 
     ``GroupKFold`` by default balances folds by task size, which makes them unlike samples of
-    tasks, and so unfit for a bound. This looks at nothing but the tasks' identities.
+    tasks, and so unfit for a bound. Here the folds follow a hash of the seed and of each task's
+    content, so the order of the tasks does not matter.
 
     Parameters
     ----------
@@ -77,8 +79,8 @@ class TaskKFold(BaseCrossValidator):
         ----------
         X : list of (X, y), or long table
             The tasks.
-        y : ignored
-            Present for scikit-learn.
+        y : array-like of shape (n_samples,), default=None
+            A long table's targets. They are part of the content, so the folds depend on them.
         groups : array-like, default=None
             Labels that keep a table's rows, or a list's tasks, together.
 
@@ -87,17 +89,22 @@ class TaskKFold(BaseCrossValidator):
         train, test : ndarray
             Positions of tasks in a list, or of rows in a table.
         """
-        if is_task_list(X):
+        if is_task_list(X) or isinstance(X, Source):
+            hashes = task_hashes(read_tasks(X, task=self.task).take(labels=True))
             ids = np.arange(len(X)) if groups is None else np.asarray(groups)
         else:
-            ids, _ = read_ids(as_table(X), groups, self.task if groups is None else None)
+            ids, columns = read_ids(X := as_table(X), groups, self.task if groups is None else None)
+            y = None if y is None else read_y(y, X.shape[0])
+            hashes = portable_hashes(drop_columns(X, columns), y)
         names, task = np.unique(ids, return_inverse=True)
         if len(names) < self.n_splits:
             raise ValueError(
                 f"n_splits={self.n_splits} needs at least as many tasks, got {len(names)}."
             )
-        random = np.random.default_rng(seed_from(self.random_state))
-        places = random.permutation(len(names)) if self.shuffle else np.arange(len(names))
+        places = np.arange(len(names))
+        if self.shuffle:
+            np.add.at(totals := np.zeros((len(names), 2), np.uint64), task, hashes)
+            places = np.argsort(random_order(totals, seed_from(self.random_state)))
         fold = (places * self.n_splits // len(names))[task]
         for index in range(self.n_splits):
             yield np.flatnonzero(fold != index), np.flatnonzero(fold == index)
@@ -108,23 +115,29 @@ def wants_groups(cv: Any) -> bool:
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
-def shuffled_folds(cv: Any, n_tasks: int, seed: int) -> list[tuple[Array, Array]]:
+def shuffled(source: Source, seed: int) -> Array:
+    """Return the tasks' positions in a random order, on which the given one has no effect."""
+    return random_order(task_hashes(source.take(labels=True)), seed)
+
+
+def shuffled_folds(cv: Any, source: Source, seed: int) -> list[tuple[Array, Array]]:
     """Split tasks, taking an integer for a :class:`TaskKFold`."""
     cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
-    return split_tasks(cv, n_tasks)
+    return split_tasks(cv, source)
 
 
-def split_tasks(cv: Any, n_tasks: int) -> list[tuple[Array, Array]]:
+def split_tasks(cv: Any, source: Source) -> list[tuple[Array, Array]]:
     """Apply a splitter to the tasks themselves, as ``GridSearchCV`` does to a list of them."""
     if isinstance(cv, CalendarSplit):
         raise ValueError(
             "cv must split whole tasks here, but CalendarSplit splits their rows. Use TaskKFold, "
             "or backtest with cross_val_score(TaskRegressor(learner), X, y, cv=CalendarSplit(...))."
         )
-    splitter, positions = check_cv(cv), np.arange(n_tasks)
+    splitter, positions = check_cv(cv), np.arange(n_tasks := len(source))
+    tasks = source if isinstance(splitter, TaskKFold) else positions[:, None]
     groups = positions if wants_groups(splitter) else None
     try:
-        folds = list(splitter.split(positions[:, None], None, groups))
+        folds = list(splitter.split(tasks, None, groups))
     except ValueError as error:
         raise ValueError(f"cv={cv!r} cannot split {n_tasks} task(s): {error}") from None
     for train, test in folds:

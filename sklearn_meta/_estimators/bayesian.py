@@ -77,7 +77,7 @@ class BayesianMetaRidge(Learner):
     target_range : (float, float), default=None
         The range of every possible target, to which predictions are clipped. An end may be
         ``None``, but certificates need both.
-    preprocessor : transformer or "passthrough", default=None
+    preprocessor : transformer, list of transformers or "passthrough", default=None
         As in :class:`MetaRidge`. More than 512 columns are then reduced to principal ones.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
@@ -247,7 +247,7 @@ class BayesianMetaRidge(Learner):
                 )
             model, record = fit.model, Record(is_lost=True)
             if source is not None:
-                record = Record.of(source, None if len(discounted) else measured.hashes)
+                record = Record.of(source, limits, None if len(discounted) else measured.hashes)
             if (source is None or source.has_ids) and model.past is not None:
                 record = record.with_folds(fit.names, model.past.fold_of_task)
             with updating(self) as draft:

@@ -20,6 +20,7 @@ from sklearn_meta._episodes.conditions import (
     warn_unless_searching,
 )
 from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
+from sklearn_meta._episodes.enclosing import earlier_steps, stops_searches
 from sklearn_meta._episodes.losses import episode_losses
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import Record, Recording, classes_of, record_of
@@ -47,6 +48,12 @@ TWO_VALUES = "The past targets had only two values"
 _ENTRY = "kernel_params__"
 
 
+def _kept(value: Any) -> Any:
+    """Copy a parameter's value, if ``set_params`` could change it in place."""
+    is_nested = hasattr(value, "get_params") and not isinstance(value, type)
+    return clone(value, safe=False) if is_nested or isinstance(value, dict | list) else value
+
+
 class Learner(
     Versioned,
     Recording,
@@ -66,6 +73,7 @@ class Learner(
     task: ColumnKeys | None
     time: str | int | None
     _takes_dask = False
+    _fitted_params: dict[str, Any] = {}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -137,6 +145,9 @@ class Learner(
         return setting_of(self, "task")
 
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
+        return self._read_given(X, y, groups).weighted(sample_weight)
+
+    def _read_given(self, X: Any, y: Any, groups: Any) -> Source:
         if is_task_list(X) and has_positions(self._task):
             raise ValueError(
                 f"task={self._task!r} numbers a column of a long table, but X is a list of tasks. "
@@ -144,22 +155,25 @@ class Learner(
             )
         source = read_tasks(X, y, groups, self._task)
         is_fractional = source.names.dtype.kind == "f" and (source.names % 1).any()
-        if has_positions(self._task) and is_fractional and is_called_from("sklearn.pipeline"):
-            warn_unless_searching(
+        if has_positions(self._task) and is_fractional and list(earlier_steps(self)):
+            raise ValueError(
                 f"task={self._task!r} should number a column of ids, but it holds fractions such "
                 f"as {source.names[0]:.4g}. A ColumnTransformer moves columns: list the ids first "
-                "in it, as ('ids', 'passthrough', [...]), or make it the learner's preprocessor.",
-                DataWarning,
+                "in it, as ('ids', 'passthrough', [...]), or make it the learner's preprocessor."
             )
-        return source.weighted(sample_weight)
+        return source
 
     def _refitted(self, source: Source) -> Any:
         """Return a learner that gives intervals as this one does, from other tasks."""
-        return clone(self).fit(source)
+        return as_fitted(self).fit(source)
 
     def _store(self, model: Model, record: Record, template: Table) -> None:
         self.chorus_, self._task_record = Chorus(model), record
+        self._note_inputs(template)
+
+    def _note_inputs(self, template: Table) -> None:
         record_columns(self, template)
+        self._fitted_params = {name: _kept(v) for name, v in self.get_params(deep=False).items()}
 
     def _fitted_model(self) -> Model:
         check_is_fitted(self)
@@ -264,6 +278,7 @@ class Learner(
         model = self._fitted_model()
         return model.combine(stacked(X), model.prior.kernel_root(), type(self).__name__)
 
+    @stops_searches
     @single_threaded
     def score(
         self, X: Any, y: Any = None, groups: Any = None, *, sample_weight: Any = None
@@ -334,8 +349,8 @@ class Learner(
         certified on.
 
         With ``cv`` they are the tasks of ``fit``, so none are set aside. The learner is fitted
-        again without each fold, and scored on it, so its parameters must still be those of ``fit``.
-        The coverage is then only an estimate.
+        again without each fold, with the parameters that it had in ``fit``, and scored on that
+        fold. The coverage is then only an estimate.
 
         Parameters
         ----------
@@ -349,7 +364,7 @@ class Learner(
             Splits tasks, never rows. An integer means
             :class:`~sklearn_meta.model_selection.TaskKFold`.
         sample_weight : array-like of shape (n_samples,), default=None
-            With ``cv``, the weights that ``fit`` was given, for the refits.
+            With ``cv``, the weights that ``fit`` was given, for the refits. Every row is scored.
         n_shots : int or list of int, default=5
             The numbers of labelled rows to calibrate for. They replace any earlier ones.
         support : {"auto", "first", "random"}, default="auto"
@@ -374,7 +389,7 @@ class Learner(
         samplers = [make_sampler(count, n_draws, random_state, support) for count in counts]
         if cv is None and sample_weight is not None:
             raise ValueError("sample_weight is for the refits of cv, got cv=None. Leave it unset.")
-        source = read_tasks(X, y, groups, self._task).weighted(sample_weight)
+        source = read_tasks(X, y, groups, self._task).with_weights(sample_weight)
         with updating(self) as draft:
             model = draft._fitted_model()
             if cv is None:
@@ -383,7 +398,7 @@ class Learner(
                 seen = Seen.of(source, fingerprints(tasks))
                 draft._task_record = draft._task_record.with_calibration(seen)
             else:
-                folds = shuffled_folds(cv, len(source), seed_from(random_state))
+                folds = shuffled_folds(cv, source, seed_from(random_state))
                 calibrations = draft._cross_calibrate(source, folds, samplers, assume_unseen)
             draft.chorus_ = Chorus(replace(model, calibrations=calibrations))
         return self
@@ -397,6 +412,12 @@ class Learner(
         if not is_unchecked:
             record.require_same(tasks)
             # No refit may know a held-out task, through a copy of it or a frozen part.
-            guaranteeing_tasks([clone(self)], source)
+            guaranteeing_tasks([as_fitted(self)], source)
         require_row_wise(model, tasks.X)
         return cross_fitted(self._refitted, source, tasks, folds, samplers)
+
+
+def as_fitted(learner: Learner) -> Any:
+    """Return an unfitted clone with the parameters of ``fit``, whatever has been set since."""
+    vars(fitted := snapshot(learner)).update(learner._fitted_params)
+    return clone(fitted)

@@ -1,5 +1,6 @@
 """Maurer's CP-Regression."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -7,8 +8,11 @@ from sklearn.base import clone
 
 from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
 from sklearn_meta._data.dask_shards import DaskShards
+from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._data.sources import Source, stacked
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.limits import count_at_limits
 from sklearn_meta._episodes.record import Record
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner
@@ -21,8 +25,6 @@ from sklearn_meta._utils.progress import Tracker, progress, untracked, with_call
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys, Table
-from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import SeenTaskWarning
 
 
 class PrototypeLearner(Learner):
@@ -73,7 +75,8 @@ class PrototypeLearner(Learner):
         self, shards: Shards, source: Source | None, settings: Settings, **chosen: float
     ) -> None:
         setup, hashes = fit_setup(shards, settings)
-        record = Record(is_lost=True) if source is None else Record.of(source, hashes)
+        limits = setup.scaling.target_range
+        record = Record(is_lost=True) if source is None else Record.of(source, limits, hashes)
         fit = PrototypeFit.of(shards, setup, chosen.pop("prototype_lam"))
         self._keep(fit, record, shards.template, **chosen)
 
@@ -121,6 +124,17 @@ def fitted_settings(learner: PrototypeLearner) -> Settings:
     return learner._prototype_fit.setup.settings
 
 
+def _refuse_repeats(seen: Seen, tasks: Tasks, ids: Array | None) -> None:
+    is_known = seen.known_content(tasks) if ids is None else seen.has_ids(ids)
+    if is_known.any():
+        raise ValueError(
+            f"partial_fit adds new tasks, but the learner has already seen {is_known.sum()} of "
+            f"these {len(tasks)}, such as {tasks.names[is_known][:3].tolist()}. To add rows to a "
+            "past task, call fit on all tasks, or use TaskRegressor.partial_fit. If they are other "
+            "tasks, give them other ids."
+        )
+
+
 class MetaRidge(PrototypeLearner):
     """Learn from past tasks the kernel under which to fit a new one (CP-Regression).
 
@@ -161,10 +175,11 @@ class MetaRidge(PrototypeLearner):
         past rows, or with ``scaling="fixed"``, and otherwise takes from 64 to 1,024 landmarks, as
         the kernel needs and the number of rows allows; it warns if those do not suffice. A linear
         kernel is approximated only if this is an integer and there are more than 1,024 columns.
-    preprocessor : transformer or "passthrough", default=None
+    preprocessor : transformer, list of transformers or "passthrough", default=None
         Fitted once on all past rows and frozen in the chorus. It replaces the default, which
         encodes gaps, dates and categories (see :doc:`/tables`) and standardises all columns
-        (except for ``"chi2"``, object and callable kernels).
+        (except for ``"chi2"``, object and callable kernels). A list is applied in turn before the
+        default, as the steps of a pipeline would be.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
     time : str or int, default=None
@@ -298,7 +313,7 @@ class MetaRidge(PrototypeLearner):
         Parameters
         ----------
         X : list of (X, y), or long table
-            More tasks, each one whole.
+            New tasks, each one whole. One that was fitted before is refused.
         y : array-like of shape (n_samples,), default=None
             A long table's targets.
         groups : array-like of shape (n_samples,), default=None
@@ -321,22 +336,17 @@ class MetaRidge(PrototypeLearner):
         chosen, fit, record = self._penalties(), self._prototype_fit, self._task_record
         shards, source = self._shards(data, untracked)
         checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
-        setup = fit.setup.reaching(checked)
-        fit, seen = PrototypeFit.of(checked, setup, fit.lam, fit.prototypes), None
+        seen, (low, high) = None, record.n_at_limits
         if source is not None and record.seen is not None:
-            seen = record.seen + Seen.of(source)
-            if len(repeated := record.seen.known_ids(source.ids)):
-                warn(
-                    f"partial_fit adds whole tasks, so ids that were already seen, such as "
-                    f"{repeated[:3].tolist()}, now count twice. Use fit to extend a past task.",
-                    SeenTaskWarning,
-                )
+            tasks = fit.setup.scaling.columns.select(type(self).__name__, source.take())
+            _refuse_repeats(record.seen, tasks, source.ids)
+            seen = record.seen + Seen.of(source, fingerprints(tasks))
+            more = count_at_limits(source, fit.setup.scaling.target_range)
+            low, high = low + more[0], high + more[1]
+        fit = PrototypeFit.of(checked, fit.setup.reaching(checked), fit.lam, fit.prototypes)
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
-        record = Record(
-            seen,
-            is_lost=seen is None,
-            was_selected=record.was_selected,
-            was_weighted=was_weighted,
-            had_two_values=record.had_two_values,
-        )
-        self._keep(fit, record, shards.template, chosen["mu"], chosen["lam"])
+        record = replace(record, seen=seen, is_lost=seen is None, calibrated_on=None)
+        record = replace(record, was_weighted=was_weighted, folds_by_id=(), n_at_limits=(low, high))
+        first, penalties = self._fitted_params, {"mu": chosen["mu"], "lam": chosen["lam"]}
+        self._keep(fit, record, shards.template, **penalties)
+        self._fitted_params = first | penalties

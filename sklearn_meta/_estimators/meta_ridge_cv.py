@@ -206,7 +206,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         }
         past = self._read_past(X, y, groups, sample_weight)
         source = past.repeated().timed(self.time)
-        folds = split_tasks(self.cv, len(source))
+        folds = split_tasks(self.cv, source)
         # A fold with no row to predict is skipped. If all are so, drawing from one says why.
         usable = source.sizes > sampler.too_few
         folds = [(train, test) for train, test in folds if usable[test].any()] or folds

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clon
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.sources import Source, read_tasks
+from sklearn_meta._episodes.enclosing import chosen_among
 from sklearn_meta._episodes.record import Recording
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._persistence.saving import Versioned
@@ -102,7 +103,10 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         if X is not None and not isinstance(X, Source):
             with suppress(TypeError, ValueError):
                 ignored = Seen.of(read_tasks(X, y, groups, self.task))
-        self._task_record = replace(self._task_record, ignored=ignored)
+        record = replace(self._task_record, ignored=ignored)
+        if chosen_among() > 1:
+            record = replace(record.with_seen(ignored), was_searched=True)
+        self._task_record = record
         return self
 
     def make_regressor(self) -> Any:

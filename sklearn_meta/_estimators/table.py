@@ -15,6 +15,7 @@ from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.dask_partitions import DaskPartitions
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
+from sklearn_meta._episodes.enclosing import chosen_among
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.on_dask import adapt_on_workers
@@ -144,13 +145,17 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         is_frozen = learner is not self.meta
         if is_frozen:
             check_is_fitted(learner)
+            chosen_among()  # As a learner's fit does, stop a search that has no scores.
         given = self._read_past(learner, X, y, groups, sample_weight)
         # Refitting a frozen learner's original must not reach this model.
         learner = snapshot(learner) if is_frozen else clone(learner).fit(given)
         with updating(self) as draft:
             draft.meta_, draft._n_given = learner, 0
             if isinstance(given, Source):
-                adapted, draft._n_given = draft._adapt(given, not is_frozen), len(given.y)
+                adapted, draft._n_given = (
+                    draft._adapt(given.positive(), not is_frozen),
+                    len(given.y),
+                )
             else:
                 adapted, draft._n_given = (
                     adapt_on_workers(draft, given, not is_frozen),
@@ -226,7 +231,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         return known.without_rows(self.meta_._fitted_model(), by_id, spreads)
 
     @single_threaded
-    def without_rows(self, *, spreads: bool = False) -> Self:
+    def without_rows(self, *, spreads: bool = False, latest_rows: bool = False) -> Self:
         """Return a copy for serving, which holds each task's posterior and not its rows.
 
         It predicts as this model does, and can take new tasks. It cannot add rows to a known task,
@@ -237,16 +242,27 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         spreads : bool, default=False
             Whether it is also to give standard deviations and intervals. That takes up to twice
             the number of features, squared, for each task.
+        latest_rows : bool, default=False
+            A forecaster predicts from each task's latest labelled rows, and is refused unless
+            this allows the copy to keep them. Their labels can then be read from it.
 
         Returns
         -------
         estimator
             A fitted estimator of the same class. This one is unchanged.
         """
-        if not isinstance(spreads, bool | np.bool_):
-            raise TypeError(f"spreads must be True or False, got {spreads!r}.")
+        for name, value in [("spreads", spreads), ("latest_rows", latest_rows)]:
+            if not isinstance(value, bool | np.bool_):
+                raise TypeError(f"{name} must be True or False, got {value!r}.")
         state = self._fitted()
-        state._meta_model()
+        model = state._meta_model()
+        models = [model, *(stage for _, stage in model.stages)]
+        if any(each.prior.forecasts for each in models) and not latest_rows:
+            raise ValueError(
+                "Expected a model that can do without rows, but this one forecasts from each "
+                "task's latest labelled rows, which for a short series are all of them. Pass "
+                "latest_rows=True to keep those, or fit without time=."
+            )
         state._known = state._without_rows(state._known, bool(spreads))
         return state
 

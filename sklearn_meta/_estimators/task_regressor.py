@@ -284,7 +284,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         learner = self._learner()
         source = learner._read_past(X, y, groups)
         errors = np.full(len(source), np.nan)
-        for train, test in split_tasks(cv, len(source)):
+        for train, test in split_tasks(cv, source):
             fitted = clone(learner).fit(source.subset(train))
             draws = Draws(source.subset(test).coded(classes_of(fitted)).take())
             with expecting_unseen_values():

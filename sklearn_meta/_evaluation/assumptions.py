@@ -15,8 +15,6 @@ from sklearn_meta._episodes.record import record_of
 from sklearn_meta._episodes.seen import by_chance
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation.wrappers import is_stock_search, layers_of, with_searches
-from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import SeenTaskWarning
 
 _NO_RECORD = "there is no record to check."
 
@@ -42,14 +40,18 @@ def _around_learner(estimator: Any, X: Any) -> list[str]:
     return assumptions
 
 
-def _warn_if_fitted_on(learner: Any, tasks: Tasks, source: Source) -> None:
-    record = record_of(learner).ignored
-    if record and (len(record.known_ids(source.ids)) or record.known_content(tasks).any()):
-        warn(
-            "This PerTaskLearner was fitted on these tasks. It learned nothing from them, but if "
-            "a search chose it on them, the certificate is void. Use new tasks, or SieveSearchCV.",
-            SeenTaskWarning,
-        )
+def refuse_search_winners(estimator: Any, source: Source) -> None:
+    """Raise if a learner that is to be refitted got its parameters from these very tasks."""
+    given = estimator if isinstance(estimator, list | tuple) else [estimator]
+    for record in (record_of(each) for one in given for each in nested(one)):
+        if record.was_searched and (seen := record.seen) is not None:
+            tasks = source.take(labels=True)
+            if len(seen.known_ids(source.ids)) or seen.known_content(tasks).any():
+                raise ValueError(
+                    "Expected parameters that were fixed without these tasks, but a search chose "
+                    "the learner's on them, so the certificate could be false. Pass the search "
+                    "itself to CertifiedLearner, or its grid to SieveSearchCV."
+                )
 
 
 def certifying_tasks(
@@ -73,7 +75,6 @@ def certifying_tasks(
         assumptions.append("These tasks are unseen, and no copies of one another; not checked.")
     else:
         assumptions += by_chance(n_equal)
-        _warn_if_fitted_on(learner, tasks, source)
     if record_of(learner).is_lost:
         assumptions.append(f"The learner has not seen these tasks; {_NO_RECORD}")
     if names := History.of_parts(*learners).unrecorded:

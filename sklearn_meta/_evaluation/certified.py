@@ -11,19 +11,21 @@ from sklearn.utils.parallel import delayed
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.classes import values_of
-from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.hashes import random_order, task_hashes
 from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
+from sklearn_meta._episodes.limits import count_at_limits, require_declared
 from sklearn_meta._episodes.losses import range_of
 from sklearn_meta._episodes.nesting import Wrapping, nested, setting_of
 from sklearn_meta._episodes.record import Record, Recording, classes_of, learned_model, record_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
-from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.learner import Learner, as_fitted
 from sklearn_meta._estimators.per_task import ClippedRegressor
 from sklearn_meta._evaluation import wrappers
-from sklearn_meta._evaluation.assumptions import certifying_tasks
+from sklearn_meta._evaluation.assumptions import certifying_tasks, refuse_search_winners
 from sklearn_meta._evaluation.held_out import HeldOutLosses
 from sklearn_meta._evaluation.stages import Stager, cuts_for, split_in_stages
 from sklearn_meta._evaluation.wrappers import learns
@@ -64,8 +66,10 @@ def _with_stages(plain: Model, stages: list[tuple[float, Any]]) -> Model:
     return replace(plain, stages=tuple(flat))
 
 
-def _certificate(measured: HeldOutLosses, delta: float, n_stages: int) -> Certificate:
-    bound = sequential_upper_bound(measured.losses[0], delta=delta, loss_range=measured.largest)
+def _certificate(measured: HeldOutLosses, delta: float, n_stages: int, n_tried: int) -> Certificate:
+    # If a search chose this learner, the bounds of all its candidates must hold at once.
+    share = delta / n_tried
+    bound = sequential_upper_bound(measured.losses[0], delta=share, loss_range=measured.largest)
     certificate = measured.state_mean(bound, "stages", delta)
     if n_stages == 1:
         return certificate
@@ -79,20 +83,20 @@ def _certificate(measured: HeldOutLosses, delta: float, n_stages: int) -> Certif
 class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
     """Learn from tasks, and bound the error on new ones, with no tasks set aside.
 
-    The tasks are put in random order. A few stages learn from more and more of them, and each is
-    scored on the tasks that come next, so nearly every task counts in the bound. The regressor
-    averages the stages' predictions, and that average is what ``certificate_`` covers. See
-    :doc:`/guarantees`.
+    The tasks are shuffled, whatever order they come in. A few stages learn from more and more of
+    them, and each is scored on the tasks that come next, so nearly every task counts in the bound.
+    The regressor averages the stages' predictions, and that average is what ``certificate_``
+    covers. See :doc:`/guarantees`.
 
     Intervals, spreads, samples, suggestions and features come from one more fit, on all tasks.
     They exist only around this package's three learners, or a search among them.
 
     Parameters
     ----------
-    meta : learner, search or plain regressor
-        Cloned and fitted in each stage, a whole search included. Whatever was chosen or fitted on
-        these tasks beforehand voids the certificate: pass the search itself, and give a pipeline's
-        steps to the learner as ``preprocessor``. A plain regressor is fitted to each task alone.
+    meta : learner, search, pipeline or plain regressor
+        Cloned and fitted in each stage, a whole search or pipeline included. Nothing may have been
+        chosen or fitted on these tasks beforehand, so a search's winner is refused, and so is a
+        place after an unfrozen step of a pipeline. A plain regressor is fitted to each task alone.
     n_shots : int or None, default=5
         The labelled rows that a new task will have; ``None`` is all but one. Tasks with no more
         are learned from, and neither scored nor covered.
@@ -184,13 +188,14 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
 
     def _configured(self, seed: int) -> Any:
         """Return a clone of ``meta`` as a learner, with all the settings that it needs."""
-        if wrappers.forgets_when_cloned(self.meta):
+        given = wrappers.with_steps_inside(self.meta)
+        if wrappers.forgets_when_cloned(given):
             raise ValueError(
                 f"meta={self.meta!r} is fitted, but a plain estimator is fitted anew to each "
                 "task's few labelled rows. Pass FrozenEstimator(meta) to certify it as it stands, "
                 "or clone(meta)."
             )
-        meta = seeded_clone(wrappers.as_learner(self.meta), seed)
+        meta = seeded_clone(wrappers.as_learner(given), seed)
         for name in ["target_range", "task", "time"]:
             wrappers.pass_on(meta, name, setting_of(self, name))
         return meta
@@ -209,17 +214,22 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
-            For learning only; the certificate counts a task's rows alike. A search takes none.
+            For learning only: every row is scored, also one of weight zero. A search takes none.
 
         Returns
         -------
         self
             The fitted learner.
         """
+        refuse_learning_step(self)
         source = self._read_past(X, y, groups, sample_weight)
         with progress(self) as track, updating(self) as draft:
             draft._learn(source.timed(wrappers.time_setting([self])), track)
         return self
+
+    def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
+        # A new task will have rows like those of weight zero, so they are scored too.
+        return self._read_given(X, y, groups).with_weights(sample_weight)
 
     def _checked_tasks(
         self, meta: Any, source: Source, loss: Loss
@@ -240,9 +250,12 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         tasks, unchecked = certifying_tasks(meta, None, [before], source, False, self.assume_unseen)
         if source.classes is None:
             require_in_range(tasks.y, limits, source.locate)
+            require_declared(limits, record_of(before).n_at_limits, count_at_limits(source, limits))
+        if not self.assume_unseen:
+            refuse_search_winners(self.meta, source)
         if source.weights is not None:
             unchecked.append("A new task is fitted and scored without sample weights.")
-        unchecked.append("No step before this learner, as in a pipeline, learned from these tasks.")
+        unchecked.append("Whatever prepared the table learned nothing from these tasks.")
         return source, limits, tasks, unchecked
 
     def _cuts(self, n_usable: int, sampler: Sampler) -> list[int]:
@@ -256,7 +269,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
 
     def _learn(self, source: Source, track: Tracker) -> None:
         loss, delta = _convex_loss(self.loss, self.tolerance), checks.check_probability(self.delta)
-        seed = checks.seed_from(self.random_state)
+        seed, n_tried = checks.seed_from(self.random_state), chosen_among()
         meta, random = self._configured(seed), np.random.default_rng(seed)
         sampler = make_sampler(self.n_shots, self.n_draws, seed, self.support)
         source, limits, tasks, unchecked = self._checked_tasks(meta, source, loss)
@@ -264,7 +277,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         usable = sampler.require_usable(tasks)
         n_usable = int(usable.sum())
         cuts = self._cuts(n_usable, sampler) if learns(meta) else [0, n_usable]
-        splits = split_in_stages(usable, cuts, random)
+        splits = split_in_stages(usable, cuts, random_order(task_hashes(tasks), seed))
 
         plain = None
         if any(isinstance(each, Learner) for each in nested(meta)):
@@ -292,7 +305,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
             unchecked=unchecked,
             shares_classes=source.classes is not None,
         )
-        self.certificate_ = _certificate(measured, delta, len(splits))
+        self.certificate_ = _certificate(measured, delta, len(splits), n_tried)
         self.stage_sizes_ = np.array([len(past) * learns(meta) for past, _ in splits])
         self.stage_weights_ = np.diff(cuts) / (n_usable - cuts[0])
         self._keep(plain, learners, limits, source)
@@ -302,20 +315,25 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         for name in vars(self).keys() & {"chorus_", "meta_", "_regressor"}:
             delattr(self, name)
         weights, seen = self.stage_weights_.tolist(), Seen.of(source)
+        facts: Any = {"was_searched": chosen_among() > 1, "is_lost": False}
+        facts |= {"seen": seen, "n_at_limits": count_at_limits(source, limits)}
         if all(learned_model(each) and range_of(each) == limits for each in [plain, *learners]):
             model = _with_stages(model_of(plain.chorus_), list(zip(weights, learners, strict=True)))
-            self._store(model, replace(record_of(plain), seen=seen, is_lost=False), source.template)
+            self._store(model, replace(record_of(plain), **facts), source.template)
             self.meta_ = plain
             return
         members = [
             (f"stage{i}", ClippedRegressor(each.make_regressor(), limits))
             for i, each in enumerate(learners)
         ]
-        self._regressor, self._task_record = VotingRegressor(members, weights=weights), Record(seen)
-        record_columns(self, source.template)
+        self._regressor = VotingRegressor(members, weights=weights)
+        self._task_record = Record(**facts)
+        self._note_inputs(source.template)
 
     def _refitted(self, source: Source) -> Any:
-        return wrappers.fitted_clone(self._configured(checks.seed_from(self.random_state)), source)
+        fitted = as_fitted(self)
+        meta = fitted._configured(checks.seed_from(fitted.random_state))
+        return wrappers.fitted_clone(meta, source)
 
     def _fitted_model(self) -> Model:
         check_is_fitted(self)

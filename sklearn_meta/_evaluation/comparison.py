@@ -208,7 +208,7 @@ def few_shot_curve(
     counts = check_shot_counts(n_shots)
     samplers = [make_sampler(count, n_draws, seed, support) for count in counts]
     usable = source.sizes > max(counts, default=np.inf)
-    splits = shuffled_folds(cv, len(source), seed)
+    splits = shuffled_folds(cv, source, seed)
     folds = [(train, test[usable[test]]) for train, test in splits if usable[test].any()]
     if not folds:
         raise ValueError(

@@ -8,8 +8,9 @@ from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta import bounds
 from sklearn_meta._episodes.history import History
+from sklearn_meta._episodes.limits import count_at_limits, require_declared
 from sklearn_meta._episodes.losses import episode_losses, range_of
-from sklearn_meta._episodes.record import classes_of
+from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
@@ -97,6 +98,9 @@ class HeldOutLosses:
             estimator, data[0], learners, source, loss.is_of_labels, assume_unseen
         )
         draws, classes = sampler.draw(tasks), classes_of(learner)
+        if needs_range and not loss.is_share and classes is None:
+            counts = record_of(learner).n_at_limits, count_at_limits(source, limits)
+            require_declared(limits, *counts)
         own, *others = (episode_losses(each, draws, loss, limits, classes) for each in learners)
         measured = own - others[0] if others else own
         facts = draws.n_left_out, described, source.from_pool, assume_unseen, unchecked

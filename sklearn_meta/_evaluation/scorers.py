@@ -11,6 +11,7 @@ from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import guaranteeing_tasks, scored_tasks, warn_if_thinned
 from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.enclosing import stops_searches
 from sklearn_meta._episodes.losses import episode_losses, range_of
 from sklearn_meta._episodes.metrics import Metric, View
 from sklearn_meta._episodes.predictions import training_errors
@@ -73,6 +74,7 @@ class FewShotScorer(TaskScorer, LossScorer):
             warn(f"{message} The score is the mean over the others.", EvaluationWarning)
         return float(np.nanmean(scores))
 
+    @stops_searches
     @single_threaded
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
@@ -92,6 +94,7 @@ class FewShotScorer(TaskScorer, LossScorer):
 class EmpiricalScorer(TaskScorer):
     """Minus the mean training error, from :func:`make_empirical_scorer`."""
 
+    @stops_searches
     @single_threaded
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
@@ -123,6 +126,7 @@ class BoundScorer(TaskScorer):
         """Return the scorer under a search's ``support``."""
         raise NotImplementedError
 
+    @stops_searches
     @single_threaded
     def __call__(self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> float:
         """Score a fitted learner."""
@@ -197,9 +201,8 @@ def make_few_shot_scorer(
 ) -> FewShotScorer:
     """Make a scorer of the error on unseen tasks after a few of their rows.
 
-    Every task has equal weight. Seen tasks are refused; give a search ``error_score="raise"`` so
-    that it stops then, instead of picking its first candidate. Exactly the tasks of ``fit`` are
-    accepted, for a training score, with a warning unless scikit-learn asked for it.
+    Every task has equal weight. Seen tasks are refused, which stops a search. Exactly the tasks of
+    ``fit`` are accepted, for a training score, with a warning unless scikit-learn asked for it.
 
     Parameters
     ----------

@@ -11,12 +11,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.sources import Source, read_tasks
+from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
 from sklearn_meta._episodes.losses import range_of
 from sklearn_meta._episodes.record import classes_of, mark_selected
 from sklearn_meta._episodes.samplers import SUPPORTS
 from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._episodes.splitting import shuffled
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
+from sklearn_meta._evaluation.assumptions import refuse_search_winners
 from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
 from sklearn_meta._evaluation.wrappers import (
     as_learner,
@@ -25,6 +28,7 @@ from sklearn_meta._evaluation.wrappers import (
     learns,
     time_setting,
     unwrap,
+    with_steps_inside,
 )
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_option, check_probability, seed_from
@@ -242,7 +246,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
                 f"holdout={self.holdout} must leave tasks both to fit and to certify, but takes "
                 f"{n_held} of {len(source)}. Use more tasks."
             )
-        held = np.random.default_rng(seed).permutation(len(source)) < n_held
+        held = np.argsort(shuffled(source, seed)) < n_held
         return source.subset(np.flatnonzero(~held)), source.subset(np.flatnonzero(held))
 
     @with_callbacks
@@ -263,16 +267,20 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         self
             The fitted search.
         """
+        refuse_learning_step(self)
         delta, seed = check_probability(self.delta), seed_from(self.random_state)
         bound, (candidates, described) = self._checked_bound(), self._candidates(seed)
         weights = self._checked_weights(len(candidates))
         building: tuple[Any, ...] = (X, y)
         certifying: tuple[Any, ...] = (X, y)
         if isinstance(bound, BoundScorer):
-            candidates = [as_learner(candidate, self.target_range) for candidate in candidates]
+            candidates = [
+                as_learner(with_steps_inside(each), self.target_range) for each in candidates
+            ]
             bound, task = bound.asking(self.support), first_setting("task", candidates, self.task)
             time = time_setting(candidates, self.time)
             source = read_tasks(X, y, groups, task).timed(time)
+            refuse_search_winners(self.estimator, source)
             parts = self._split(source, candidates, seed) if bound.held_out else (source, source)
             building, certifying = parts[:1], parts[1:]
         elif groups is not None or self.time is not None or self.support == "first":
@@ -281,7 +289,9 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
                 "support='first' was given."
             )
 
-        problem = _Problem(candidates, delta * weights, bound, building, certifying)
+        problem = _Problem(
+            candidates, delta * weights / chosen_among(), bound, building, certifying
+        )
         search = GridSearchCV(
             _Trial(problem),
             {"index": range(len(candidates))},
@@ -297,6 +307,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner):
             held_out = certifying[0].coded(classes_of(learner)) if bound.held_out else None
             mark_selected(learner, held_out and Seen.of(held_out))
+            learner._task_record = replace(learner._task_record, was_searched=len(candidates) > 1)
             learner.task = task
             if isinstance(learner, PerTaskLearner):
                 learner.time = time

@@ -13,6 +13,7 @@ from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.sources import read_tasks
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import require_row_wise
+from sklearn_meta._episodes.limits import count_at_limits, require_declared
 from sklearn_meta._episodes.predictions import training_errors
 from sklearn_meta._episodes.record import record_of
 from sklearn_meta._episodes.samplers import SUPPORTS
@@ -34,7 +35,11 @@ def stable_learner(meta: Any) -> MetaRidge:
     if isinstance(meta, MetaRidge):
         check_is_fitted(meta)
         meta = snapshot(meta)
-    if not isinstance(meta, MetaRidge) or record_of(meta).was_selected:
+    if (
+        not isinstance(meta, MetaRidge)
+        or record_of(meta).was_selected
+        or record_of(meta).was_searched
+    ):
         raise ValueError(
             "A stability bound needs a MetaRidge with scaling='fixed' whose settings were fixed "
             f"in advance, got a {type(meta).__name__} that chose or learned its own. Use the "
@@ -166,6 +171,7 @@ def certify_by_stability(
     require_row_wise(model, past.X)
     limits = chorus.target_range or (0.0, 1.0)
     require_in_range(past.y, limits, past.locate)
+    require_declared(limits, count_at_limits(source, limits))
     _require_proven(past, chorus.lam, min_task_size, form)
 
     errors = training_errors(model, past)

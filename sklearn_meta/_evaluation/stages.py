@@ -32,14 +32,12 @@ def cuts_for(n_tasks: int, min_tasks: int) -> list[int]:
     return [*cuts, n_tasks]
 
 
-def split_in_stages(
-    usable: Array, cuts: list[int], random: np.random.Generator
-) -> list[tuple[Array, Array]]:
+def split_in_stages(usable: Array, cuts: list[int], order: Array) -> list[tuple[Array, Array]]:
     """Return the positions of the tasks that each stage learns from, and is scored on.
 
     Tasks that are too small to score are independent of the others, so every stage may have them.
     """
-    small, order = np.flatnonzero(~usable), random.permutation(np.flatnonzero(usable))
+    small, order = np.flatnonzero(~usable), order[usable[order]]
     return [
         (np.sort(np.append(small, order[:start])), np.sort(order[start:stop]))
         for start, stop in pairwise(cuts)

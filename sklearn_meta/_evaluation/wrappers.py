@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import timed_for
+from sklearn_meta._episodes.enclosing import steps_of
 from sklearn_meta._episodes.nesting import inside, is_search, nested, setting_of
 from sklearn_meta._episodes.record import mark_selected, record_of
 from sklearn_meta._episodes.splitting import wants_groups
@@ -77,11 +78,35 @@ def as_learner(estimator: Any, target_range: Any = None) -> Any:
     if isinstance(estimator, Pipeline) and is_learner(estimator[-1]):
         raise TypeError(
             "Expected a learner, got a Pipeline that ends in one, whose regressors would lack the "
-            "earlier steps. Give those to the learner as preprocessor=...."
+            "earlier steps. Give those to the learner as preprocessor=[...]."
         )
     if not hasattr(estimator, "predict"):
         raise TypeError(f"Expected a learner or a regressor, got {estimator!r}.")
     return PerTaskLearner(estimator, target_range=target_range)
+
+
+def with_steps_inside(estimator: Any) -> Any:
+    """Turn a pipeline that ends in a learner into a clone of that learner, with the other steps."""
+    *steps, last = steps_of(estimator) if isinstance(estimator, Pipeline) else [estimator]
+    if not (isinstance(estimator, Pipeline) and is_learner(last)):
+        return estimator
+    learner = clone(last)
+    if not steps:
+        return learner
+    inner = nested(learner)
+    is_ours = isinstance(inner[-1], Learner) and all(map(learns, inner))
+    if not is_ours or setting_of(learner, "preprocessor") is not None:
+        raise ValueError(
+            "Expected a pipeline that ends in a MetaRidge, MetaRidgeCV or BayesianMetaRidge that "
+            f"is not frozen and has no preprocessor, got {last!r}. Make the preprocessor a step."
+        )
+    if any(has_positions(setting_of(learner, name)) for name in ("task", "time")):
+        raise ValueError(
+            "Expected task and time as names, since a pipeline's steps may move columns, got "
+            f"{last!r}. Name them in a data frame, or pass the ids as groups."
+        )
+    pass_on(learner, "preprocessor", clone(steps))
+    return learner
 
 
 def learns(learner: Any) -> bool:

@@ -10,7 +10,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 from sklearn_meta._persistence import format_1
 from sklearn_meta._persistence.parts import pack, unpack
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def publish(package: str, *modules: str) -> None:

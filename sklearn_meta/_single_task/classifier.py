@@ -1,6 +1,7 @@
 """A kernel classifier cut down to few terms, with a bound on its error."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_meta._data.tables import to_dense
+from sklearn_meta._episodes.enclosing import chosen_among, learning_step
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._single_task.machines import read_machine, read_rows, read_signs
 from sklearn_meta._single_task.sparsify import Expansion, sparsify
@@ -99,8 +101,8 @@ class SparseKernelClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, Bas
     Attributes
     ----------
     certificate_ : Certificate
-        The bound on the error rate. It does not account for a search over this estimator, or
-        for earlier steps of a pipeline; :class:`~sklearn_meta.metrics.SparseKernelScorer` does.
+        The bound on the error rate. It is absent after a step of a pipeline that learned from the
+        same rows. The winner of a scikit-learn search shares `delta` among the candidates.
     support_ : ndarray of shape (n_terms,)
         The positions of the training rows that are kept.
     support_vectors_ : {ndarray, sparse array} of shape (n_terms, n_features)
@@ -208,7 +210,7 @@ class SparseKernelClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, Bas
             n_terms=len(support),
             n_samples=len(signs),
             form=self.form,
-            delta=delta,
+            delta=delta / chosen_among(),
         )
 
         # Nothing is stored until here, so that a failure leaves the estimator as it was.
@@ -222,8 +224,18 @@ class SparseKernelClassifier(Versioned, MetaEstimatorMixin, ClassifierMixin, Bas
         self.dual_coef_ = weights[None]
         self.intercept_ = dense.intercept_
         self.n_dense_terms_ = len(dense.support_)
-        self.certificate_ = certificate
+        self.certificate_ = replace(certificate, delta=delta)
+        if learning_step(self) is not None:
+            del self.certificate_
         return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "certificate_" and "support_" in vars(self):
+            raise AttributeError(
+                "There is no certificate_, as an earlier step of the pipeline learned from the "
+                "same rows. Fit that step on other rows, and wrap it in FrozenEstimator."
+            )
+        return object.__getattribute__(self, name)
 
     def decision_function(self, X: Table) -> Array:
         """Evaluate the sparse expansion.

@@ -8,16 +8,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.frozen import FrozenEstimator
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import PolynomialFeatures
-from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta import bounds
 from sklearn_meta._data.row_wise import is_row_wise
+from sklearn_meta._episodes.enclosing import learns_from_rows, steps_of
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._single_task import machines
 from sklearn_meta._single_task.classifier import (
@@ -35,21 +32,12 @@ from sklearn_meta.bounds._certificate import Certificate, rounded_up
 _ROUNDING = 1e-6
 
 
-def _steps(estimator: Any) -> list[Any]:
-    if isinstance(estimator, Pipeline):
-        return [leaf for _, step in estimator.steps for leaf in _steps(step)]
-    return [] if estimator is None or estimator == "passthrough" else [estimator]
-
-
 def _last_step(estimator: Any, X: Table) -> tuple[Any, Table]:
     """Return the model and its input, if the steps before it learned nothing from the rows."""
-    *transformers, model = _steps(estimator)
+    *transformers, model = steps_of(estimator)
     for step in transformers:
         name = type(step).__name__
-        # PolynomialFeatures learns only the number of columns.
-        if get_tags(step).requires_fit and not isinstance(
-            step, FrozenEstimator | PolynomialFeatures
-        ):
+        if learns_from_rows(step):
             raise ValueError(
                 f"The features must be fixed before seeing the data, but the pipeline fits a "
                 f"{name} on them. Fit it on other rows and wrap it in FrozenEstimator, or use a "

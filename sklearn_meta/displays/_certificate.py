@@ -9,6 +9,8 @@ from sklearn.base import clone
 from sklearn_meta._data.sources import Source
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.samplers import make_sampler
+from sklearn_meta._episodes.splitting import shuffled
+from sklearn_meta._estimators.learner import as_fitted
 from sklearn_meta._evaluation.certified import CertifiedLearner
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability, stable_learner
@@ -19,7 +21,7 @@ from sklearn_meta.displays._base import Display, styled
 
 
 def _subsets(source: Source, shares: Sequence[float]) -> list[Source]:
-    order = np.random.default_rng(0).permutation(len(source))
+    order = shuffled(source, 0)
     counts = sorted({max(2, round(share * len(source))) for share in shares})
     return [source.subset(np.sort(order[:count])) for count in counts]
 
@@ -31,7 +33,7 @@ def _is_staged_on(learner: Any, source: Source) -> bool:
 
 def _in_stages(learner: Any, subsets: list[Source], params: dict[str, Any]) -> list[Certificate]:
     """Refit on the subsets that have tasks enough for a stage; the largest always counts."""
-    learner = clone(learner).set_params(**params)
+    learner = as_fitted(learner).set_params(**params)
     too_few = make_sampler(learner.n_shots, 1, 0).too_few
     enough = [tasks for tasks in subsets[:-1] if np.sum(tasks.sizes > too_few) > learner.min_tasks]
     return [learner.fit(tasks).certificate_ for tasks in [*enough, subsets[-1]]]

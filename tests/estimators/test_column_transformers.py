@@ -29,5 +29,5 @@ def test_a_lost_task_column_comes_with_the_fix(past, remainder):
 def test_a_position_that_the_step_has_moved_is_noticed():
     X, y = series_table(20)
     X["x"] = X["x"].round()
-    with pytest.warns(UserWarning, match="ColumnTransformer moves columns"):
+    with pytest.raises(ValueError, match="ColumnTransformer moves columns"):
         before(MetaRidge(task=0), [2], remainder="passthrough").fit(X.to_numpy(), y)

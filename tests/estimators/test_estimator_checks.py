@@ -23,6 +23,7 @@ from sklearn_meta import (
 )
 from sklearn_meta._data import sources
 from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._estimators import meta_ridge
 from sklearn_meta.metrics import make_empirical_scorer
 
 # The checks pass no groups, so their first column is taken as the task id. Nearly every task then
@@ -46,6 +47,8 @@ BY_DESIGN = {
     "check_n_features_in_after_fitting": "does not check for consistency",
     "check_transformer_general": "does not raise an error when the number of features",
     "check_estimators_nan_inf": "NaN and inf in transform",
+    # partial_fit refuses the tasks of fit.
+    "check_fit_score_takes_y": "partial_fit adds new tasks",
 }
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The noise is not identified", "ignore:Expected labelled rows of at least two classes"
@@ -62,6 +65,8 @@ def every_check():
             if IS_OLD_SKLEARN and is_binary and "sample_weight_equivalence" in name:
                 continue  # There it merges other classes for the weighted fit than for the repeats.
             reason = BY_DESIGN.get(name) if estimator in LEARNERS else None
+            if name == "check_fit_score_takes_y" and not hasattr(estimator, "partial_fit"):
+                reason = None
             yield pytest.param(instance, check, reason, id=f"{type(estimator).__name__}-{name}")
 
 
@@ -69,6 +74,7 @@ def without_task_column(monkeypatch, learner):
     """Deal the rows to three tasks, and let those be scored."""
     monkeypatch.setattr(sources, "read_ids", lambda X, *_: (np.arange(X.shape[0]) % 3, ()))
     monkeypatch.setattr(Seen, "refuse_overlap", lambda *_: None)
+    monkeypatch.setattr(meta_ridge, "_refuse_repeats", lambda *_: None)
     return clone(learner).set_params(task=None)
 
 

@@ -193,13 +193,17 @@ def test_partial_fit_learns_from_the_added_tasks(past, new, settings):
         meta.score(shifted)
 
 
-def test_partial_fit_checks_columns_and_warns_of_repeated_ids(past):
+def test_partial_fit_checks_columns_and_refuses_tasks_that_it_has_fitted(past):
     table, y = long_table(past)
     meta = MetaRidge(task="store").fit(table, y)
     with pytest.raises(ValueError, match="same order"):
         meta.partial_fit(table[["x1", "x0", "store"]], y)
-    with pytest.warns(UserWarning, match="count twice"):
-        meta.partial_fit(table, y)
+    for targets in [y, y + 1]:
+        with pytest.raises(ValueError, match=r"already seen 1 of these 1, such as \['s00000'\]"):
+            meta.partial_fit(table[:8], targets[:8])
+    assert meta.chorus_.n_tasks == 20
+    with pytest.raises(ValueError, match="already seen 2 of these 3"):
+        MetaRidge().fit(past[:-1]).partial_fit(past[-3:])
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

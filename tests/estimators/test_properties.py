@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -109,9 +108,10 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(past, estimator):
     with pytest.raises(NotFittedError):
         check_is_fitted(estimator)
     state = dict(vars(estimator.fit(X, *rest)))
+    new = rest if len(rest) == 1 else (y, ids + 100)
     for method in {"fit", "partial_fit"} & set(dir(estimator)):
         with pytest.raises(ValueError, match="infinity"):
-            getattr(estimator, method)(spoilt if method == "fit" else spoilt[:, 1:], *rest)
+            getattr(estimator, method)(spoilt if method == "fit" else spoilt[:, 1:], *new)
         assert vars(estimator).keys() == state.keys()
         assert all(vars(estimator)[name] is value for name, value in state.items())
 
@@ -140,6 +140,20 @@ OPTIONS = [
 ]
 
 
+def refusal(meta):
+    """Return the error that the manual promises for these options, if any."""
+    params = meta.get_params(deep=False)
+    if params.get("scaling") == "fixed" and (meta.primer is not None or meta.n_components == 6):
+        return "scaling='fixed' .* cannot be combined with (primer|n_components)"
+    if params.get("kappa") and meta.scaling == "auto":
+        return "kappa=0.5 cannot be combined with scaling='auto'"
+    if meta.kernel_params and meta.kernel not in ["rbf", "laplacian", rbf_kernel]:
+        return "kernel_params"
+    if params.get("shrinkage") == 0:
+        return "shrinkage=0 overfits the covariance"  # The flexible forms, on so few rows.
+    return None
+
+
 def pairs():
     for meta, options in OPTIONS:
         for names in itertools.combinations(options, 2):
@@ -154,16 +168,14 @@ def pairs():
 )
 @pytest.mark.filterwarnings("ignore:shrinkage=.* overfits")
 @pytest.mark.simulation
-def test_any_two_options_work_or_are_refused_by_name(meta, pair):
+def test_any_two_options_work_unless_they_are_listed_as_refused(meta, pair):
     *past, (X, y) = in_unit_ball(make_tasks(9, 7))
-    try:
-        meta = clone(meta).set_params(**pair).fit(past)
-    except ValueError as error:
-        assert re.search("|".join(pair), str(error))
-    else:
-        assert np.isfinite(meta.make_regressor().fit(X[:4], y[:4]).predict_interval(X)).all()
-        assert_allclose(
-            adapt(meta, (X[:4], y[:4], X))[::-1],
-            adapt(meta, (X[3::-1], y[3::-1], X[::-1])),
-            atol=1e-6,
-        )
+    meta = clone(meta).set_params(**pair)
+    if message := refusal(meta):
+        with pytest.raises(ValueError, match=message):
+            meta.fit(past)
+        return
+    assert np.isfinite(meta.fit(past).make_regressor().fit(X[:4], y[:4]).predict_interval(X)).all()
+    assert_allclose(
+        adapt(meta, (X[:4], y[:4], X))[::-1], adapt(meta, (X[3::-1], y[3::-1], X[::-1])), atol=1e-6
+    )

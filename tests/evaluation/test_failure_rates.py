@@ -1,8 +1,9 @@
 """A quick run of the harness in benchmarks/failure_rates.py."""
 
+import failure_rates
 import numpy as np
 import pytest
-from failure_rates import DELTA, SOUND, UNSOUND, WORLDS, learner, run
+from failure_rates import SOUND, UNSOUND, WORLDS, learner, run
 from scipy.stats import binom
 
 from sklearn_meta.metrics import make_few_shot_scorer
@@ -10,20 +11,31 @@ from sklearn_meta.metrics import make_few_shot_scorer
 pytestmark = pytest.mark.simulation
 
 
-def is_caught(scenario, n_trials):
-    bound, truth = run(scenario, n_trials)
-    return binom.sf(np.sum(truth > bound) - 1, n_trials, DELTA) < 0.005
+# At a large delta few trials tell a certificate that fails too often from one that does not.
+DELTA, N_TRIALS = 0.25, 20
+MOST_FAILURES = binom.isf(0.005, N_TRIALS, DELTA)
+
+
+def n_failures(
+    scenario,
+):
+    bound, truth = run(scenario, N_TRIALS)
+    return np.sum(truth > bound)
+
+
+def test_a_certificate_that_fails_three_times_too_often_would_be_caught():
+    assert binom.sf(MOST_FAILURES, N_TRIALS, 3 * DELTA) > 0.98
 
 
 @pytest.mark.parametrize("name", SOUND)
-def test_a_certificate_fails_in_at_most_a_share_delta(name):
-    is_slow = any(word in name for word in ["sieve", "stages", "absolute", "miss"])
-    assert not is_caught(SOUND[name], 12 if is_slow else 40)
+def test_a_certificate_fails_in_at_most_a_share_delta(monkeypatch, name):
+    monkeypatch.setattr(failure_rates, "DELTA", DELTA)
+    assert n_failures(SOUND[name]) <= MOST_FAILURES
 
 
 @pytest.mark.parametrize("name", UNSOUND)
 def test_the_harness_catches_a_false_bound(name):
-    assert is_caught(UNSOUND[name], 20)
+    assert n_failures(UNSOUND[name]) > binom.isf(0.005, N_TRIALS, failure_rates.DELTA)
 
 
 def test_the_harness_has_one_risk_by_formula_and_by_regressor():

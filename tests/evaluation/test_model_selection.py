@@ -130,15 +130,15 @@ def test_scorers_take_a_pipeline_and_survive_pickling(past, unseen):
         scorer(Ridge(), unseen)
 
 
-def test_task_folds_hold_whole_tasks_and_ignore_their_sizes():
+def test_task_folds_hold_whole_tasks_and_equally_many_whatever_their_sizes():
     def held_out(sizes):
         ids = np.repeat(np.arange(11), sizes)
         folds = list(TaskKFold(3).split(np.zeros((len(ids), 1)), groups=ids))
         assert all(not set(ids[train]) & set(ids[test]) for train, test in folds)
         return [set(ids[test]) for _, test in folds]
 
-    assert held_out(1) == held_out(np.arange(11, 0, -1))
-    assert sorted(map(len, held_out(1))) == [3, 4, 4]
+    for sizes in [1, np.arange(11, 0, -1), [100] + [1] * 10]:
+        assert sorted(map(len, held_out(sizes))) == [3, 4, 4]
     with pytest.raises(ValueError, match="got 2"):
         next(TaskKFold(3).split(make_tasks(2, 3)))
 

@@ -15,7 +15,7 @@ from sklearn_meta.metrics import (
     make_bound_scorer,
     make_few_shot_scorer,
 )
-from sklearn_meta.model_selection import SieveSearchCV
+from sklearn_meta.model_selection import SieveSearchCV, TaskKFold
 
 GRID = {"mu": [0.0, 0.5], "lam": [0.1, 2.0]}
 WEIGHTS = [0.4, 0.3, 0.2, 0.05]
@@ -46,7 +46,7 @@ def test_by_stability_each_candidate_pays_its_own_weight(tasks):
 
 def test_on_held_out_tasks_the_very_model_returned_is_certified(tasks):
     sieve = SieveSearchCV(MetaRidge(target_range=(0, 1)), GRID, bound="kl", holdout=0.25).fit(tasks)
-    held = np.random.default_rng(0).permutation(40) < 10
+    held = np.isin(np.arange(40), next(TaskKFold(4).split(tasks))[1])
     past, new = (
         [task for task, h in zip(tasks, held, strict=True) if h == side] for side in (0, 1)
     )

@@ -39,7 +39,7 @@ def half_width(meta, X, y, asked, coverage=0.9):
 def test_the_width_is_the_quantile_of_scores_from_refits_without_each_fold():
     (X, y), scores = series_table(20), []
     meta = MetaRidge(task="store", time="week")
-    for train, test in TaskKFold(4, task="store").split(X):
+    for train, test in TaskKFold(4, task="store").split(X, y):
         regressor = clone(meta).fit(X.iloc[train], y[train]).make_regressor()
         for rows in test.reshape(-1, 12):
             fitted = regressor.fit(X.iloc[rows[:5]], y[rows[:5]])

@@ -26,6 +26,7 @@ from saved_models import (
     RELEASED,
     SAVED,
     SAVED_UNDER,
+    UNRELEASED_PARTS,
     load_skops,
     outputs,
     signs,
@@ -188,10 +189,20 @@ def test_the_latest_fixtures_hold_every_part_and_every_estimator():
         for name in module.__all__
         if hasattr(getattr(module, name), "fit")
     }
-    is_next_format = saving.FORMAT_VERSION > RELEASED
     # Only a migration from format 1 makes that prior.
-    assert is_next_format or parts._CLASSES.keys() - words == {"grouped_prior"}
-    assert is_next_format or estimators <= words
+    assert parts._CLASSES.keys() - words == {"grouped_prior", *UNRELEASED_PARTS}
+    assert estimators <= words
+
+
+def test_a_part_that_has_no_fixture_yet_is_in_a_model_that_is_saved_here():
+    words = set()
+    for name in BY_FORMAT[saving.FORMAT_VERSION].keys() - BY_FORMAT[RELEASED].keys():
+        model = BY_FORMAT[saving.FORMAT_VERSION][name][0]()
+        assert b"sklearn_meta._" not in (saved := pickle.dumps(model))
+        assert_allclose(outputs(name, pickle.loads(saved)), outputs(name, model))
+        words |= {word for _, word, _ in pickletools.genops(saved)}
+    assert words >= UNRELEASED_PARTS
+    assert saving.FORMAT_VERSION > RELEASED or not UNRELEASED_PARTS
 
 
 @pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])

@@ -26,7 +26,7 @@ def by_row_number(row: int) -> str:
 
 
 class Encoder(Part, tag="encoder"):
-    """Applies the user's fitted ``transformer``, or else the ``codings`` and then ``gaps``.
+    """Applies the user's fitted ``transformer``, the ``codings`` and ``gaps``, if it has them.
 
     ``codings`` has ``None`` for a column of numbers, and is empty if all are. Without ``gaps``,
     missing numbers are refused. ``level_ratio`` is the variance of tasks' levels over the noise's.
@@ -59,12 +59,6 @@ class Encoder(Part, tag="encoder"):
         """Where each coded column's numbers start, and where the last one's end."""
         return np.cumsum([0, *(1 if each is None else len(each.suffixes) for each in self.codings)])
 
-    def numeric(self, n_columns: int) -> list[int]:
-        """Return the positions of the table's columns that it reads as plain numbers."""
-        if self.is_opaque or self.transformer is not None:
-            return []
-        return [j for j, coding in enumerate(self.codings or [None] * n_columns) if coding is None]
-
     def owners(self, n_columns: int) -> Array:
         """Return the column of the table that each encoded column comes from."""
         owners = np.repeat(np.arange(n_columns), np.diff(self.starts) if self.codings else 1)
@@ -87,7 +81,7 @@ class Encoder(Part, tag="encoder"):
     def output_names(self, names: Sequence[str]) -> list[str]:
         """Return the names of the encoded columns, given those of the features."""
         if self.transformer is not None:
-            return list(self.transformer.get_feature_names_out())
+            names = list(self.transformer.get_feature_names_out())
         coded = [
             name + suffix
             for name, each in zip(names, self.codings or [None] * len(names), strict=True)
@@ -95,9 +89,13 @@ class Encoder(Part, tag="encoder"):
         ]
         return coded + [f"{names[j]}_missing" for j in self.owners(len(names))[len(coded) :]]
 
+    def table(self, X: Table) -> Table:
+        """Return the table that is to be encoded."""
+        return X if self.transformer is None else tables.as_table(self.transformer.transform(X))
+
     def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:
         """Return numeric rows, dense unless they are both sparse and wide."""
-        rows = self._coded(X, folds)
+        rows = self._coded(X := self.table(X), folds)
         if np.isfinite(_cells(rows)).all():
             return self.gaps(rows) if self.gaps is not None and len(self.gaps.marked) else rows
         self._refuse(np.isinf if self.gaps else lambda cells: ~np.isfinite(cells), rows, X, locate)
@@ -114,7 +112,7 @@ class Encoder(Part, tag="encoder"):
 
     def read(self, X: Table, locate: Locate) -> Rows:
         """Return the rows before their gaps are filled."""
-        rows = self._coded(X, None)
+        rows = self._coded(X := self.table(X), None)
         self._refuse(np.isinf, rows, X, locate)
         return rows
 
@@ -125,6 +123,7 @@ class Encoder(Part, tag="encoder"):
         ``n_labelled`` rows; or with ``None``, only the part that a row shares with no other.
         """
         extra = np.zeros(X.shape[0])
+        X = self.table(X) if self.codings or self.has_uneven_noise else X
         kept = None if n_labelled is None else 1 / (1 + self.level_ratio * n_labelled)
         for j, coding in enumerate(self.codings):
             if coding is not None:
@@ -137,9 +136,7 @@ class Encoder(Part, tag="encoder"):
         return extra
 
     def _coded(self, X: Table, folds: Array | None) -> Rows:
-        if self.transformer is not None:
-            rows = _numbers(tables.as_table(self.transformer.transform(X)), self._subject)
-        elif not self.codings:
+        if not self.codings:
             rows = _numbers(X, self._subject)
         else:
             blocks = self._blocks(X, folds)
@@ -171,9 +168,7 @@ class Encoder(Part, tag="encoder"):
             return
         cells = sparse.coo_array(rows)
         row, column = (int(each[is_bad(cells.data).argmax()]) for each in cells.coords)
-        label = f"column {column}"
-        if self.transformer is None:
-            label = tables.column_label(X, self.owners(X.shape[1])[column])
+        label = tables.column_label(X, self.owners(X.shape[1])[column])
         if is_bad is np.isinf:
             raise ValueError(
                 f"{self._subject} contains infinity, in {label} of {locate(row)}. Replace it by a "

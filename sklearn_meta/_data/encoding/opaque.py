@@ -38,7 +38,7 @@ class OpaqueEncoder(Encoder, tag="opaque_encoder"):
     def table(self, X: Table) -> Table:
         """Return what the kernel is to read."""
         if self.transformer is not None:
-            return tables.as_table(self.transformer.transform(X))
+            return super().table(X)
         return tables.drop_columns(X, [] if self.time is None else [self.time])
 
     def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:

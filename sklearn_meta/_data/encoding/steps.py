@@ -1,0 +1,58 @@
+"""The steps of a pipeline that ended in a learner, as a preprocessor for one task's rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+from sklearn.pipeline import make_pipeline
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.columns import Columns
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._persistence.parts import Part
+from sklearn_meta._utils.seeding import seeded_clone
+from sklearn_meta._utils.typing import Table
+
+
+class Steps(Part, tag="steps"):
+    """A fitted ``pipeline`` that expects the task columns, which a new task's rows need not have.
+
+    It is given zeros in their place, and they are dropped from its output, which has ``names``.
+    """
+
+    pipeline: Any
+    task_positions: tuple[int, ...]
+    task_names: tuple[str, ...]
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def fit(cls, steps: Sequence[Any], columns: Columns, tasks: Tasks, seed: int) -> "Steps":
+        """Fit clones of the steps."""
+        positions = columns.task_positions if columns.task_names else ()
+        result = cls(seeded_clone(make_pipeline(*steps), seed), positions, columns.task_names)
+        result.pipeline.fit(result._with_ids(tasks.X), tasks.y)
+        return replace(result, names=Columns.of(result.transform(tasks.X)).labels)
+
+    def _with_ids(self, X: Table) -> Table:
+        if not (self.task_names and tables.is_frame(X)):
+            return X
+        labels = tables.column_labels(X)
+        for position, name in sorted(zip(self.task_positions, self.task_names, strict=True)):
+            labels.insert(position, name)
+        zeros = {name: nw.lit(0) for name in self.task_names}
+        return tables.wrap(X).with_columns(**zeros).select(labels).to_native()
+
+    def _is_id(self, name: str) -> bool:
+        # A ColumnTransformer puts the name of its step in front.
+        return any(name == own or name.endswith(f"__{own}") for own in self.task_names)
+
+    def transform(self, X: Table) -> Table:
+        """Return the steps' output."""
+        X = tables.as_table(self.pipeline.transform(self._with_ids(X)))
+        names = tables.column_names(X) or ()
+        return tables.drop_columns(X, [j for j, name in enumerate(names) if self._is_id(name)])
+
+    def get_feature_names_out(self) -> list[str]:
+        """Return the names of its columns."""
+        return list(self.names)
