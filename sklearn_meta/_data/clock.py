@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.dates import to_days
+from sklearn_meta._data.dates import days_of, to_days
 from sklearn_meta._data.encoding.encoder import Locate
+from sklearn_meta._data.reading.readings import Reading
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array, Table
 
@@ -31,19 +32,23 @@ def find_time(X: Table, time: Any, task_positions: tuple[int, ...]) -> int | Non
     return position - sum(each < position for each in task_positions)
 
 
-def read_time(X: Table, position: int, locate: Locate) -> tuple[Array, str]:
+def read_time(
+    X: Table, position: int, locate: Locate, reading: Reading | None = None
+) -> tuple[Array, str]:
     """Return each row's time as a finite number, and the kind of column. Dates become days."""
     column, values = tables.get_column(X, position), None
     kind = tables.kind_of(column) if tables.is_frame(X) else tables.NUMBER
-    if kind in (tables.DATE, tables.DURATION):
+    if reading and (cells := reading.cells(column, tables.column_label(X, position))) is not None:
+        values, kind = cells if reading.kind == tables.NUMBER else days_of(cells), reading.kind
+    elif kind in (tables.DATE, tables.DURATION):
         values = to_days(column, "UTC")  # A local clock runs backwards once a year.
     elif kind == tables.NUMBER and (tables.is_frame(X) or X.dtype.kind not in "mM"):
         with suppress(TypeError, ValueError):
             values = np.array(tables.to_floats(column))
     subject = f"The time, in {tables.column_label(X, position)},"
     if values is None:
-        cells = tables.to_values(column).tolist()
-        cell = next((each for each in cells if isinstance(each, str)), cells[0])
+        given = tables.to_values(column).tolist()
+        cell = next((each for each in given if isinstance(each, str)), given[0])
         raise ValueError(
             f"{subject} must hold numbers, or a data frame's dates, got text or categories such "
             f"as {cell!r}. Convert it, for example with pandas.to_datetime or pandas.to_numeric."
@@ -60,25 +65,26 @@ def read_time(X: Table, position: int, locate: Locate) -> tuple[Array, str]:
 class Clock(Frozen, tag="clock"):
     """The time column's position among the features, its kind, and the last time in past tasks.
 
-    The clocks of several shards add up.
+    It has a ``reading`` if the column reaches it as the user gave it. Shards' clocks add up.
     """
 
     position: int
     kind: str
     last: float
+    reading: Reading | None = None
 
     @classmethod
-    def of(cls, X: Table, position: int, locate: Locate) -> "Clock":
+    def of(cls, X: Table, position: int, locate: Locate, reading: Reading | None) -> "Clock":
         """Read past rows."""
-        time, kind = read_time(X, position, locate)
-        return cls(position, kind, float(time.max()))
+        time, kind = read_time(X, position, locate, reading)
+        return cls(position, kind, float(time.max()), reading)
 
     def __add__(self, other: "Clock") -> "Clock":
         return replace(self, last=max(self.last, other.last))
 
     def __call__(self, X: Table, locate: Locate) -> Array:
         """Return the time of each row of checked features."""
-        time, kind = read_time(X, self.position, locate)
+        time, kind = read_time(X, self.position, locate, self.reading)
         if kind != self.kind:
             raise ValueError(
                 f"Expected {self.kind} in {tables.column_label(X, self.position)}, as in the past "

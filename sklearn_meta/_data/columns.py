@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data import tables
+from sklearn_meta._data.reading.readings import Reading, read_columns
+from sklearn_meta._data.reading.task_columns import fill_within
+from sklearn_meta._data.reading.text import clean
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Part, read_only
 from sklearn_meta._utils.typing import Array, Table
@@ -16,12 +19,17 @@ _FEW_ROWS = 64
 
 
 class Columns(Part, tag="columns"):
-    """The features' count and names, and where the task columns stood among them."""
+    """The features' count and names, and where the task columns stood among them.
+
+    Under the default encoding they have ``readings``; those at ``task_level`` describe the task.
+    """
 
     count: int
     names: tuple[str, ...] | None
     task_positions: tuple[int, ...] = ()
     task_names: tuple[str, ...] = ()
+    readings: tuple[Reading | None, ...] = ()
+    task_level: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, X: Table, task_positions: tuple[int, ...] = ()) -> "Columns":
@@ -64,6 +72,8 @@ class Columns(Part, tag="columns"):
         kinds = set(map(type, ids))
         if not set(map(type, features.flat)) <= {float, int} or kinds not in ({int}, {str}):
             return None
+        if kinds == {str} and not all(each and clean(each) == each for each in ids):
+            return None
         features, exact = features.astype(float), np.array(ids)
         is_plain = (
             np.isfinite(features).all() and exact.tolist() == ids and exact.dtype.kind in "iU"
@@ -104,11 +114,12 @@ class Columns(Part, tag="columns"):
                 else f"X has feature names, but {owner} was fitted without feature names"
             )
             warn(message, DataWarning)
-        return X, positions
+        return read_columns(X, self.readings), positions
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:
         """Return tasks with checked features."""
-        return tasks.with_data(self.split(tasks.X, owner)[0], tasks.y)
+        X = fill_within(self.split(tasks.X, owner)[0], self.task_level, tasks.task_of_row)
+        return tasks.with_data(X, tasks.y)
 
     def require_task(self, X: Table, task: Any, owner: str) -> None:
         """Refuse a table too narrow to hold the features beside the columns numbered ``task``."""

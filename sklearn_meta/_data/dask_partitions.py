@@ -1,20 +1,17 @@
 """A Dask data frame whose partitions each hold whole tasks, and stay on the workers."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.dask_tables import (
-    NO_ROWS,
-    TARGET,
-    WEIGHT,
-    read_dask_table,
-    with_exact_ids,
-    with_exact_labels,
-)
+from sklearn_meta._data.dask_tables import NO_ROWS, TARGET, WEIGHT, with_series
+from sklearn_meta._data.reading.readings import Reading
+from sklearn_meta._data.reading.text import plain_text
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tasks import offsets_of
 from sklearn_meta._utils.typing import Array, Table
@@ -23,16 +20,23 @@ T = TypeVar("T")
 Edit = Callable[[Any], Any]
 # A row's partition in the user's table, shifted by so many bits, plus its place there.
 _PLACE, _BITS = "sklearn_meta place", 40
+_KEY = "sklearn_meta key"
 _SMALL, _QUANTILE_ROWS = 60_000, 200_000
 
 
 def _features(frame: Any) -> Any:
-    return frame.drop(columns=[TARGET, WEIGHT, _PLACE], errors="ignore")
+    return frame.drop(columns=[TARGET, WEIGHT, _PLACE, _KEY], errors="ignore")
 
 
-def _placed(frame: Any, partition_info: Any = None) -> Any:
+def _placed(frame: Any, positions: tuple[int, ...], partition_info: Any = None) -> Any:
+    """Give each row its place, and ids that look alike one key, so that they meet."""
     first = 0 if partition_info is None else partition_info["number"] << _BITS
-    return frame.assign(**{_PLACE: first + np.arange(len(frame))})
+    keys = np.zeros(len(frame), np.int64)
+    for j in positions:
+        codes, labels = tables.factorize(tables.get_column(frame, j))
+        sums = [zlib.crc32(plain_text(label).encode()) for label in labels]
+        keys = 31 * keys + np.array([*sums, 0])[codes]
+    return frame.assign(**{_PLACE: first + np.arange(len(frame)), _KEY: keys})
 
 
 def _in_given_order(*frames: Any) -> Any:
@@ -57,12 +61,11 @@ def _with_targets(X: Any, y: Any, sample_weight: Any, task: Any) -> tuple[Any, t
                 f"Dask Series or the name of one of the columns {list(X.columns)}, got "
                 f"{value if isinstance(value, str) else type(value)!r}."
             )
-    series = {key: with_exact_labels(each) for key, each in series.items()}
     if named:
-        X = X.assign(**{key: with_exact_labels(X[name]) for key, name in named.items()})
+        X = X.assign(**{key: X[name] for key, name in named.items()})
         X = X.drop(columns=list(named.values()))
     positions = tables.find_columns(_features(make_meta(X)), task, "task")
-    return read_dask_table(with_exact_ids(X, positions), series, positions), positions
+    return with_series(X, series), positions
 
 
 def require_task_column(X: Any, groups: Any, task: Any) -> None:
@@ -106,6 +109,8 @@ class DaskPartitions:
     frames: tuple[Any, ...]
     template: Table
     reader: Reader
+    readings: tuple[Reading | None, ...] = ()
+    task_level: tuple[int, ...] = ()
 
     @classmethod
     def read(cls, X: Any, y: Any, groups: Any, sample_weight: Any, task: Any) -> "DaskPartitions":
@@ -117,15 +122,20 @@ class DaskPartitions:
         from dask.dataframe.utils import make_meta
 
         frame, positions = _with_targets(X, y, sample_weight, task)
-        empty, ids = make_meta(frame), [frame.columns[j] for j in positions]
-        frame = frame.map_partitions(_placed, meta=_placed(empty))
+        empty = make_meta(frame)
+        frame = frame.map_partitions(_placed, positions, meta=_placed(empty, positions))
         # After a task-based shuffle, what a lost worker held is simply computed again.
-        shuffled = frame.shuffle(on=ids, shuffle_method="tasks", ignore_index=True)
+        shuffled = frame.shuffle(on=_KEY, shuffle_method="tasks", ignore_index=True)
         frames = persist(*map(delayed(_in_given_order), shuffled.to_delayed()))
         counts = sum(compute(*(delayed(_count_rows)(each, frame.npartitions) for each in frames)))
         if not np.any(counts):
             raise ValueError(NO_ROWS)
         return cls(frames, _features(empty), Reader(positions, offsets_of(counts)))
+
+    @property
+    def task_positions(self) -> tuple[int, ...]:
+        """The positions of the task columns."""
+        return self.reader.task_positions
 
     @property
     def n_rows(self) -> int:
@@ -153,6 +163,10 @@ class DaskPartitions:
     def edited(self, edit: Edit) -> "DaskPartitions":
         """Return the same partitions, changed by ``edit`` whenever they are read."""
         return replace(self, reader=replace(self.reader, edits=(*self.reader.edits, edit)))
+
+    def read_as(self, **fields: Any) -> "DaskPartitions":
+        """Return the same partitions, whose sources have other ``readings`` or ``task_level``."""
+        return replace(self.edited(partial(replace, **fields)), **fields)
 
     def each(self, function: Callable[[Any], T]) -> list[T]:
         """Return what a function makes of each partition's tasks."""

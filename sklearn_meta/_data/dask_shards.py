@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
+from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.dask_partitions import DaskPartitions, Reader
 from sklearn_meta._data.dask_tables import NO_ROWS
 from sklearn_meta._data.shards import Stage, Step, add, run, split
@@ -54,9 +55,11 @@ class DaskShards:
         return self.partitions.template
 
     @property
-    def task_positions(self) -> tuple[int, ...]:
-        """The positions of the task columns."""
-        return self.partitions.reader.task_positions
+    def columns(self) -> Columns:
+        """What a model that learns from these tasks expects of a table."""
+        parts = self.partitions
+        columns = Columns.of(parts.template, parts.task_positions)
+        return replace(columns, readings=parts.readings, task_level=parts.task_level)
 
     def then(self, stage: Stage) -> "DaskShards":
         """Return the same tasks, transformed by ``stage`` whenever they are read."""

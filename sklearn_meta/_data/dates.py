@@ -1,7 +1,9 @@
 """Dates, periods and durations of any library, as numbers of days."""
 
-from datetime import datetime, time, timedelta
+import re
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -9,34 +11,87 @@ import numpy as np
 from sklearn_meta._data import tables
 from sklearn_meta._utils.typing import Array
 
-_DAY = np.timedelta64(1, "D")
+_DAY, _HOUR = np.timedelta64(1, "D"), timedelta(hours=1)
+# How dateutil prints a zone of the tz database.
+_FILE = re.compile(r"tzfile\('(?:.*zoneinfo/)?(.+)'\)")
+_OFFSET = re.compile(r"(?:UTC)?([-+])(\d\d):(\d\d)")
+# Clocks change only at a multiple of this many seconds.
+_STEP = 900
+
+
+def zone_named_for(offset: timedelta) -> str:
+    """Return a zone that every library knows, with this offset if it is whole hours."""
+    return "UTC" if not offset or offset % _HOUR else f"Etc/GMT{-offset // _HOUR:+}"
+
+
+def _name(cell: datetime) -> str:
+    """Name a date's zone, whichever library made it; or else its offset."""
+    zone, file = cell.tzinfo, _FILE.fullmatch(repr(cell.tzinfo))
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None) or (file and file[1])
+    is_known = name and not name.startswith("/")
+    return str(name if is_known else timezone(cell.utcoffset() or timedelta()))
+
+
+def _zone(name: str) -> tzinfo:
+    if offset := _OFFSET.fullmatch(name):
+        size = timedelta(hours=int(offset[2]), minutes=int(offset[3]))
+        return timezone(-size if offset[1] == "-" else size)
+    file = _FILE.fullmatch(name)
+    return ZoneInfo(file[1] if file else name)
 
 
 def zone_of(column: Any) -> str | None:
-    """Return the time zone of a data frame's column, if its type has one."""
-    return getattr(tables.wrap(column).dtype, "time_zone", None)
+    """Return the time zone of a data frame's column, if its dates have one."""
+    series = tables.wrap(column)
+    if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone is None:
+        return None
+    cells = series.drop_nulls()
+    cells = (cells.head(1) if series.dtype == nw.Datetime else cells).to_list()
+    aware = [cell for cell in cells if isinstance(cell, datetime) and cell.tzinfo]
+    if aware and len(aware) < len(cells):
+        raise ValueError(
+            f"Expected a time zone on all dates of column {series.name!r} or on none, but only "
+            f"some have one, such as {aware[0]}. Give the others one."
+        )
+    return _name(max(aware, key=lambda cell: cell.utcoffset() or timedelta())) if aware else None
 
 
 def to_days(column: Any, zone: str | None = None) -> Array:
     """Return days since 1970 on the local clock, or a duration's days; NaN if missing.
 
-    Times with a zone are first moved to ``zone``, if that is given. A period counts as its start.
+    Times with a zone are read on the clock of ``zone``, if that is given. A period counts as its
+    start.
     """
     if hasattr(getattr(column, "array", None), "to_timestamp"):
         column = column.dt.to_timestamp()
-    series = tables.wrap(column)
-    if (own := zone_of(column)) is not None:
-        series = series if zone in (None, own) else series.dt.convert_time_zone(zone)
-        series = series.dt.replace_time_zone(None)
+    series, own = tables.wrap(column), zone_of(column)
+    if own is not None and series.dtype == nw.Datetime:
+        # The libraries agree on instants, but not on what a clock in some zone shows.
+        ticks = tables.to_floats(series.dt.timestamp("us").to_native())
+        return _on_clock(ticks, _zone(zone or own))
     values = series.to_numpy() if series.dtype != nw.Time else np.empty(0)
     if values.dtype.kind in "mM":
-        return _days(values)
+        return days_of(values)
     cells = tables.to_values(series.to_native()).tolist()
+    if own is not None:
+        ticks = np.array([np.nan if cell is None else cell.timestamp() * 1e6 for cell in cells])
+        return _on_clock(ticks.round(), _zone(zone or own))
     days = {cell: _cell_days(cell) for cell in set(cells)}
     return np.array([days[cell] for cell in cells], dtype=float)
 
 
-def _days(values: Any) -> Any:
+def _on_clock(microseconds: Array, zone: tzinfo) -> Array:
+    steps, place = np.unique(np.nan_to_num(microseconds) // (_STEP * 1e6), return_inverse=True)
+    start = datetime.fromtimestamp(0, UTC)
+    moments = (
+        (start + timedelta(seconds=_STEP * step)).astimezone(zone) for step in steps.tolist()
+    )
+    offsets = np.array([(moment.utcoffset() or timedelta()).total_seconds() for moment in moments])
+    return (microseconds + 1e6 * offsets[place]) / 86400e6
+
+
+def days_of(values: Any) -> Any:
+    """Return NumPy's dates as days since 1970, and its durations as days."""
     return (values - np.datetime64(0, "D") if values.dtype.kind == "M" else values) / _DAY
 
 
@@ -46,6 +101,5 @@ def _cell_days(cell: Any) -> float:
     if isinstance(cell, time):
         cell = datetime.combine(datetime.min, cell, None) - datetime.min
     if isinstance(cell, timedelta | np.timedelta64):
-        return _days(np.timedelta64(cell))
-    cell = cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell
-    return _days(np.datetime64(cell.replace(tzinfo=None) if isinstance(cell, datetime) else cell))
+        return days_of(np.timedelta64(cell))
+    return days_of(np.datetime64(cell.to_timestamp() if hasattr(cell, "to_timestamp") else cell))

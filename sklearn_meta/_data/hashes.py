@@ -147,7 +147,7 @@ def fingerprints_of(examples: Array, offsets: Array) -> Array:
     )
 
 
-def _unit_free(y: Array) -> Array:
+def unit_free(y: Array) -> Array:
     """Bring targets or labels into [0, 1], so that their units and their spelling do not count."""
     try:
         y = np.nan_to_num(y.astype(np.float64) / 2)
@@ -159,7 +159,7 @@ def _unit_free(y: Array) -> Array:
 def portable_hashes(X: Table, y: Array | None) -> Array:
     """Hash each row's target, and then the whole row, alike whichever library holds the table."""
     rows = row_hashes(as_numbers(X, days=True))
-    targets = mix(rows) if y is None else target_hashes(_unit_free(y))
+    targets = mix(rows) if y is None else target_hashes(unit_free(y))
     return np.column_stack([targets, mix(rows + targets)])
 
 

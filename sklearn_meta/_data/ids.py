@@ -4,21 +4,17 @@ The ids from several columns are a structured array, with a field for each colum
 """
 
 import math
-import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sklearn_meta._data.reading.text import KEEP_APART, clean_all, first_alike, plain_text
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
-from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import UnseenValueWarning
 
 _KINDS = {"U": "strings", "S": "bytes", "M": "dates", "m": "durations"}
-_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")
 
 
 def id_parts(ids: Array) -> list[Array]:
@@ -85,15 +81,6 @@ def join_ids(known: Array, added: Array) -> Array:
     return both
 
 
-def plain_text(name: str | bytes) -> str:
-    """Return a name without its case, spacing, leading zeros or a trailing ``.0``."""
-    text = name.decode(errors="replace") if isinstance(name, bytes) else name
-    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
-    text = "".join(text.casefold().split())
-    number = text[:1].isdigit() and _WHOLE_NUMBER.fullmatch(text)
-    return number[1] if number else text
-
-
 def _rough(ids: Array) -> list[Any]:
     if ids.dtype.names:
         return list(zip(*map(_rough, id_parts(ids)), strict=True))
@@ -113,6 +100,21 @@ def _is_slip(left: Any, right: Any) -> bool:
     single = np.float32(left)
     is_cast = not {float(single), float(str(single))}.isdisjoint({left, right})
     return is_cast or math.isclose(left, right, rel_tol=1e-12)
+
+
+def require_distinct(ids: Array) -> None:
+    """Raise if two of some distinct ids differ only in case, spacing or leading zeros."""
+    has_text = any(part.dtype.kind in "US" for part in id_parts(ids))
+    if has_text and (pair := first_alike(ids.tolist(), _rough(ids))) and _is_slip(*pair):
+        raise ValueError(
+            f"The task ids {pair[0]!r} and {pair[1]!r} are nearly the same. If they are one task, "
+            f"write its id in one way, as with str.lower(). {KEEP_APART}"
+        )
+
+
+def _cleaned(ids: Array) -> Array:
+    parts = [clean_all(part) if part.dtype.kind == "U" else part for part in id_parts(ids)]
+    return combine_ids(parts, ids.dtype.names)
 
 
 class Roster(Frozen, tag="roster"):
@@ -146,8 +148,26 @@ class Roster(Frozen, tag="roster"):
         near = ((name, known_of[key]) for name, key in pairs if key in known_of)
         return next((pair for pair in near if _is_slip(*pair)), None)
 
-    def find(self, ids: Array) -> Array:
-        """Return the position of each of a user's ids, or -1; warn of one that nearly matches."""
+    def as_known(self, ids: Array) -> Array:
+        """Write clean ids as they stand here. Formats 1 and 2 kept ids as they were typed."""
+        if id_type(ids) != id_type(self.ids) or self._typed is None:
+            return ids
+        clean, typed = self._typed
+        places = np.where(find_ids(self.ids, ids) < 0, find_ids(clean, ids), -1)
+        both = join_ids(ids, typed)
+        return np.where(places < 0, both[: len(ids)], both[len(ids) :][places])
+
+    @cached_property
+    def _typed(self) -> tuple[Array, Array] | None:
+        differs = (clean := _cleaned(self.ids)) != self.ids
+        order = np.argsort(clean[differs])
+        return (clean[differs][order], self.ids[differs][order]) if differs.any() else None
+
+    def find(self, ids: Array, are_exact: Callable[[], bool]) -> Array:
+        """Return the position of each of a user's ids, or -1.
+
+        One that nearly matches is refused, unless the ids turn out to be declared as exact.
+        """
         known = self.ids
         if id_type(ids) != id_type(known):
             raise ValueError(
@@ -156,11 +176,12 @@ class Roster(Frozen, tag="roster"):
                 "fitted type."
             )
         places = find_ids(known, ids)
-        if places.min() < 0 and (pair := self.near_match(ids[places < 0])):
-            warn(
-                f"The id {pair[0]!r} is taken as a new task, but it nearly matches the known task "
-                f"{pair[1]!r}. If they are one task, pass the id exactly as it was fitted.",
-                UnseenValueWarning,
+        if places.min() < 0:
+            places = find_ids(known, ids := self.as_known(ids))
+        if places.min() < 0 and (pair := self.near_match(ids[places < 0])) and not are_exact():
+            raise ValueError(
+                f"The id {pair[0]!r} nearly matches the known task {pair[1]!r}. If they are one "
+                f"task, pass the id exactly as it was fitted. {KEEP_APART}"
             )
         return places
 
@@ -173,4 +194,6 @@ class Roster(Frozen, tag="roster"):
         roster = Roster(np.insert(known, places[is_new], ids[is_new]))
         if "_by_rough" in vars(self):  # Far quicker than reading every id again.
             vars(roster)["_by_rough"] = self._by_rough | Roster(ids[is_new])._by_rough
+        if "_typed" in vars(self):  # New ids are clean.
+            vars(roster)["_typed"] = self._typed
         return roster, places, is_new

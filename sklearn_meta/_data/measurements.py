@@ -19,6 +19,7 @@ from sklearn_meta._data.encoding.opaque import opaque_encoder
 from sklearn_meta._data.encoding.steps import Steps
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, sampling_keys
+from sklearn_meta._data.reading.readings import Reading, Survey
 from sklearn_meta._data.scaling import Scaling, Standardiser, linked, require_in_range
 from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.summaries import Moments, Sample, require_measurable
@@ -77,13 +78,23 @@ def _measure(
     return (*moments, int(sparse.issparse(rows))), fingerprints(tasks)
 
 
-def _clock(position: int, tasks: Tasks) -> Any:
-    return (Clock.of(tasks.X, position, tasks.locate),), None
+def _survey(position: int, tasks: Tasks) -> Any:
+    return (Survey.of(tables.get_column(tasks.X, position)),), None
 
 
-def measure_time(shards: Shards, position: int) -> Clock:
+def _clock(position: int, reading: Reading | None, tasks: Tasks) -> Any:
+    return (Clock.of(tasks.X, position, tasks.locate, reading),), None
+
+
+def _time_reading(shards: Shards, position: int) -> Reading | None:
+    (survey,), _ = shards.reduce(partial(_survey, position), "look at times")
+    place = int(shards.columns.positions[position])
+    return survey.time_reading(tables.column_label(shards.template, place))
+
+
+def measure_time(shards: Shards, position: int, reading: Reading | None) -> Clock:
     """Check the time column, and find the last time in it."""
-    return shards.reduce(partial(_clock, position), "read times")[0][0]
+    return shards.reduce(partial(_clock, position, reading), "read times")[0][0]
 
 
 def _given_encoder(shards: Shards, columns: Columns, preprocessor: Any, seed: int) -> Encoder:
@@ -129,12 +140,13 @@ def _default_encoder(
     """Return the encoder and its rows' measurements. Plain numbers need only that one pass."""
     if given.transformer is None:
         features = tables.drop_columns(
-            tables.take_rows(shards.template, slice(0)), shards.task_positions
+            tables.take_rows(shards.template, slice(0)), shards.columns.task_positions
         )
     else:
         shards = shards.then(partial(_transformed, given))
         features = shards.collect("A list of preprocessing steps").X
-    if not (tables.is_frame(features) and tables.untyped_columns(features)):
+    is_coded = tables.is_frame(features) and tables.untyped_columns(features)
+    if not (is_coded or shards.columns.readings):
         measured = measure(given, finds_gaps=True)
         if not np.isnan(means := measured[0][0].mean).any():
             return replace(given, gaps=Gaps(means)), measured
@@ -164,9 +176,13 @@ def measure_tasks(
     likelihood: Likelihood = GAUSSIAN,
 ) -> Measurements:
     """Fit the scaling. ``fixed`` estimates nothing."""
-    columns = Columns.of(shards.template, shards.task_positions)
-    position = find_time(shards.template, time, shards.task_positions)
-    clock = None if position is None else measure_time(shards, position)
+    columns = shards.columns
+    position = find_time(shards.template, time, shards.columns.task_positions)
+    clock = None
+    if position is not None:
+        # Under the default encoding the column has been converted with all others.
+        is_read = preprocessor is None and not fixed and inputs in ("standardised", "raw")
+        clock = measure_time(shards, position, None if is_read else _time_reading(shards, position))
 
     def measure(encoder: Encoder, finds_gaps: bool = False) -> Any:
         step = partial(_measure, encoder, finds_gaps, target_range, likelihood)

@@ -1,8 +1,10 @@
 """Past tasks in parts that are looked at one by one: one part in memory, many on Dask."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeVar
+
+from sklearn_meta._utils.typing import Table
 
 T = TypeVar("T")
 
@@ -13,6 +15,17 @@ class Partitions(Protocol):
     @property
     def stride(self) -> int:
         """One in so many rows is enough for a quantile, and few enough for one process."""
+
+    @property
+    def template(self) -> Table:
+        """A table with the tasks' columns, the task columns included."""
+
+    @property
+    def task_positions(self) -> tuple[int, ...]:
+        """The positions of the task columns."""
+
+    def read_as(self, **fields: Any) -> Self:
+        """Return the same sources, with other ``readings`` or ``task_level``."""
 
     def edited(self, edit: Callable[[Any], Any]) -> Self:
         """Return the same parts, each changed."""
@@ -27,6 +40,20 @@ class OnePartition:
 
     part: Any
     stride = 1
+
+    @property
+    def template(self) -> Table:
+        """A table with the tasks' columns, the task columns included."""
+        return self.part.template
+
+    @property
+    def task_positions(self) -> tuple[int, ...]:
+        """The positions of the task columns."""
+        return self.part.task_positions
+
+    def read_as(self, **fields: Any) -> "OnePartition":
+        """Return the same source, with other ``readings`` or ``task_level``."""
+        return OnePartition(replace(self.part, **fields))
 
     def edited(self, edit: Callable[[Any], Any]) -> "OnePartition":
         """Return the same, changed."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.parallel import delayed
 
+from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks, pack_tasks
 from sklearn_meta._utils.memory import MAX_NARROW, SHARD_CELLS
@@ -40,8 +41,8 @@ class Shards(Protocol):
         """A table with the tasks' columns, the task column included."""
 
     @property
-    def task_positions(self) -> tuple[int, ...]:
-        """The positions of the task columns."""
+    def columns(self) -> Columns:
+        """What a model that learns from these tasks expects of a table."""
 
     def then(self, stage: Stage) -> "Shards":
         """Return the same tasks, transformed by ``stage`` whenever they are read."""
@@ -77,7 +78,7 @@ class LocalShards:
     is_local = True
 
     def __init__(self, source: Source, n_jobs: int | None = None, track: Tracker = untracked):
-        self.template, self.task_positions = source.template, source.task_positions
+        self.template, self.columns = source.template, source.columns
         self._source, self._n_jobs, self._track = source, n_jobs, track
         self._parts = split(source)
         self._stages: tuple[Stage, ...] = ()

@@ -11,7 +11,11 @@ from sklearn.utils.validation import column_or_1d
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import code_classes, two_classes
 from sklearn_meta._data.clock import find_time, read_time
-from sklearn_meta._data.ids import combine_ids, id_parts
+from sklearn_meta._data.columns import Columns
+from sklearn_meta._data.ids import combine_ids, id_parts, require_distinct
+from sklearn_meta._data.reading.readings import Reading, Survey, read_columns
+from sklearn_meta._data.reading.task_columns import fill_within
+from sklearn_meta._data.reading.text import clean_all
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.exceptions import TaskSplitError
@@ -44,6 +48,10 @@ class Source:
     ``time_position`` is that of the time among the features, if rows are to be drawn by it. With
     ``classes``, the targets 0 and 1 stand for those. If ``X`` is one partition of the user's
     table, ``numbers`` has its rows' places there.
+
+    ``X`` stays as it was given. Gathered rows are converted by the ``readings``, once those are
+    settled, and the gaps of their ``task_level`` columns are filled. Ids of a categorical type
+    ``are_exact``, however alike they look.
     """
 
     X: Any
@@ -60,6 +68,10 @@ class Source:
     time_position: int | None = None
     classes: Array | None = None
     numbers: Array | None = None
+    readings: tuple[Reading | None, ...] | None = None
+    task_level: tuple[int, ...] = ()
+    time_reading: Reading | None = None
+    are_exact: bool = False
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -73,6 +85,12 @@ class Source:
     def template(self) -> Table:
         """A table with the tasks' columns, the task column included."""
         return self.X[0] if self.order is None else self.X
+
+    @property
+    def columns(self) -> Columns:
+        """What a model that learns from these tasks expects of a table."""
+        columns = Columns.of(self.template, self.task_positions)
+        return replace(columns, readings=self.readings or (), task_level=self.task_level)
 
     @property
     def positions(self) -> Array:
@@ -127,9 +145,27 @@ class Source:
 
     def timed(self, time: Any) -> "Source":
         """Note the time column, if one is named and none was before."""
-        if self.time_position is not None:
+        if self.time_position is not None or time is None:
             return self
-        return replace(self, time_position=find_time(self.template, time, self.task_positions))
+        position = find_time(self.template, time, self.task_positions)
+        assert position is not None
+        reading = Survey.of(self.column(position)).time_reading(f"column {time!r}")
+        return replace(self, time_position=position, time_reading=reading)
+
+    def column(self, position: int) -> Any:
+        """Return one feature of these tasks' rows, as it was given, and in any order."""
+        place = int(np.delete(np.arange(self.template.shape[1]), self.task_positions)[position])
+        if self.order is None:
+            return np.concatenate(
+                [tables.get_column(self.X[i], place) for i in self.names.tolist()]
+            )
+        column, is_all = (
+            tables.get_column(self.X, place),
+            self.sizes.sum() == len(self.order) == len(self.y),
+        )
+        if is_all or not tables.is_frame(self.X):
+            return column if is_all else column[self.positions]
+        return tables.wrap(column)[self.positions].to_native()
 
     def weighted(self, sample_weight: Any) -> "Source":
         """Attach the user's weights, and keep the rows that there is something to learn from."""
@@ -175,20 +211,41 @@ class Source:
         result = replace(self, X=X, order=order, starts=starts, sizes=sizes)
         return result.subset(np.flatnonzero(sizes))
 
-    def take(self, labels: bool = False) -> Tasks:
-        """Gather the tasks, less the task column. Targets are floats unless ``labels``."""
+    def unchecked(self) -> Tasks:
+        """Gather the tasks, less the task column, with their targets as they were given."""
         rows = self.positions
         if self.order is None:
             X = tables.stack_rows([self.X[i] for i in self.names.tolist()])
         else:
             X = tables.take_rows(self.X, rows)
-        X, y = tables.drop_columns(X, self.task_positions), self.y[rows]
+        X = read_columns(tables.drop_columns(X, self.task_positions), self.readings or ())
+        if self.task_level:
+            X = fill_within(X, self.task_level, np.arange(len(self)).repeat(self.sizes))
         weights = None if self.weights is None else self.weights[rows]
-        tasks = Tasks(X, y, offsets_of(self.sizes), self.names, weights=weights)
+        return Tasks(X, self.y[rows], offsets_of(self.sizes), self.names, weights=weights)
+
+    def take(self, labels: bool = False) -> Tasks:
+        """Gather the tasks, less the task column. Targets are floats unless ``labels``."""
+        tasks = self.unchecked()
+        X, y = tasks.X, tasks.y
         if self.time_position is not None:
-            tasks = replace(tasks, time=read_time(X, self.time_position, tasks.locate)[0])
+            time = read_time(X, self.time_position, tasks.locate, self.time_reading)[0]
+            tasks = replace(tasks, time=time)
         y = tables.read_labels(y, "class label") if labels else read_targets(y, tasks.locate)
         return tasks.with_data(X, y)
+
+
+def without_named(X: Any, *given: Any) -> tuple[Any, ...]:
+    """Take the targets or weights out of a data frame, if they are given as its columns' names."""
+    names = [each for each in given if isinstance(each, str)]
+    if not (names and tables.is_frame(X)):
+        return X, *given
+    X = tables.as_table(X)
+    found = {name: tables.find_column(X, name, "y or sample_weight") for name in names}
+    columns = (
+        tables.get_column(X, found[each]) if isinstance(each, str) else each for each in given
+    )
+    return tables.drop_columns(X, list(found.values())), *columns
 
 
 def read_targets(y: Array, locate: Callable[[int], str]) -> Array:
@@ -214,7 +271,7 @@ def read_y(y: Any, n_rows: int) -> Array:
             "can do without, when X is a list of (X, y) pairs."
         )
     if isinstance(y, str):
-        raise ValueError(f"y must hold the targets, got the name {y!r}. Pass that column itself.")
+        raise ValueError(f"y={y!r} can name a column only in a data frame. Pass the targets.")
     y = np.asarray(y) if isinstance(y, list | tuple) else tables.to_values(y)
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported. y must be real.")
@@ -260,6 +317,11 @@ def _exact_ids(column: Any, n_rows: int) -> Array:
     ids = tables.read_labels(column, "task id")
     if len(ids) != n_rows:
         raise ValueError(f"Expected {n_rows} task ids, one for each row, got {len(ids)}.")
+    if ids.dtype.kind == "U" and (is_blank := (ids := clean_all(ids)) == "").any():
+        raise ValueError(
+            f"The task id is blank in {is_blank.sum()} rows, first in row {is_blank.argmax()}. "
+            "Fill it in, or remove those rows."
+        )
     if ids.dtype.kind == "f" and len(ids):
         largest = max(ids.max(), -ids.min())
         if not largest < 2.0 ** (np.finfo(ids.dtype).nmant + 1):
@@ -323,12 +385,26 @@ def read_tasks(X: Any, y: Any = None, groups: Any = None, task: Any = None) -> S
             "Expected a list of (X, y) pairs or a long table, got "
             f"{type(X).__name__} and the target y is None. Wrap the pairs in list(...)."
         )
-    X = tables.as_table(X)
+    X, y = without_named(tables.as_table(X), y)
     require_rows(X, needs_columns=groups is None)
     y = read_y(y, X.shape[0])
     ids, positions = read_ids(X, groups, task)
     order, names, sizes = sort_by_id(ids)
-    return Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, positions)
+    source = Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, positions)
+    return _with_distinct_ids(source, groups)
+
+
+def has_exact_ids(X: Table, groups: Any, positions: tuple[int, ...]) -> bool:
+    """Tell whether ids have a categorical type, by which users declare that all of them differ."""
+    columns = [tables.get_column(X, j) for j in positions] or [groups]
+    return any(map(tables.is_declared_category, columns))
+
+
+def _with_distinct_ids(source: Source, groups: Any = None) -> Source:
+    if has_exact_ids(source.X, groups, source.task_positions):
+        return replace(source, are_exact=True)
+    require_distinct(source.names)
+    return source
 
 
 def _read_list(pairs: Sequence[Any], task: Any) -> Source:
@@ -361,7 +437,8 @@ def _read_list(pairs: Sequence[Any], task: Any) -> Source:
         return Source(Xs, y, None, starts, sizes, names, **marks)
     X = tables.stack_rows(Xs)
     names, positions = _one_id_each(X, task, starts, sizes) if has_ids else (names, ())
-    return Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, positions, **marks)
+    source = Source(X, y, np.arange(len(y)), starts, sizes, names, has_ids, positions, **marks)
+    return _with_distinct_ids(source)
 
 
 def _one_id_each(X: Table, task: Any, starts: Array, sizes: Array) -> tuple[Array, tuple[int, ...]]:

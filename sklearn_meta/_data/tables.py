@@ -76,7 +76,7 @@ def as_table(X: Any) -> Table:
     if hasattr(type(X), "collect") and not hasattr(X, "shape"):
         raise TypeError(f"Expected data in memory, got a {type(X).__name__}. Call .collect().")
     if is_frame(X):
-        return _with_unique_labels(X)
+        return _with_unique_labels(_without_views(X))
     if not sparse.issparse(X):
         X = unmasked(X)
         try:
@@ -98,6 +98,20 @@ def as_table(X: Any) -> Table:
     if X.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass real and imaginary parts as columns.")
     return sparse.csr_array(X) if sparse.issparse(X) else X
+
+
+def _without_views(X: Table) -> Table:
+    """Give an Arrow table's text the plain type, as Arrow cannot gather rows of string views."""
+    if not nw.dependencies.is_pyarrow_table(X):
+        return X
+    import pyarrow as pa
+
+    for j, field in enumerate(X.schema):
+        if pa.types.is_string_view(field.type):
+            X = X.set_column(j, field.name, X[j].cast(pa.large_string()))
+        elif pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+            X = X.set_column(j, field.name, pa.array(X[j].to_pylist()).dictionary_encode())
+    return X
 
 
 def _with_unique_labels(X: Table) -> Table:
@@ -224,6 +238,33 @@ def with_column_from(X: Table, other: Table, position: int) -> Table:
     return np.where(is_taken, other, X)
 
 
+def with_cells(X: Table, position: int, cells: Array, zone: str | None = None) -> Table:
+    """Return a copy of a dense table with other cells in one column; categories stay such.
+
+    Dates are taken to be in UTC, if they are to have a ``zone``.
+    """
+    if not is_frame(X):
+        X = X.copy()
+        X[:, position] = cells
+        return X
+    old, is_text = wrap(get_column(X, position)), cells.dtype == object
+    if is_pandas(X):
+        new = wrap(type(old.to_native())(cells, X.index))
+    else:
+        values, dtype = (cells.tolist(), nw.String) if is_text else (cells, None)
+        new = nw.new_series(old.name, values, dtype, backend=old.implementation)
+        new = new.fill_nan(None) if cells.dtype.kind == "f" else new
+    if zone is not None:
+        new = new.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    if is_text and old.dtype in _CATEGORICAL:
+        new = new.cast(nw.Categorical)
+    if not is_pandas(X):
+        return wrap(X).with_columns(new).to_native()
+    X = X.copy(deep=False)
+    X.isetitem(position, new.to_native().array)
+    return X
+
+
 def stack_rows(parts: Sequence[Table]) -> Table:
     """Join tables of one kind and the same columns, one below the other."""
     if is_frame(parts[0]):
@@ -309,8 +350,10 @@ def _kind_of_cell(kind: type) -> str:
 
 
 def is_declared_category(column: Any) -> bool:
-    """Tell whether a data frame's column has a categorical type, rather than plain text."""
-    return wrap(column).dtype in _CATEGORICAL
+    """Tell whether a column has a categorical type, rather than plain text."""
+    if isinstance(series := wrap(column), nw.Series):
+        return series.dtype in _CATEGORICAL
+    return str(getattr(column, "dtype", None)) == "category"
 
 
 def is_blank(column: Any) -> bool:

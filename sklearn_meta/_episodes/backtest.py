@@ -8,8 +8,9 @@ from sklearn.model_selection import BaseCrossValidator, TimeSeriesSplit
 
 from sklearn_meta._data.clock import find_time, read_time
 from sklearn_meta._data.encoding.encoder import by_row_number
+from sklearn_meta._data.reading.readings import Survey
 from sklearn_meta._data.sources import is_task_list
-from sklearn_meta._data.tables import as_table
+from sklearn_meta._data.tables import as_table, column_label, get_column
 from sklearn_meta._utils.checks import check_count
 from sklearn_meta._utils.typing import Array
 
@@ -88,7 +89,9 @@ class CalendarSplit(BaseCrossValidator):
         table = as_table(X)
         if (position := find_time(table, self.time, ())) is None:
             raise ValueError("time must be the name or position of a column of X, got None.")
-        times, step = np.unique(read_time(table, position, by_row_number)[0], return_inverse=True)
+        reading = Survey.of(get_column(table, position)).time_reading(column_label(table, position))
+        time = read_time(table, position, by_row_number, reading)[0]
+        times, step = np.unique(time, return_inverse=True)
         test_size = self.test_size or max(len(times) // (self.n_splits + 1), 1)
         if len(times) < (needed := self.n_splits * test_size + self.gap + 1):
             raise ValueError(

@@ -1,5 +1,6 @@
 """What must hold of the tasks on which a learner is scored, calibrated or certified."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,16 +57,20 @@ def unseen_tasks(
 
     They have the source's time, or else the first learner's; and its classes as 0 and 1, if any.
     """
-    tasks = source.coded(classes_of(learners[0]) if learners else None).take(labels)
-    for learner in learners:
-        model, record = learned_model(learner), record_of(learner)
-        if model is not None:
-            tasks = model.scaling.columns.select(type(learner).__name__, tasks)
-            tasks = model.scaling.timed(tasks) if learner is learners[0] else tasks
-            if not labels and learner is learners[0]:
-                model.scaling.likelihood.check(tasks.y, source.locate)
-        if assume_unseen:
-            continue
+    given = source.coded(classes_of(learners[0]) if learners else None).take(labels)
+    views = [_as_read_by(learner, given) for learner in learners] or [given]
+    models = list(map(learned_model, learners))
+    # Where only some of the learners convert columns, each must be given them as they are.
+    is_alike = len({bool(model and model.scaling.columns.readings) for model in models}) == 1
+    tasks = views[0] if is_alike else given
+    if models and (model := models[0]) is not None:
+        tasks = replace(tasks, time=model.scaling.timed(views[0]).time)
+        if not labels:
+            model.scaling.likelihood.check(tasks.y, source.locate)
+    if assume_unseen:
+        return tasks
+    for learner, model, view in zip(learners, models, views, strict=False):
+        record = record_of(learner)
         if model is not None and record.is_lost:
             raise ValueError(
                 "A learner fitted on a Dask DataFrame keeps no record of its tasks, so it cannot "
@@ -73,12 +78,17 @@ def unseen_tasks(
                 "assume_unseen=True."
             )
         if record.seen is not None:
-            record.seen.refuse_overlap(tasks, source.ids)
+            record.seen.refuse_overlap(view, source.ids)
+            record.seen.refuse_near_matches(source)
             if labels:
-                record.seen.refuse_shared_classes(tasks)
-    if not assume_unseen:
-        History.of_parts(*learners).refuse_overlap(tasks, source.ids)
+                record.seen.refuse_shared_classes(view)
+    History.of_parts(*learners).refuse_overlap(tasks, source.ids)
     return tasks
+
+
+def _as_read_by(learner: Any, tasks: Tasks) -> Tasks:
+    model = learned_model(learner)
+    return tasks if model is None else model.scaling.columns.select(type(learner).__name__, tasks)
 
 
 def warn_unless_searching(message: str, category: type[Warning]) -> None:
@@ -125,5 +135,5 @@ def guaranteeing_tasks(
     source.require_independent()
     tasks = unseen_tasks(learners, source, labels, assume_unseen)
     for model in filter(None, map(learned_model, learners)):
-        require_row_wise(model, tasks.X)
+        require_row_wise(model, model.select(probed_rows(tasks.X)))
     return tasks, 0 if assume_unseen else refuse_copies(tasks, record_of(learners[0]).seen)

@@ -148,3 +148,17 @@ def learned_model(learner: Any) -> Model | None:
     """Return the model of a learner of this package, if it has one."""
     has_chorus = isinstance(learner, Recording) and hasattr(learner, "chorus_")
     return model_of(learner.chorus_) if has_chorus else None
+
+
+def read_like(model: Model, source: Source) -> Source:
+    """Return tasks that are gathered as the model's past ones were, if their columns allow."""
+    columns = model.scaling.columns
+    if source.columns.count != columns.count:
+        return source
+    return replace(source, readings=columns.readings, task_level=columns.task_level)
+
+
+def seen_as_by(learner: Any, source: Source) -> Seen:
+    """Record tasks as a fitted learner reads them, since that is how it will meet them again."""
+    model = learned_model(learner)
+    return Seen.of(source if model is None else read_like(model, source))

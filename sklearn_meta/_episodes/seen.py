@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_meta._data.hashes import fingerprints, row_hashes
 from sklearn_meta._data.ids import Roster, find_ids
+from sklearn_meta._data.reading.text import KEEP_APART
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
@@ -127,18 +128,18 @@ class Seen(Frozen, tag="seen"):
                 f"{tasks.names[known][0].item()!r}. {_REMEDY} {_OVERRIDE}"
             )
         else:
-            return self._refuse_near_matches(ids)
+            return
         # A search may ask for a training score, and can go on without it.
         kind = ValueError if self.are_exactly(tasks) else TaskSplitError
         raise kind(f"Expected unseen tasks, but the learner has already seen {found}")
 
-    def _refuse_near_matches(self, ids: Array | None) -> None:
-        for past in self._rosters:
-            if ids is not None and (pair := past.near_match(ids)):
+    def refuse_near_matches(self, source: Source) -> None:
+        """Raise if an id differs from a seen one only in case, spacing or rounding."""
+        for past in self._rosters if source.has_ids and not source.are_exact else ():
+            if pair := past.near_match(source.names):
                 raise TaskSplitError(
                     f"Expected unseen tasks, got {pair[0]!r}, and the learner has seen "
-                    f"{pair[1]!r}. If they are one task, leave it out here. If not, give them ids "
-                    "that differ in more than case, spacing or rounding."
+                    f"{pair[1]!r}. If they are one task, leave it out here. {KEEP_APART}"
                 )
 
     def refuse_shared_classes(self, tasks: Tasks) -> None:

@@ -193,8 +193,8 @@ class BayesianMetaRidge(Learner):
             Tasks of any sizes. A table is an array, a sparse matrix, or a data frame, which may be
             Dask's: see :doc:`/cluster`.
         y : array-like of shape (n_samples,), default=None
-            A long table's targets or labels. With Dask, this and ``sample_weight`` are each a
-            series or the name of a column of ``X``.
+            A long table's targets or labels. This and ``sample_weight`` may each be the name of a
+            column of a data frame, and with Dask must be that or a series.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -212,7 +212,7 @@ class BayesianMetaRidge(Learner):
             given: Any = table.in_one_if_small()
         else:
             given = OnePartition(self._read_past(X, y, groups, sample_weight))
-        given, likelihood = with_classes(given, options.likelihood, limits)
+        given, likelihood = with_classes(self._with_readings(given), options.likelihood, limits)
         used, discounted = screened(given, likelihood, limits, options)
         source = given.part if isinstance(given, OnePartition) else None
         with progress(self) as track:

@@ -9,13 +9,13 @@ from sklearn.utils.multiclass import type_of_target
 
 from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.columns import record_columns
-from sklearn_meta._data.sources import read_weights, read_y
+from sklearn_meta._data.sources import read_weights, read_y, without_named
 from sklearn_meta._data.tables import as_table, read_labels
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.losses import ONE_CLASS
 from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._likelihoods.bernoulli import log_odds
-from sklearn_meta._model.adapted import Adapted, adapt
+from sklearn_meta._model.adapted import Adapted, adapt, with_values
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.threads import single_threaded
@@ -103,7 +103,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         self
             The fitted classifier.
         """
-        table = as_table(X)
+        table, y, sample_weight = without_named(as_table(X), y, sample_weight)
         y = read_labels(read_y(y, table.shape[0]), "class label")
         if y.dtype.kind == "f" and not (np.isfinite(y).all() and type_of_target(y) != "continuous"):
             raise ValueError(
@@ -150,7 +150,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 "them with BayesianMetaRidge(likelihood='bernoulli').",
                 DataWarning,
             )
-        return adapted, tuple(offsets.tolist())
+        return with_values(adapted, features), tuple(offsets.tolist())
 
     def _has_probabilities(self) -> bool:
         if self._shared_classes is None:

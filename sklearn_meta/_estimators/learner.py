@@ -1,14 +1,16 @@
 """What every learner from past tasks has in common."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.hashes import fingerprints
-from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked
+from sklearn_meta._data.partitions import Partitions
+from sklearn_meta._data.reading.fit import read_all
+from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked, without_named
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import (
     guaranteeing_tasks,
@@ -22,14 +24,14 @@ from sklearn_meta._episodes.conditions import (
 from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
 from sklearn_meta._episodes.enclosing import earlier_steps, stops_searches
 from sklearn_meta._episodes.losses import episode_losses
-from sklearn_meta._episodes.nesting import setting_of
-from sklearn_meta._episodes.record import Record, Recording, classes_of, record_of
+from sklearn_meta._episodes.nesting import Wrapping, setting_of
+from sklearn_meta._episodes.record import Record, Recording, classes_of, read_like, record_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._episodes.splitting import shuffled_folds
 from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.regressor import CPRegressor
-from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._features.kernels import Kernel, takes_raw_cells
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
@@ -45,6 +47,7 @@ from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.exceptions import DataWarning, EvaluationWarning
 
 TWO_VALUES = "The past targets had only two values"
+P = TypeVar("P", bound=Partitions)
 _ENTRY = "kernel_params__"
 
 
@@ -145,7 +148,11 @@ class Learner(
         return setting_of(self, "task")
 
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
+        X, y, sample_weight = without_named(X, y, sample_weight)
         return self._read_given(X, y, groups).weighted(sample_weight)
+
+    def _with_readings(self, parts: P) -> P:
+        return read_all(parts, self.time) if reads_text(self) else parts
 
     def _read_given(self, X: Any, y: Any, groups: Any) -> Source:
         if is_task_list(X) and has_positions(self._task):
@@ -304,6 +311,7 @@ class Learner(
         float
             The same as :func:`sklearn_meta.metrics.make_few_shot_scorer` by default.
         """
+        X, y, sample_weight = without_named(X, y, sample_weight)
         source, state = read_tasks(X, y, groups, self._task), snapshot(self)
         check_is_fitted(state)
         source = timed_for(state, source)
@@ -389,6 +397,7 @@ class Learner(
         samplers = [make_sampler(count, n_draws, random_state, support) for count in counts]
         if cv is None and sample_weight is not None:
             raise ValueError("sample_weight is for the refits of cv, got cv=None. Leave it unset.")
+        X, y, sample_weight = without_named(X, y, sample_weight)
         source = read_tasks(X, y, groups, self._task).with_weights(sample_weight)
         with updating(self) as draft:
             model = draft._fitted_model()
@@ -414,10 +423,21 @@ class Learner(
             # No refit may know a held-out task, through a copy of it or a frozen part.
             guaranteeing_tasks([as_fitted(self)], source)
         require_row_wise(model, tasks.X)
-        return cross_fitted(self._refitted, source, tasks, folds, samplers)
+        return cross_fitted(self._refitted, read_like(model, source), tasks, folds, samplers)
 
 
 def as_fitted(learner: Learner) -> Any:
     """Return an unfitted clone with the parameters of ``fit``, whatever has been set since."""
-    vars(fitted := snapshot(learner)).update(learner._fitted_params)
+    fitted = snapshot(learner)
+    fitted.__dict__ |= learner._fitted_params
     return clone(fitted)
+
+
+def reads_text(learner: Any) -> bool:
+    """Tell a learner with the default encoding. A user's preprocessor or kernel gets raw cells."""
+    if not isinstance(learner, Learner):
+        return False
+    if isinstance(learner, Wrapping):
+        return reads_text(learner.meta)
+    is_default = learner.preprocessor is None and getattr(learner, "scaling", None) != "fixed"
+    return is_default and not takes_raw_cells(learner.kernel)

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
 from sklearn_meta._data.dask_shards import DaskShards
 from sklearn_meta._data.hashes import fingerprints
+from sklearn_meta._data.partitions import OnePartition
 from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._data.sources import Source, stacked
 from sklearn_meta._data.tasks import Tasks
@@ -255,13 +256,15 @@ class MetaRidge(PrototypeLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _shards(self, data: tuple[Any, ...], track: Tracker) -> tuple[Shards, Source | None]:
+    def _shards(
+        self, data: tuple[Any, ...], track: Tracker, is_first: bool
+    ) -> tuple[Shards, Source | None]:
         X, y, groups, sample_weight = data
         if is_on_dask(X):
-            return DaskShards(
-                DaskPartitions.read(X, y, groups, sample_weight, self.task), track
-            ), None
+            table = DaskPartitions.read(X, y, groups, sample_weight, self.task)
+            return DaskShards(self._with_readings(table) if is_first else table, track), None
         source = self._read_past(X, y, groups, sample_weight)
+        source = self._with_readings(OnePartition(source)).part if is_first else source
         return LocalShards(source.repeated(), self.n_jobs, track), source
 
     def _penalties(self) -> dict[str, float]:
@@ -282,8 +285,8 @@ class MetaRidge(PrototypeLearner):
             Tasks of any sizes. A table is an array, a sparse matrix, or a data frame, which may be
             Dask's.
         y : array-like of shape (n_samples,), default=None
-            A long table's targets. With Dask, this and ``sample_weight`` are each a series or
-            the name of a column of ``X``.
+            A long table's targets. This and ``sample_weight`` may each be the name of a column of
+            a data frame, and with Dask must be that or a series.
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -296,7 +299,7 @@ class MetaRidge(PrototypeLearner):
         """
         settings, chosen = self._checked_settings(), self._penalties()
         with progress(self) as track:
-            shards, source = self._shards((X, y, groups, sample_weight), track)
+            shards, source = self._shards((X, y, groups, sample_weight), track, is_first=True)
             self._learn(shards, source, settings, **chosen)
         return self
 
@@ -334,12 +337,13 @@ class MetaRidge(PrototypeLearner):
 
     def _add(self, data: tuple[Any, ...]) -> None:
         chosen, fit, record = self._penalties(), self._prototype_fit, self._task_record
-        shards, source = self._shards(data, untracked)
+        shards, source = self._shards(data, untracked, is_first=False)
         checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
         seen, (low, high) = None, record.n_at_limits
         if source is not None and record.seen is not None:
             tasks = fit.setup.scaling.columns.select(type(self).__name__, source.take())
             _refuse_repeats(record.seen, tasks, source.ids)
+            record.seen.refuse_near_matches(source)
             seen = record.seen + Seen.of(source, fingerprints(tasks))
             more = count_at_limits(source, fit.setup.scaling.target_range)
             low, high = low + more[0], high + more[1]

@@ -9,6 +9,7 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils.parallel import delayed
 
+from sklearn_meta._data.partitions import OnePartition
 from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._episodes.record import Record, mark_selected
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
@@ -204,7 +205,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
                 ("prototype_lam", partial(checks.check_positive, name="prototype_lam")),
             ]
         }
-        past = self._read_past(X, y, groups, sample_weight)
+        past = self._with_readings(OnePartition(self._read_past(X, y, groups, sample_weight))).part
         source = past.repeated().timed(self.time)
         folds = split_tasks(self.cv, source)
         # A fold with no row to predict is skipped. If all are so, drawing from one says why.

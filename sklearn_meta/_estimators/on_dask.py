@@ -8,7 +8,7 @@ import numpy as np
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.dask_partitions import DaskPartitions, require_task_column
-from sklearn_meta._data.dask_tables import with_known_types
+from sklearn_meta._data.reading.task_columns import TaskValues
 from sklearn_meta._data.sources import Source
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.table.known import (
@@ -34,12 +34,11 @@ def _count(model: Model, source: Source) -> list[int]:
 
 
 def _adapt(state: "TableEstimator", all_seen: bool, spreads: bool, source: Source) -> Any:
-    """Return a partition's posteriors without their prior, its blunders, and any warnings."""
+    """Return a partition's posteriors without their prior, its blunders, values and warnings."""
     with collecting() as said:
-        known, blunders = KnownTasks.of(
-            state.meta_._fitted_model(), state._arrival(source, all_seen)[0]
-        )
-        return state._without_rows(known, spreads).linked(None), blunders, said
+        arrival, _, values = state._arrival(source, all_seen)
+        known, blunders = KnownTasks.of(state.meta_._fitted_model(), arrival)
+        return state._without_rows(known, spreads).linked(None), blunders, values, said
 
 
 def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
@@ -49,18 +48,23 @@ def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
 
 def adapt_on_workers(
     state: "TableEstimator", table: DaskPartitions, all_seen: bool
-) -> tuple[KnownTasks, Blunders]:
+) -> tuple[KnownTasks, Blunders, TaskValues]:
     """Adapt to every task where it lies. Only the posteriors come back."""
     model = state.meta_._fitted_model()
     require_compact(model.prior)
     n_tasks, least, most = np.sum(table.each(partial(_count, model)), axis=0).tolist()
     require_room(least, n_tasks)
     spreads = most <= _SPREADS_SHARE * working_cells()
-    parts, blunders, said = zip(*table.each(partial(_adapt, state, all_seen, spreads)), strict=True)
+    found = table.each(partial(_adapt, state, all_seen, spreads))
+    parts, blunders, values, said = zip(*found, strict=True)
     for message, category in dict.fromkeys(warning for each in said for warning in each):
         warn(message, category)
     fields = zip(*(vars(each).values() for each in blunders), strict=True)
-    return _merged(parts).linked(model), Blunders(*map(np.concatenate, fields))
+    return (
+        _merged(parts).linked(model),
+        Blunders(*map(np.concatenate, fields)),
+        sum(values, TaskValues()),
+    )
 
 
 def _predict(frame: Any, method: Callable[[Any], Any], empty: Any) -> Any:
@@ -98,6 +102,4 @@ def lazily(
     if columns is not None:
         empty = pd.DataFrame(index=index, columns=list(columns), dtype=dtype)
     shared = (delayed(each, traverse=False) for each in (method, empty))
-    labels = tables.column_labels(features)
-    X = with_known_types(X, positions, [labels[j] for j in scaling.encoder.numeric(len(labels))])
     return X.map_partitions(_predict, *shared, meta=empty, enforce_metadata=False)

@@ -9,9 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.encoding.encoder import by_row_number
+from sklearn_meta._data.reading.task_columns import fill_within
 from sklearn_meta._data.sources import ids_at, require_rows
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._model.adapted import Adapted
+from sklearn_meta._model.adapted import Adapted, with_values
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.plain import plain_chorus
@@ -58,7 +59,7 @@ class OneTaskEstimator(Versioned, BaseEstimator):
                 f"Expected the rows of one task, got {len(ids)} task ids, such as "
                 f"{ids[:3].tolist()}. Use TaskRegressor for a table of several tasks."
             )
-        return self.chorus, features
+        return self.chorus, fill_within(features, scaling.columns.task_level, np.zeros(len(y)))
 
     @property
     def _shared_classes(self) -> Array | None:
@@ -81,14 +82,15 @@ class OneTaskEstimator(Versioned, BaseEstimator):
             left_out = Outcome.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1).mean()
         else:
             left_out = scaling.restore(fit.left_out[0])
+        adapted = with_values(fit.adapted, X)
         if not model.stages:
-            return fit.adapted, left_out, discounted
+            return adapted, left_out, discounted
         each = (
             OneTaskEstimator(Chorus(stage), mu=self.mu, lam=self.lam) for _, stage in model.stages
         )
         with quietly():
             stages, theirs, _ = zip(*(one._regress(X, y, weights) for one in each), strict=True)
-        return replace(fit.adapted, stages=stages), model.averaged(left_out, theirs), discounted
+        return replace(adapted, stages=stages), model.averaged(left_out, theirs), discounted
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""

@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.encoding.encoder import by_row_number
-from sklearn_meta._data.sources import read_targets, read_weights, read_y
+from sklearn_meta._data.sources import read_targets, read_weights, read_y, without_named
 from sklearn_meta._data.tables import as_table
 from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._model.adapted import Adapted
@@ -79,7 +79,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         self
             The fitted regressor.
         """
-        table = as_table(X)
+        table, y, sample_weight = without_named(as_table(X), y, sample_weight)
         y = read_targets(as_targets(read_y(y, table.shape[0]), self._shared_classes), by_row_number)
         fitted = self._regress(table, y, read_weights(sample_weight, len(y)))
         with updating(self) as draft:

@@ -14,9 +14,18 @@ from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.dask_partitions import DaskPartitions
 from sklearn_meta._data.ids import find_ids
-from sklearn_meta._data.sources import Source, is_task_list, read_ids, read_tasks, require_rows
+from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
+from sklearn_meta._data.sources import (
+    Source,
+    has_exact_ids,
+    is_task_list,
+    read_ids,
+    read_tasks,
+    require_rows,
+    without_named,
+)
 from sklearn_meta._episodes.enclosing import chosen_among
-from sklearn_meta._episodes.record import classes_of, record_of
+from sklearn_meta._episodes.record import classes_of, read_like, record_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.on_dask import adapt_on_workers
 from sklearn_meta._model.chorus import model_of
@@ -59,6 +68,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     _known: KnownTasks
     _n_given: int
+    _task_values = TaskValues()
 
     def __init__(self, meta: Any, *, handle_unknown: str = "prior"):
         self.meta = meta
@@ -89,8 +99,11 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             arrival = Arrival((tasks,), find_ids(seen_ids, tasks.names) >= 0, None)
             self._known, self._n_given = KnownTasks.of(model_of(self.meta_.chorus_), arrival)[0], 0
 
-    def _arrival(self, source: Source, all_seen: bool = False) -> tuple[Arrival, Array]:
-        """Return tasks sorted by id in the model's units; mark those the learner was fitted on."""
+    def _arrival(self, source: Source, all_seen: bool = False) -> tuple[Arrival, Array, TaskValues]:
+        """Return tasks sorted by id in the model's units, and what describes each.
+
+        Between those, mark the tasks that the learner was fitted on.
+        """
         model, record = self.meta_._fitted_model(), record_of(self.meta_)
         source = source.coded(classes_of(self.meta_))
         tasks = model.scaling.columns.select(type(self).__name__, source.take())
@@ -101,11 +114,18 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             else seen.known_content(tasks) | (source.has_ids & seen.has_ids(source.names))
             for seen in (record.seen, record.calibrated_on)
         )
+        if self._task_values.positions:
+            tasks = tasks.with_data(
+                self._task_values.fill(tasks.X, tasks.per_row(tasks.names)), tasks.y
+            )
         origins = self._n_given + source.origins
         arrival = Arrival.of(model, tasks, fitted | calibrated, origins)
-        return replace(arrival, is_flattered=fitted & self.meta_._flatters_its_tasks), fitted
+        arrival = replace(arrival, is_flattered=fitted & self.meta_._flatters_its_tasks)
+        return arrival, fitted, TaskValues.of(tasks, model.scaling.columns.task_level)
 
-    def _keep(self, known: KnownTasks, found: Blunders, reported: Array) -> None:
+    def _keep(
+        self, known: KnownTasks, found: Blunders, values: TaskValues, reported: Array
+    ) -> None:
         """Store tasks, and report the blunders just found, unless they have been."""
         guard = known.prior.guard
         discounts = guard is not None and guard.discounts
@@ -115,7 +135,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             lambda row: f"row {found.origins[row]} (task {found.ids[row].item()!r})",
             discounts,
         )
-        self._known, self.tasks_ = known, known.ids
+        self._known, self.tasks_, self._task_values = known, known.ids, self._task_values + values
         self.discounted_rows_ = known.blunders[: len(known.blunders) * discounts]
 
     @single_threaded
@@ -128,8 +148,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             An array, a sparse matrix or a data frame. A list's tasks get the ids 0, 1, ...
             For a Dask DataFrame, see :doc:`/cluster`.
         y : array-like of shape (n_samples,)
-            A long table's targets. With Dask, this and ``sample_weight`` are each a series or
-            the name of a column of ``X``.
+            A long table's targets. This and ``sample_weight`` may each be the name of a column of
+            a data frame, and with Dask must be that or a series.
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -150,7 +170,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         # Refitting a frozen learner's original must not reach this model.
         learner = snapshot(learner) if is_frozen else clone(learner).fit(given)
         with updating(self) as draft:
-            draft.meta_, draft._n_given = learner, 0
+            draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
             if isinstance(given, Source):
                 adapted, draft._n_given = (
                     draft._adapt(given.positive(), not is_frozen),
@@ -180,16 +200,17 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         # A small table's rows may as well be held, with all that this allows.
         return table.in_one_if_small().each(replace)[0] if table.is_small else table
 
-    def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Blunders]:
+    def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Blunders, TaskValues]:
         """Adapt to the tasks of ``fit``, and let the learner know which of them are past ones."""
         learner, by_id = self.meta_, source.subset(np.argsort(source.names, kind="stable"))
-        arrival, fitted = self._arrival(by_id, all_seen)
-        learner._cross_fit(by_id.subset(np.flatnonzero(fitted)).repeated())
+        arrival, fitted, values = self._arrival(by_id, all_seen)
+        past = read_like(learner._fitted_model(), by_id.subset(np.flatnonzero(fitted)))
+        learner._cross_fit(past.repeated())
         known, found = KnownTasks.of(model := learner._fitted_model(), arrival)
         if model.past is not None:
             folds = known.facts.take(np.arange(len(known)), "folds")
             learner._task_record = learner._task_record.with_folds(by_id.names, folds)
-        return known, found
+        return known, found, values
 
     @single_threaded
     def partial_fit(self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
@@ -214,15 +235,18 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         if not hasattr(self, "meta_"):
             return self.fit(X, y, groups, sample_weight)
         with updating(self) as draft:
+            X, y, sample_weight = without_named(X, y, sample_weight)
             source = read_tasks(draft._checked(X), y, groups, draft.meta_._task)
             source = source.weighted(sample_weight)
             model = draft._meta_model()
             known = draft._known.under(model)
-            known.roster.find(source.names)
-            changed, found = KnownTasks.of(model, draft._arrival(source)[0], known)
+            known.roster.find(source.names, lambda: source.are_exact)
+            source = replace(source, names=known.roster.as_known(source.names))
+            arrival, _, values = draft._arrival(source.subset(np.argsort(source.names)))
+            changed, found = KnownTasks.of(model, arrival, known)
             if known.held is None:
                 changed = draft._without_rows(changed, known.gives_spreads)
-            draft._keep(known.with_tasks(changed), found, known.blunders)
+            draft._keep(known.with_tasks(changed), found, values, known.blunders)
             draft._n_given += len(source.y)
         return self
 
@@ -296,11 +320,13 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         model, keys = self._meta_model(), self.meta_._task
         is_plain = model.scaling.encoder.takes_numbers and groups is None
         if is_plain and (few := model.scaling.columns.read_few(X, keys)):
-            features, ids = few
+            (features, ids), positions = few, model.scaling.columns.task_positions
         else:
             ids, positions = read_ids(X := self._checked(X), groups, keys)
             features = model.select(tables.drop_columns(X, positions), type(self).__name__)
-        task = self._known.roster.find(ids)
+            features = self._task_values.fill(features, ids)
+            features = fill_within(features, model.scaling.columns.task_level, ids)
+        task = self._known.roster.find(ids, lambda: has_exact_ids(X, groups, positions))
         if self.handle_unknown == "error" and task.min() < 0:
             raise ValueError(
                 f"Expected known tasks, got the unknown ids {np.unique(ids[task < 0])[:5].tolist()}"

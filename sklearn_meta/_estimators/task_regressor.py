@@ -11,10 +11,15 @@ from sklearn.metrics import r2_score
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
+from sklearn_meta._data.partitions import OnePartition
+from sklearn_meta._data.reading.fit import with_readings
+from sklearn_meta._data.sources import without_named
 from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
+from sklearn_meta._estimators.learner import reads_text
 from sklearn_meta._estimators.on_dask import lazily
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
@@ -249,6 +254,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             R squared over all rows. If none is of a known task, a warning says so.
         """
         state = self._fitted()
+        X, y, sample_weight = without_named(X, y, sample_weight)
         rows, _, task = state._read(X, groups)
         if task.max() < 0:
             warn_of_unknown_tasks()
@@ -283,6 +289,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         """
         learner = self._learner()
         source = learner._read_past(X, y, groups)
+        if reads_text(learner):
+            source = with_readings(OnePartition(source), setting_of(learner, "time")).part
         errors = np.full(len(source), np.nan)
         for train, test in split_tasks(cv, source):
             fitted = clone(learner).fit(source.subset(train))

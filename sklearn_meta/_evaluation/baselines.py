@@ -8,6 +8,8 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
 from sklearn_meta._data.measurements import measure_tasks
+from sklearn_meta._data.partitions import OnePartition
+from sklearn_meta._data.reading.fit import read_all
 from sklearn_meta._data.scaling import Scaling, Standardiser
 from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._data.sources import Source
@@ -110,6 +112,8 @@ class Baselines:
     @classmethod
     def fit(cls, past: Source, preprocessor: Any, target_range: Any) -> "Baselines":
         """Standardise, pool, and split the residual variance by the method of moments."""
+        if preprocessor is None:
+            past = read_all(OnePartition(past), None).part
         shards = LocalShards(past)
         measured = measure_tasks(
             shards, preprocessor=preprocessor, target_range=target_range, seed=0
@@ -127,7 +131,8 @@ class Baselines:
 
     def predictions(self, draws: Draws, first_rows: bool) -> dict[str, Array]:
         """Return each baseline's predictions, shaped like the query."""
-        tasks, support = _with_a_column(self.scaling.prepare(draws.tasks)), ~draws.query
+        tasks = self.scaling.columns.select(type(self).__name__, draws.tasks)
+        tasks, support = _with_a_column(self.scaling.prepare(tasks)), ~draws.query
         pooled = self.pooled.predict(tasks.X)
         sums = np.add.reduceat(support * (tasks.y - pooled), tasks.offsets[:-1], axis=1)
         n_shots = support[0, : tasks.offsets[1]].sum()

@@ -13,15 +13,21 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.hashes import random_order, task_hashes
 from sklearn_meta._data.scaling import require_in_range
-from sklearn_meta._data.sources import Source
+from sklearn_meta._data.sources import Source, without_named
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
 from sklearn_meta._episodes.limits import count_at_limits, require_declared
 from sklearn_meta._episodes.losses import range_of
 from sklearn_meta._episodes.nesting import Wrapping, nested, setting_of
-from sklearn_meta._episodes.record import Record, Recording, classes_of, learned_model, record_of
+from sklearn_meta._episodes.record import (
+    Record,
+    Recording,
+    classes_of,
+    learned_model,
+    record_of,
+    seen_as_by,
+)
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
-from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._estimators.learner import Learner, as_fitted
 from sklearn_meta._estimators.per_task import ClippedRegressor
 from sklearn_meta._evaluation import wrappers
@@ -224,11 +230,14 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         refuse_learning_step(self)
         source = self._read_past(X, y, groups, sample_weight)
         with progress(self) as track, updating(self) as draft:
-            draft._learn(source.timed(wrappers.time_setting([self])), track)
+            draft._learn(
+                wrappers.read_for_all([self], source, wrappers.time_setting([self])), track
+            )
         return self
 
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
         # A new task will have rows like those of weight zero, so they are scored too.
+        X, y, sample_weight = without_named(X, y, sample_weight)
         return self._read_given(X, y, groups).with_weights(sample_weight)
 
     def _checked_tasks(
@@ -314,7 +323,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         """Store the stages: in a chorus if all have one, and otherwise as a regressor."""
         for name in vars(self).keys() & {"chorus_", "meta_", "_regressor"}:
             delattr(self, name)
-        weights, seen = self.stage_weights_.tolist(), Seen.of(source)
+        weights, seen = self.stage_weights_.tolist(), seen_as_by(plain, source)
         facts: Any = {"was_searched": chosen_among() > 1, "is_lost": False}
         facts |= {"seen": seen, "n_at_limits": count_at_limits(source, limits)}
         if all(learned_model(each) and range_of(each) == limits for each in [plain, *learners]):

@@ -195,7 +195,8 @@ def few_shot_curve(
     splitters = (getattr(each, "cv", None) for one in named.values() for each in nested(one))
     holders = [*named.values(), *(() if groups is not None else splitters)]
     source = read_tasks(X, y, groups, wrappers.first_setting("task", holders, task))
-    source = source.timed(wrappers.time_setting(named.values(), time))
+    time = wrappers.time_setting(named.values(), time)
+    source = wrappers.read_for_all(named.values(), source, time)
     source, judge = _with_targets(source, named, scoring)
     check_option(support, "support", SUPPORTS)
     if support == "auto":

@@ -13,9 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
 from sklearn_meta._episodes.losses import range_of
-from sklearn_meta._episodes.record import classes_of, mark_selected
+from sklearn_meta._episodes.record import classes_of, mark_selected, seen_as_by
 from sklearn_meta._episodes.samplers import SUPPORTS
-from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._episodes.splitting import shuffled
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
@@ -26,6 +25,7 @@ from sklearn_meta._evaluation.wrappers import (
     first_setting,
     fit_on,
     learns,
+    read_for_all,
     time_setting,
     unwrap,
     with_steps_inside,
@@ -279,7 +279,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
             ]
             bound, task = bound.asking(self.support), first_setting("task", candidates, self.task)
             time = time_setting(candidates, self.time)
-            source = read_tasks(X, y, groups, task).timed(time)
+            source = read_for_all(candidates, read_tasks(X, y, groups, task), time)
             refuse_search_winners(self.estimator, source)
             parts = self._split(source, candidates, seed) if bound.held_out else (source, source)
             building, certifying = parts[:1], parts[1:]
@@ -306,7 +306,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         winner, index = search.best_estimator_, int(search.best_index_)
         if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner):
             held_out = certifying[0].coded(classes_of(learner)) if bound.held_out else None
-            mark_selected(learner, held_out and Seen.of(held_out))
+            mark_selected(learner, held_out and seen_as_by(learner, held_out))
             learner._task_record = replace(learner._task_record, was_searched=len(candidates) > 1)
             learner.task = task
             if isinstance(learner, PerTaskLearner):

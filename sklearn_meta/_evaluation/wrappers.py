@@ -11,6 +11,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_meta._data.partitions import OnePartition
+from sklearn_meta._data.reading.fit import with_readings
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import timed_for
@@ -18,7 +20,7 @@ from sklearn_meta._episodes.enclosing import steps_of
 from sklearn_meta._episodes.nesting import inside, is_search, nested, setting_of
 from sklearn_meta._episodes.record import mark_selected, record_of
 from sklearn_meta._episodes.splitting import wants_groups
-from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.learner import Learner, reads_text
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
@@ -140,6 +142,13 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
     return learner, timed_for(learner, source)
 
 
+def read_for_all(learners: Iterable[Any], source: Source, time: Any) -> Source:
+    """Note the time, and settle what the columns hold if every learner would do that itself."""
+    if all(map(reads_text, learners)):
+        source = with_readings(OnePartition(source), time).part
+    return source.timed(time)
+
+
 def first_setting(name: str, learners: Iterable[Any], given: Any = None) -> Any:
     """Return the setting that was given, or else the first that one of the learners has."""
     values = (given, *(setting_of(learner, name) for learner in learners))
@@ -192,7 +201,9 @@ def fit_on(learner: Any, source: Source) -> Any:
         return learner.fit(source)
     # Ours may number their other columns, so the task column that they name stays.
     task = first_setting("task", (each for each in nested(learner) if isinstance(each, Versioned)))
-    tasks = (source if task is None else replace(source, task_positions=())).take()
+    tasks = (
+        source if task is None else replace(source, task_positions=(), time_position=None)
+    ).take()
     if source.classes is not None and wants_classes(learner):
         tasks = tasks.with_data(tasks.X, source.classes[tasks.y.astype(int)])
     is_numbered = has_positions(task) and source.task_positions

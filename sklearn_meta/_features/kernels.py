@@ -62,10 +62,8 @@ class Kernel(Frozen, tag="kernel"):
     @property
     def inputs(self) -> Inputs:
         """What it is to get of a table. Standardising would change the meaning of some."""
-        if any(isinstance(part, Precomputed) for part in _parts(self.function)):
-            return "row numbers"
-        if not getattr(self.function, "requires_vector_input", True):
-            return "objects"
+        if takes_raw_cells(self.function):
+            return "row numbers" if _is_precomputed(self.function) else "objects"
         return "raw" if self.is_custom or self._is("chi2") else "standardised"
 
     @property
@@ -240,3 +238,12 @@ def make_kernel(function: Any, params: Any) -> Kernel:
             f"coef0 >= 0, got kernel_params={params}."
         )
     return Kernel(function, params)
+
+
+def _is_precomputed(kernel: Any) -> bool:
+    return any(isinstance(part, Precomputed) for part in _parts(kernel))
+
+
+def takes_raw_cells(kernel: Any) -> bool:
+    """Tell a user's ``kernel`` that reads row numbers or objects, which nothing may convert."""
+    return _is_precomputed(kernel) or not getattr(kernel, "requires_vector_input", True)

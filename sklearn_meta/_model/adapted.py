@@ -8,6 +8,7 @@ import numpy as np
 
 from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.hashes import row_hashes
+from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.chorus import Chorus, model_of
@@ -43,6 +44,7 @@ class Adapted(Frozen, tag="adapted"):
 
     If the task is a past one, ``held_out`` is its fit by a chorus that never saw it, if any.
     ``last_time`` is that of its latest row. ``stages`` are the fits of the model's stages.
+    ``values`` are what its labelled rows held in the columns that describe a task.
     """
 
     chorus: Chorus
@@ -56,6 +58,7 @@ class Adapted(Frozen, tag="adapted"):
     last_time: float = -np.inf
     labelled: Labelled | None = None
     stages: tuple["Adapted", ...] = ()
+    values: TaskValues | None = None
 
     @cached_property
     def prior(self) -> Prior:
@@ -76,10 +79,18 @@ class Adapted(Frozen, tag="adapted"):
         has_level = self.keeps_mean and not self.chorus.n_tasks
         return predictive.with_level(1 / self.n_rows) if has_level else predictive
 
+    def _select(self, X: Table, owner: str) -> Table:
+        """Check a user's table, and fill the gaps in what describes the task."""
+        X = model_of(self.chorus).select(X, owner)
+        if self.values is None:
+            return X
+        ids = np.zeros(X.shape[0], dtype=int)
+        return fill_within(self.values.fill(X, ids), self.values.positions, ids)
+
     def scores(self, X: Table, owner: str) -> Array:
         """Return a column of means for each target, in the model's units."""
         model = model_of(self.chorus)
-        X = model.select(X, owner)
+        X = self._select(X, owner)
         time = model.scaling.time(X) if self.prior.forecasts else None
         return model.map_selected(X, lambda *rows: self.at(*rows).mean()[0].T, time)
 
@@ -97,7 +108,7 @@ class Adapted(Frozen, tag="adapted"):
         model = model_of(self.chorus)
         if not model.scaling.likelihood.link_name:
             return model.scaling.restore(self.scores(X, owner)[:, 0])
-        X = model.select(X, owner)
+        X = self._select(X, owner)
         return model.outcome(X, lambda *rows: self.at(*rows).moments(), self.n_rows, True).mean()
 
     def outcome(self, X: Table, owner: str, noise: bool = True, conformal: bool = False) -> Outcome:
@@ -110,7 +121,7 @@ class Adapted(Frozen, tag="adapted"):
             own = self.at(*rows).moments(noise)
             return own if held_out is None else corrected(own, held_out.at(*rows).moments(noise))
 
-        X = model.select(X, owner)
+        X = self._select(X, owner)
         intervals.warn_of_times(model, model.scaling.time(X), self.last_time, conformal)
         outcome = model.outcome(X, moments, self.n_rows, noise)
         if not model.stages:
@@ -119,7 +130,7 @@ class Adapted(Frozen, tag="adapted"):
 
     def _read(self, X: Table, owner: str) -> tuple[Rows, Array | None]:
         model = model_of(self.chorus)
-        X = model.select(X, owner)
+        X = self._select(X, owner)
         if not np.isfinite(self.prior.mean_noise):
             raise ValueError("With no chorus, a spread needs two labelled rows, got one. Add one.")
         require_roots(X.shape[0], self.prior.basis.width)
@@ -175,6 +186,13 @@ class Adapted(Frozen, tag="adapted"):
         parts = chunks(probes.shape[0], self.prior.basis.width + self.solution.fits[0].gains.size)
         values = [self.at(probes[part]).mean()[0, 0] for part in parts]
         return model.scaling.affine(np.concatenate(values))
+
+
+def with_values(adapted: Adapted, X: Table) -> Adapted:
+    """Note what the checked features of the labelled rows say about their task."""
+    if not (positions := model_of(adapted.chorus).scaling.columns.task_level):
+        return adapted
+    return replace(adapted, values=TaskValues.of(Tasks.single(X, np.zeros(X.shape[0])), positions))
 
 
 def adapt(

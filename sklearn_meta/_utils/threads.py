@@ -8,7 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 # Factorising a matrix of more rows than this gains from the caller's threads.
 _LARGE = 2000

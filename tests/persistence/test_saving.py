@@ -198,7 +198,8 @@ def test_a_part_that_has_no_fixture_yet_is_in_a_model_that_is_saved_here():
     words = set()
     for name in BY_FORMAT[saving.FORMAT_VERSION].keys() - BY_FORMAT[RELEASED].keys():
         model = BY_FORMAT[saving.FORMAT_VERSION][name][0]()
-        assert b"sklearn_meta._" not in (saved := pickle.dumps(model))
+        saved = pickle.dumps(model)
+        assert b"sklearn_meta._" not in saved
         assert_allclose(outputs(name, pickle.loads(saved)), outputs(name, model))
         words |= {word for _, word, _ in pickletools.genops(saved)}
     assert words >= UNRELEASED_PARTS

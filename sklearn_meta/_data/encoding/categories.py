@@ -10,7 +10,7 @@ from scipy.special import bdtrc
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
-from sklearn_meta._data.ids import plain_text
+from sklearn_meta._data.reading.text import KEEP_APART, clean, plain_text
 from sklearn_meta._utils.typing import Array, Rows
 
 # New levels get a warning if the past tasks give so many of them less than this chance,
@@ -52,28 +52,41 @@ class Categories(Coding):
         return {label: place for place, label in enumerate(self.labels)}
 
     @cached_property
+    def _clean_places(self) -> dict[str, int]:
+        # Formats 1 and 2 kept labels as they were typed.
+        return {clean(label): place for label, place in self._places.items()}
+
+    @cached_property
     def _by_plain_text(self) -> dict[str, str]:
         return {_plain(label): label for label in self.labels}
 
     def codes(self, column: Any, label: str | None = None) -> Array:
-        """Return each row's level, or -1 for a new one. With a ``label``, warn of odd new ones."""
+        """Return each row's level, or -1 for a new one. With a ``label``, look into new ones."""
         codes, found = tables.factorize(column)
         places = [self._places.get(each, -1) for each in found]
+        if -1 in places:
+            places = [
+                self._clean_places.get(clean(each), -1) if place < 0 else place
+                for each, place in zip(found, places, strict=True)
+            ]
         levels = np.array([*places, len(self.labels) if self.has_missing else -1])[codes]
         if label is not None and levels.min(initial=0) < 0:
             new = [found[code] if code >= 0 else None for code in np.unique(codes[levels < 0])]
+            if not tables.is_declared_category(column):
+                self._refuse_near_matches(new, label)
             self._warn_of(new, levels < 0, label)
         return levels
 
+    def _refuse_near_matches(self, new: list[str | None], label: str) -> None:
+        for each in filter(None, new):
+            if (known := self._by_plain_text.get(_plain(each))) is not None:
+                raise ValueError(
+                    f"In {label}, {each!r} nearly matches the past level {known!r}. If they are "
+                    f"one, write it as it was fitted. {KEEP_APART}"
+                )
+
     def _warn_of(self, new: list[str | None], is_new: Array, label: str) -> None:
         outcome = "It gets an average effect, and wider intervals."
-        for each in new:
-            if each is not None and (known := self._by_plain_text.get(_plain(each))) is not None:
-                warn_of_unseen(
-                    f"In {label}, {each!r} is taken as a new level, but it nearly matches the past "
-                    f"level {known!r}. {outcome} If they are one, write it as it was fitted."
-                )
-                return
         are_common = is_new.sum() > 1 + _TOO_COMMON * self.novelty * len(is_new)
         if are_common or bdtrc(len(new) - 1, len(is_new), self.novelty) < _SURPRISING:
             what = "a missing value" if new[0] is None else f"the level {new[0]!r}"

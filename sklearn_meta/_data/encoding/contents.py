@@ -57,17 +57,6 @@ class Observed:
         return np.fmin(np.fmax(means, self.low), self.high)
 
 
-def _task_counts(values: Rows, tasks: Tasks) -> Array:
-    """Count the tasks in which each column changes, has two values or more, and has some gaps."""
-    if sparse.issparse(values):
-        return np.zeros((3, values.shape[1]))
-    starts = tasks.offsets[:-1]
-    changes = np.fmax.reduceat(values, starts) > np.fmin.reduceat(values, starts)
-    n_present = np.add.reduceat(~np.isnan(values), starts, dtype=np.intp)
-    is_partial = (n_present > 0) & (n_present < tasks.sizes[:, None])
-    return np.sum([changes, n_present > 1, is_partial], axis=1)
-
-
 @dataclass(frozen=True, eq=False)
 class Tally:
     """For each level of a category, the number of tasks that have it and its rows' total weight.
@@ -127,8 +116,6 @@ class Contents:
     levels: dict[int, Tally]
     calendars: dict[int, Calendar]
     observed: Observed
-    n_tasks: int
-    task_counts: Array
 
     @classmethod
     def of(cls, tasks: Tasks, as_text: frozenset[int]) -> "Contents":
@@ -158,9 +145,7 @@ class Contents:
         both = join([values, tasks.y[:, None]])
         with np.errstate(over="ignore", invalid="ignore"):
             observed = Observed.of(both.tocsr() if sparse.issparse(both) else both, tasks.counts)
-        return cls(
-            kinds, zones, levels, calendars, observed, len(tasks), _task_counts(values, tasks)
-        )
+        return cls(kinds, zones, levels, calendars, observed)
 
     def __add__(self, other: "Contents") -> "Contents":
         def joined(name: str, add: Any = operator.add) -> Any:
@@ -173,16 +158,4 @@ class Contents:
             joined("levels"),
             joined("calendars"),
             self.observed + other.observed,
-            self.n_tasks + other.n_tasks,
-            self.task_counts + other.task_counts,
-        )
-
-    @property
-    def incomplete_task_columns(self) -> Array:
-        """The columns that describe the task, but are missing in only some of a task's rows."""
-        n_changing, n_repeating, n_partial = self.task_counts
-        differs = (self.observed.high > self.observed.low)[:-1]
-        differs[list(self.levels)] = [len(each.labels) > 1 for each in self.levels.values()]
-        return np.flatnonzero(
-            differs & (n_changing == 0) & (2 * n_repeating > self.n_tasks) & (n_partial > 0)
         )

@@ -13,6 +13,7 @@ from sklearn_meta._data.encoding.categories import Effects
 from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
 from sklearn_meta._data.encoding.gaps import Gaps
 from sklearn_meta._data.encoding.seasons import Dates
+from sklearn_meta._data.reading.numbers import parse_numbers
 from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.memory import MAX_NARROW
 from sklearn_meta._utils.typing import Array, Rows, Table
@@ -207,6 +208,8 @@ def _numeric(X: Table, position: int, subject: str) -> Array:
     column = tables.get_column(X, position)
     if tables.is_frame(X) and tables.is_blank(column):
         return np.full(len(column), np.nan)
+    if tables.is_frame(X) and tables.kind_of(column) == tables.CATEGORY:
+        return parse_numbers(column, tables.column_label(X, position), subject)
     if tables.kind_of(column) == tables.NUMBER if tables.is_frame(X) else X.dtype.kind not in "mM":
         with suppress(ValueError):
             return tables.to_floats(column)

@@ -14,7 +14,6 @@ from sklearn_meta._data.encoding.contents import Contents
 from sklearn_meta._data.encoding.encoder import Encoder
 from sklearn_meta._data.encoding.gaps import Gaps, precision_of
 from sklearn_meta._data.encoding.intercepts import Intercepts, scatter
-from sklearn_meta._data.encoding.mistyped import warn_if_mistyped
 from sklearn_meta._data.encoding.seasons import Dates
 from sklearn_meta._data.hashes import fold_by_content
 from sklearn_meta._data.shards import Shards
@@ -40,15 +39,7 @@ def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encode
     codings: tuple[Coding | None, ...] = ()
     if tables.is_frame(template):
         most = np.inf if all_indicators else MAX_INDICATORS
-        codings = tuple(_coding(template, j, contents, most) for j in range(n_columns))
-    for j in contents.incomplete_task_columns[:1]:
-        warn(
-            f"The values of {tables.column_label(template, j)} are constant within every task, but "
-            "some tasks lack them in only some rows. Those get a typical value, not their task's, "
-            "so the column's effect comes out too weak. Fill them in first, as with "
-            "X.groupby(task).transform('first').",
-            FitWarning,
-        )
+        codings = tuple(_coding(j, contents, most) for j in range(n_columns))
     encoder, own = _fit_codings(shards, codings, contents)
     as_indicators = {}
     for j in own:
@@ -102,7 +93,7 @@ def _read_contents(shards: Shards) -> Contents:
     return contents
 
 
-def _coding(template: Table, j: int, contents: Contents, most: float) -> Any:
+def _coding(j: int, contents: Contents, most: float) -> Any:
     observed, kinds = contents.observed, contents.kinds.get(j, frozenset())
     if observed.counts[j] == 0:
         return Blank()
@@ -115,8 +106,6 @@ def _coding(template: Table, j: int, contents: Contents, most: float) -> Any:
         return None
     tally = contents.levels[j]
     labels = tally.labels
-    if not tables.is_declared_category(tables.get_column(template, j)):
-        warn_if_mistyped(labels, tables.column_label(template, j), len(labels) <= MAX_INDICATORS)
     facts = _facts(j, contents)
     if len(labels) <= most:
         return Indicators(tuple(labels), **facts)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.dates import to_days, zone_of
-from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
+from sklearn_meta._data.dates import to_days
+from sklearn_meta._data.encoding.coding import Coding
 from sklearn_meta._utils.typing import Array, Rows
 
 # Each cycle's length in days, and the number of steps in which its phases are recorded.
@@ -98,11 +98,6 @@ class Dates(Coding, tag="dates"):
                 f"Expected {self.kind} in {label}, as in the past tasks, got "
                 f"{'text' if isinstance(cell, str) else kind} such as {cell!r}. Convert the "
                 "column, for example with pandas.to_datetime or pandas.to_timedelta."
-            )
-        if ((zone := zone_of(column)) is None) != (self.zone is None):
-            warn_of_unseen(
-                f"The past tasks had the time zone {self.zone} in {label}, but these rows have "
-                f"{zone}. Their clock times are taken as they stand. Give both a zone, or neither."
             )
         days = to_days(column, self.zone)
         waves = (_wave(f, harmonic, _phases(cycle, days)) for cycle, f, harmonic in self.waves)

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.columns import Columns
+from sklearn_meta._data.reading.readings import Reading, Survey, read_columns
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.seeding import seeded_clone
@@ -18,13 +19,15 @@ from sklearn_meta._utils.typing import Table
 class Steps(Part, tag="steps"):
     """A fitted ``pipeline`` that expects the task columns, which a new task's rows need not have.
 
-    It is given zeros in their place, and they are dropped from its output, which has ``names``.
+    It is given zeros in their place, and they are dropped from its output. That has ``names``, and
+    is read as any table is.
     """
 
     pipeline: Any
     task_positions: tuple[int, ...]
     task_names: tuple[str, ...]
     names: tuple[str, ...] = ()
+    readings: tuple[Reading | None, ...] = ()
 
     @classmethod
     def fit(cls, steps: Sequence[Any], columns: Columns, tasks: Tasks, seed: int) -> "Steps":
@@ -32,7 +35,12 @@ class Steps(Part, tag="steps"):
         positions = columns.task_positions if columns.task_names else ()
         result = cls(seeded_clone(make_pipeline(*steps), seed), positions, columns.task_names)
         result.pipeline.fit(result._with_ids(tasks.X), tasks.y)
-        return replace(result, names=Columns.of(result.transform(tasks.X)).labels)
+        X = result.transform(tasks.X)
+        places = range(X.shape[1] if tables.is_frame(X) else 0)
+        readings = (
+            Survey.of(tables.get_column(X, j)).reading(tables.column_label(X, j)) for j in places
+        )
+        return replace(result, names=Columns.of(X).labels, readings=tuple(readings))
 
     def _with_ids(self, X: Table) -> Table:
         if not (self.task_names and tables.is_frame(X)):
@@ -51,7 +59,8 @@ class Steps(Part, tag="steps"):
         """Return the steps' output."""
         X = tables.as_table(self.pipeline.transform(self._with_ids(X)))
         names = tables.column_names(X) or ()
-        return tables.drop_columns(X, [j for j, name in enumerate(names) if self._is_id(name)])
+        X = tables.drop_columns(X, [j for j, name in enumerate(names) if self._is_id(name)])
+        return read_columns(X, self.readings)
 
     def get_feature_names_out(self) -> list[str]:
         """Return the names of its columns."""

@@ -53,7 +53,7 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
         """Move the last time seen on to that of more tasks."""
         if (clock := self.scaling.clock) is None:
             return self
-        clock += measure_time(shards, clock.position)
+        clock += measure_time(shards, clock.position, clock.reading)
         return replace(self, scaling=replace(self.scaling, clock=clock))
 
     def prepare(self, tasks: Tasks, cross_fit: bool) -> Tasks:

@@ -1,0 +1,87 @@
+"""Tell numbers that arrive as text from codes, and parse them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data.reading.text import clean_levels
+from sklearn_meta._utils.typing import Array
+
+AS_CATEGORY = "If they are categories, say so with astype('category')."
+# What people write for a missing value.
+PLACEHOLDER = re.compile(r"\W*(n/?a|n\.a|nan|null|none|missing|unknown)?\W*|#\S+[!?]", re.I)
+_PLAIN = re.compile(r"[-+\u2212]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.I)
+# With separators, a currency, a per cent sign or a unit.
+_DRESSED = re.compile(
+    r"[-+\u2212(']?([$€£¥]|[A-Z]{3} )? ?[-+]?\d+([.,'\u2019 ]\d+)*[-)]?"
+    r"( ?[%$€£]|(?P<unit> \D{1,12}|[^\d ]{1,5}))?"
+)
+_BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|- ?\d+|or more)")
+_CODE = re.compile(r"[A-Z\d]*\d[A-Z\d]*([- ][A-Z\d]{3,})?")
+# A scale or a list of doses has no more levels than this.
+_FEW = 20
+
+
+def _look_like_numbers(labels: Sequence[str]) -> list[str]:
+    dressed = [match for match in map(_DRESSED.fullmatch, labels) if match]
+    # Words that vary, as in 1A and 1B or in street addresses, are no unit.
+    if len({match["unit"] for match in dressed} - {None}) > 1:
+        dressed = [match for match in dressed if match["unit"] is None]
+    return sorted({match[0] for match in dressed}.union(filter(_PLAIN.fullmatch, labels)))
+
+
+def _are_codes(labels: Sequence[str]) -> bool:
+    """Tell postcodes and the like: digits padded with zeros, or four or more of them throughout."""
+    digits = [each for each in labels if each.isdigit()]
+    widths = set(map(len, digits))
+    if 2 * len(digits) <= len(labels):
+        return False
+    if any(len(each) > 1 and each[0] == "0" for each in digits):
+        return not any(_PLAIN.fullmatch(each) and "." in each for each in labels)
+    are_years = widths == {4} and all("1900" <= each <= "2100" for each in digits)
+    is_even = len(widths) == 1 and min(widths) >= 4
+    return is_even and not are_years and all(map(_CODE.fullmatch, labels))
+
+
+def are_numbers(labels: Sequence[str], judged: Sequence[str], column: str) -> bool:
+    """Tell whether a column's distinct cells are numbers, and raise if that is unclear.
+
+    ``judged`` is a sample of the cells, without placeholders.
+    """
+    numbers = _look_like_numbers(judged)
+    if 2 * len(numbers) <= len(judged) or _are_codes(labels):
+        return False
+    odd = [each for each in labels if not _PLAIN.fullmatch(each)]
+    is_scale = len(odd) == len(labels) == len(numbers) or any(map(_BAND.fullmatch, odd))
+    if len(labels) <= _FEW and is_scale and not any(re.search(r"\d,\d", each) for each in odd):
+        return False
+    if odd:
+        raise ValueError(
+            f"Expected plain numbers in {column}, as most of its cells are numbers, got "
+            f"{odd[0]!r}. Correct or blank such cells and convert the column with "
+            f"pandas.to_numeric, or give read_csv na_values, decimal or thousands. {AS_CATEGORY}"
+        )
+    if not all(each.isdigit() for each in labels):
+        return True
+    if len(labels) <= 2:  # A number and a category then come to the same.
+        return False
+    raise ValueError(
+        f"The text in {column} is whole numbers, such as {labels[0]!r}, which may be amounts or "
+        f"codes. If they are amounts, convert the column with pandas.to_numeric. {AS_CATEGORY}"
+    )
+
+
+def parse_numbers(column: Any, label: str, subject: str = "X") -> Array:
+    """Return a column of text as floats, with NaN for gaps."""
+    codes, cells = clean_levels(column)
+    cells = [{"true": "1", "false": "0"}.get(each.lower(), each) for each in cells]
+    if odd := [each for each in cells if not _PLAIN.fullmatch(each)]:
+        raise ValueError(
+            f"{subject} must be numeric in {label}, got text such as {odd[0]!r}. Correct or blank "
+            "such cells, drop the column, or encode it in a preprocessor. (The default one, under "
+            "scaling='auto', encodes the columns that held categories or dates in the past tasks' "
+            "data frames.)"
+        )
+    return np.array([*(float(each.replace("\u2212", "-")) for each in cells), np.nan])[codes]

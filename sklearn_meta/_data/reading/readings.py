@@ -1,0 +1,180 @@
+"""How each column is read. That is settled once, on the whole table, and kept with the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.dates import zone_named_for, zone_of
+from sklearn_meta._data.reading import times
+from sklearn_meta._data.reading.numbers import PLACEHOLDER, are_numbers, parse_numbers
+from sklearn_meta._data.reading.text import KEEP_APART, clean, clean_levels, first_alike, plain_text
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array, Table
+
+# So many distinct cells tell what most of a column's are.
+_N_JUDGED = 500
+
+
+def kind_of(column: Any) -> str:
+    """Say what a column holds, also one of an array."""
+    if not isinstance(column, np.ndarray):
+        return tables.kind_of(column)
+    has_text = column.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in column.tolist())
+    return (
+        tables.CATEGORY
+        if has_text
+        else tables.OTHER
+        if column.dtype.kind in "mM"
+        else tables.NUMBER
+    )
+
+
+def _levels(column: Any) -> tuple[Array, list[str]]:
+    if not isinstance(column, np.ndarray):
+        return clean_levels(column)
+    return clean_levels([cell if cell == cell else None for cell in column.tolist()])
+
+
+class Reading(Frozen, tag="reading"):
+    """The ``kind`` that a column is read as. One that has that type already stays as it is.
+
+    Dates in text may have the ``day_first``. Those with offsets from UTC get the ``zone``, which is
+    ``None`` if the past dates had none. ``from_digits`` reads numbers as dates too.
+    """
+
+    kind: str
+    day_first: bool | None = None
+    zone: str | None = None
+    from_digits: bool = False
+
+    def cells(self, column: Any, label: str) -> Array | None:
+        """Return the column's cells as that kind, or ``None`` if there is nothing to do."""
+        if self.kind == tables.CATEGORY:
+            if not any(clean(each) != each or not each for each in tables.factorize(column)[1]):
+                return None
+            codes, labels = _levels(column)
+            return np.array([*labels, None], dtype=object)[codes]
+        kind = kind_of(column)
+        if kind != tables.CATEGORY and not (kind == tables.NUMBER and self.from_digits):
+            if kind == self.kind == tables.DATE and not tables.is_blank(column):
+                self._require_zone(zone_of(column) is not None, label)
+            return None
+        if self.kind == tables.NUMBER:
+            return parse_numbers(column, label)
+        codes, labels = _levels(column)
+        if self.kind == tables.DURATION:
+            return np.append(times.parse_durations(labels, label), np.timedelta64("NaT", "us"))[
+                codes
+            ]
+        dates, offset = times.parse_dates(labels, label, self.day_first)
+        if labels:
+            self._require_zone(offset is not None, label)
+        return np.append(dates, np.datetime64("NaT", "us"))[codes]
+
+    def _require_zone(self, has_zone: bool, label: str) -> None:
+        if has_zone != (self.zone is not None):
+            expected = f"a time zone, such as {self.zone}," if self.zone else "no time zone"
+            raise ValueError(
+                f"Expected dates with {expected} in {label}, as in the past tasks, got dates with "
+                f"{'one' if has_zone else 'none'}. Add or remove it, as with dt.tz_localize."
+            )
+
+    def __call__(self, X: Table, position: int) -> Table:
+        """Return a data frame with that column converted."""
+        cells = self.cells(tables.get_column(X, position), tables.column_label(X, position))
+        return X if cells is None else tables.with_cells(X, position, cells, self.zone)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What some rows of a column hold. The surveys of several partitions add up.
+
+    ``cells`` are the distinct ones, as clean text. Typed dates need none, and most numbers one.
+    """
+
+    kinds: frozenset[str] = frozenset()
+    cells: frozenset[str] = frozenset()
+    zone: str | None = None
+    is_declared: bool = False
+    n_rows: int = 0
+
+    @classmethod
+    def of(cls, column: Any) -> "Survey":
+        """Look at a column."""
+        is_array = isinstance(column, np.ndarray)
+        if not is_array and tables.is_blank(column):
+            return cls()
+        kind, cells = kind_of(column), []
+        if kind == tables.CATEGORY:
+            cells = _levels(column)[1]
+        elif kind == tables.NUMBER:
+            values = tables.to_floats(column)
+            values = values[~np.isnan(values)]
+            # One number that is no date settles it.
+            may_be_dates = times.may_be_digits(values)
+            values = np.unique(values if may_be_dates.all() else values[~may_be_dates][:1])
+            cells = [f"{each:.15g}" for each in values.tolist()]
+        zone = zone_of(column) if kind == tables.DATE else None
+        is_declared = not is_array and tables.is_declared_category(column)
+        return cls(frozenset([kind]), frozenset(cells), zone, is_declared, len(column))
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.kinds | other.kinds,
+            self.cells | other.cells,
+            max(filter(None, [self.zone, other.zone]), default=None),
+            self.is_declared or other.is_declared,
+            self.n_rows + other.n_rows,
+        )
+
+    def time_reading(self, label: str) -> Reading | None:
+        """Decide how to read a column that orders the rows."""
+        reading = self.reading(label, is_time=True)
+        return None if reading is None or reading.kind == tables.CATEGORY else reading
+
+    def reading(self, label: str, is_time: bool = False) -> Reading | None:
+        """Decide how to read the column, or raise if that is unclear. Numbers need no reading."""
+        cells = sorted(self.cells)
+        if self.kinds == {tables.DATE}:
+            return Reading(tables.DATE, zone=self.zone)
+        if self.kinds == {tables.DURATION}:
+            return Reading(tables.DURATION)
+        if self.is_declared and not is_time:
+            return Reading(tables.CATEGORY)
+        if self.kinds <= {tables.NUMBER, tables.CATEGORY} and times.are_digit_dates(
+            cells, label, is_time
+        ):
+            return Reading(tables.DATE, from_digits=True)
+        if tables.CATEGORY not in self.kinds or tables.OTHER in self.kinds:
+            return None
+        judged = [
+            each
+            for each in cells[:: 1 + len(cells) // _N_JUDGED]
+            if not PLACEHOLDER.fullmatch(each)
+        ]
+        if times.are_dates(judged):
+            day_first = times.day_order(cells, label, None)
+            offset = times.parse_dates(cells, label, day_first)[1]
+            return Reading(
+                tables.DATE, day_first, None if offset is None else zone_named_for(offset)
+            )
+        if times.are_durations(judged):
+            return Reading(tables.DURATION)
+        if (is_time and all(map(str.isdigit, cells))) or are_numbers(cells, judged, label):
+            return Reading(tables.NUMBER)
+        # A column in which most rows differ is free text or a row id, from which little is learned.
+        if 2 * len(cells) <= self.n_rows and (pair := first_alike(cells, map(plain_text, cells))):
+            raise ValueError(
+                f"In {label}, the levels {pair[0]!r} and {pair[1]!r} are nearly the same. If they "
+                f"are one, write it in one way, as with str.lower(). {KEEP_APART}"
+            )
+        return Reading(tables.CATEGORY)
+
+
+def read_columns(X: Table, readings: tuple[Reading | None, ...]) -> Table:
+    """Return features with each column read as the past tasks' was."""
+    for position, reading in enumerate(readings if tables.is_frame(X) else ()):
+        X = X if reading is None else reading(X, position)
+    return X

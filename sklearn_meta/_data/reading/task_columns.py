@@ -1,0 +1,162 @@
+"""Columns that describe a task, which people often fill in on only some of its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import bdtr
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.dates import zone_of
+from sklearn_meta._data.hashes import as_numbers, unit_free
+from sklearn_meta._data.ids import Roster, find_ids
+from sklearn_meta._data.reading.readings import kind_of
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._utils.typing import Array, Table
+
+# So many tasks that repeat a value show that it belongs to the task, however many have none.
+_LEAST_REPEATING = 5
+# Gaps mean something, as "no discount that day" does, if chance explains their targets this badly.
+_MEANINGFUL = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Constancy:
+    """For each column, how it behaves within tasks, and its range. Those of shards add up.
+
+    ``counts`` has the tasks of several rows; those in which the column changes, has a value, and
+    repeats it; and those whose targets are higher, and lower, where it is filled in.
+    """
+
+    counts: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, tasks: Tasks) -> "Constancy":
+        """Look at dense features."""
+        values, starts = np.asarray(as_numbers(tasks.X, days=True)), tasks.offsets[:-1]
+        low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+        is_present, sizes = ~np.isnan(values), tasks.sizes[:, None]
+        n_present = np.add.reduceat(is_present, starts, dtype=np.intp)
+        lift = np.zeros(low.shape)
+        if len(partial := np.flatnonzero((n_present < sizes).any(axis=0))):
+            y = tasks.within(unit_free(tasks.y))
+            lift[:, partial] = np.add.reduceat(is_present[:, partial] * y[:, None], starts)
+            # Sheets put the value on the first row, whose target may well be a series' lowest.
+            lift[(n_present == sizes) | ((n_present == 1) & is_present[starts])] = 0
+        several = np.broadcast_to(sizes > 1, low.shape)
+        marks = several, high > low, several & (n_present > 0), n_present > 1, lift > 0, lift < 0
+        return cls(np.sum(marks, axis=1), np.fmin.reduce(low), np.fmax.reduce(high))
+
+    def __add__(self, other: "Constancy") -> "Constancy":
+        ends = np.fmin(self.low, other.low), np.fmax(self.high, other.high)
+        return Constancy(self.counts + other.counts, *ends)
+
+    @property
+    def never_changes(self) -> Array:
+        """Mark the columns that change within no task."""
+        return self.counts[1] == 0
+
+    @property
+    def describes_task(self) -> Array:
+        """Mark those that also differ between tasks, and whose gaps are mere omissions."""
+        n_several, _, n_with_value, n_repeating, n_higher, n_lower = self.counts
+        is_shown = (2 * n_with_value > n_several) | (n_repeating >= _LEAST_REPEATING)
+        chance = 2 * bdtr(np.minimum(n_higher, n_lower), n_higher + n_lower, 0.5)
+        return self.never_changes & (self.high > self.low) & is_shown & (chance > _MEANINGFUL)
+
+
+def _cells(column: Any) -> Array | None:
+    """Return a column as floats, text or dates without a zone; or ``None`` if it is none such."""
+    kind = kind_of(column)
+    if kind == tables.NUMBER:
+        return tables.to_floats(column)
+    if kind == tables.CATEGORY and not isinstance(column, np.ndarray):
+        codes, labels = tables.factorize(column)
+        return np.array([*labels, None], dtype=object)[codes]
+    if kind == tables.DATE and zone_of(column) is None:
+        values = tables.wrap(column).to_numpy()
+        return values.astype("datetime64[us]") if values.dtype.kind == "M" else None
+    return None
+
+
+def _agreed(cells: Array, task: Array, n_tasks: int) -> Array:
+    """Return each task's value, or a gap if its rows have none or several."""
+    rows = np.flatnonzero(~tables.is_missing(cells))
+    values = np.full(n_tasks, None, cells.dtype)
+    values[task[rows]] = cells[rows]
+    values[task[rows][values[task[rows]] != cells[rows]]] = None
+    return values
+
+
+def _with_values(X: Table, position: int, values: Array) -> Table:
+    """Fill a column's gaps from values, one for each row."""
+    column = tables.get_column(X, position)
+    is_gap = tables.missing_cells(column)
+    if not (is_gap & ~tables.is_missing(values)).any():
+        return X
+    cells = values if is_gap.all() else _cells(column)
+    if cells is None or cells.dtype != values.dtype:
+        return X  # The encoder will say that its type has changed.
+    return tables.with_cells(X, position, np.where(is_gap, values, cells))
+
+
+def _with_gaps(X: Table, positions: Sequence[int]) -> list[int]:
+    if sparse.issparse(X):
+        return []
+    return [j for j in positions if tables.missing_cells(tables.get_column(X, j)).any()]
+
+
+def fill_within(X: Table, positions: Sequence[int], task: Array) -> Table:
+    """Fill those columns' gaps from the other rows of the same task, where these agree."""
+    for j in _with_gaps(X, positions):
+        if (cells := _cells(tables.get_column(X, j))) is not None:
+            names, place = np.unique(task, return_inverse=True)
+            X = _with_values(X, j, _agreed(cells, place, len(names))[place])
+    return X
+
+
+class TaskValues(Frozen, tag="task_values"):
+    """What the tasks with these sorted ``ids`` hold in some columns, for their later rows."""
+
+    ids: Array = field(default_factory=lambda: np.empty(0))
+    positions: tuple[int, ...] = ()
+    values: tuple[Array, ...] = ()
+
+    @classmethod
+    def of(cls, tasks: Tasks, positions: Sequence[int]) -> "TaskValues":
+        """Note them from checked features."""
+        positions = () if sparse.issparse(tasks.X) else positions
+        columns = {j: _cells(tables.get_column(tasks.X, j)) for j in positions}
+        if not (columns := {j: cells for j, cells in columns.items() if cells is not None}):
+            return cls()
+        order = np.argsort(tasks.names)
+        values = (
+            _agreed(cells, tasks.task_of_row, len(tasks))[order] for cells in columns.values()
+        )
+        return cls(tasks.names[order], tuple(columns), tuple(values))
+
+    def __add__(self, other: "TaskValues") -> "TaskValues":
+        if not (self.positions and other.positions):
+            return self if self.positions else other
+        ids = Roster(self.ids).with_ids(other.ids)[0].ids
+        joined: dict[int, Array] = {}
+        for part in (self, other):
+            places = np.arange(len(ids)) if part.ids is ids else find_ids(ids, part.ids)
+            for j, values in zip(part.positions, part.values, strict=True):
+                if (is_known := ~tables.is_missing(values)).any():
+                    column = joined.setdefault(j, np.full(len(ids), None, values.dtype))
+                    column[places[is_known]] = values[is_known]
+        return TaskValues(ids, tuple(joined), tuple(joined.values()))
+
+    def fill(self, X: Table, ids: Array) -> Table:
+        """Fill the gaps of checked features, whose rows have these ids."""
+        for j in _with_gaps(X, self.positions):
+            values = self.values[self.positions.index(j)]
+            values = np.append(values, np.full(1, None, values.dtype))
+            X = _with_values(X, j, values[find_ids(self.ids, ids)])
+        return X
