@@ -353,13 +353,26 @@ WITH_SKLEARN_PARTS_SINCE_2 = {
         lambda m: [m.predict(signs()[0])],
     ),
 }
+
+
+def typed(data):
+    """Add dates as text, and a column that only each task's first row has."""
+    X, place = data[0], data[0].groupby("task").cumcount()
+    size = pd.Series(pd.factorize(X["task"])[0], X.index).where(place == 0)
+    return X.assign(day=[f"{10 + each}/01/2020" for each in place], size=size), data[1]
+
+
 SINCE_3 = {
     "steps": (
         lambda: ridge(preprocessor=[FunctionTransformer()]).fit(*PAST),
         use_regressor(lambda data: data),
     ),
+    "typed": (
+        lambda: sm.TaskRegressor(ridge(time="day")).fit(*typed(PAST)),
+        lambda m: [m.predict(typed(PAST)[0][1:3])],
+    ),
 }
-UNRELEASED_PARTS = {"steps"}
+UNRELEASED_PARTS = {"reading", "steps", "task_values"}
 PORTABLE = OWN_PARTS | OWN_PARTS_SINCE_2
 BY_FORMAT = {1: MODELS, 2: MODELS | OWN_PARTS_SINCE_2 | WITH_SKLEARN_PARTS_SINCE_2}
 BY_FORMAT[3] = BY_FORMAT[2] | SINCE_3

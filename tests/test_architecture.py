@@ -147,3 +147,9 @@ def test_the_public_names_are_pinned():
 
 if __name__ == "__main__":
     PINNED.write_text("\n".join(public_api()) + "\n")
+
+
+def test_the_source_of_every_public_class_can_be_found():
+    for module in [sklearn_meta, sklearn_meta.model_selection, sklearn_meta.displays]:
+        for name in module.__all__:
+            assert f" {name}" in inspect.getsource(getattr(module, name))

@@ -252,7 +252,7 @@ def with_cells(X: Table, position: int, cells: Array, zone: str | None = None) -
         new = wrap(type(old.to_native())(cells, X.index))
     else:
         values, dtype = (cells.tolist(), nw.String) if is_text else (cells, None)
-        new = nw.new_series(old.name, values, dtype, backend=old.implementation)
+        new = nw.new_series(column_labels(X)[position], values, dtype, backend=old.implementation)
         new = new.fill_nan(None) if cells.dtype.kind == "f" else new
     if zone is not None:
         new = new.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)

@@ -234,7 +234,7 @@ class BayesianMetaRidge(Learner):
             if not fit.search.converged:
                 warn(
                     f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "
-                    "max_iter or tol.",
+                    "max_iter or tol, or use shrinkage='auto'.",
                     ConvergenceWarning,
                 )
             if not fit.noise_is_identified:

@@ -15,7 +15,7 @@ from sklearn_meta._model.adapted import Adapted
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.outcome import require_one_spread, require_samples
 from sklearn_meta._model.suggestions import GOALS
-from sklearn_meta._utils.checks import check_count, check_option, check_probability, seed_from
+from sklearn_meta._utils.checks import check_count, check_option, check_probability, fresh_seed_from
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
@@ -183,8 +183,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Raw rows.
         n_samples : int, default=1
             The number of draws.
-        random_state : int, Generator or RandomState, default=0
-            The seed. ``None`` means 0.
+        random_state : int, Generator, RandomState or None, default=0
+            The seed. With ``None`` every call gives fresh draws.
         noise : bool, default=True
             Whether to draw new observations, or else the rows' expected targets.
 
@@ -194,7 +194,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Inside the chorus's ``target_range`` if it has one. Two classes come as 0 and 1.
         """
         adapted, X, name = self._current("sample_y"), as_table(X), type(self).__name__
-        n_samples, seed = check_count(n_samples, "n_samples"), seed_from(random_state)
+        n_samples, seed = check_count(n_samples, "n_samples"), fresh_seed_from(random_state)
         require_samples(X.shape[0], n_samples)
         return adapted.outcome(X, name, noise).sample(adapted.blocks(X, name), n_samples, seed)
 

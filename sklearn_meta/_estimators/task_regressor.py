@@ -175,8 +175,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             Raw rows.
         n_samples : int, default=1
             The number of draws.
-        random_state : int, Generator or RandomState, default=0
-            The seed. ``None`` means 0.
+        random_state : int, Generator, RandomState or None, default=0
+            The seed. With ``None`` every call gives fresh draws.
         groups : array-like of shape (n_rows,), default=None
             The task ids, unless the learner's ``task`` names their column.
         noise : bool, default=True
@@ -191,7 +191,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         rows, ids, task = state._read(X, groups)
         require_samples(len(task), n_samples)
         outcome, blocks, _ = state._outcome(rows, ids, task, noise)
-        return outcome.sample(blocks, n_samples, checks.seed_from(random_state))
+        return outcome.sample(blocks, n_samples, checks.fresh_seed_from(random_state))
 
     @single_threaded
     def predict_interval(

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.tree import ExtraTreeRegressor
+from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._linalg.clusters import GRID, snap

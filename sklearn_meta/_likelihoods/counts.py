@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from sklearn_meta._likelihoods.discrete import Discrete
-from sklearn_meta._likelihoods.logarithmic import LogLink, exp
+from sklearn_meta._likelihoods.logarithmic import LogLink, exp, expm1
 from sklearn_meta._utils.typing import Array
 
 # Between these, a negative binomial runs from as good as Poisson to nearly all zeros.
@@ -67,7 +67,7 @@ class Poisson(Counts, tag="poisson", eq=True):
     def log_kernel(self, y: Array, f: Array) -> Array:
         """Return the terms in ``f``, less their size near the mode, which would cost digits."""
         gap = f - self.link(y)
-        return y * gap - (y + 0.5) * (exp(gap) - 1)
+        return y * gap - (y + 0.5) * expm1(gap)
 
     def log_constant(self, y: Array) -> Array:
         """Return the other terms."""

@@ -14,7 +14,8 @@ def exp(values: Array) -> Array:
     return np.exp(np.minimum(values, _LARGEST_LOG))
 
 
-def _expm1(values: Array) -> Array:
+def expm1(values: Array) -> Array:
+    """Do that and subtract one, without losing the digits of small values."""
     return np.expm1(np.minimum(values, _LARGEST_LOG))
 
 
@@ -33,12 +34,12 @@ class LogLink(Likelihood):
 
     def std(self, center: Array, spread: Array, noise: bool) -> Array:
         """Return the standard deviation."""
-        return self.mean(center, spread) * np.sqrt(_expm1(spread**2))
+        return self.mean(center, spread) * np.sqrt(expm1(spread**2))
 
     def covariance(self, center: Array, spread: Array, correlation: Array) -> Array:
         """Return the covariance between different rows."""
         mean = self.mean(center, spread)
-        return _expm1(super().covariance(center, spread, correlation)) * mean * mean[:, None]
+        return expm1(super().covariance(center, spread, correlation)) * mean * mean[:, None]
 
     def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
         """Exponentiate."""

@@ -13,14 +13,42 @@ from sklearn_meta._persistence.parts import pack, unpack
 FORMAT_VERSION = 3
 
 
+class _PublicModule(str):
+    """A class's ``__module__`` that is saved as the public name, yet finds the defining module.
+
+    pickle and skops write the text. ``inspect`` looks it up in ``sys.modules`` to find the source.
+    """
+
+    defining: str
+
+    def __hash__(self) -> int:
+        return hash(self.defining)
+
+    def __eq__(self, other: object) -> bool:
+        return other in (self.defining, str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 def publish(package: str, *modules: str) -> None:
     """Have what a package and these modules export be saved under its public name."""
     public = {}
     for module in (import_module(f".{name}", package) for name in ["", *modules]):
         for name in module.__all__:
-            public[name] = getattr(module, name)
-            public[name].__module__ = module.__name__
+            member = public[name] = getattr(module, name)
+            _move(member, module.__name__)
     format_1.provide_modules(public)
+
+
+def _move(member: Any, module: str) -> None:
+    if not isinstance(member, type):  # A function's code knows its file.
+        member.__module__ = module
+        return
+    name, line = _PublicModule(module), vars(member).get("__firstlineno__")
+    name.defining, member.__module__ = member.__module__, name
+    if line is not None:  # From Python 3.13 on, setting the module drops it.
+        member.__firstlineno__ = line  # type: ignore[attr-defined]
 
 
 class Versioned:

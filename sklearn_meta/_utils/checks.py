@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_meta._utils.typing import Array
@@ -141,3 +142,8 @@ def seed_from(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     return 0 if random_state is None else check_count(random_state, "random_state", 0)
+
+
+def fresh_seed_from(random_state: Any) -> int:
+    """Do the same, but take ``None`` for NumPy's global generator, as scikit-learn does."""
+    return seed_from(check_random_state(None) if random_state is None else random_state)

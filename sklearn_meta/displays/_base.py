@@ -48,6 +48,12 @@ def literal(text: Any) -> str:
     return f" {escaped}" if escaped.startswith("_") else escaped
 
 
+def on_axis(values: Any) -> Any:
+    """Return values to plot. Text becomes the labels of ticks, so it is made literal."""
+    values = np.asarray(values)
+    return np.array(list(map(literal, values.tolist()))) if values.dtype.kind == "U" else values
+
+
 def styled(defaults: dict[str, Any], style: dict[str, Any], artist: str) -> dict[str, Any]:
     """Put a user's keywords for a matplotlib class over ours, however they spell them."""
     from matplotlib import cbook, lines, patches
@@ -61,4 +67,4 @@ def draw_along(ax: Any, values: Array, heights: Array, **style: Any) -> Any:
     order = np.argsort(values, kind="stable")
     marks = {"linestyle": "", "marker": "_", "markersize": 14, "markeredgewidth": 2}
     style |= marks if values.dtype.kind == "U" else {}
-    return ax.plot(values[order], heights[order], **style)[0]
+    return ax.plot(on_axis(values[order]), heights[order], **style)[0]

@@ -10,7 +10,7 @@ from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly
-from sklearn_meta.displays._base import Display, draw_along, literal, styled
+from sklearn_meta.displays._base import Display, draw_along, literal, on_axis, styled
 from sklearn_meta.displays._rows import feature_values, held, leading_column
 
 _LABELLED, _OTHER = {"color": "C3", "zorder": 3}, {"color": "0.6", "s": 10}
@@ -151,16 +151,17 @@ class TaskFitDisplay(Display):
         band = {"color": line.get_color(), "label": f"{100 * self.coverage:g}% interval"}
         if self.values.dtype.kind == "U":
             rows = np.unique(self.values, return_index=True)[1] if self.is_held else slice(None)
-            ax.vlines(self.values[rows], *self.interval[rows].T, alpha=0.2, linewidth=14, **band)
+            levels = on_axis(self.values[rows])
+            ax.vlines(levels, *self.interval[rows].T, alpha=0.2, linewidth=14, **band)
         else:
             order = np.argsort(self.values, kind="stable")
             limits = self.interval[order].T
             ax.fill_between(self.values[order], *limits, alpha=0.15, linewidth=0, **band)
         if self.prior is not None:
             draw_along(ax, self.values, self.prior, linestyle="--", color="0.4", label="prior")
-        for name, points in (self.points or {}).items():
+        for name, (values, targets) in (self.points or {}).items():
             marks = _LABELLED if name == "labelled rows" else _OTHER
-            ax.scatter(*points, label=literal(name), **marks)
+            ax.scatter(on_axis(values), targets, label=literal(name), **marks)
         note = " (lines hold the other columns fixed)" * self.is_held
         ax.set(xlabel=literal(self.feature_name) + note, ylabel="Target")
         ax.legend()

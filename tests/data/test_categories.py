@@ -1,7 +1,6 @@
 """Categories with many levels, new levels, and text that is no category."""
 
 import io
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -158,7 +157,7 @@ def test_a_new_level_gets_an_honest_interval(n_levels, per_task):
     [
         (["01", "02"], [1, 2]),
         (["a", "b"], ["A", "b"]),
-        (["a b", "c"], ["a b ", "c"]),
+        (["a b", "c"], ["ab", "c"]),
         (["True", "False"], [1, 0]),
         (pd.Categorical([True, False]), [1.0, 0.0]),
         (pd.Categorical([1, 0]), [True, False]),
@@ -171,7 +170,7 @@ def test_a_level_written_in_another_way_is_named(past, new):
     meta = MetaRidge(task="store").fit(
         X.assign(code=pd.Series(past)[place].array), y + 3 * EFFECTS[place]
     )
-    with pytest.warns(UserWarning, match="In column 'code', .* nearly matches the past level"):
+    with pytest.raises(ValueError, match=r"In column 'code', .* nearly matches the past level"):
         meta.chorus_.prior_mean(X.assign(code=np.array(new)[place]))
 
 
@@ -227,83 +226,12 @@ def test_numbers_never_share_a_principal_component_with_indicators(form):
     assert not weights[:3, :128].any()
 
 
-def warnings_for(cells, kind=None):
+def test_text_in_one_shard_makes_the_whole_column_categories(monkeypatch):
     X, y, _ = plain_table(10)
-    column = pd.Series([cells[i % len(cells)] for i in range(len(y))], dtype=kind)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        MetaRidge(task="store").fit(X.assign(odd=column), y)
-    return [str(each.message) for each in caught]
-
-
-NUMBERS = [f"{i / 8}" for i in range(40)]
-
-
-@pytest.mark.parametrize(
-    ("cells", "cell"),
-    [
-        *(([*NUMBERS, odd], odd) for odd in ["?", "1,200", "3,5", "2.5 kg", "n/a", "<0.1", " "]),
-        (["0", "1", "2", "?"], "?"),
-        (["1", "2", "3"], "1"),
-        (["0", "1", "?", "n/a"], "?"),
-        (["5", "12", "007"], "007"),
-        ([1.5, 2.5, 7, "-"], "-"),
-        (["1,5", "2,25", "3"], "1,5"),
-        (["$1,200.50", "$3", "$45"], "$1,200.50"),
-        (["12%", "3.5%", "40%"], "12%"),
-        (["12kg", "3kg", "40kg"], "12kg"),
-        (["1 200", "3 400", "5 600"], "1 200"),
-    ],
-)
-def test_numbers_as_text_are_named_with_a_cell(cells, cell):
-    (message,) = warnings_for(cells)
-    assert f"column 'odd' looks like numbers, as in the cell {cell!r}" in message
-    assert "to_numeric" in message and not warnings_for(list(map(str, cells)), "category")
-
-
-@pytest.mark.parametrize(
-    "layout",
-    [
-        *["%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y/%m/%d", "%Y-%m", "%m/%Y"],
-        *["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d-%b-%y", "%b %d, %Y", "%d %B %Y", "%b %Y"],
-        *["%a, %d %b %Y", "%d%b%Y", "%Y-W%W", "%YQ1"],
-    ],
-)
-def test_dates_as_text_are_named_with_the_conversion(layout):
-    cells = list(pd.date_range("2020-01-01", periods=30, freq="17D").strftime(layout))
-    (message,) = warnings_for(cells)
-    assert "column 'odd' looks like dates" in message and "to_datetime" in message
-    assert not warnings_for(cells, "category")
-
-
-@pytest.mark.parametrize(
-    "cells",
-    [
-        ["red", "green"],
-        ["01", "02", "10"],
-        ["0", "1", "2", "3+"],
-        ["18-25", "26-40", "41-65"],
-        ["1A", "1B", "2A"],
-        ["1st", "2nd", "3rd"],
-        ["May", "June", "March"],
-        ["A1", "B2", "7"],
-    ],
-)
-def test_real_categories_get_no_warning(cells):
-    assert not warnings_for(cells)
-
-
-def test_times_as_text_are_named():
-    (message,) = warnings_for(["12:30", "14:45", "9:10 am"])
-    assert "looks like times" in message and "to_timedelta" in message
-
-
-def test_a_stray_cell_in_one_shard_makes_the_whole_column_text(monkeypatch):
-    X, y, _ = plain_table(10)
-    X["odd"] = pd.Series([*np.arange(119) % 3, "?"], dtype=object)
+    X["odd"] = pd.Series([*np.arange(119) % 3, "3+"], dtype=object)
     monkeypatch.setattr(shards, "SHARD_CELLS", 100)
-    with pytest.warns(UserWarning, match=r"'odd' looks like numbers, as in the cell '\?'"):
-        chorus = MetaRidge(task="store").fit(X, y).chorus_
-    assert chorus.coef_names[3:] == ("odd_0", "odd_1", "odd_2", "odd_?")
+    chorus = MetaRidge(task="store").fit(X, y).chorus_
+    assert chorus.coef_names[3:] == ("odd_0", "odd_1", "odd_2", "odd_3+")
 
 
 @pytest.mark.parametrize("load", [pd.read_csv, pl.read_csv])

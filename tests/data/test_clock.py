@@ -89,7 +89,12 @@ def test_an_unknown_time_is_an_error_that_names_the_row(name):
     ("table", "time", "error", "message"),
     [
         (X.assign(week="W" + X["week"].astype(str)), "week", ValueError, "such as 'W.*to_datetime"),
-        (X.astype({"week": "category"}), "week", ValueError, "text or categories"),
+        (
+            X.assign(week="early").astype({"week": "category"}),
+            "week",
+            ValueError,
+            "text or categories",
+        ),
         (X.assign(week=np.inf), "week", ValueError, "missing or infinite"),
         (X, "day", ValueError, "time='day'"),
         (X, "store", ValueError, "it is a task column"),

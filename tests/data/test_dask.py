@@ -243,24 +243,35 @@ def test_targets_in_another_order_or_number_are_refused(files):
             MetaRidge(task="store").fit(X, y)
 
 
-@pytest.mark.filterwarnings("ignore:The text in column '(code|flag)' looks like numbers")
-def test_object_columns_are_read_as_in_memory(table, client):
-    code = (10 * table["x1"]).round().astype(int)
-    table = table.assign(whole=code, flag=code > 0, code=code.astype(str))
-    table = table.astype(dict.fromkeys(["x0", "whole", "flag", "code"], object))
-    lazy, expected = dd.from_pandas(table, 3, sort=False), in_memory(table)
-    meta = MetaRidge(task="store").fit(lazy, "y")
+def test_object_columns_are_read_as_their_computed_table_is(table, client):
+    table = table.assign(flag=table["x1"] > 0, b=2).astype(
+        dict.fromkeys(["x0", "flag", "b"], object)
+    )
+    lazy = dd.from_pandas(table, 3, sort=False)
+    lazy = lazy.assign(b="zone" + lazy["b"])
+    meta, expected = MetaRidge(task="store").fit(lazy, "y"), in_memory(table := lazy.compute())
     assert meta.chorus_.coef_names == expected.chorus_.coef_names
+    assert {"x0", "flag_True", "b_zone2"} <= set(meta.chorus_.coef_names)
     assert_allclose(predictions(meta, table), predictions(expected, table), atol=1e-8)
-    with pytest.warns(UserWarning, match="column 'whole' looks like numbers"):
-        assert "x0" in MetaRidge(task="store").fit(lazy.persist(), "y").chorus_.coef_names
 
 
-def test_text_made_on_dask_stays_text(table, client):
-    lazy = dd.from_pandas(table.assign(a=1, b=2).astype({"b": object}), 2, sort=False)
-    lazy = lazy.assign(a=lazy["a"].astype("string"), b="zone" + lazy["b"])
-    with pytest.warns(UserWarning, match="column 'a' looks like numbers"):
-        assert MetaRidge(task="store").fit(lazy, "y").chorus_.coef_names[-2:] == ("a_1", "b_zone2")
+def test_a_table_as_people_type_it_is_read_as_the_clean_one(client):
+    X, y = messy_table(30, 12)
+    X = X.assign(store="s" + X["store"].astype(str), size=X["store"] % 7, y=y)
+    typed = X.assign(
+        store=X["store"].mask(X.index % 2 == 0, X["store"] + " "),
+        day=X["day"].dt.strftime("%d/%m/%Y"),
+        size=X["size"].where(X.index % 12 == 0),
+    )
+    lazy = dd.from_pandas(typed.sample(frac=1, random_state=0), 5, sort=False)
+    meta = MetaRidge(task="store", time="day")
+    found, expected = clone(meta).fit(lazy, "y").chorus_, meta.fit(X, "y").chorus_
+    assert_allclose(
+        *(each.prior_mean(X.drop(columns="y")) for each in (found, expected)), atol=1e-6
+    )
+    typed.loc[5, "store"] = "S0"
+    with pytest.raises(ValueError, match="ids 'S0' and 's0' are nearly the same"):
+        meta.fit(dd.from_pandas(typed, 5), "y")
 
 
 @pytest.mark.parametrize("kernel", ["linear", pytest.param("rbf", marks=pytest.mark.simulation)])
@@ -287,9 +298,7 @@ def test_mistyped_text_and_a_table_of_only_ids_on_dask(client):
     found = MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y").chorus_
     assert_allclose(found.prior_mean(X[["store"]]), y.mean(), rtol=1e-3)
     table = table.assign(size=[*np.arange(239) / 7, "?"], day=X["day"].astype(str))
-    with pytest.warns(UserWarning) as caught:
+    with pytest.raises(ValueError, match=r"plain numbers in column 'size'.*got '\?'"):
         MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y")
-    size, day = (str(each.message) for each in caught if "looks like" in str(each.message))
-    assert "'size' looks like numbers, as in the cell '?'" in size and "to_datetime" in day
     with pytest.raises(ValueError, match="sample_weight must be a Dask Series"):
         MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y", sample_weight=np.ones(240))

@@ -144,15 +144,18 @@ def test_a_column_that_the_sample_misses_is_named():
         meta.fit(X.assign(promo=X.index == 7), y)
 
 
-def test_ids_labels_and_numbers_that_dask_makes_text_of_are_restored():
+def test_an_object_column_that_is_recoded_on_dask_is_taken_as_recoded():
     X, y = series_table(12)
-    X, y = X.astype(object), pd.Series(y > 1, dtype=object)
+    table = lazy(X.astype({"store": object, "x": object}), pd.Series(y > 1, dtype=object))
+    table = table.assign(
+        store=table["store"] + "." + (table["week"] % 2).astype(str),
+        y=table["y"].replace({"True": "yes", "False": "no"}),
+    )
     model = TaskClassifier(BayesianMetaRidge(task="store", likelihood="bernoulli", **LINEAR))
-    expected = clone(model).fit(X, y).predict(X)
-    assert_array_equal(model.fit(lazy(X, y), "y").predict(X), expected)
-    assert_array_equal(model.predict(lazy(X)).compute(), expected)
-    stored = lazy(X.astype({"store": int})).persist()
-    assert_array_equal(model.predict(stored).compute(), expected)
+    X = table.drop(columns="y").compute()
+    expected = clone(model).fit(table.compute(), "y").predict_proba(X)
+    assert len(model.fit(table, "y").tasks_) == 24
+    assert_allclose(model.predict_proba(lazy(X)).compute(), expected)
     with pytest.raises(ValueError, match="numeric in column 'x'"):
         model.predict(lazy(X.assign(x="?"))).compute()
 

@@ -7,10 +7,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from dateutil import tz
 from numpy.testing import assert_allclose
 from support import learner, messy_table, plain_table, rmse_after_five_rows
 
 from sklearn_meta import BayesianMetaRidge, MetaRidge
+from sklearn_meta.model_selection import CalendarSplit
 
 START = pd.Timestamp("2020-01-01")
 
@@ -109,12 +111,11 @@ def test_an_instant_is_read_on_the_past_tasks_clock():
     X["at"] = (START + hours).tz_localize("Europe/Paris")
     chorus = MetaRidge(task="store").fit(X, y).chorus_
     assert_allclose(*map(chorus.prior_mean, [X, X.assign(at=X["at"].dt.tz_convert("UTC"))]))
-    with pytest.warns(UserWarning, match="time zone Europe/Paris in column 'at'"):
-        naive = chorus.prior_mean(X.assign(at=X["at"].dt.tz_localize(None)))
-    assert_allclose(naive, chorus.prior_mean(X))
+    with pytest.raises(ValueError, match=r"such as Europe/Paris, in column 'at'.*tz_localize"):
+        chorus.prior_mean(X.assign(at=X["at"].dt.tz_localize(None)))
 
 
-@pytest.mark.parametrize("value", ["2021-03-04", 20210304, datetime.timedelta(3)])
+@pytest.mark.parametrize("value", [20210304, datetime.timedelta(3)])
 def test_a_date_column_must_stay_one(value):
     X, y = messy_table(8, 12)
     chorus = MetaRidge(task="store").fit(X, y).chorus_
@@ -134,3 +135,42 @@ def test_a_date_that_does_not_matter_costs_little(name):
         with_date.append((X.assign(day=day), y))
     meta = learner(name, task="store")
     assert rmse_after_five_rows(meta, *with_date) < 1.1 * rmse_after_five_rows(meta, *plain)
+
+
+def hourly():
+    """Return a table whose hours cross the night on which Berlin's clocks go back."""
+    X, y, random = plain_table(10)
+    hours = random.integers(96, size=len(y))
+    at = pd.Timestamp("2021-10-29", tz="UTC") + pd.to_timedelta(hours, unit="h")
+    return X.assign(at=at.tz_convert("Europe/Berlin")), y + np.sin(hours / 3.82)
+
+
+IN_BERLIN = {
+    "arrow in pandas": lambda X: X.astype(
+        {"at": pd.ArrowDtype(pa.timestamp("us", "Europe/Berlin"))}
+    ),
+    "dateutil": lambda X: X.assign(at=X["at"].dt.tz_convert(tz.gettz("Europe/Berlin"))),
+    "objects": lambda X: X.assign(at=pd.Series([t.to_pydatetime() for t in X["at"]], dtype=object)),
+    "polars": pl.from_pandas,
+    "arrow": pa.Table.from_pandas,
+}
+
+
+@pytest.mark.parametrize("form", IN_BERLIN.values(), ids=IN_BERLIN)
+def test_the_same_instants_give_the_same_result_in_any_type(form):
+    X, y = hourly()
+    meta = MetaRidge(task="store", time="at")
+    expected = meta.fit(X, y).chorus_.prior_mean(X)
+    assert_allclose(meta.chorus_.prior_mean(form(X)), expected)
+    assert_allclose(meta.fit(form(X), y).chorus_.prior_mean(X), expected)
+    for train, test in CalendarSplit(40, time="at", test_size=1).split(form(X)):
+        assert X["at"].iloc[train].max() < X["at"].iloc[test].min()
+
+
+@pytest.mark.parametrize("form", IN_BERLIN.values(), ids=IN_BERLIN)
+@pytest.mark.parametrize("offset", ["+02:00", "-03:30"])
+def test_a_fit_at_a_fixed_offset_predicts_any_type(form, offset):
+    X, y = hourly()
+    fixed = X.assign(at=X["at"].dt.tz_convert(offset))
+    chorus = MetaRidge(task="store", time="at").fit(fixed, y).chorus_
+    assert_allclose(chorus.prior_mean(form(X)), chorus.prior_mean(fixed))

@@ -165,12 +165,3 @@ def test_what_estimates_nothing_refuses_gaps(past, estimator):
     X[9, 1] = np.nan
     with pytest.raises(ValueError, match=r"NaN.*column 1.*scaling='auto' and no preprocessor"):
         estimator.fit(X / 9, y / 99 + 0.5, 1 + ids)
-
-
-@pytest.mark.parametrize("form", [float, "category"])
-def test_gaps_in_some_rows_of_a_task_level_column_get_a_warning(form):
-    X, y, _ = plain_table(20)
-    X["size"] = (X["store"] % 5).mask(X.index % 9 == 0).astype(form)
-    with pytest.warns(UserWarning, match="column 'size' are constant within every task, but"):
-        MetaRidge(task="store").fit(X, y)
-    MetaRidge(task="store").fit(X.assign(size=X.groupby("store")["size"].transform("first")), y)

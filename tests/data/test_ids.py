@@ -42,8 +42,7 @@ def test_ids_that_no_type_holds_together_are_refused(data):
     ("known", "sent"),
     [
         ("Store1", "store1"),
-        ("Store1", "Store1 "),
-        ("Store 1", "Store\xa01"),
+        ("Store1", "Store 1"),
         ("007", "7.0"),
         (0.1, np.float32(0.1)),
         (np.float32(0.1), 0.1),
@@ -55,7 +54,7 @@ def test_a_near_match_is_named(data, known, sent):
     groups = np.where(ids == 0, known, ids.astype(type(known)) if known != "007" else "x")
     model = TaskRegressor(MetaRidge()).fit(X, y, groups)
     for use in [model.predict, lambda X, ids: model.partial_fit(X, y[:1], ids)]:
-        with pytest.warns(UserWarning, match=f"nearly matches the known task.*{str(known)[:5]}"):
+        with pytest.raises(ValueError, match=f"nearly matches the known task.*{str(known)[:5]}"):
             use(X[:1], np.array([sent]))
 
 

@@ -219,7 +219,7 @@ X8, Y8, IDS8 = stack(make_tasks(2, 4))
         ({}, (X8, Y8, np.c_[IDS8, IDS8]), "one task id for each row"),
         ({}, (X8, Y8, [1, "1"] * 4), "one type"),
         ({}, (X8, list("abcdefgh"), IDS8), "y must be numeric"),
-        ({}, (X8, "price", IDS8), "that column itself"),
+        ({}, (X8, "price", IDS8), "only in a data frame"),
         ({}, (X8 * 1e160, Y8, IDS8), "overflow"),
         ({}, (pl.LazyFrame({"x": Y8}), Y8, IDS8), "collect"),
         ({}, (X8, Y8 + 1j, IDS8), "Complex"),

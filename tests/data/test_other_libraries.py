@@ -6,12 +6,15 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context, get_config
+from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
-from support import adapt, each_learner, frame, learner, long_table, stack
+from support import adapt, each_learner, frame, learner, long_table, messy_table, stack
 
-from sklearn_meta import CPRegressor, MetaRidge
+from sklearn_meta import BayesianMetaRidge, CPRegressor, MetaRidge, TaskRegressor
 
 
 @pytest.mark.parametrize(
@@ -121,3 +124,23 @@ def test_tiny_units_are_right_or_refused(past, new, name):
         learner(name).fit([(frame(X * [1, 1e-200]), y) for X, y in past])
     with pytest.raises(ValueError, match=r"of y.*underflow"):
         learner(name).fit([(X, y * 1e-200) for X, y in past])
+
+
+def test_arrow_string_views_are_text():
+    X, y = messy_table(20, 8)
+    table = pa.Table.from_pandas(X := X.assign(store="s" + X["store"].astype(str)))
+    views = [f.with_type(pa.string_view()) if "string" in str(f.type) else f for f in table.schema]
+    model = TaskRegressor(MetaRidge(task="store"))
+    expected, table = model.fit(X, y).predict(X), table.cast(pa.schema(views))
+    assert_allclose(model.fit(table, y).predict(table), expected)
+
+
+class NeedsTheConfiguration(Ridge):
+    def fit(self, X, y):
+        assert get_config()["working_memory"] == 999
+        return super().fit(X, y)
+
+
+def test_workers_get_scikit_learns_configuration(past):
+    with config_context(working_memory=999), parallel_config(backend="threading"):
+        assert BayesianMetaRidge(mean=NeedsTheConfiguration(), n_jobs=2).fit(past).n_iter_

@@ -57,7 +57,7 @@ def test_new_known_and_mistyped_ids():
     assert_allclose(model.predict(new), prior)
     assert_allclose(model.partial_fit(new, y[:5]).predict(X[:5]), known)
     assert model.tasks_[0].item() == ("A much longer name", 0) and len(model.tasks_) == 13
-    with pytest.warns(UserWarning, match=r"\('zone 1', 0\).*nearly matches.*\('Zone 1', 0\)"):
+    with pytest.raises(ValueError, match=r"\('zone 1', 0\).*nearly matches.*\('Zone 1', 0\)"):
         model.predict(X[:5].assign(region="zone 1"))
     with pytest.raises(ValueError, match="fitted as strings and numbers"):
         model.predict(X.astype({"shop": str}))

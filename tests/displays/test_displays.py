@@ -18,6 +18,7 @@ from support import (
     long_table,
     make_tasks,
     messy_table,
+    plain_table,
     series_table,
     timed,
     word_table,
@@ -236,3 +237,18 @@ def test_plot_takes_matplotlibs_keywords(past, unseen, new):
 def test_a_learners_html_lists_no_generated_names():
     meta = learner("bayesian").fit(make_tasks(20, 10))
     assert meta.get_feature_names_out()[1] not in meta._repr_html_()
+
+
+def test_levels_on_an_axis_stay_text():
+    X, y, random = plain_table(10)
+    X["band"] = random.choice(["$10_$20", r"$\nothing$", "_low"], len(y))
+    meta = MetaRidge(task="store").fit(X, y)
+    regressor, rows = meta.make_regressor().fit(X[:5], y[:5]), (X[:12], y[:12])
+    for display in [
+        displays.TaskFitDisplay.from_estimator(
+            regressor, *rows, feature="band", support=(X[:5], y[:5])
+        ),
+        displays.ChorusDisplay.from_estimator(meta, X, feature="band"),
+    ]:
+        display.figure_.savefig(io.BytesIO())
+        assert r"\$10_\$20" in [each.get_text() for each in display.ax_.get_xticklabels()]

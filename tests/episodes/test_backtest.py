@@ -37,7 +37,7 @@ def test_it_backtests_a_table_estimator():
     [
         (CalendarSplit(time="week", test_size=9), X, ValueError, "at least 46 distinct times, got"),
         (CalendarSplit(time=None), X, ValueError, "got None"),
-        (CalendarSplit(time="week"), X.astype(str), ValueError, "must hold numbers"),
+        (CalendarSplit(time="week"), X.assign(week="early"), ValueError, "must hold numbers"),
         (CalendarSplit(time=0), make_tasks(9, 4), TypeError, "got a list of tasks"),
     ],
 )

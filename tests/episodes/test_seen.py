@@ -185,9 +185,9 @@ def test_large_ids_are_not_taken_for_their_neighbours(past, unseen):
     assert meta.score(X_new, y_new, new_ids.astype(np.uint64) + 2**63) < 0
 
 
-def test_an_id_that_nearly_matches_a_seen_one_gets_a_warning(past, unseen):
+def test_an_id_that_nearly_matches_a_seen_one_is_refused(past, unseen):
     meta, (table, y) = MetaRidge(task="store").fit(*long_table(past)), long_table(unseen)
-    with pytest.warns(UserWarning, match="'S00000' is taken as unseen.*'s00000'"):
+    with pytest.raises(ValueError, match=r"got 'S00000'.*'s00000'"):
         meta.score(table.assign(store=table["store"].str.upper()), y)
 
 
@@ -196,7 +196,7 @@ def test_a_search_has_seen_the_tasks_on_which_it_chose_a_plain_regressor(past, u
     search = GridSearchCV(plain, {"estimator__alpha": [1, 9]}, scoring=make_few_shot_scorer())
     with seen():
         certify(search.fit(past), past)
-    with pytest.warns(UserWarning, match="if a search chose it"):
+    with seen():
         certify(search.best_estimator_, past)
     assert certify(search, unseen).n_tasks == 30
 

@@ -61,7 +61,7 @@ def served(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_kept_posteriors_give_each_tasks_own_regressor(name):
     (model, query), (X, y, _) = served(name), ragged(name)
-    light, full = model.without_rows(), model.without_rows(spreads=True)
+    light, full = (model.without_rows(spreads=each, latest_rows=True) for each in (False, True))
     means = [each.predict(query) for each in (model, light, pickle.loads(pickle.dumps(light)))]
     for store in model.tasks_:
         own, asked = (rows["store"].to_numpy() == store for rows in (X, query))
@@ -198,7 +198,7 @@ def test_a_few_rows_are_read_as_many_are(change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda X: X.assign(x="1.5"), "must be numeric in column 'x'"),
+        (lambda X: X.assign(x="1.5 kg"), "must be numeric in column 'x'"),
         (lambda X: X.assign(x=np.inf), "infinity, in column 'x'"),
         (lambda X: X[["store", "x", "week"]], "same order"),
         (lambda X: X.assign(store=None), "task id is missing"),

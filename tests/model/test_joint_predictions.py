@@ -1,5 +1,7 @@
 """Covariances, samples and suggestions, through the estimators."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +22,7 @@ from support import (
     series_table,
     slope_learner,
     slope_tasks,
+    stack,
     timed,
 )
 
@@ -204,3 +207,12 @@ def test_bad_requests_are_explained(cp, new):
             method(new[2])
     with pytest.raises(ValueError, match="two labelled rows"):
         CPRegressor().fit([[0, 1]], [1]).suggest(new[2])
+
+
+def test_samples_are_fresh_only_with_no_seed(past, new):
+    X, y, ids = stack(past)
+    one = MetaRidge().fit(past).make_regressor().fit(*new[:2]).sample_y
+    many = partial(TaskRegressor(MetaRidge()).fit(X, y, ids).sample_y, groups=ids[:3])
+    for sample in [one, many]:
+        assert np.array_equal(sample(X[:3]), sample(X[:3]))
+        assert (sample(X[:3], random_state=None) != sample(X[:3], random_state=None)).all()

@@ -90,7 +90,7 @@ def test_a_task_that_grows_tall_equals_one_fitted_at_once(name, monkeypatch):
         model.partial_fit(X.iloc[rows], y[rows])
     expected = meta.make_regressor().fit(X, y)
     assert_allclose(model.predict(query), expected.predict(query), rtol=1e-6)
-    for each in [model, model.without_rows(spreads=True)]:
+    for each in [model, model.without_rows(spreads=True, latest_rows=True)]:
         found = each.predict(query, return_std=True)
         assert_allclose(found, expected.predict(query, return_std=True), rtol=1e-6)
     assert_array_equal(model.discounted_rows_, expected.discounted_rows_)

@@ -19,8 +19,9 @@ _DRESSED = re.compile(
     r"( ?[%$€£]|(?P<unit> \D{1,12}|[^\d ]{1,5}))?"
 )
 _BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|- ?\d+|or more)")
+_WITH_WORD = re.compile(r"[\d.]+ ?[^\W\d]\D*")
 _CODE = re.compile(r"[A-Z\d]*\d[A-Z\d]*([- ][A-Z\d]{3,})?")
-# A scale or a list of doses has no more levels than this.
+# A scale such as 0, 1, 2, 3+, or a choice such as 16GB, 32GB, 64GB, has no more levels than this.
 _FEW = 20
 
 
@@ -39,7 +40,8 @@ def _are_codes(labels: Sequence[str]) -> bool:
     if 2 * len(digits) <= len(labels):
         return False
     if any(len(each) > 1 and each[0] == "0" for each in digits):
-        return not any(_PLAIN.fullmatch(each) and "." in each for each in labels)
+        has_fractions = any(_PLAIN.fullmatch(each) and "." in each for each in labels)
+        return (len(widths) == 1 or min(widths) >= 3) and not has_fractions
     are_years = widths == {4} and all("1900" <= each <= "2100" for each in digits)
     is_even = len(widths) == 1 and min(widths) >= 4
     return is_even and not are_years and all(map(_CODE.fullmatch, labels))
@@ -54,8 +56,8 @@ def are_numbers(labels: Sequence[str], judged: Sequence[str], column: str) -> bo
     if 2 * len(numbers) <= len(judged) or _are_codes(labels):
         return False
     odd = [each for each in labels if not _PLAIN.fullmatch(each)]
-    is_scale = len(odd) == len(labels) == len(numbers) or any(map(_BAND.fullmatch, odd))
-    if len(labels) <= _FEW and is_scale and not any(re.search(r"\d,\d", each) for each in odd):
+    is_scale = all(map(_WITH_WORD.fullmatch, labels)) or any(map(_BAND.fullmatch, odd))
+    if is_scale and len(labels) <= _FEW:
         return False
     if odd:
         raise ValueError(

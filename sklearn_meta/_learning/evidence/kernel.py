@@ -173,5 +173,13 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
             f"The kernel's parameters did not converge in {best.nit} iterations. Raise max_iter.",
             ConvergenceWarning,
         )
+    # A stalled line search is harmless where the evidence is all but flat.
+    step = np.clip(best.x - best.jac, *settings["bounds"].T) - best.x
+    if best.status == 2 and len(evidence.tasks.y) * np.abs(step).max() > _RISING:
+        warn(
+            "The search for the kernel's parameters stalled before it reached a maximum. Check the "
+            "kernel's gradient, or start from other values.",
+            ConvergenceWarning,
+        )
     _warn_of_bounds(kernel.function, best.x[:-3], -len(evidence.tasks.y) * best.jac[:-3], natural)
     return evidence.at(best.x[:-3])

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.every_row import Designs
-from sklearn_meta._learning.evidence.maximum import onto_span, orthonormal_basis
+from sklearn_meta._learning.evidence.maximum import NEAR, onto_span, orthonormal_basis
 from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.propagation import narrowed
@@ -52,6 +52,11 @@ class _Modes:
                     break
                 step[falls] /= 2
             u, top = u + step, new
+        else:
+            step = np.zeros_like(step)
+        # Large counts magnify what little is left of the way to the modes, so go it to first order.
+        self.u = self.u + step
+        self.slopes = self.slopes - self.precisions * matvec(features, step)
         constant = np.sum(weights * likelihood.log_constant(y))
         self.value = top.sum() + constant + np.linalg.slogdet(self.covariance)[1].sum() / 2
 
@@ -128,18 +133,24 @@ class _Point:
         return rows.total(self.products)[0][:-1, :-1] + _PENALTY * np.eye(len(self.mean))
 
 
-def _climb(rows: Design | Designs, start: _Point, max_iter: int, tol: float) -> tuple[_Point, int]:
-    """Run L-BFGS in coordinates where the curvature at the start is about the identity."""
+def _climb(
+    rows: Design | Designs, start: _Point, max_iter: int, tol: float
+) -> tuple[_Point, int, bool]:
+    """Run L-BFGS in coordinates where the curvature at the start is about the identity.
+
+    Also return its number of steps, and whether it ended at a maximum.
+    """
     width, rank, information = len(start.mean), len(start.root), start.information(rows)
     of_mean = np.linalg.inv(np.linalg.cholesky(information))
     of_root = np.linalg.inv(np.linalg.cholesky(information[:rank, :rank]))
-    of_log = 2 / np.sqrt(rows.n_rows)
+    of_log, bounds = 2 / np.sqrt(rows.n_rows), np.tile([-np.inf, np.inf], (width + rank**2 + 1, 1))
+    if isinstance(start.likelihood, NegativeBinomial):
+        bounds[-1] = np.log(np.array(DISPERSION_RANGE) / start.likelihood.dispersion) / of_log
 
     def unpacked(x: Array) -> _Point:
         likelihood, step = start.likelihood, x[width:-1].reshape(rank, rank)
         if isinstance(likelihood, NegativeBinomial):
-            log = np.clip(np.log(likelihood.dispersion) + of_log * x[-1], *np.log(DISPERSION_RANGE))
-            likelihood = NegativeBinomial(float(np.exp(log)))
+            likelihood = NegativeBinomial(float(likelihood.dispersion * np.exp(of_log * x[-1])))
         mean, root = start.mean + x[:width] @ of_mean, start.root + of_root.T @ step
         return _Point(likelihood, start.basis, mean, root)
 
@@ -151,10 +162,11 @@ def _climb(rows: Design | Designs, start: _Point, max_iter: int, tol: float) -> 
         return -value, -np.r_[of_mean @ by_mean, (of_root @ by_root).ravel(), of_log * by_log]
 
     options = {"maxiter": max_iter, "ftol": 0, "gtol": tol}
-    found = minimize(
-        loss, np.zeros(width + rank**2 + 1), jac=True, method="L-BFGS-B", options=options
-    )
-    return unpacked(found.x), found.nit
+    settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "options": options}
+    found = minimize(loss, np.zeros(len(bounds)), **settings)
+    # Rounding may stall the line search, near the maximum or far from it.
+    slopes = np.clip(found.x - found.jac, *bounds.T) - found.x
+    return unpacked(found.x), found.nit, bool(np.abs(slopes).max() <= max(tol, NEAR))
 
 
 def _as_sum(mean: Array, factor: Array, design: Design) -> tuple[float]:
@@ -173,15 +185,15 @@ def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[Prio
     at = _Point(design.discrete[0], basis, np.zeros(width), root)
     (products,) = rows.total(at.products)
     at = replace(at, mean=np.linalg.solve(products[:-1, :-1] + np.eye(width), products[:-1, -1]))
-    n_iter, n_steps, value, gain = 0, 1, -np.inf, np.inf
+    n_iter, n_steps, value, gain, is_near = 0, 1, -np.inf, np.inf, False
     # The coordinates go stale as the parameters move, so only fresh ones confirm convergence.
     while n_iter < max_iter and n_steps and gain > tol**2:
-        at, n_steps = _climb(rows, at, min(_ROUND, max_iter - n_iter), tol)
+        at, n_steps, is_near = _climb(rows, at, min(_ROUND, max_iter - n_iter), tol)
         rows = rows.then(at.at_modes)
         whole = onto_span(gram) @ basis @ at.mean, basis[:, :rank] @ thin_root(at.root @ at.root.T)
         before, (value,) = value, rows.total(partial(_as_sum, design.shifted(whole[0]), whole[1]))
         n_iter, gain = n_iter + n_steps, value - before
     uncertainty = basis @ np.linalg.solve(at.information(rows), basis.T)
-    prior, converged = Component.single(*whole, 1.0), not (n_steps and gain > tol**2)
+    prior, converged = Component.single(*whole, 1.0), is_near and not (n_steps and gain > tol**2)
     settled = rows if design.everything is None else at.at_modes(design)
     return PriorFit((prior,), value, uncertainty, max(n_iter, 1), converged), settled

@@ -11,6 +11,8 @@ from sklearn_meta._utils.typing import Array
 
 # L-BFGS restarts after this many iterations, in coordinates that suit the point it has reached.
 _ROUND = 30
+# A point within this share of a standard error of the maximum is as good as the maximum.
+NEAR = 0.05
 # Directions with less than this share of the features' variance are rounding.
 _NULL = 1e-12
 
@@ -89,6 +91,7 @@ def _climb(tasks: Stacks, start: Profile, max_iter: int, tol: float) -> tuple[Pr
         return start, 1, True
     options = {"maxiter": max_iter, "ftol": 0, "gtol": tol}
     result = minimize(loss, np.zeros(rank**2), jac=True, method="L-BFGS-B", options=options)
-    # Rounding can stall the line search first. That counts only if a fresh start gains nothing.
+    # Rounding can stall the line search first. That counts only if a fresh start gains nothing,
+    # and is near the maximum.
     stalled = result.status != 1 and best.log_likelihood - start.log_likelihood < tol**2
-    return best, max(result.nit, 1), bool(stalled)
+    return best, max(result.nit, 1), bool(stalled and np.abs(gradient(best)).max() <= NEAR)
