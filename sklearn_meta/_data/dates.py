@@ -42,6 +42,8 @@ def _zone(name: str) -> tzinfo:
 
 def zone_of(column: Any) -> str | None:
     """Return the time zone of a data frame's column, if its dates have one."""
+    if tables.plain_values(column) is not None:
+        return None
     series = tables.wrap(column)
     if isinstance(series.dtype, nw.Datetime) and series.dtype.time_zone is None:
         return None
@@ -64,6 +66,8 @@ def to_days(column: Any, zone: str | None = None) -> Array:
     """
     if hasattr(getattr(column, "array", None), "to_timestamp"):
         column = column.dt.to_timestamp()
+    if (plain := tables.plain_values(column)) is not None:
+        return days_of(plain)
     series, own = tables.wrap(column), zone_of(column)
     if own is not None and series.dtype == nw.Datetime:
         # The libraries agree on instants, but not on what a clock in some zone shows.

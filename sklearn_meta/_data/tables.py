@@ -196,6 +196,8 @@ def take_rows(X: Table, rows: Array | slice) -> Table:
         return X.take(rows, axis=0)
     if not is_frame(X):
         return X[rows]
+    if is_pandas(X):
+        return X.iloc[rows] if isinstance(rows, slice) else X.take(rows)
     # narwhals takes a slice between NumPy integers for one between column names.
     return wrap(X)[slice(*rows.indices(len(X))) if isinstance(rows, slice) else rows].to_native()
 
@@ -253,7 +255,6 @@ def with_cells(X: Table, position: int, cells: Array, zone: str | None = None) -
     else:
         values, dtype = (cells.tolist(), nw.String) if is_text else (cells, None)
         new = nw.new_series(column_labels(X)[position], values, dtype, backend=old.implementation)
-        new = new.fill_nan(None) if cells.dtype.kind == "f" else new
     if zone is not None:
         new = new.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
     if is_text and old.dtype in _CATEGORICAL:
@@ -317,13 +318,24 @@ def _is_numpy_backed(X: Table) -> bool:
 
 def untyped_columns(X: Table) -> list[int]:
     """Return the positions of the columns whose types do not say that they hold numbers."""
+    if _is_numpy_backed(X):
+        return []
     if is_frame(X):
         return [j for j, dtype in enumerate(wrap(X).schema.dtypes()) if not _is_number(dtype)]
-    return [] if _is_numpy_backed(X) else list(range(X.shape[1]))
+    return list(range(X.shape[1]))
+
+
+def plain_values(column: Any) -> Array | None:
+    """Return a column of NumPy's own numbers or times, which need no look through narwhals."""
+    dtype = getattr(column, "dtype", None)
+    is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufmM"
+    return np.asarray(unmasked(column)) if is_plain else None
 
 
 def kind_of(column: Any) -> str:
     """Say what a data frame's column holds. Any text makes all of its cells categories."""
+    if (values := plain_values(column)) is not None:
+        return {"M": DATE, "m": DURATION}.get(values.dtype.kind, NUMBER)
     series = wrap(column)
     dtype = series.dtype
     # narwhals judges a column of objects by its first cells alone.
@@ -351,19 +363,23 @@ def _kind_of_cell(kind: type) -> str:
 
 def is_declared_category(column: Any) -> bool:
     """Tell whether a column has a categorical type, rather than plain text."""
-    if isinstance(series := wrap(column), nw.Series):
-        return series.dtype in _CATEGORICAL
-    return str(getattr(column, "dtype", None)) == "category"
+    if isinstance(dtype := getattr(column, "dtype", None), np.dtype):
+        return False
+    series = wrap(column)
+    return series.dtype in _CATEGORICAL if isinstance(series, nw.Series) else dtype == "category"
 
 
 def is_blank(column: Any) -> bool:
     """Tell whether every cell of a data frame's column is missing."""
+    if (values := plain_values(column)) is not None:
+        return bool(is_missing(values).all())
     return wrap(column).null_count() == len(column)
 
 
 def to_floats(column: Any) -> Array:
     """Return a numeric column as float64, with NaN for what is missing."""
-    return to_values(column).astype(np.float64, copy=False)
+    values = plain_values(column)
+    return (to_values(column) if values is None else values).astype(np.float64, copy=False)
 
 
 def typed_numbers(X: Table) -> tuple[Array, list[int]]:
@@ -430,6 +446,8 @@ def is_missing(values: Array) -> Array:
 
 def missing_cells(column: Any) -> Array:
     """Mark those of any column, whether they are nulls or NaN."""
+    if (values := plain_values(column)) is not None:
+        return is_missing(values)
     if not isinstance(series := wrap(column), nw.Series):
         return is_missing(to_values(column))
     nulls = series.is_null()

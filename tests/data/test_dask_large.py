@@ -148,7 +148,7 @@ def test_an_object_column_that_is_recoded_on_dask_is_taken_as_recoded():
     X, y = series_table(12)
     table = lazy(X.astype({"store": object, "x": object}), pd.Series(y > 1, dtype=object))
     table = table.assign(
-        store=table["store"] + "." + (table["week"] % 2).astype(str),
+        store=table["store"].mask(table["week"] % 2 == 0, "even " + table["store"]),
         y=table["y"].replace({"True": "yes", "False": "no"}),
     )
     model = TaskClassifier(BayesianMetaRidge(task="store", likelihood="bernoulli", **LINEAR))

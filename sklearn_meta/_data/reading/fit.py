@@ -10,46 +10,27 @@ from scipy import sparse
 from sklearn_meta._data import tables
 from sklearn_meta._data.clock import find_time
 from sklearn_meta._data.partitions import OnePartition, Partitions
-from sklearn_meta._data.reading.readings import Reading, Survey
+from sklearn_meta._data.reading.readings import Survey
 from sklearn_meta._data.reading.task_columns import Constancy
 from sklearn_meta._data.reading.times import may_be_digits
 from sklearn_meta._data.shards import split
 from sklearn_meta._data.sources import Source
-from sklearn_meta._utils.typing import Table
 
 P = TypeVar("P", bound=Partitions)
 # Nearly every column that changes within tasks does so within the first few.
 _N_FIRST = 4
+_NUMBERS = Survey.of(np.zeros(1))
 
 
 def _surveys(time: int | None, source: Source) -> dict[int, Survey]:
-    if not tables.is_frame(source.template) or source.X.shape[1] == len(source.task_positions):
+    """Look at the columns, but not at those whose first cell is a number that is no date."""
+    X, positions = source.template, source.task_positions
+    if not tables.is_frame(X) or X.shape[1] == len(positions):
         return {} if time is None else {time: Survey.of(source.column(time))}
-    first = tables.drop_columns(
-        tables.take_rows(source.X, source.positions[:1]), source.task_positions
-    )
-    values, others = tables.typed_numbers(first)
-    values, is_untyped = values[0], np.isin(np.arange(first.shape[1]), others)
-    is_open = is_untyped | np.isnan(values) | may_be_digits(values)
-    settled = Survey.of(np.zeros(1))  # As by any number that is no date.
-    return {j: Survey.of(source.column(j)) if is_open[j] else settled for j in range(len(values))}
-
-
-def _decide(
-    found: list[dict[int, Survey]], features: Table, time: int | None
-) -> tuple[Reading | None, ...]:
-    labels = [f"column {label!r}" for label in tables.column_labels(features)]
-    readings = tuple(
-        reduce(add, (each[j] for each in found)).reading(labels[j], j == time) for j in found[0]
-    )
-    if tables.is_frame(features):
-        return readings if any(readings) else ()
-    if time is not None and readings[0] is not None and readings[0].kind == tables.DATE:
-        raise ValueError(
-            f"The time, in {labels[time]}, holds dates such as {min(found[0][time].cells)}, which "
-            "an array cannot mark as dates. Pass a data frame, or count the days."
-        )
-    return ()
+    values, others = tables.typed_numbers(tables.take_rows(X, source.positions[:1]))
+    first = np.delete(np.where(np.isin(range(X.shape[1]), others), np.nan, values[0]), positions)
+    is_open = np.isnan(first) | may_be_digits(first)
+    return {j: Survey.of(source.column(j)) for j in np.flatnonzero(is_open).tolist()}
 
 
 def _constancy(source: Source) -> Constancy:
@@ -61,11 +42,20 @@ def _constancy(source: Source) -> Constancy:
 
 def with_readings(parts: P, time: Any) -> P:
     """Decide what each column holds. Folds and stages are too small to decide that alike."""
-    position = find_time(parts.template, time, parts.task_positions)
-    features = tables.drop_columns(tables.take_rows(parts.template, slice(0)), parts.task_positions)
-    return parts.read_as(
-        readings=_decide(parts.each(partial(_surveys, position)), features, position)
-    )
+    X, positions = parts.template, parts.task_positions
+    position = find_time(X, time, positions)
+    names = [name for j, name in enumerate(tables.column_labels(X)) if j not in positions]
+    found, readings = parts.each(partial(_surveys, position)), {}
+    for j in sorted(set().union(*found)):
+        survey = reduce(add, (each.get(j, _NUMBERS) for each in found))
+        readings[j] = reading = survey.reading(f"column {names[j]!r}", j == position)
+        if reading is not None and reading.kind == tables.DATE and not tables.is_frame(X):
+            raise ValueError(
+                f"The time, in column {names[j]}, holds dates such as {min(survey.cells)}, which "
+                "an array cannot mark as dates. Pass a data frame, or count the days."
+            )
+    is_needed = tables.is_frame(X) and any(readings.values())
+    return parts.read_as(readings=tuple(map(readings.get, range(len(names) * is_needed))))
 
 
 def with_task_level(parts: P, time: Any) -> P:

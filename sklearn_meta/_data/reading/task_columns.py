@@ -106,7 +106,7 @@ def _with_values(X: Table, position: int, values: Array) -> Table:
 
 
 def _with_gaps(X: Table, positions: Sequence[int]) -> list[int]:
-    if sparse.issparse(X):
+    if not positions or sparse.issparse(X):
         return []
     return [j for j in positions if tables.missing_cells(tables.get_column(X, j)).any()]
 

@@ -23,6 +23,7 @@ _DATE = re.compile(
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d+)")
 _QUARTER = re.compile(r"(?=.*(\d{4}))(?=.*q([1-4]))[-q\d ]{6,7}", re.IGNORECASE)
 _DIGITS = re.compile(r"(19|20)\d\d(\d\d){1,5}")
+_DIGIT_RANGES = np.outer(100.0 ** np.arange(2, 7), [19, 21]).ravel()
 _TIME = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?", re.I)
 _CONVERT = "Convert the column with pandas.to_datetime(..., format=...)."
 
@@ -61,7 +62,7 @@ def are_durations(judged: Sequence[str]) -> bool:
 
 def may_be_digits(values: Array) -> Array:
     """Mark the numbers that begin with a year, and go on with pairs of digits."""
-    return np.any([(19 * 100**k < values) & (values < 21 * 100**k) for k in range(2, 7)], axis=0)
+    return np.searchsorted(_DIGIT_RANGES, values) % 2 == 1
 
 
 def are_digit_dates(cells: Sequence[str], column: str, is_time: bool) -> bool:
