@@ -127,7 +127,8 @@ def other_loss(world, loss, is_paired, random):
 def staged(meta, tasks, **settings):
     """Many of these worlds' tasks are equal, which is no concern here."""
     settings |= {"n_shots": SHOTS, "delta": DELTA, "target_range": (0, 1), "assume_unseen": True}
-    return CertifiedLearner(meta, **settings).fit(tasks)
+    n_draws = 1 if isinstance(meta, Erratic) else 5  # It ignores the labelled rows.
+    return CertifiedLearner(meta, n_draws=n_draws, **settings).fit(tasks)
 
 
 def in_stages(world, loss, random):
@@ -192,7 +193,7 @@ def sorted_by_level(how, direction, random):
     tasks, share = constant_tasks(levels, random), 1 - TOLERANCE
     if how == "stages":
         return staged(Erratic(), tasks, loss="absolute").certificate_.bound, 0.5
-    bound = make_bound_scorer(n_shots=SHOTS, loss="miss", tolerance=TOLERANCE)
+    bound = make_bound_scorer(n_shots=SHOTS, n_draws=1, loss="miss", tolerance=TOLERANCE)
     search = SieveSearchCV(Erratic(), {}, bound=bound, delta=DELTA).fit(tasks)
     return search.certificate_.bound, share
 

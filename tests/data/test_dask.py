@@ -243,7 +243,7 @@ def test_targets_in_another_order_or_number_are_refused(files):
             MetaRidge(task="store").fit(X, y)
 
 
-def test_object_columns_are_read_as_their_computed_table_is(table, client):
+def test_object_columns_are_read_as_their_computed_table_is(table, in_this_thread):
     table = table.assign(flag=table["x1"] > 0, b=2).astype(
         dict.fromkeys(["x0", "flag", "b"], object)
     )
@@ -255,7 +255,14 @@ def test_object_columns_are_read_as_their_computed_table_is(table, client):
     assert_allclose(predictions(meta, table), predictions(expected, table), atol=1e-8)
 
 
-def test_a_table_as_people_type_it_is_read_as_the_clean_one(client):
+@pytest.fixture
+def in_this_thread():
+    """How a table is read does not depend on the scheduler, and this one is far quicker."""
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+def test_a_table_as_people_type_it_is_read_as_the_clean_one(in_this_thread):
     X, y = messy_table(30, 12)
     X = X.assign(store="s" + X["store"].astype(str), size=X["store"] % 7, y=y)
     typed = X.assign(
@@ -275,7 +282,7 @@ def test_a_table_as_people_type_it_is_read_as_the_clean_one(client):
 
 
 @pytest.mark.parametrize("kernel", ["linear", pytest.param("rbf", marks=pytest.mark.simulation)])
-def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(client, kernel):
+def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(in_this_thread, kernel):
     X, y = messy_table(60, 12)
     X = X.assign(opened=X["day"].dt.date, chain=X["store"] % 7, store=X["store"] // 7)
     wait = pd.to_timedelta(X.index.to_series() % 50, unit="h")
@@ -292,7 +299,7 @@ def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(client
         assert_allclose(found.prior_mean(used), expected.prior_mean(used), atol=1e-5)
 
 
-def test_mistyped_text_and_a_table_of_only_ids_on_dask(client):
+def test_mistyped_text_and_a_table_of_only_ids_on_dask(in_this_thread):
     X, y = messy_table(30, 8)
     table = X[["store"]].assign(y=y)
     found = MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y").chorus_
