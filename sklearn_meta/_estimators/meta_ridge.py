@@ -136,6 +136,11 @@ def _refuse_repeats(seen: Seen, tasks: Tasks, ids: Array | None) -> None:
         )
 
 
+def _refuse_repeated_ids(seen: Seen, tasks: Tasks) -> tuple[tuple[int], None]:
+    _refuse_repeats(seen, tasks, tasks.names)
+    return (0,), None
+
+
 class MetaRidge(PrototypeLearner):
     """Learn from past tasks the kernel under which to fit a new one (CP-Regression).
 
@@ -347,6 +352,8 @@ class MetaRidge(PrototypeLearner):
             seen = record.seen + Seen.of(source, fingerprints(tasks))
             more = count_at_limits(source, fit.setup.scaling.target_range)
             low, high = low + more[0], high + more[1]
+        elif record.seen is not None:
+            checked.reduce(partial(_refuse_repeated_ids, record.seen), "check ids")
         fit = PrototypeFit.of(checked, fit.setup.reaching(checked), fit.lam, fit.prototypes)
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
         record = replace(record, seen=seen, is_lost=seen is None, calibrated_on=None)

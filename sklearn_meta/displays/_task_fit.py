@@ -6,6 +6,7 @@ import numpy as np
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
+from sklearn_meta._data.reading.readings import read_columns
 from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
@@ -24,6 +25,16 @@ def _layout(estimator: CPRegressor, X: Table) -> tuple[Array, int | None]:
     with quietly():
         features = np.delete(np.arange(X.shape[1]), scaling.columns.split(X, "CPRegressor")[1])
     return features, None if scaling.clock is None else int(features[scaling.clock.position])
+
+
+def _as_read(estimator: CPRegressor, X: Table) -> Table:
+    """Convert a table as the regressor does, so that dates in text are drawn as dates."""
+    X = tables.as_table(X)
+    if estimator.chorus is None:
+        return X
+    readings = model_of(estimator.chorus).scaling.columns.readings
+    by_place = dict(zip(_layout(estimator, X)[0].tolist(), readings, strict=False))
+    return read_columns(X, tuple(map(by_place.get, range(X.shape[1]))))
 
 
 class TaskFitDisplay(Display):
@@ -114,7 +125,7 @@ class TaskFitDisplay(Display):
                 f"Expected a fitted CPRegressor, got {type(estimator).__name__}. Get one from the "
                 "make_regressor of a learner that has a chorus_."
             )
-        X = tables.as_table(X)
+        X = _as_read(estimator, X)
         features, time = _layout(estimator, X)
         predict: Any = estimator.predict
         if feature is None:
@@ -125,7 +136,7 @@ class TaskFitDisplay(Display):
         classes = None if chorus is None else model_of(chorus).scaling.likelihood.labels
         points = {} if y is None else {"other rows": (values, np.asarray(as_targets(y, classes)))}
         if support is not None:
-            rows = tables.as_table(support[0])
+            rows = _as_read(estimator, support[0])
             # One of the two tables may have a task column that the other lacks.
             places = dict(zip(features.tolist(), _layout(estimator, rows)[0].tolist(), strict=True))
             labelled, _ = feature_values(rows, places.get(position, feature))

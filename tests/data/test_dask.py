@@ -309,3 +309,8 @@ def test_mistyped_text_and_a_table_of_only_ids_on_dask(in_this_thread):
         MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y")
     with pytest.raises(ValueError, match="sample_weight must be a Dask Series"):
         MetaRidge(task="store").fit(dd.from_pandas(table, 3), "y", sample_weight=np.ones(240))
+
+
+def test_partial_fit_refuses_fitted_ids_in_a_dask_table(table, in_this_thread):
+    with pytest.raises(ValueError, match="partial_fit adds new tasks"):
+        in_memory(table).partial_fit(dd.from_pandas(table[:50], 2, sort=False), "y")

@@ -252,3 +252,11 @@ def test_levels_on_an_axis_stay_text():
     ]:
         display.figure_.savefig(io.BytesIO())
         assert r"\$10_\$20" in [each.get_text() for each in display.ax_.get_xticklabels()]
+
+
+def test_dates_in_text_are_drawn_as_dates():
+    X, y = messy_table(20, 8)
+    X["day"] = X["day"].dt.strftime("%d/%m/%Y")
+    regressor = MetaRidge(task="store").fit(X, y).make_regressor().fit(X[:5], y[:5])
+    display = displays.TaskFitDisplay.from_estimator(regressor, X[:8], feature="day")
+    assert display.values.dtype.kind == "M"

@@ -28,6 +28,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import SVC
 from support import (
+    IS_OLD_SKLEARN,
     RANGE,
     adapt,
     in_unit_ball,
@@ -179,6 +180,8 @@ def test_a_pipeline_inside_is_fitted_anew_in_each_stage():
 
 @pytest.mark.parametrize("library", [pd, pl])
 def test_the_steps_are_followed_by_the_default_encoding_as_in_the_pipeline(library):
+    if library is pl and IS_OLD_SKLEARN:
+        pytest.skip("its ColumnTransformer cannot read the newest polars")
     X, y = messy_table(30, 12)
     X = X if library is pd else pl.from_pandas(X)
     step = encoding(StandardScaler(), "price").set_output(transform=library.__name__)
@@ -339,3 +342,11 @@ def test_a_forecaster_keeps_its_latest_rows_only_if_asked(is_certified):
         model.without_rows()
     later = X.assign(week=X["week"] + 20)
     assert_allclose(model.without_rows(latest_rows=True).predict(later), model.predict(later))
+
+
+def test_a_certificate_says_when_it_relies_on_values_from_other_rows():
+    X, y = long_table(TASKS)
+    X["size"] = np.cos(X.index // 10)
+    for table, is_said in [(X, False), (X.assign(size=X["size"].where(X.index % 10 == 0)), True)]:
+        certificate = CertifiedLearner(META).fit(table, y).certificate_
+        assert ("column 'size'" in " ".join(certificate.assumptions)) == is_said
