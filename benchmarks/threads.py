@@ -2,7 +2,8 @@
 
     python benchmarks/threads.py [REPEATS]
 
-Each fit runs in a process of its own, alone and then beside another process that repeats it.
+Each fit runs in a process of its own, alone and then beside another that does the same. The two
+settings take turns, so that a busy host slows both.
 """
 
 import os
@@ -33,11 +34,11 @@ FITS = {
 
 
 def fit_on_request(name):
-    """Fit whenever a line arrives, and print the time. The word "busy" means without end."""
+    """Fit whenever a line arrives, and print the time."""
     X, y = datasets.load_chem97(return_X_y=True)
-    for line in sys.stdin:
+    for _ in sys.stdin:
         start, n_fits = time.perf_counter(), 0
-        while time.perf_counter() - start < 0.5 or line == "busy\n":
+        while time.perf_counter() - start < 1:
             FITS[name].fit(X, y)
             n_fits += 1
         print((time.perf_counter() - start) / n_fits, flush=True)
@@ -50,31 +51,26 @@ def worker(stack, name, one_thread):
     process = subprocess.Popen([sys.executable, __file__, "--fit", name], env=env, **pipes)
     stack.enter_context(process)
     stack.callback(process.kill)
-    seconds(process)  # The first fit also imports and warms up.
+    seconds([process])  # The first fit also imports and warms up.
     return process
 
 
-def seconds(process):
-    print(file=process.stdin, flush=True)
-    return float(process.stdout.readline())
-
-
-def median_time(name, one_thread, beside, repeats):
-    with ExitStack() as stack:
-        timed = worker(stack, name, one_thread)
-        if beside:
-            print("busy", file=worker(stack, name, one_thread).stdin, flush=True)
-        return np.median([seconds(timed) for _ in range(repeats)])
+def seconds(processes):
+    for process in processes:
+        print(file=process.stdin, flush=True)
+    return np.mean([float(process.stdout.readline()) for process in processes])
 
 
 def main(repeats):
-    print("| fit | alone | beside another |\n|---|---|---|")
+    print("| fit | alone | beside another |\n|---|--:|--:|")
     for name in FITS:
-        ratios = [
-            median_time(name, False, beside, repeats) / median_time(name, True, beside, repeats)
-            for beside in (False, True)
-        ]
-        print(f"| {name} | {ratios[0]:.2f} | {ratios[1]:.2f} |", flush=True)
+        with ExitStack() as stack:
+            default, one = ([worker(stack, name, each) for _ in range(2)] for each in (False, True))
+            alone, beside = (
+                np.median([seconds(default[:n]) / seconds(one[:n]) for _ in range(repeats)])
+                for n in (1, 2)
+            )
+        print(f"| {name} | {alone:.2f} | {beside:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
