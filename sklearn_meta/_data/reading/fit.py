@@ -47,7 +47,7 @@ def with_readings(parts: P, time: Any) -> P:
     names = [name for j, name in enumerate(tables.column_labels(X)) if j not in positions]
     found, readings = parts.each(partial(_surveys, position)), {}
     for j in sorted(set().union(*found)):
-        survey = reduce(add, (each.get(j, _NUMBERS) for each in found))
+        survey = Survey.joined([each.get(j, _NUMBERS) for each in found])
         readings[j] = reading = survey.reading(f"column {names[j]!r}", j == position)
         if reading is not None and reading.kind == tables.DATE and not tables.is_frame(X):
             raise ValueError(

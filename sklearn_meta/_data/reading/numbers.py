@@ -1,7 +1,7 @@
 """Tell numbers that arrive as text from codes, and parse them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ _DRESSED = re.compile(
 _BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|- ?\d+|or more)")
 _WITH_WORD = re.compile(r"[\d.]+ ?[^\W\d]\D*")
 _CODE = re.compile(r"[A-Z\d]*\d[A-Z\d]*([- ][A-Z\d]{3,})?")
-# A scale such as 0, 1, 2, 3+, or a choice such as 16GB, 32GB, 64GB, has no more levels than this.
+_NAME = re.compile(r"[^\W_]+([- ][A-Z\d]+)*")
+# A scale has no more levels than this.
 _FEW = 20
 
 
@@ -43,21 +44,37 @@ def _are_codes(labels: Sequence[str]) -> bool:
         has_fractions = any(_PLAIN.fullmatch(each) and "." in each for each in labels)
         return (len(widths) == 1 or min(widths) >= 3) and not has_fractions
     are_years = widths == {4} and all("1900" <= each <= "2100" for each in digits)
+    others = [each for each in labels if not each.isdigit()]
+    are_others_codes = any(map(_CODE.fullmatch, others)) and all(map(_NAME.fullmatch, others))
     is_even = len(widths) == 1 and min(widths) >= 4
-    return is_even and not are_years and all(map(_CODE.fullmatch, labels))
+    return is_even and not are_years and (are_others_codes or not others)
 
 
-def are_numbers(labels: Sequence[str], judged: Sequence[str], column: str) -> bool:
-    """Tell whether a column's distinct cells are numbers, and raise if that is unclear.
+def _is_scale(counts: Mapping[str, int], numbers: Sequence[str], odd: Sequence[str]) -> bool:
+    """Tell a few levels such as 0, 1, 2, 3+; or 16GB, 32GB; or K, 1, 2, where K is no slip."""
+    are_words = all(
+        each.isalpha() and counts[each] > 1 and not PLACEHOLDER.fullmatch(each) for each in odd
+    )
+    return len(counts) <= _FEW and (
+        any(map(_BAND.fullmatch, odd))
+        or all(map(_WITH_WORD.fullmatch, numbers))
+        or (bool(odd) and are_words and all(map(str.isdigit, numbers)))
+    )
 
-    ``judged`` is a sample of the cells, without placeholders.
+
+def are_numbers(counts: Mapping[str, int], judged: Sequence[str], column: str) -> bool:
+    """Tell whether a column's cells are numbers, and raise if that is unclear.
+
+    ``counts`` has the rows of each distinct cell. ``judged`` is a sample, without placeholders.
     """
-    numbers = _look_like_numbers(judged)
+    labels, numbers = sorted(counts), _look_like_numbers(judged)
     if 2 * len(numbers) <= len(judged) or _are_codes(labels):
         return False
     odd = [each for each in labels if not _PLAIN.fullmatch(each)]
-    is_scale = all(map(_WITH_WORD.fullmatch, labels)) or any(map(_BAND.fullmatch, odd))
-    if is_scale and len(labels) <= _FEW:
+    if not (odd or all(map(str.isdigit, labels))):
+        return True
+    # With two values, a number and a category come to the same.
+    if len(labels) <= 2 or _is_scale(counts, numbers, odd):
         return False
     if odd:
         raise ValueError(
@@ -65,10 +82,6 @@ def are_numbers(labels: Sequence[str], judged: Sequence[str], column: str) -> bo
             f"{odd[0]!r}. Correct or blank such cells and convert the column with "
             f"pandas.to_numeric, or give read_csv na_values, decimal or thousands. {AS_CATEGORY}"
         )
-    if not all(each.isdigit() for each in labels):
-        return True
-    if len(labels) <= 2:  # A number and a category then come to the same.
-        return False
     raise ValueError(
         f"The text in {column} is whole numbers, such as {labels[0]!r}, which may be amounts or "
         f"codes. If they are amounts, convert the column with pandas.to_numeric. {AS_CATEGORY}"

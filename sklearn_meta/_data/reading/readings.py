@@ -1,6 +1,8 @@
 """How each column is read. That is settled once, on the whole table, and kept with the model."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -91,11 +93,11 @@ class Reading(Frozen, tag="reading"):
 class Survey:
     """What some rows of a column hold. The surveys of several partitions add up.
 
-    ``cells`` are the distinct ones, as clean text. Typed dates need none, and most numbers one.
+    ``cells`` counts the distinct ones, as clean text. Typed dates need none, and most numbers one.
     """
 
     kinds: frozenset[str] = frozenset()
-    cells: frozenset[str] = frozenset()
+    cells: Counter[str] = field(default_factory=Counter)
     zone: str | None = None
     is_declared: bool = False
     n_rows: int = 0
@@ -106,28 +108,37 @@ class Survey:
         is_array = isinstance(column, np.ndarray)
         if not is_array and tables.is_blank(column):
             return cls()
-        kind, cells = kind_of(column), []
+        kind, cells = kind_of(column), Counter[str]()
         if kind == tables.CATEGORY:
-            cells = _levels(column)[1]
+            codes, labels = _levels(column)
+            cells.update(dict(zip(labels, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
         elif kind == tables.NUMBER:
             values = tables.to_floats(column)
             values = values[~np.isnan(values)]
             # One number that is no date settles it.
             may_be_dates = times.may_be_digits(values)
             values = np.unique(values if may_be_dates.all() else values[~may_be_dates][:1])
-            cells = [f"{each:.15g}" for each in values.tolist()]
+            cells.update(f"{each:.15g}" for each in values.tolist())
         zone = zone_of(column) if kind == tables.DATE else None
         is_declared = not is_array and tables.is_declared_category(column)
-        return cls(frozenset([kind]), frozenset(cells), zone, is_declared, len(column))
+        return cls(frozenset([kind]), cells, zone, is_declared, len(column))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Survey"]) -> "Survey":
+        """Add surveys up, in time that grows with their cells however many parts there are."""
+        cells = Counter[str]()
+        for part in parts:
+            cells.update(part.cells)
+        return cls(
+            frozenset().union(*(part.kinds for part in parts)),
+            cells,
+            max((part.zone for part in parts if part.zone), default=None),
+            any(part.is_declared for part in parts),
+            sum(part.n_rows for part in parts),
+        )
 
     def __add__(self, other: "Survey") -> "Survey":
-        return Survey(
-            self.kinds | other.kinds,
-            self.cells | other.cells,
-            max(filter(None, [self.zone, other.zone]), default=None),
-            self.is_declared or other.is_declared,
-            self.n_rows + other.n_rows,
-        )
+        return self.joined([self, other])
 
     def time_reading(self, label: str) -> Reading | None:
         """Decide how to read a column that orders the rows."""
@@ -162,7 +173,7 @@ class Survey:
             )
         if times.are_durations(judged):
             return Reading(tables.DURATION)
-        if (is_time and all(map(str.isdigit, cells))) or are_numbers(cells, judged, label):
+        if (is_time and all(map(str.isdigit, cells))) or are_numbers(self.cells, judged, label):
             return Reading(tables.NUMBER)
         # A column in which most rows differ is free text or a row id, from which little is learned.
         if 2 * len(cells) <= self.n_rows and (pair := first_alike(cells, map(plain_text, cells))):
