@@ -266,6 +266,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         float
             R squared.
         """
+        X, y, sample_weight = without_named(X, y, sample_weight)
         return float(super().score(X, as_targets(y, self._shared_classes), sample_weight))
 
     @property

@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.classes import code_classes, two_classes
+from sklearn_meta._data.sources import without_named
 from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
@@ -195,7 +196,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         float
             The share of all rows that are right. If none is of a known task, a warning says so.
         """
-        state = self._fitted()
+        state, (X, y, sample_weight) = self._fitted(), without_named(X, y, sample_weight)
         codes = code_classes(y, state.classes_)
         predicted = state._chances(X, groups, is_scored=True) > 0.5
         return float(accuracy_score(codes, predicted, sample_weight=sample_weight))

@@ -75,6 +75,18 @@ def test_so_they_are_in_every_library_and_with_gaps(form, layout):
     assert_allclose(predictions(typed), predictions(clean), atol=1e-8)
 
 
+@pytest.mark.parametrize(("name", "time"), [("day", "day"), ("order_date", None)])
+@pytest.mark.parametrize(
+    ("origin", "unit"), [("1899-12-30", "1D"), ("1970", "1s"), ("1970", "1ms")]
+)
+def test_dates_that_are_counted_as_spreadsheets_or_unix_do_are_dates(origin, unit, name, time):
+    day = dated("1001h")["day"]
+    clean, counts = X.assign(**{name: day}), (day - pd.Timestamp(origin)) / pd.Timedelta(unit)
+    typed, expected = clean.assign(**{name: counts}), predictions(clean, time=time)
+    assert_allclose(predictions(typed, time=time), expected, atol=1e-8)
+    assert_allclose(predictions(typed, asked=clean, time=time), expected, atol=1e-8)
+
+
 def test_quarters_and_times_of_day():
     clean = dated("QS").assign(at=pd.to_timedelta(37 * X.index % 1440, unit="min"))
     at = (pd.Timestamp(0) + clean["at"]).dt.strftime("%I:%M %p")
@@ -123,7 +135,7 @@ def test_digits_that_cannot_be_read_as_a_time_are_refused():
 
 
 def test_numbers_that_only_begin_like_a_year_stay_numbers():
-    for cells in [[20140101, 20149999], [201401, 201402], [1990, 2020]]:
+    for cells in [[20140101, 20149999], [201401, 201402], [1990, 2020], [44564, 44601]]:
         assert MetaRidge(task="store").fit(with_cells(cells), Y).chorus_.coef_names[-1] == "odd"
 
 
@@ -271,6 +283,11 @@ def test_case_is_an_error_that_names_both_unless_the_type_is_category(column, pa
             call()
     model = TaskRegressor(MetaRidge(task="store")).fit(typed.astype({column: "category"}), y)
     assert len(model.tasks_) == 20 + 20 * (column == "store")
+
+
+def test_so_is_a_full_stop_after_a_level():
+    with pytest.raises(ValueError, match=r"levels 'blue' and 'blue\.'"):
+        predictions(with_cells(["red", "blue", "blue."]))
 
 
 def test_a_blank_id_is_missing():

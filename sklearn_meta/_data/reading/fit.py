@@ -12,7 +12,7 @@ from sklearn_meta._data.clock import find_time
 from sklearn_meta._data.partitions import OnePartition, Partitions
 from sklearn_meta._data.reading.readings import Survey
 from sklearn_meta._data.reading.task_columns import Constancy
-from sklearn_meta._data.reading.times import may_be_digits
+from sklearn_meta._data.reading.times import may_be_counted, may_be_digits
 from sklearn_meta._data.shards import split
 from sklearn_meta._data.sources import Source
 
@@ -22,14 +22,15 @@ _N_FIRST = 4
 _NUMBERS = Survey.of(np.zeros(1))
 
 
-def _surveys(time: int | None, source: Source) -> dict[int, Survey]:
-    """Look at the columns, but not at those whose first cell is a number that is no date."""
+def _surveys(time: int | None, dated: list[int], source: Source) -> dict[int, Survey]:
+    """Look at the ``dated`` columns, and at the others unless their first cell rules out a date."""
     X, positions = source.template, source.task_positions
     if not tables.is_frame(X) or X.shape[1] == len(positions):
         return {} if time is None else {time: Survey.of(source.column(time))}
     values, others = tables.typed_numbers(tables.take_rows(X, source.positions[:1]))
     first = np.delete(np.where(np.isin(range(X.shape[1]), others), np.nan, values[0]), positions)
     is_open = np.isnan(first) | may_be_digits(first)
+    is_open[dated] = True
     return {j: Survey.of(source.column(j)) for j in np.flatnonzero(is_open).tolist()}
 
 
@@ -45,7 +46,8 @@ def with_readings(parts: P, time: Any) -> P:
     X, positions = parts.template, parts.task_positions
     position = find_time(X, time, positions)
     names = [name for j, name in enumerate(tables.column_labels(X)) if j not in positions]
-    found, readings = parts.each(partial(_surveys, position)), {}
+    dated = [j for j, name in enumerate(names) if may_be_counted(name, j == position)]
+    found, readings = parts.each(partial(_surveys, position, dated)), {}
     for j in sorted(set().union(*found)):
         survey = Survey.joined([each.get(j, _NUMBERS) for each in found])
         readings[j] = reading = survey.reading(f"column {names[j]!r}", j == position)
@@ -54,6 +56,8 @@ def with_readings(parts: P, time: Any) -> P:
                 f"The time, in column {names[j]}, holds dates such as {min(survey.cells)}, which "
                 "an array cannot mark as dates. Pass a data frame, or count the days."
             )
+        if reading is None and j in dated:
+            readings[j] = survey.counted_dates()
     is_needed = tables.is_frame(X) and any(readings.values())
     return parts.read_as(readings=tuple(map(readings.get, range(len(names) * is_needed))))
 

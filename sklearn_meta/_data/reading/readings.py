@@ -43,13 +43,15 @@ class Reading(Frozen, tag="reading"):
     """The ``kind`` that a column is read as. One that has that type already stays as it is.
 
     Dates in text may have the ``day_first``. Those with offsets from UTC get the ``zone``, which is
-    ``None`` if the past dates had none. ``from_digits`` reads numbers as dates too.
+    ``None`` if the past dates had none. Numbers are dates too if they are ``from_digits``, or
+    count a ``unit``.
     """
 
     kind: str
     day_first: bool | None = None
     zone: str | None = None
     from_digits: bool = False
+    unit: str | None = None
 
     def cells(self, column: Any, label: str) -> Array | None:
         """Return the column's cells as that kind, or ``None`` if there is nothing to do."""
@@ -59,6 +61,8 @@ class Reading(Frozen, tag="reading"):
             codes, labels = _levels(column)
             return np.array([*labels, None], dtype=object)[codes]
         kind = kind_of(column)
+        if kind == tables.NUMBER and self.unit:
+            return times.from_counts(tables.to_floats(column), self.unit)
         if kind != tables.CATEGORY and not (kind == tables.NUMBER and self.from_digits):
             if kind == self.kind == tables.DATE and not tables.is_blank(column):
                 self._require_zone(zone_of(column) is not None, label)
@@ -101,6 +105,8 @@ class Survey:
     zone: str | None = None
     is_declared: bool = False
     n_rows: int = 0
+    low: float = np.inf
+    high: float = -np.inf
 
     @classmethod
     def of(cls, column: Any) -> "Survey":
@@ -108,7 +114,7 @@ class Survey:
         is_array = isinstance(column, np.ndarray)
         if not is_array and tables.is_blank(column):
             return cls()
-        kind, cells = kind_of(column), Counter[str]()
+        kind, cells, ends = kind_of(column), Counter[str](), (np.inf, -np.inf)
         if kind == tables.CATEGORY:
             codes, labels = _levels(column)
             cells.update(dict(zip(labels, np.bincount(codes[codes >= 0]).tolist(), strict=True)))
@@ -116,12 +122,13 @@ class Survey:
             values = tables.to_floats(column)
             values = values[~np.isnan(values)]
             # One number that is no date settles it.
+            ends = values.min(initial=np.inf), values.max(initial=-np.inf)
             may_be_dates = times.may_be_digits(values)
             values = np.unique(values if may_be_dates.all() else values[~may_be_dates][:1])
             cells.update(f"{each:.15g}" for each in values.tolist())
         zone = zone_of(column) if kind == tables.DATE else None
         is_declared = not is_array and tables.is_declared_category(column)
-        return cls(frozenset([kind]), cells, zone, is_declared, len(column))
+        return cls(frozenset([kind]), cells, zone, is_declared, len(column), *ends)
 
     @classmethod
     def joined(cls, parts: Sequence["Survey"]) -> "Survey":
@@ -135,10 +142,17 @@ class Survey:
             max((part.zone for part in parts if part.zone), default=None),
             any(part.is_declared for part in parts),
             sum(part.n_rows for part in parts),
+            min(part.low for part in parts),
+            max(part.high for part in parts),
         )
 
     def __add__(self, other: "Survey") -> "Survey":
         return self.joined([self, other])
+
+    def counted_dates(self) -> Reading | None:
+        """Return a reading of numbers that count days as spreadsheets do, or seconds since 1970."""
+        unit = times.unit_counted(self.low, self.high) if self.kinds == {tables.NUMBER} else None
+        return None if unit is None else Reading(tables.DATE, unit=unit)
 
     def time_reading(self, label: str) -> Reading | None:
         """Decide how to read a column that orders the rows."""

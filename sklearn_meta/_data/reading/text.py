@@ -37,9 +37,10 @@ def clean_levels(column: Any) -> tuple[Array, list[str]]:
 
 
 def plain_text(name: str | bytes) -> str:
-    """Return a name without its case, spacing, leading zeros or a trailing ``.0``."""
+    """Return a name without its case, spacing, closing punctuation, leading zeros or ``.0``."""
     text = name.decode(errors="replace") if isinstance(name, bytes) else name
     text = clean(text).casefold().replace(" ", "")
+    text = text.rstrip(".,;:") or text
     number = text[:1].isdigit() and _WHOLE_NUMBER.fullmatch(text)
     return number[1] if number else text
 

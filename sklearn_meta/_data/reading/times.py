@@ -25,6 +25,13 @@ _QUARTER = re.compile(r"(?=.*(\d{4}))(?=.*q([1-4]))[-q\d ]{6,7}", re.IGNORECASE)
 _DIGITS = re.compile(r"(19|20)\d\d(\d\d){1,5}")
 _DIGIT_RANGES = np.outer(100.0 ** np.arange(2, 7), [19, 21]).ravel()
 _TIME = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?", re.I)
+_NAMED_DATE = re.compile(r"(?<![a-z])(date|timestamp)|Date|DATE")
+# Spreadsheets count days, and Unix seconds: each unit's origin, and its counts of 1980 and 2060.
+COUNTS = {
+    "D": ("1899-12-30", 3e4, 6e4),
+    "s": ("1970-01-01", 3e8, 3e9),
+    "ms": ("1970-01-01", 3e11, 3e12),
+}
 _CONVERT = "Convert the column with pandas.to_datetime(..., format=...)."
 
 
@@ -79,6 +86,22 @@ def are_digit_dates(cells: Sequence[str], column: str, is_time: bool) -> bool:
         )
     # Within one year, numbers such as 201401 to 201412 may as well be codes, and count evenly.
     return not odd and (is_time or has_years or not is_short)
+
+
+def may_be_counted(name: object, is_time: bool) -> bool:
+    """Tell a column whose role or name says that it holds dates, whatever it looks like."""
+    return is_time or bool(_NAMED_DATE.search(str(name)))
+
+
+def unit_counted(low: float, high: float) -> str | None:
+    """Return the unit in which numbers of this range count dates, if there is one."""
+    return next((unit for unit, (_, a, b) in COUNTS.items() if a <= low <= high <= b), None)
+
+
+def from_counts(values: Array, unit: str) -> Array:
+    """Return the dates that numbers count, to the millisecond."""
+    ticks = np.round(values * (np.array(1, f"timedelta64[{unit}]") / np.timedelta64(1, "ms")))
+    return np.datetime64(COUNTS[unit][0], "us") + ticks.astype("timedelta64[ms]")
 
 
 def day_order(cells: Sequence[str], column: str, known: bool | None) -> bool | None:
