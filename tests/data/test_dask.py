@@ -69,6 +69,7 @@ def in_memory(table, **settings):
 @pytest.mark.parametrize(
     "settings", [{}, {"kernel": "rbf"}, {"kernel": "laplacian", "n_components": 20}]
 )
+@pytest.mark.simulation
 def test_a_dask_fit_equals_the_one_in_memory(table, lazy, settings):
     meta = MetaRidge(task="store", **settings).fit(lazy.drop(columns="y"), lazy["y"])
     assert meta.chorus_.n_tasks == 300
@@ -151,6 +152,7 @@ def test_searches_and_fits_run_under_joblibs_dask_backend(client, past, monkeypa
         assert_allclose(scores(), expected)
 
 
+@pytest.mark.simulation
 def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
     client_pid, flag = os.getpid(), str(tmp_path / "ended")
 

@@ -36,6 +36,7 @@ def peak_bytes(work):
 
 @each_learner
 @pytest.mark.parametrize("n_jobs", [None, 2])
+@pytest.mark.simulation
 def test_shards_and_workers_change_no_result(monkeypatch, unseen, name, n_jobs):
     def table(tasks, first_id):
         X, y = long_table(tasks, first_id)
