@@ -20,10 +20,13 @@ from support import RANGE, in_unit_ball, learner, long_table, make_tasks, messy_
 from sklearn_meta import MetaRidge, TaskRegressor, certify, certify_by_stability
 from sklearn_meta.metrics import make_few_shot_scorer
 
-# A cluster's sockets are closed by its own threads, at times of their choosing.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-)
+pytestmark = [
+    pytest.mark.simulation,
+    # A cluster's sockets are closed by its own threads, at times of their choosing.
+    pytest.mark.filterwarnings(
+        "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    ),
+]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +72,6 @@ def in_memory(table, **settings):
 @pytest.mark.parametrize(
     "settings", [{}, {"kernel": "rbf"}, {"kernel": "laplacian", "n_components": 20}]
 )
-@pytest.mark.simulation
 def test_a_dask_fit_equals_the_one_in_memory(table, lazy, settings):
     meta = MetaRidge(task="store", **settings).fit(lazy.drop(columns="y"), lazy["y"])
     assert meta.chorus_.n_tasks == 300
@@ -152,7 +154,6 @@ def test_searches_and_fits_run_under_joblibs_dask_backend(client, past, monkeypa
         assert_allclose(scores(), expected)
 
 
-@pytest.mark.simulation
 def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
     client_pid, flag = os.getpid(), str(tmp_path / "ended")
 
@@ -175,7 +176,6 @@ def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
     )
 
 
-@pytest.mark.simulation
 def test_nor_does_it_for_a_mixed_model_of_a_whole_table(client, table, lazy, tmp_path, monkeypatch):
     monkeypatch.setattr("sklearn_meta._data.dask_partitions._SMALL", 0)
     client_pid, calls = os.getpid(), tmp_path / "calls"
@@ -283,7 +283,7 @@ def test_a_table_as_people_type_it_is_read_as_the_clean_one(in_this_thread):
         meta.fit(dd.from_pandas(typed, 5), "y")
 
 
-@pytest.mark.parametrize("kernel", ["linear", pytest.param("rbf", marks=pytest.mark.simulation)])
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_gaps_dates_many_levels_weights_and_two_ids_are_read_as_in_memory(in_this_thread, kernel):
     X, y = messy_table(60, 12)
     X = X.assign(opened=X["day"].dt.date, chain=X["store"] % 7, store=X["store"] // 7)

@@ -67,7 +67,9 @@ def every_check():
             reason = BY_DESIGN.get(name) if estimator in LEARNERS else None
             if name == "check_fit_score_takes_y" and not hasattr(estimator, "partial_fit"):
                 reason = None
-            yield pytest.param(instance, check, reason, id=f"{type(estimator).__name__}-{name}")
+            is_slow = is_binary or estimator is LEARNERS[3]  # These grow forests.
+            marks, label = [pytest.mark.simulation] * is_slow, f"{type(estimator).__name__}-{name}"
+            yield pytest.param(instance, check, reason, id=label, marks=marks)
 
 
 def without_task_column(monkeypatch, learner):
