@@ -118,7 +118,9 @@ class Columns(Part, tag="columns"):
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:
         """Return tasks with checked features."""
-        X = fill_within(self.split(tasks.X, owner)[0], self.task_level, tasks.task_of_row)
+        X = self.split(tasks.X, owner)[0]
+        if self.task_level:
+            X = fill_within(X, self.task_level, tasks.task_of_row)
         return tasks.with_data(X, tasks.y)
 
     def require_task(self, X: Table, task: Any, owner: str) -> None:

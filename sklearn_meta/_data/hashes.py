@@ -168,6 +168,14 @@ def task_hashes(tasks: Tasks) -> Array:
     return np.add.reduceat(portable_hashes(tasks.X, tasks.y), tasks.offsets[:-1])
 
 
+def repeat_numbers(keys: Array) -> Array:
+    """Count, for each key, the equal ones that come before it."""
+    order = np.argsort(keys, kind="stable")
+    repeats = np.empty(len(keys), dtype=np.uint64)
+    repeats[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return repeats
+
+
 def random_order(hashes: Array, seed: int) -> Array:
     """Return the positions of tasks in a pseudo-random order, given their :func:`task_hashes`.
 
@@ -177,10 +185,8 @@ def random_order(hashes: Array, seed: int) -> Array:
     recurs has no fixed place, and equal ones are numbered, so that they scatter too.
     """
     contents = hashes[:, int(len(np.unique(hashes[:, 0])) < len(hashes))]
-    contents = contents[order := np.argsort(contents, kind="stable")]
-    repeat = np.arange(len(order)) - np.searchsorted(contents, contents)
     salt = mix(mix(contents).sum(keepdims=True) + mix(np.array([seed])))
-    return order[np.argsort(mix(mix(contents + salt) + repeat.astype(np.uint64)), kind="stable")]
+    return np.argsort(mix(mix(contents + salt) + repeat_numbers(contents)), kind="stable")
 
 
 def fold_by_content(tasks: Tasks, n_folds: int) -> Array:

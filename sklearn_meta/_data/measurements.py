@@ -177,7 +177,7 @@ def measure_tasks(
 ) -> Measurements:
     """Fit the scaling. ``fixed`` estimates nothing."""
     columns = shards.columns
-    position = find_time(shards.template, time, shards.columns.task_positions)
+    position = find_time(shards.template, time, columns.task_positions)
     clock = None
     if position is not None:
         # Under the default encoding the column has been converted with all others.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.hashes import as_numbers, content_of, mix, odd_multipliers
+from sklearn_meta._data.hashes import as_numbers, content_of, mix, odd_multipliers, repeat_numbers
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array, Rows
 
@@ -38,9 +38,7 @@ def opaque_keys(rows: Array, seed: int) -> Array:
 
 def _apart(keys: Array) -> Array:
     """Give the repeats of a key other keys, so that the first few in their order are a sample."""
-    order = np.argsort(keys, kind="stable")
-    repeats = np.empty(len(keys), dtype=np.uint64)
-    repeats[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    repeats = repeat_numbers(keys)
     return np.where(repeats > 0, mix(keys + repeats), keys)
 
 

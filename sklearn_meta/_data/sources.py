@@ -159,13 +159,12 @@ class Source:
             return np.concatenate(
                 [tables.get_column(self.X[i], place) for i in self.names.tolist()]
             )
-        column, is_all = (
-            tables.get_column(self.X, place),
-            self.sizes.sum() == len(self.order) == len(self.y),
-        )
-        if is_all or not tables.is_frame(self.X):
-            return column if is_all else column[self.positions]
-        return tables.wrap(column)[self.positions].to_native()
+        column = tables.get_column(self.X, place)
+        if self.sizes.sum() == len(self.order) == len(self.y):
+            return column
+        if tables.is_frame(self.X):
+            return tables.wrap(column)[self.positions].to_native()
+        return column[self.positions]
 
     def weighted(self, sample_weight: Any) -> "Source":
         """Attach the user's weights, and keep the rows that there is something to learn from."""

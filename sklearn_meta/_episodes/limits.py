@@ -26,7 +26,7 @@ def _is_round(end: float) -> bool:
 
 
 def require_declared(limits: Limits, *counts: tuple[int, int]) -> None:
-    """Refuse an end that is an odd number, and the target of exactly one task.
+    """Refuse an end that is no round number, and is the target of exactly one task.
 
     The largest target seen does not bound the next, and a long tail carries much of the risk.
     """

@@ -100,7 +100,9 @@ class Record(Frozen, tag="record"):
                 "cv refits the learner, so it needs the sample_weight that fit was given, but only "
                 "one of them had any. Pass the same to both."
             )
-        learned_from = tasks.select(np.flatnonzero(tasks.counts))
+        learned_from = (
+            tasks if tasks.weights is None else tasks.select(np.flatnonzero(tasks.weights))
+        )
         if not (self.seen.are_exactly(learned_from) or self.seen.are_exactly(tasks)):
             raise ValueError(
                 f"cv needs the {len(self.seen.fingerprints)} tasks that were fitted, each with all "

@@ -148,13 +148,13 @@ class Learner(
         return setting_of(self, "task")
 
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
-        X, y, sample_weight = without_named(X, y, sample_weight)
-        return self._read_given(X, y, groups).weighted(sample_weight)
+        return self._read_given(X, y, groups, sample_weight).positive()
 
     def _with_readings(self, parts: P) -> P:
         return read_all(parts, self.time) if reads_text(self) else parts
 
-    def _read_given(self, X: Any, y: Any, groups: Any) -> Source:
+    def _read_given(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Source:
+        X, y, sample_weight = without_named(X, y, sample_weight)
         if is_task_list(X) and has_positions(self._task):
             raise ValueError(
                 f"task={self._task!r} numbers a column of a long table, but X is a list of tasks. "
@@ -168,7 +168,7 @@ class Learner(
                 f"as {source.names[0]:.4g}. A ColumnTransformer moves columns: list the ids first "
                 "in it, as ('ids', 'passthrough', [...]), or make it the learner's preprocessor."
             )
-        return source
+        return source.with_weights(sample_weight)
 
     def _refitted(self, source: Source) -> Any:
         """Return a learner that gives intervals as this one does, from other tasks."""

@@ -356,8 +356,15 @@ class MetaRidge(PrototypeLearner):
             checked.reduce(partial(_refuse_repeated_ids, record.seen), "check ids")
         fit = PrototypeFit.of(checked, fit.setup.reaching(checked), fit.lam, fit.prototypes)
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
-        record = replace(record, seen=seen, is_lost=seen is None, calibrated_on=None)
-        record = replace(record, was_weighted=was_weighted, folds_by_id=(), n_at_limits=(low, high))
+        record = replace(
+            record,
+            seen=seen,
+            is_lost=seen is None,
+            calibrated_on=None,
+            was_weighted=was_weighted,
+            folds_by_id=(),
+            n_at_limits=(low, high),
+        )
         first, penalties = self._fitted_params, {"mu": chosen["mu"], "lam": chosen["lam"]}
         self._keep(fit, record, shards.template, **penalties)
         self._fitted_params = first | penalties

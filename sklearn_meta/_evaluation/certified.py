@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.hashes import random_order, task_hashes
 from sklearn_meta._data.scaling import require_in_range
-from sklearn_meta._data.sources import Source, without_named
+from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
 from sklearn_meta._episodes.limits import count_at_limits, require_declared
@@ -237,8 +237,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
 
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
         # A new task will have rows like those of weight zero, so they are scored too.
-        X, y, sample_weight = without_named(X, y, sample_weight)
-        return self._read_given(X, y, groups).with_weights(sample_weight)
+        return self._read_given(X, y, groups, sample_weight)
 
     def _checked_tasks(
         self, meta: Any, source: Source, loss: Loss
@@ -317,14 +316,16 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         self.certificate_ = _certificate(measured, delta, len(splits), n_tried)
         self.stage_sizes_ = np.array([len(past) * learns(meta) for past, _ in splits])
         self.stage_weights_ = np.diff(cuts) / (n_usable - cuts[0])
-        self._keep(plain, learners, limits, source)
+        self._keep(plain, learners, limits, source, was_searched=n_tried > 1)
 
-    def _keep(self, plain: Any, learners: tuple[Any, ...], limits: Any, source: Source) -> None:
+    def _keep(
+        self, plain: Any, learners: tuple[Any, ...], limits: Any, source: Source, was_searched: bool
+    ) -> None:
         """Store the stages: in a chorus if all have one, and otherwise as a regressor."""
         for name in vars(self).keys() & {"chorus_", "meta_", "_regressor"}:
             delattr(self, name)
         weights, seen = self.stage_weights_.tolist(), seen_as_by(plain, source)
-        facts: Any = {"was_searched": chosen_among() > 1, "is_lost": False}
+        facts: Any = {"was_searched": was_searched, "is_lost": False}
         facts |= {"seen": seen, "n_at_limits": count_at_limits(source, limits)}
         if all(learned_model(each) and range_of(each) == limits for each in [plain, *learners]):
             model = _with_stages(model_of(plain.chorus_), list(zip(weights, learners, strict=True)))

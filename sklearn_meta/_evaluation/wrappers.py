@@ -89,8 +89,10 @@ def as_learner(estimator: Any, target_range: Any = None) -> Any:
 
 def with_steps_inside(estimator: Any) -> Any:
     """Turn a pipeline that ends in a learner into a clone of that learner, with the other steps."""
-    *steps, last = steps_of(estimator) if isinstance(estimator, Pipeline) else [estimator]
-    if not (isinstance(estimator, Pipeline) and is_learner(last)):
+    if not isinstance(estimator, Pipeline):
+        return estimator
+    *steps, last = steps_of(estimator)
+    if not is_learner(last):
         return estimator
     learner = clone(last)
     if not steps:

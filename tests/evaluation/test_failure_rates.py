@@ -16,9 +16,7 @@ DELTA, N_TRIALS = 0.25, 20
 MOST_FAILURES = binom.isf(0.005, N_TRIALS, DELTA)
 
 
-def n_failures(
-    scenario,
-):
+def n_failures(scenario):
     bound, truth = run(scenario, N_TRIALS)
     return np.sum(truth > bound)
 

@@ -208,9 +208,10 @@ def _numeric(X: Table, position: int, subject: str) -> Array:
     column = tables.get_column(X, position)
     if tables.is_frame(X) and tables.is_blank(column):
         return np.full(len(column), np.nan)
-    if tables.is_frame(X) and tables.kind_of(column) == tables.CATEGORY:
+    kind = tables.kind_of(column) if tables.is_frame(X) else None
+    if kind == tables.CATEGORY:
         return parse_numbers(column, tables.column_label(X, position), subject)
-    if tables.kind_of(column) == tables.NUMBER if tables.is_frame(X) else X.dtype.kind not in "mM":
+    if kind == tables.NUMBER or (kind is None and X.dtype.kind not in "mM"):
         with suppress(ValueError):
             return tables.to_floats(column)
     values = tables.to_values(column)

@@ -32,9 +32,9 @@ class Steps(Part, tag="steps"):
     @classmethod
     def fit(cls, steps: Sequence[Any], columns: Columns, tasks: Tasks, seed: int) -> "Steps":
         """Fit clones of the steps."""
-        positions = columns.task_positions if columns.task_names else ()
-        result = cls(seeded_clone(make_pipeline(*steps), seed), positions, columns.task_names)
-        result.pipeline.fit(result._with_ids(tasks.X), tasks.y)
+        pipeline = seeded_clone(make_pipeline(*steps), seed)
+        result = cls(pipeline, columns.task_positions, columns.task_names)
+        pipeline.fit(result._with_ids(tasks.X), tasks.y)
         X = result.transform(tasks.X)
         places = range(X.shape[1] if tables.is_frame(X) else 0)
         readings = (

@@ -69,7 +69,8 @@ def with_task_level(parts: P, time: Any) -> P:
         return parts
     parts = parts.read_as(task_level=())
     marked = np.flatnonzero(reduce(add, parts.each(_constancy)).describes_task).tolist()
-    return parts.read_as(task_level=tuple(j for j in marked if j != find_time(X, time, positions)))
+    time_position = find_time(X, time, positions)
+    return parts.read_as(task_level=tuple(j for j in marked if j != time_position))
 
 
 def read_all(parts: P, time: Any) -> P:

@@ -23,14 +23,9 @@ def kind_of(column: Any) -> str:
     """Say what a column holds, also one of an array."""
     if not isinstance(column, np.ndarray):
         return tables.kind_of(column)
-    has_text = column.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in column.tolist())
-    return (
-        tables.CATEGORY
-        if has_text
-        else tables.OTHER
-        if column.dtype.kind in "mM"
-        else tables.NUMBER
-    )
+    if column.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in column.tolist()):
+        return tables.CATEGORY
+    return tables.OTHER if column.dtype.kind in "mM" else tables.NUMBER
 
 
 def _levels(column: Any) -> tuple[Array, list[str]]:
@@ -71,9 +66,8 @@ class Reading(Frozen, tag="reading"):
             return parse_numbers(column, label)
         codes, labels = _levels(column)
         if self.kind == tables.DURATION:
-            return np.append(times.parse_durations(labels, label), np.timedelta64("NaT", "us"))[
-                codes
-            ]
+            durations = times.parse_durations(labels, label)
+            return np.append(durations, np.timedelta64("NaT", "us"))[codes]
         dates, offset = times.parse_dates(labels, label, self.day_first)
         if labels:
             self._require_zone(offset is not None, label)
@@ -111,8 +105,7 @@ class Survey:
     @classmethod
     def of(cls, column: Any) -> "Survey":
         """Look at a column."""
-        is_array = isinstance(column, np.ndarray)
-        if not is_array and tables.is_blank(column):
+        if not isinstance(column, np.ndarray) and tables.is_blank(column):
             return cls()
         kind, cells, ends = kind_of(column), Counter[str](), (np.inf, -np.inf)
         if kind == tables.CATEGORY:
@@ -121,13 +114,13 @@ class Survey:
         elif kind == tables.NUMBER:
             values = tables.to_floats(column)
             values = values[~np.isnan(values)]
-            # One number that is no date settles it.
             ends = values.min(initial=np.inf), values.max(initial=-np.inf)
+            # One number that is no date settles it.
             may_be_dates = times.may_be_digits(values)
             values = np.unique(values if may_be_dates.all() else values[~may_be_dates][:1])
             cells.update(f"{each:.15g}" for each in values.tolist())
         zone = zone_of(column) if kind == tables.DATE else None
-        is_declared = not is_array and tables.is_declared_category(column)
+        is_declared = tables.is_declared_category(column)
         return cls(frozenset([kind]), cells, zone, is_declared, len(column), *ends)
 
     @classmethod

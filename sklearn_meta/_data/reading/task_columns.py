@@ -143,6 +143,8 @@ class TaskValues(Frozen, tag="task_values"):
     def __add__(self, other: "TaskValues") -> "TaskValues":
         if not (self.positions and other.positions):
             return self if self.positions else other
+        if self._holds(other):  # As after most updates, which must not take longer with more tasks.
+            return self
         ids = Roster(self.ids).with_ids(other.ids)[0].ids
         joined: dict[int, Array] = {}
         for part in (self, other):
@@ -153,10 +155,21 @@ class TaskValues(Frozen, tag="task_values"):
                     column[places[is_known]] = values[is_known]
         return TaskValues(ids, tuple(joined), tuple(joined.values()))
 
+    def _holds(self, other: "TaskValues") -> bool:
+        places = find_ids(self.ids, other.ids)
+        if other.positions != self.positions or places.min() < 0:
+            return False
+        for own, new in zip(self.values, other.values, strict=True):
+            is_given = ~tables.is_missing(new)
+            if own[places[is_given]].tolist() != new[is_given].tolist():
+                return False
+        return True
+
     def fill(self, X: Table, ids: Array) -> Table:
         """Fill the gaps of checked features, whose rows have these ids."""
         for j in _with_gaps(X, self.positions):
-            values = self.values[self.positions.index(j)]
-            values = np.append(values, np.full(1, None, values.dtype))
-            X = _with_values(X, j, values[find_ids(self.ids, ids)])
+            places = find_ids(self.ids, ids)
+            values = self.values[self.positions.index(j)][places]
+            values[places < 0] = None
+            X = _with_values(X, j, values)
         return X

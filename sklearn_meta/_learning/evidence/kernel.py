@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_meta._data.tasks import Tasks, ranges
 from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._learning.evidence.maximum import slope_left
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
@@ -174,8 +175,7 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
             ConvergenceWarning,
         )
     # A stalled line search is harmless where the evidence is all but flat.
-    step = np.clip(best.x - best.jac, *settings["bounds"].T) - best.x
-    if best.status == 2 and len(evidence.tasks.y) * np.abs(step).max() > _RISING:
+    if best.status == 2 and len(evidence.tasks.y) * slope_left(best, settings["bounds"]) > _RISING:
         warn(
             "The search for the kernel's parameters stalled before it reached a maximum. Check the "
             "kernel's gradient, or start from other values.",

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.every_row import Designs
-from sklearn_meta._learning.evidence.maximum import NEAR, onto_span, orthonormal_basis
+from sklearn_meta._learning.evidence.maximum import NEAR, onto_span, orthonormal_basis, slope_left
 from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.propagation import narrowed
@@ -165,8 +165,7 @@ def _climb(
     settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "options": options}
     found = minimize(loss, np.zeros(len(bounds)), **settings)
     # Rounding may stall the line search, near the maximum or far from it.
-    slopes = np.clip(found.x - found.jac, *bounds.T) - found.x
-    return unpacked(found.x), found.nit, bool(np.abs(slopes).max() <= max(tol, NEAR))
+    return unpacked(found.x), found.nit, slope_left(found, bounds) <= max(tol, NEAR)
 
 
 def _as_sum(mean: Array, factor: Array, design: Design) -> tuple[float]:

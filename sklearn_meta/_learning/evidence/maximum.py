@@ -1,7 +1,7 @@
 """The maximum-likelihood prior: a linear mixed model with a full covariance."""
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from sklearn_meta._learning.evidence.design import PriorFit
 from sklearn_meta._learning.evidence.profile import Profile, Stacks
@@ -95,3 +95,8 @@ def _climb(tasks: Stacks, start: Profile, max_iter: int, tol: float) -> tuple[Pr
     # and is near the maximum.
     stalled = result.status != 1 and best.log_likelihood - start.log_likelihood < tol**2
     return best, max(result.nit, 1), bool(stalled and np.abs(gradient(best)).max() <= NEAR)
+
+
+def slope_left(result: OptimizeResult, bounds: Array) -> float:
+    """Return the largest slope where an optimiser stopped, as far as its bounds leave room."""
+    return float(np.abs(np.clip(result.x - result.jac, *bounds.T) - result.x).max())
