@@ -87,6 +87,18 @@ def test_dates_that_are_counted_as_spreadsheets_or_unix_do_are_dates(origin, uni
     assert_allclose(predictions(typed, asked=clean, time=time), expected, atol=1e-8)
 
 
+@pytest.mark.parametrize(
+    ("name", "is_date"),
+    [
+        *((name, True) for name in ["Date", "OrderDate", "ORDER_DATE", "Timestamp"]),
+        *((name, False) for name in ["CANDIDATE_VOTES", "UPDATE_COUNT", "dates_sold"]),
+    ],
+)
+def test_only_the_whole_word_in_a_name_makes_counts_dates(name, is_date):
+    table = X.assign(**{name: 44000 + 47 * PLACE})
+    assert (name not in MetaRidge(task="store").fit(table, Y).chorus_.coef_names) == is_date
+
+
 def test_quarters_and_times_of_day():
     clean = dated("QS").assign(at=pd.to_timedelta(37 * X.index % 1440, unit="min"))
     at = (pd.Timestamp(0) + clean["at"]).dt.strftime("%I:%M %p")

@@ -25,7 +25,8 @@ _QUARTER = re.compile(r"(?=.*(\d{4}))(?=.*q([1-4]))[-q\d ]{6,7}", re.IGNORECASE)
 _DIGITS = re.compile(r"(19|20)\d\d(\d\d){1,5}")
 _DIGIT_RANGES = np.outer(100.0 ** np.arange(2, 7), [19, 21]).ravel()
 _TIME = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?", re.I)
-_NAMED_DATE = re.compile(r"(?<![a-z])(date|timestamp)|Date|DATE")
+# The whole word, as in order_date or OrderDate, and not in UPDATE_COUNT.
+_NAMED_DATE = re.compile(r"((?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:date|timestamp)(?![a-z])")
 # Spreadsheets count days, and Unix seconds: each unit's origin, and its counts of 1980 and 2060.
 COUNTS = {
     "D": ("1899-12-30", 3e4, 6e4),
