@@ -51,8 +51,8 @@ FIRST_ROW_HEURISTICS = {
 }
 # likelihoods.py measures these.
 COUNT_HEURISTICS = {
-    "tamed columns": ("_features.learned._USUAL", np.inf),
-    "ceiling": ("_learning.evidence.fit._ROOM", np.inf),
+    "clipped columns": ("_features.learned._USUAL", np.inf),
+    "truncation": ("_learning.evidence.fit._ROOM", np.inf),
 }
 
 

@@ -12,10 +12,10 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from sklearn_meta import BayesianMetaRidge, MetaRidge
-from sklearn_meta._data.encoding import crossed, gaps
-from sklearn_meta._data.encoding.coding import expecting_unseen_values
-from sklearn_meta._data.encoding.encoder import Encoder
-from sklearn_meta._data.scaling import Scaling
+from sklearn_meta._preprocessing.encoding import crossed, imputer
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.scaling import Scaling
 
 
 def table(kind, seed, n_tasks=100, size=12):
@@ -52,7 +52,7 @@ def without_folds():
 HEURISTICS = {
     "filling gaps from the other columns": (
         "related columns with gaps",
-        lambda: patch.object(gaps, "_expected", lambda *_: 0),
+        lambda: patch.object(imputer, "_expected", lambda *_: 0),
     ),
     "less weight for rows with gaps": (
         "gaps",

@@ -18,7 +18,7 @@ from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._single_task import machines
 from sklearn_meta._single_task.sparsify import Expansion, farthest_first
 from sklearn_meta._utils.checks import check_count, check_number, check_positive
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta.bounds import printed_margin_terms
 
 __all__ = [
@@ -54,7 +54,7 @@ class DualWeights:
     intercept: float | None = None
 
 
-def _expansion(machine: Any, X: Table, rows: Rows) -> Expansion:
+def _expansion(machine: Any, X: Table, rows: Matrix) -> Expansion:
     if not isinstance(machine, DualWeights):
         return machines.read_machine(machine, X, rows)
     weights = check_array(machine.weights, ensure_2d=False, dtype=np.float64, input_name="weights")

@@ -18,6 +18,8 @@ LAYERS = [
     ["_persistence"],
     ["_likelihoods"],
     ["bounds", "_data"],
+    ["_shards"],
+    ["_dask", "_preprocessing"],
     ["_features"],
     ["_model"],
     ["_learning"],

@@ -1,1 +1,1 @@
-"""Users' tables and tasks, and the way from their units to the model's."""
+"""Users' tables and tasks: how they are read, held, hashed and ordered."""

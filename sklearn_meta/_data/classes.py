@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.encoding.encoder import by_row_number
-from sklearn_meta._data.tables import read_labels
+from sklearn_meta._data.tables import by_row_number, read_labels
 from sklearn_meta._utils.typing import Array
 
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.dates import days_of, to_days
-from sklearn_meta._data.encoding.encoder import Locate
 from sklearn_meta._data.reading.readings import Reading
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array, Locate, Table
 
 
 def find_time(X: Table, time: Any, task_positions: tuple[int, ...]) -> int | None:

@@ -17,7 +17,7 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.dates import to_days
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 
 
 def mix(values: Array) -> Array:
@@ -99,7 +99,7 @@ def _stand_in(column: Table, days: bool = False) -> Array:
     return np.array([*(zlib.crc32(label.encode()) for label in labels), np.nan])[codes]
 
 
-def as_numbers(X: Table, days: bool = False) -> Rows:
+def as_numbers(X: Table, days: bool = False) -> Matrix:
     """Return any table as numbers that identify its cells: text becomes a checksum.
 
     So do dates, unless ``days`` asks for numbers that are alike in every library.

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn_meta._data import tables
 from sklearn_meta._data.hashes import as_numbers, content_of, mix, odd_multipliers, repeat_numbers
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 
-def project(X: Rows, center: Array, inverse_scale: Array, seed: int = 0) -> Array:
+def project(X: Matrix, center: Array, inverse_scale: Array, seed: int = 0) -> Array:
     """Project standardised rows on a fixed direction; equal rows get exactly equal values."""
     direction = inverse_scale * (odd_multipliers(X.shape[1], seed) / 2.0**64 + 0.5)
     if sparse.issparse(X):
@@ -22,7 +22,7 @@ def project(X: Rows, center: Array, inverse_scale: Array, seed: int = 0) -> Arra
     return terms.sum(axis=1)
 
 
-def sampling_keys(X: Rows, center: Array, inverse_scale: Array, seed: int) -> Array:
+def sampling_keys(X: Matrix, center: Array, inverse_scale: Array, seed: int) -> Array:
     """Give each row a pseudo-random number that a change of units barely moves."""
     phase = float(odd_multipliers(1, seed + 1)[0]) / 2.0**64
     return np.abs((997 * project(X, center, inverse_scale, seed) + phase) % 1 - 0.5)

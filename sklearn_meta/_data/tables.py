@@ -25,6 +25,11 @@ _KEEP_COLUMN = (
 )
 
 
+def by_row_number(row: int) -> str:
+    """Name a row that belongs to no particular task."""
+    return f"row {row}"
+
+
 def is_frame(X: Any) -> bool:
     """Tell a data frame from an array."""
     return hasattr(X, "columns")

@@ -7,10 +7,9 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator, TimeSeriesSplit
 
 from sklearn_meta._data.clock import find_time, read_time
-from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.reading.readings import Survey
 from sklearn_meta._data.sources import is_task_list
-from sklearn_meta._data.tables import as_table, column_label, get_column
+from sklearn_meta._data.tables import as_table, by_row_number, column_label, get_column
 from sklearn_meta._utils.checks import check_count
 from sklearn_meta._utils.typing import Array
 

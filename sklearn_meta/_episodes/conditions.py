@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.row_wise import agree, is_row_wise, parts_of, probed_rows
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of, learned_model, record_of
+from sklearn_meta._episodes.row_wise import agree, is_row_wise, parts_of, probed_rows
 from sklearn_meta._episodes.seen import refuse_copies
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.callers import is_called_from
-from sklearn_meta._utils.typing import Rows, Table
+from sklearn_meta._utils.typing import Matrix, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import EvaluationWarning, SeenTaskWarning
 
 _HALVING = "sklearn.model_selection._search_successive_halving"
 
 
-def _is_pairwise(kernel: Any, rows: Rows) -> bool:
+def _is_pairwise(kernel: Any, rows: Matrix) -> bool:
     gram = kernel(rows, rows)
     return all(agree(kernel(rows[part], rows), gram[part]) for part in parts_of(len(gram)))
 

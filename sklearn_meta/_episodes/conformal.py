@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.predictions import outcomes
@@ -14,6 +13,7 @@ from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly, warn
 from sklearn_meta.exceptions import EvaluationWarning

@@ -11,13 +11,13 @@ from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier
 
 from sklearn_meta._data.classes import code_classes, values_of
-from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, learned_model
 from sklearn_meta._model.model import Model
+from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._utils.checks import check_target_range
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.bounds._losses import Loss

@@ -7,8 +7,8 @@ import numpy as np
 
 from sklearn_meta._data.tasks import Tasks, ranges
 from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._model.latent import Latent
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.outcome import Outcome
 from sklearn_meta._model.posterior import Batch
 from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior, PrototypePrior
@@ -40,12 +40,12 @@ def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Array, 
             yield place[rows], batch.at(support), prepared.y[support], query
 
 
-def _predict(prior: Prior, support: Batch, y: Array, query: Batch | None) -> Predictive:
+def _predict(prior: Prior, support: Batch, y: Array, query: Batch | None) -> Latent:
     posterior = prior.condition(support, y)
     return posterior.leave_one_out() if query is None else posterior.predict(query)
 
 
-def outcomes(model: Model, draws: Draws) -> Outcome:
+def outcomes(model: Model, draws: Draws) -> Predictive:
     """Return the distributions of the targets, shaped like ``draws.query``."""
     moments = np.empty((3, *draws.query.shape))
     for rows, support, y, query in _batches(model, draws):
@@ -57,7 +57,7 @@ def outcomes(model: Model, draws: Draws) -> Outcome:
     tasks = model.scaling.columns.select("Chorus", draws.tasks)
     n_queried = np.add.reduceat(draws.query[0], tasks.offsets[:-1], dtype=np.intp)
     n_labelled = tasks.per_row(tasks.sizes - (1 if draws.support is None else n_queried))
-    return Outcome.of(model.scaling, moments, tasks.X, n_labelled)
+    return Predictive.of(model.scaling, moments, tasks.X, n_labelled)
 
 
 def predict_draws(model: Model, draws: Draws) -> Array:

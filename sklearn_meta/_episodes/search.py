@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from sklearn_meta._data.encoding.coding import expecting_unseen_values
-from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.predictions import grid_losses
@@ -18,6 +16,8 @@ from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._learning.prototypes.fit import PrototypeFit
 from sklearn_meta._learning.prototypes.setup import Settings, fit_setup
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
+from sklearn_meta._shards.local import LocalShards
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.bounds._losses import Loss
 
@@ -63,7 +63,7 @@ def score_fold(
     make_learner: Callable[[PrototypeFit, Seen, Table, float, float], Any],
 ) -> tuple[Array, float, float]:
     """Return scores in the order of ``ParameterGrid``, and the times to fit and to score."""
-    start, shards = time.perf_counter(), LocalShards(train)
+    start, shards = time.perf_counter(), LocalShards.of(train).gathered()
     setup, hashes = fit_setup(shards, settings)
     fits = [PrototypeFit.of(shards, setup, lam) for lam in grid["prototype_lam"]]
     fit_time, seen = time.perf_counter() - start, Seen.of(train, hashes)

@@ -6,11 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
-from sklearn_meta._data.dask_shards import DaskShards
-from sklearn_meta._data.measurements import measure_tasks
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.shards import LocalShards, Shards
+from sklearn_meta._dask.shards import DaskShards
 from sklearn_meta._episodes.record import Record
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.summary import Summary, summarise
@@ -20,6 +16,7 @@ from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.screening import screened, with_classes
 from sklearn_meta._likelihoods.counts import Counts
 from sklearn_meta._model.model import Model
+from sklearn_meta._preprocessing.measurements import measure_tasks
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
@@ -207,19 +204,13 @@ class BayesianMetaRidge(Learner):
         """
         options = Options.checked(self.get_params(deep=False))
         limits = checks.check_target_range(self.target_range)
-        if is_on_dask(X):
-            table = DaskPartitions.read(X, y, groups, sample_weight, self.task)
-            given: Any = table.in_one_if_small()
-        else:
-            given = OnePartition(self._read_past(X, y, groups, sample_weight))
+        given = self._read_shards(X, y, groups, sample_weight)
+        given = given.in_one_if_small() if isinstance(given, DaskShards) else given
         given, likelihood = with_classes(self._with_readings(given), options.likelihood, limits)
         used, discounted = screened(given, likelihood, limits, options)
-        source = given.part if isinstance(given, OnePartition) else None
+        source = given.source
         with progress(self) as track:
-            if source is None:
-                shards: Shards = DaskShards(used, track)
-            else:
-                shards = LocalShards(used.part, self.n_jobs, track)
+            shards = used.gathered(track)
             measured = measure_tasks(
                 shards,
                 preprocessor=self.preprocessor,

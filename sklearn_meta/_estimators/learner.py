@@ -1,17 +1,16 @@
 """What every learner from past tasks has in common."""
 
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_meta._dask.shards import DaskShards
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.hashes import fingerprints
-from sklearn_meta._data.partitions import Partitions
-from sklearn_meta._data.reading.fit import read_all
 from sklearn_meta._data.sources import Source, is_task_list, read_tasks, stacked, without_named
-from sklearn_meta._data.tables import has_positions
+from sklearn_meta._data.tables import has_positions, is_dask
 from sklearn_meta._episodes.conditions import (
     guaranteeing_tasks,
     require_row_wise,
@@ -36,18 +35,20 @@ from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._preprocessing.column_types import read_all
+from sklearn_meta._shards.base import Shards
+from sklearn_meta._shards.local import LocalShards
 from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.checks import check_shot_counts, seed_from
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
-from sklearn_meta._utils.typing import Array, ColumnKeys, Rows, Table
+from sklearn_meta._utils.typing import Array, ColumnKeys, Matrix, Table
 from sklearn_meta._utils.warning import quietly, warn
 from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.exceptions import DataWarning, EvaluationWarning
 
 TWO_VALUES = "The past targets had only two values"
-P = TypeVar("P", bound=Partitions)
 _ENTRY = "kernel_params__"
 
 
@@ -75,6 +76,7 @@ class Learner(
     preprocessor: Any
     task: ColumnKeys | None
     time: str | int | None
+    n_jobs: int | None
     _takes_dask = False
     _fitted_params: dict[str, Any] = {}
 
@@ -129,7 +131,7 @@ class Learner(
             params["kernel_params"] = {**before, **entries}
         return super().set_params(**params)
 
-    def _origin(self) -> tuple[Kernel, Rows | None]:
+    def _origin(self) -> tuple[Kernel, Matrix | None]:
         check_is_fitted(self, "chorus_")
         return model_of(self.chorus_).prior.basis.origin
 
@@ -150,8 +152,16 @@ class Learner(
     def _read_past(self, X: Any, y: Any, groups: Any, sample_weight: Any = None) -> Source:
         return self._read_given(X, y, groups, sample_weight).positive()
 
-    def _with_readings(self, parts: P) -> P:
-        return read_all(parts, self.time) if reads_text(self) else parts
+    def _read_shards(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Shards:
+        """Read past tasks, in memory or on Dask. A table estimator may have done so already."""
+        if isinstance(X, Shards):
+            return X
+        if self._takes_dask and is_dask(X):
+            return DaskShards.read(X, y, groups, sample_weight, self._task)
+        return LocalShards.of(self._read_past(X, y, groups, sample_weight), self.n_jobs)
+
+    def _with_readings(self, shards: Shards) -> Shards:
+        return read_all(shards, self.time) if reads_text(self) else shards
 
     def _read_given(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Source:
         X, y, sample_weight = without_named(X, y, sample_weight)

@@ -6,11 +6,7 @@ from typing import Any, Self
 
 from sklearn.base import clone
 
-from sklearn_meta._data.dask_partitions import DaskPartitions, is_on_dask
-from sklearn_meta._data.dask_shards import DaskShards
 from sklearn_meta._data.hashes import fingerprints
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._data.sources import Source, stacked
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.limits import count_at_limits
@@ -21,6 +17,7 @@ from sklearn_meta._features.kernels import make_kernel
 from sklearn_meta._learning.prototypes.fit import PrototypeFit
 from sklearn_meta._learning.prototypes.setup import Settings, fit_setup
 from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import Tracker, progress, untracked, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
@@ -125,6 +122,11 @@ def fitted_settings(learner: PrototypeLearner) -> Settings:
     return learner._prototype_fit.setup.settings
 
 
+def _gathered(given: Shards, track: Tracker) -> Shards:
+    # On a cluster, whole weights are carried like any others.
+    return (given.then(Source.repeated) if given.is_local else given).gathered(track)
+
+
 def _refuse_repeats(seen: Seen, tasks: Tasks, ids: Array | None) -> None:
     is_known = seen.known_content(tasks) if ids is None else seen.has_ids(ids)
     if is_known.any():
@@ -136,9 +138,9 @@ def _refuse_repeats(seen: Seen, tasks: Tasks, ids: Array | None) -> None:
         )
 
 
-def _refuse_repeated_ids(seen: Seen, tasks: Tasks) -> tuple[tuple[int], None]:
+def _refuse_repeated_ids(seen: Seen, tasks: Tasks) -> tuple[int]:
     _refuse_repeats(seen, tasks, tasks.names)
-    return (0,), None
+    return (0,)
 
 
 class MetaRidge(PrototypeLearner):
@@ -261,17 +263,6 @@ class MetaRidge(PrototypeLearner):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _shards(
-        self, data: tuple[Any, ...], track: Tracker, is_first: bool
-    ) -> tuple[Shards, Source | None]:
-        X, y, groups, sample_weight = data
-        if is_on_dask(X):
-            table = DaskPartitions.read(X, y, groups, sample_weight, self.task)
-            return DaskShards(self._with_readings(table) if is_first else table, track), None
-        source = self._read_past(X, y, groups, sample_weight)
-        source = self._with_readings(OnePartition(source)).part if is_first else source
-        return LocalShards(source.repeated(), self.n_jobs, track), source
-
     def _penalties(self) -> dict[str, float]:
         return {
             "mu": checks.check_mu(self.mu),
@@ -304,8 +295,8 @@ class MetaRidge(PrototypeLearner):
         """
         settings, chosen = self._checked_settings(), self._penalties()
         with progress(self) as track:
-            shards, source = self._shards((X, y, groups, sample_weight), track, is_first=True)
-            self._learn(shards, source, settings, **chosen)
+            given = self._with_readings(self._read_shards(X, y, groups, sample_weight))
+            self._learn(_gathered(given, track), given.source, settings, **chosen)
         return self
 
     @single_threaded
@@ -337,12 +328,12 @@ class MetaRidge(PrototypeLearner):
         if not hasattr(self, "chorus_"):
             return self.fit(X, y, groups, sample_weight)
         with updating(self) as draft:
-            draft._add((X, y, groups, sample_weight))
+            draft._add(draft._read_shards(X, y, groups, sample_weight))
         return self
 
-    def _add(self, data: tuple[Any, ...]) -> None:
+    def _add(self, given: Shards) -> None:
         chosen, fit, record = self._penalties(), self._prototype_fit, self._task_record
-        shards, source = self._shards(data, untracked, is_first=False)
+        shards, source = _gathered(given, untracked), given.source
         checked = shards.then(partial(fit.setup.scaling.columns.select, type(self).__name__))
         seen, (low, high) = None, record.n_at_limits
         if source is not None and record.seen is not None:
@@ -353,7 +344,7 @@ class MetaRidge(PrototypeLearner):
             more = count_at_limits(source, fit.setup.scaling.target_range)
             low, high = low + more[0], high + more[1]
         elif record.seen is not None:
-            checked.reduce(partial(_refuse_repeated_ids, record.seen), "check ids")
+            checked.sum(partial(_refuse_repeated_ids, record.seen), "check ids")
         fit = PrototypeFit.of(checked, fit.setup.reaching(checked), fit.lam, fit.prototypes)
         was_weighted = record.was_weighted or (source is not None and source.weights is not None)
         record = replace(

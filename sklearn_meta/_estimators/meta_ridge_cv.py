@@ -9,8 +9,6 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils.parallel import delayed
 
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._episodes.record import Record, mark_selected
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.search import LossScorer, score_fold, search_results
@@ -18,6 +16,7 @@ from sklearn_meta._episodes.seen import Seen
 from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.meta_ridge import MetaRidge, PrototypeLearner
 from sklearn_meta._learning.prototypes.fit import PrototypeFit
+from sklearn_meta._shards.local import LocalShards
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.parallel import in_rounds
 from sklearn_meta._utils.progress import progress, with_callbacks
@@ -205,7 +204,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
                 ("prototype_lam", partial(checks.check_positive, name="prototype_lam")),
             ]
         }
-        past = self._with_readings(OnePartition(self._read_past(X, y, groups, sample_weight))).part
+        past = self._with_readings(self._read_shards(X, y, groups, sample_weight)).collect("")
         source = past.repeated().timed(self.time)
         folds = split_tasks(self.cv, source)
         # A fold with no row to predict is skipped. If all are so, drawing from one says why.
@@ -224,7 +223,8 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             index = int(results["rank_test_score"].argmin())
             best = results["params"][index]
             with updating(self) as draft:
-                draft._learn(LocalShards(source, self.n_jobs, track), past, settings, **best)
+                shards = LocalShards.of(source, self.n_jobs).gathered(track)
+                draft._learn(shards, past, settings, **best)
                 mark_selected(draft, None)
                 draft.cv_results_, draft.n_splits_ = results, len(folds)
                 draft.best_index_, draft.best_params_ = index, dict(best)

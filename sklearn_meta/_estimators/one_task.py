@@ -7,15 +7,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._data.blunders import report_blunders
-from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.reading.task_columns import fill_within
 from sklearn_meta._data.sources import ids_at, require_rows
+from sklearn_meta._data.tables import by_row_number
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model.adapted import Adapted, with_values
 from sklearn_meta._model.chorus import Chorus, model_of
-from sklearn_meta._model.outcome import Outcome
+from sklearn_meta._model.outliers import report_outliers
 from sklearn_meta._model.plain import plain_chorus
+from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.regression import adapt_regression
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
@@ -75,11 +75,11 @@ class OneTaskEstimator(Versioned, BaseEstimator):
         task = Tasks.single(scaling.rows(X), scaling.targets(y), weights)
         task = replace(task, time=scaling.time(X), extra_noise=scaling.extra_noise(X))
         fit = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
-        discounted = report_blunders(
+        discounted = report_outliers(
             fit.blunders, y.item, by_row_number, bool(guard and guard.discounts)
         )
         if scaling.likelihood.link_name:
-            left_out = Outcome.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1).mean()
+            left_out = Predictive.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1).mean()
         else:
             left_out = scaling.restore(fit.left_out[0])
         adapted = with_values(fit.adapted, X)

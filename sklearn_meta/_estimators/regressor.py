@@ -7,13 +7,12 @@ from sklearn.exceptions import NotFittedError
 
 from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.columns import record_columns
-from sklearn_meta._data.encoding.encoder import by_row_number
 from sklearn_meta._data.sources import read_targets, read_weights, read_y, without_named
-from sklearn_meta._data.tables import as_table
+from sklearn_meta._data.tables import as_table, by_row_number
 from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._model.adapted import Adapted
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._model.outcome import require_one_spread, require_samples
+from sklearn_meta._model.predictive import require_one_spread, require_samples
 from sklearn_meta._model.suggestions import GOALS
 from sklearn_meta._utils.checks import check_count, check_option, check_probability, fresh_seed_from
 from sklearn_meta._utils.state import updating

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_meta._data.encoding.categories import Effects
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._model.model import Model
+from sklearn_meta._preprocessing.encoding.categories import TargetEncoding
 
 # A longer section is cut short in print; ``to_frame`` has all of it.
 _MOST_LINES = 40
@@ -136,7 +136,7 @@ def summarise(
     lines += [
         _Line(f"var({name})", "variance", coding.variance, note="between its levels")
         for name, coding in zip(columns.labels, model.scaling.encoder.codings, strict=False)
-        if isinstance(coding, Effects) and coding.variance
+        if isinstance(coding, TargetEncoding) and coding.variance
     ]
     lines += [_Line("var(noise)", "variance", noise)]
     if explanation.importances is not None:

@@ -1,6 +1,8 @@
 """What the estimators for a long table of many tasks have in common."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +11,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_meta._dask.lazy import empty_features, lazily
+from sklearn_meta._dask.shards import DaskShards
 from sklearn_meta._data import tables
-from sklearn_meta._data.blunders import report_blunders
 from sklearn_meta._data.columns import record_columns
-from sklearn_meta._data.dask_partitions import DaskPartitions
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
 from sklearn_meta._data.sources import (
@@ -27,19 +29,40 @@ from sklearn_meta._data.sources import (
 from sklearn_meta._episodes.enclosing import chosen_among
 from sklearn_meta._episodes.record import classes_of, read_like, record_of
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.on_dask import adapt_on_workers
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
+from sklearn_meta._model.outliers import report_outliers
 from sklearn_meta._model.table import answers
-from sklearn_meta._model.table.known import Arrival, Blunders, KnownTasks
+from sklearn_meta._model.table.known import (
+    Arrival,
+    KnownTasks,
+    Outliers,
+    kept_cells,
+    require_compact,
+    require_room,
+)
 from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.callers import is_called_from
+from sklearn_meta._utils.memory import working_cells
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
-from sklearn_meta._utils.warning import warn
+from sklearn_meta._utils.warning import collecting, quietly, warn
 from sklearn_meta.exceptions import EvaluationWarning
+
+# Spreads come to the client unasked only if they take no more than this share of working_memory.
+_SPREADS_SHARE = 1 / 16
+
+
+def _count(model: Model, source: Source) -> list[int]:
+    return [len(source), *(kept_cells(model, source.sizes, spreads) for spreads in (False, True))]
+
+
+def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
+    half = len(parts) // 2
+    return _merged(parts[:half]).with_tasks(_merged(parts[half:])) if half else parts[0]
 
 
 def is_being_scored() -> bool:
@@ -124,12 +147,12 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         return arrival, fitted, TaskValues.of(tasks, model.scaling.columns.task_level)
 
     def _keep(
-        self, known: KnownTasks, found: Blunders, values: TaskValues, reported: Array
+        self, known: KnownTasks, found: Outliers, values: TaskValues, reported: Array
     ) -> None:
         """Store tasks, and report the blunders just found, unless they have been."""
         guard = known.prior.guard
         discounts = guard is not None and guard.discounts
-        report_blunders(
+        report_outliers(
             np.flatnonzero(~np.isin(found.origins, reported)),
             lambda row: known.scaling.unscaled(found.y[row]),
             lambda row: f"row {found.origins[row]} (task {found.ids[row].item()!r})",
@@ -178,7 +201,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
                 )
             else:
                 adapted, draft._n_given = (
-                    adapt_on_workers(draft, given, not is_frozen),
+                    draft._adapt_on_workers(given, not is_frozen),
                     given.n_rows,
                 )
             plain = getattr(learner, "meta_", learner)
@@ -187,7 +210,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             record_columns(draft, given.template)
         return self
 
-    def _read_past(self, learner: Learner, X: Any, *others: Any) -> Source | DaskPartitions:
+    def _read_past(self, learner: Learner, X: Any, *others: Any) -> Source | DaskShards:
         if not tables.is_dask(X):
             return learner._read_past(X, *others)
         if learner is self.meta and not learner._takes_dask:
@@ -196,11 +219,11 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
                 f"learner in a FrozenEstimator, got {learner!r}. Fit it on some tasks in memory."
             )
         y, groups, sample_weight = others
-        table = DaskPartitions.read(X, y, groups, sample_weight, learner._task)
+        table = DaskShards.read(X, y, groups, sample_weight, learner._task)
         # A small table's rows may as well be held, with all that this allows.
         return table.in_one_if_small().each(replace)[0] if table.is_small else table
 
-    def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Blunders, TaskValues]:
+    def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Outliers, TaskValues]:
         """Adapt to the tasks of ``fit``, and let the learner know which of them are past ones."""
         learner, by_id = self.meta_, source.subset(np.argsort(source.names, kind="stable"))
         arrival, fitted, values = self._arrival(by_id, all_seen)
@@ -211,6 +234,42 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             folds = known.facts.take(np.arange(len(known)), "folds")
             learner._task_record = learner._task_record.with_folds(by_id.names, folds)
         return known, found, values
+
+    def _adapt_shard(self, all_seen: bool, spreads: bool, source: Source) -> Any:
+        """Return a shard's posteriors without their prior, its outliers, values and warnings."""
+        with collecting() as said:
+            arrival, _, values = self._arrival(source, all_seen)
+            known, blunders = KnownTasks.of(self.meta_._fitted_model(), arrival)
+            return self._without_rows(known, spreads).linked(None), blunders, values, said
+
+    def _adapt_on_workers(
+        self, table: Shards, all_seen: bool
+    ) -> tuple[KnownTasks, Outliers, TaskValues]:
+        """Adapt to every task where it lies. Only the posteriors come back."""
+        model = self.meta_._fitted_model()
+        require_compact(model.prior)
+        n_tasks, least, most = np.sum(table.each(partial(_count, model)), axis=0).tolist()
+        require_room(least, n_tasks)
+        spreads = most <= _SPREADS_SHARE * working_cells()
+        found = table.each(partial(self._adapt_shard, all_seen, spreads))
+        parts, blunders, values, said = zip(*found, strict=True)
+        for message, category in dict.fromkeys(warning for each in said for warning in each):
+            warn(message, category)
+        fields = zip(*(vars(each).values() for each in blunders), strict=True)
+        return (
+            _merged(parts).linked(model),
+            Outliers(*map(np.concatenate, fields)),
+            sum(values, TaskValues()),
+        )
+
+    def _lazily(
+        self, method: Any, X: Any, groups: Any, columns: Any = None, dtype: Any = float
+    ) -> Any:
+        """Return a method's lazy result on a Dask DataFrame, whose columns are checked now."""
+        features = empty_features(X, groups, self.meta_._task)
+        with quietly():
+            self._meta_model().scaling.columns.split(features, type(self).__name__)
+        return lazily(method, X, columns, dtype)
 
     @single_threaded
     def partial_fit(self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:

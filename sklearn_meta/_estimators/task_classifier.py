@@ -1,6 +1,5 @@
 """One classifier for a long table of many yes-or-no tasks."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.on_dask import lazily
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
 from sklearn_meta._likelihoods.bernoulli import log_odds
 from sklearn_meta._utils.state import updating
@@ -137,7 +135,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         """
         state = self._fitted()
         if is_dask(X):
-            return lazily(partial(state.predict_proba), X, groups, state.classes_)
+            return state._lazily(state.predict_proba, X, groups, state.classes_)
         second = state._chances(X, groups)
         return np.column_stack([1 - second, second])
 
@@ -156,7 +154,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         """
         state = self._fitted()
         if is_dask(X):
-            return lazily(partial(state.decision_function), X, groups)
+            return state._lazily(state.decision_function, X, groups)
         return log_odds(state._chances(X, groups))
 
     def predict(self, X: Table, groups: Any = None) -> Array:
@@ -174,7 +172,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         """
         state = self._fitted()
         if is_dask(X):
-            return lazily(partial(state.predict), X, groups, dtype=state.classes_.dtype)
+            return state._lazily(state.predict, X, groups, dtype=state.classes_.dtype)
         return state.classes_[(state._chances(X, groups) > 0.5).astype(int)]
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:

@@ -10,9 +10,6 @@ from sklearn.metrics import r2_score
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
-from sklearn_meta._data.encoding.coding import expecting_unseen_values
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.reading.fit import with_readings
 from sklearn_meta._data.sources import without_named
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.nesting import setting_of
@@ -20,12 +17,13 @@ from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.learner import reads_text
-from sklearn_meta._estimators.on_dask import lazily
 from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
-from sklearn_meta._model.outcome import Block, Outcome, require_one_spread, require_samples
-from sklearn_meta._model.past import warn_of_past_task
+from sklearn_meta._model.out_of_fold import warn_of_past_task
+from sklearn_meta._model.predictive import Block, Predictive, require_one_spread, require_samples
 from sklearn_meta._model.table import answers
+from sklearn_meta._preprocessing.column_types import on_source, with_readings
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
@@ -77,7 +75,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
 
     def _outcome(
         self, X: Table, ids: Array, task: Array, noise: bool = True, conformal: bool = False
-    ) -> tuple[Outcome, Iterator[Block], Array]:
+    ) -> tuple[Predictive, Iterator[Block], Array]:
         """Return rows' distributions and dependence; unless ``conformal``, mark past tasks'."""
         model, known, folds = self._meta_model(), self._known, np.full(len(task), -1)
         if (time := model.scaling.time(X)) is not None:
@@ -143,7 +141,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         state = self._fitted()
         if tables.is_dask(X) and not return_cov:
             method = partial(state.predict, return_std=return_std, noise=noise)
-            found = lazily(method, X, groups, ["prediction", "std"] if return_std else None)
+            found = state._lazily(method, X, groups, ["prediction", "std"] if return_std else None)
             return (found["prediction"], found["std"]) if return_std else found
         rows, ids, task = state._read(X, groups)
         if task.max() < 0 and is_being_scored():
@@ -220,7 +218,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         state = self._fitted()
         if tables.is_dask(X):
             method = partial(state.predict_interval, coverage=coverage, conformal=conformal)
-            return lazily(method, X, groups, ["lower", "upper"])
+            return state._lazily(method, X, groups, ["lower", "upper"])
         model, (rows, ids, task) = state._meta_model(), state._read(X, groups)
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:
@@ -290,7 +288,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         learner = self._learner()
         source = learner._read_past(X, y, groups)
         if reads_text(learner):
-            source = with_readings(OnePartition(source), setting_of(learner, "time")).part
+            source = on_source(with_readings, source, setting_of(learner, "time"))
         errors = np.full(len(source), np.nan)
         for train, test in split_tasks(cv, source):
             fitted = clone(learner).fit(source.subset(train))

@@ -5,9 +5,6 @@ from typing import Any
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.reading.fit import with_task_level
-from sklearn_meta._data.row_wise import is_row_wise
 from sklearn_meta._data.sources import Source, is_task_list
 from sklearn_meta._data.tables import missing_cells
 from sklearn_meta._data.tasks import Tasks
@@ -15,10 +12,12 @@ from sklearn_meta._episodes.conditions import guaranteeing_tasks
 from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.nesting import nested
 from sklearn_meta._episodes.record import record_of
+from sklearn_meta._episodes.row_wise import is_row_wise
 from sklearn_meta._episodes.seen import by_chance
 from sklearn_meta._estimators.learner import reads_text
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation.wrappers import is_stock_search, layers_of, with_searches
+from sklearn_meta._preprocessing.column_types import on_source, with_task_level
 
 _NO_RECORD = "there is no record to check."
 
@@ -60,7 +59,7 @@ def refuse_search_winners(estimator: Any, source: Source) -> None:
 
 def _of_filled_columns(source: Source) -> list[str]:
     """Scoring fills a task's gaps from all of its rows, and a new task will have only a few."""
-    positions = with_task_level(OnePartition(source), None).part.task_level
+    positions = on_source(with_task_level, source, None).task_level
     names = [source.columns.labels[j] for j in positions if missing_cells(source.column(j)).any()]
     return [
         f"A new task's labelled rows give its value in column {name!r}, if it has one."

@@ -7,11 +7,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
-from sklearn_meta._data.measurements import measure_tasks
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.reading.fit import read_all
-from sklearn_meta._data.scaling import Scaling, Standardiser
-from sklearn_meta._data.shards import LocalShards
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._data.tasks import Tasks
@@ -20,6 +15,10 @@ from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._linalg.ridge import Spectrum, matvec
 from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._preprocessing.column_types import on_source, read_all
+from sklearn_meta._preprocessing.measurements import measure_tasks
+from sklearn_meta._preprocessing.scaling import Scaling, Standardiser
+from sklearn_meta._shards.local import LocalShards
 from sklearn_meta._utils.memory import MAX_NARROW
 from sklearn_meta._utils.typing import Array, Table
 
@@ -113,8 +112,8 @@ class Baselines:
     def fit(cls, past: Source, preprocessor: Any, target_range: Any) -> "Baselines":
         """Standardise, pool, and split the residual variance by the method of moments."""
         if preprocessor is None:
-            past = read_all(OnePartition(past), None).part
-        shards = LocalShards(past)
+            past = on_source(read_all, past, None)
+        shards = LocalShards.of(past).gathered()
         measured = measure_tasks(
             shards, preprocessor=preprocessor, target_range=target_range, seed=0
         )

@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.hashes import random_order, task_hashes
-from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
@@ -37,6 +36,7 @@ from sklearn_meta._evaluation.stages import Stager, cuts_for, split_in_stages
 from sklearn_meta._evaluation.wrappers import learns
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
+from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.parallel import in_rounds
 from sklearn_meta._utils.progress import Tracker, in_one_step, progress, with_callbacks

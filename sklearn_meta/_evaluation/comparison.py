@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.conditions import unseen_tasks
 from sklearn_meta._episodes.draws import Draws
@@ -30,6 +29,7 @@ from sklearn_meta._evaluation.baselines import (
     KernelFeatures,
 )
 from sklearn_meta._evaluation.results import Comparison, FewShotCurve
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys

@@ -9,7 +9,6 @@ from sklearn.preprocessing import Normalizer
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta import bounds
-from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.sources import read_tasks
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import require_row_wise
@@ -20,6 +19,7 @@ from sklearn_meta._episodes.samplers import SUPPORTS
 from sklearn_meta._episodes.seen import by_chance, refuse_copies
 from sklearn_meta._estimators.meta_ridge import MetaRidge, fitted_settings
 from sklearn_meta._model.chorus import model_of
+from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._utils.checks import check_count, check_option, check_probability
 from sklearn_meta._utils.state import snapshot
 from sklearn_meta._utils.threads import single_threaded

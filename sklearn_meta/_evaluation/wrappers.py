@@ -11,8 +11,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._data.partitions import OnePartition
-from sklearn_meta._data.reading.fit import with_readings
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import timed_for
@@ -23,6 +21,7 @@ from sklearn_meta._episodes.splitting import wants_groups
 from sklearn_meta._estimators.learner import Learner, reads_text
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._persistence.saving import Versioned
+from sklearn_meta._preprocessing.column_types import on_source, with_readings
 from sklearn_meta._utils.state import snapshot
 
 
@@ -147,7 +146,7 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
 def read_for_all(learners: Iterable[Any], source: Source, time: Any) -> Source:
     """Note the time, and settle what the columns hold if every learner would do that itself."""
     if all(map(reads_text, learners)):
-        source = with_readings(OnePartition(source), time).part
+        source = on_source(with_readings, source, time)
     return source.timed(time)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 
 class Basis(Frozen):
@@ -34,15 +34,15 @@ class Basis(Frozen):
         return None
 
     @property
-    def origin(self) -> tuple[Kernel, Rows | None]:
+    def origin(self) -> tuple[Kernel, Matrix | None]:
         """The kernel that the user asked for, and its landmarks unless it is exact."""
         return self.exact or Kernel("linear", {}), None
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         raise NotImplementedError
 
-    def exact_features(self, rows: Rows) -> Array:
+    def exact_features(self, rows: Matrix) -> Array:
         """Return explicit features for ``exact``, to hand to another model."""
         return np.empty((rows.shape[0], 0))
 
@@ -76,7 +76,7 @@ class LinearBasis(Basis, tag="linear_basis"):
         """The columns, and the constant if the kernel has one."""
         return self.n_columns + (self.kernel.offset > 0)
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         return linear_features(self.kernel, rows)
 
@@ -103,15 +103,15 @@ class PrimedBasis(Basis, tag="primed_basis"):
         return self.inner.exact
 
     @property
-    def origin(self) -> tuple[Kernel, Rows | None]:
+    def origin(self) -> tuple[Kernel, Matrix | None]:
         """As in the inner basis."""
         return self.inner.origin
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         return np.column_stack([self.inner(rows), *(p.predict(rows) for p in self.primers)])
 
-    def exact_features(self, rows: Rows) -> Array:
+    def exact_features(self, rows: Matrix) -> Array:
         """As in the inner basis."""
         return self.inner.exact_features(rows)
 

@@ -11,7 +11,7 @@ from sklearn_meta._features.basis import Basis, linear_features
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._utils.memory import chunks, require_cells
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 _STAND_IN_COMPONENTS = 256
 
@@ -40,18 +40,18 @@ def _nystroem_of(basis: "ExpansionBasis") -> NystroemBasis:
 class ExpansionBasis(_DualBasis, tag="expansion_basis"):
     """Weighted sums of the exact kernel at the past rows, ``anchors``."""
 
-    anchors: Rows
-    landmarks: Rows
+    anchors: Matrix
+    landmarks: Matrix
     may_approximate: bool
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         values = np.empty((rows.shape[0], self.width))
         for part in chunks(len(values), 4 * self.anchors.shape[0], 2**23):
             values[part] = (self.weights.T @ self.kernel(self.anchors, rows[part])).T
         return values
 
-    def exact_features(self, rows: Rows) -> Array:
+    def exact_features(self, rows: Matrix) -> Array:
         """Return Nystroem features, which are exact at the landmarks."""
         return _nystroem_of(self)(rows)
 
@@ -71,11 +71,11 @@ class WideBasis(_DualBasis, tag="wide_basis"):
 
     is_linear = True
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         return to_dense(wide_terms(self.kernel, rows) @ self.weights)
 
-    def exact_features(self, rows: Rows) -> Array:
+    def exact_features(self, rows: Matrix) -> Array:
         """Return the centred rows, which have to be dense."""
         if self.kernel.center is not None:
             require_cells(
@@ -91,7 +91,7 @@ class WideBasis(_DualBasis, tag="wide_basis"):
         return n_columns + (self.kernel.offset > 0)
 
 
-def wide_terms(kernel: Kernel, rows: Rows) -> Rows:
+def wide_terms(kernel: Kernel, rows: Matrix) -> Matrix:
     """Return ``[1, x @ center, x]``, which can express centred functions of sparse rows."""
     shift = np.zeros(rows.shape[0]) if kernel.center is None else rows @ kernel.center
     leading = np.column_stack([np.ones(len(shift)), shift])

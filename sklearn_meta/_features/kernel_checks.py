@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 
 from sklearn_meta._data.hashes import content_of
-from sklearn_meta._data.measurements import FOR_OBJECTS
-from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._linalg.ridge import psd_eigh
-from sklearn_meta._utils.typing import Rows
+from sklearn_meta._preprocessing.measurements import FOR_OBJECTS
+from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._utils.typing import Matrix
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning, FitWarning
 
@@ -21,7 +21,7 @@ _MOST_NAMED = 40
 _MANY_COLUMNS, _UNEVEN = 20, 10
 
 
-def check_kernel(kernel: Kernel, sample: Rows, scaling: Scaling) -> None:
+def check_kernel(kernel: Kernel, sample: Matrix, scaling: Scaling) -> None:
     """Try a learner's kernel on some past rows. Only a named one gets them standardised."""
     if kernel.is_custom:
         probe_kernel(kernel, sample, scaling.encoded_names)
@@ -29,7 +29,7 @@ def check_kernel(kernel: Kernel, sample: Rows, scaling: Scaling) -> None:
         _warn_if_uneven(kernel, sample)
 
 
-def _warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
+def _warn_if_uneven(kernel: Kernel, rows: Matrix) -> None:
     """Say that standardising has thrown some rows too far for a kernel of distances to reach."""
     if kernel.function not in ("rbf", "laplacian") or rows.shape[1] <= _MANY_COLUMNS:
         return
@@ -45,7 +45,7 @@ def _warn_if_uneven(kernel: Kernel, rows: Rows) -> None:
         )
 
 
-def probe_kernel(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str]] = list) -> None:
+def probe_kernel(kernel: Kernel, rows: Matrix, get_names: Callable[[], list[str]] = list) -> None:
     """Refuse a user's kernel whose shape, symmetry or eigenvalues on some rows are wrong."""
     if kernel.inputs == "row numbers" and (part := kernel.part_that_measures) is not None:
         raise ValueError(
@@ -66,7 +66,7 @@ def probe_kernel(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str]] 
         )
 
 
-def _require_matrix(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str]]) -> None:
+def _require_matrix(kernel: Kernel, rows: Matrix, get_names: Callable[[], list[str]]) -> None:
     # A function of two single rows can pass for a matrix on square input, so this is not square.
     count, inputs = rows.shape[1] + 1 if rows.shape[1] < 4 else 2, kernel.inputs
     try:
@@ -85,7 +85,7 @@ def _require_matrix(kernel: Kernel, rows: Rows, get_names: Callable[[], list[str
         ) from error
 
 
-def _require_positive(kernel: Kernel, rows: Rows) -> None:
+def _require_positive(kernel: Kernel, rows: Matrix) -> None:
     gram = kernel(rows, rows)
     tolerance = 1e-6 * np.abs(gram).max()
     if np.abs(gram - gram.T).max() > tolerance:

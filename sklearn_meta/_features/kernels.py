@@ -10,13 +10,13 @@ from sklearn.gaussian_process.kernels import Exponentiation, KernelOperator
 from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 from sklearn.metrics.pairwise import chi2_kernel, laplacian_kernel
 
-from sklearn_meta._data.measurements import Inputs
 from sklearn_meta._data.tables import to_dense, with_small_indices
 from sklearn_meta._features.precomputed import Precomputed
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._preprocessing.measurements import Inputs
 from sklearn_meta._utils.checks import check_number, check_positive
 from sklearn_meta._utils.memory import chunks
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 PARAMETERS = {
     "linear": (),
@@ -75,7 +75,7 @@ class Kernel(Frozen, tag="kernel"):
     def _is(self, *names: str) -> bool:
         return not self.is_custom and self.function in names
 
-    def __call__(self, A: Rows, B: Rows) -> Array:
+    def __call__(self, A: Matrix, B: Matrix) -> Array:
         """Return the kernel between each row of ``A`` and each row of ``B``."""
         if self._is(*_OF_INNER_PRODUCTS):
             return self._scaled(self._of_inner_products(A, B))
@@ -103,7 +103,7 @@ class Kernel(Frozen, tag="kernel"):
             matrix += self.offset
         return matrix
 
-    def _custom(self, A: Rows, B: Rows) -> Array:
+    def _custom(self, A: Matrix, B: Matrix) -> Array:
         if sparse.issparse(A):  # Functions of sparse rows often tidy them in place.
             A, B = A.copy(), B.copy()
         left = right = None
@@ -121,7 +121,7 @@ class Kernel(Frozen, tag="kernel"):
             raise ValueError("kernel(A, B) must be finite, got NaN or infinity. Check its inputs.")
         return matrix if left is None or right is None else matrix[np.ix_(left, right)]
 
-    def _of_inner_products(self, A: Rows, B: Rows) -> Array:
+    def _of_inner_products(self, A: Matrix, B: Matrix) -> Array:
         gamma = self.params.get("gamma") or 1 / A.shape[-1]
         if self._is("rbf") and not sparse.issparse(A):
             return _dense_rbf(A, B, gamma)
@@ -138,14 +138,14 @@ class Kernel(Frozen, tag="kernel"):
         lengths = np.sqrt(left * right)
         return np.divide(products, lengths, out=np.zeros_like(products), where=lengths > 0)
 
-    def squared_norms(self, A: Rows) -> Array:
+    def squared_norms(self, A: Matrix) -> Array:
         """Return each row's squared distance from the centre."""
         norms = (A * A).sum(axis=-1)
         if self.center is None:
             return norms
         return np.maximum(norms - 2 * (A @ self.center) + self.center @ self.center, 0)
 
-    def blocks(self, A: Rows, left: Array, B: Rows, right: Array) -> Array:
+    def blocks(self, A: Matrix, left: Array, B: Matrix, right: Array) -> Array:
         """Return ``self(A[left[i]], B[right[i]])`` for every ``i``, as one stack."""
         if self._is(*_OF_INNER_PRODUCTS) and not sparse.issparse(A):
             return self._scaled(self._of_inner_products(A[left], B[right]))
@@ -159,7 +159,7 @@ class Kernel(Frozen, tag="kernel"):
             result[part] = np.einsum("iaib->iab", matrix.reshape(count, height, count, width))
         return result
 
-    def diagonal(self, A: Rows) -> Array:
+    def diagonal(self, A: Matrix) -> Array:
         """Return the kernel of each row with itself."""
         if self._is("rbf", "laplacian", "chi2"):
             return self._scaled(np.ones(A.shape[0]))

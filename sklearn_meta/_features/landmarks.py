@@ -4,7 +4,7 @@ import numpy as np
 
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
 
@@ -36,7 +36,7 @@ def _warn(count: int, missed: float, advice: str) -> None:
 
 
 def enough_landmarks(
-    kernel: Kernel, sample: Rows, n_rows: float, most: int, max_work: float = np.inf
+    kernel: Kernel, sample: Matrix, n_rows: float, most: int, max_work: float = np.inf
 ) -> int:
     """Double the landmarks until they give the kernel between other rows; warn if ``most`` do not.
 

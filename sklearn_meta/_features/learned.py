@@ -5,9 +5,6 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from sklearn_meta._data.encoding.coding import warn_of_unseen
-from sklearn_meta._data.scaling import Standardiser
-from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tables import to_dense
 from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._features.basis import Basis
@@ -16,7 +13,10 @@ from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._features.pooled import Forest, PooledRegressor
 from sklearn_meta._features.smooth import SmoothBlock
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._preprocessing.encoding.coding import warn_of_unseen
+from sklearn_meta._preprocessing.scaling import Standardiser
+from sklearn_meta._preprocessing.summaries import Moments
+from sklearn_meta._utils.typing import Array, Matrix
 
 # A covariance over more columns than this is learned over their leading principal components.
 MAX_COLUMNS = 512
@@ -25,7 +25,7 @@ _N_PRINCIPAL = 128
 _USUAL, _BEYOND = 3, 2
 
 
-def _principal_components(rows: Rows, seed: int) -> Array:
+def _principal_components(rows: Matrix, seed: int) -> Array:
     """Return their weights on the centred rows, by randomised subspace iteration."""
     moments = Moments.of(rows)
     scales, shape = moments.inverse_std[:, None], (rows.shape[1], min(_N_PRINCIPAL, rows.shape[0]))
@@ -39,7 +39,7 @@ def _principal_components(rows: Rows, seed: int) -> Array:
     return scales * directions * np.sign(largest)
 
 
-def _has_two_values(rows: Rows) -> Array:
+def _has_two_values(rows: Matrix) -> Array:
     low, high = (to_dense(end).ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
     if not sparse.issparse(rows):
         return ((rows == low) | (rows == high)).all(axis=0)
@@ -47,7 +47,7 @@ def _has_two_values(rows: Rows) -> Array:
     return (np.bincount(rows.indices, is_between, len(low)) == 0) & ((low >= 0) | (high <= 0))
 
 
-def tamed(X: Array) -> Array:
+def soft_clipped(X: Array) -> Array:
     """Let standardised values grow only logarithmically beyond the usual ones.
 
     Under a log link, a slope on a long-tailed column would otherwise predict astronomic targets.
@@ -72,7 +72,7 @@ class Projection(Frozen, tag="projection"):
     weights: Array
 
     @classmethod
-    def of(cls, rows: Rows, varies: Array | None, seed: int) -> "Projection":
+    def of(cls, rows: Matrix, varies: Array | None, seed: int) -> "Projection":
         """Reduce the most numerous kinds of column to principal components, until few remain.
 
         Numbers are never mixed with indicators, nor the columns that ``varies`` marks with others.
@@ -89,7 +89,7 @@ class Projection(Frozen, tag="projection"):
             blocks[-1][columns] = weights
         return cls(Moments.of(rows).mean, np.hstack(blocks))
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Return dense rows."""
         if sparse.issparse(rows):
             return rows @ self.weights - self.center @ self.weights
@@ -123,20 +123,20 @@ class LearnedBasis(Basis, tag="learned_basis"):
         return n_linear + sum(block.width for block in blocks if block is not None)
 
     @property
-    def origin(self) -> tuple[Kernel, Rows | None]:
+    def origin(self) -> tuple[Kernel, Matrix | None]:
         """The user's kernel, or else ``"auto"`` and the landmarks of the surface."""
         if self.smooth:
             return Kernel("auto", {}), self.smooth[-1].nystroem.landmarks
         return super().origin if self.nystroem is None else self.nystroem.origin
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         of_kernel = [] if self.nystroem is None else [self.nystroem(rows)]
         X = of_kernel[0] if self.is_through_kernel else rows
         X = self.standardiser(X if self.projection is None else self.projection(X))
         if self.reach is not None:
             _warn_if_beyond(np.abs(X).max(axis=0, initial=0), self.reach)
-            X = tamed(X)
+            X = soft_clipped(X)
         parts = [np.ones((len(X), 1)), X]
         if self.pooled is not None:
             pooled = self.pooled if self.fold is None else self.pooled.without(self.fold)

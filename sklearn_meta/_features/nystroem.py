@@ -6,7 +6,7 @@ from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._linalg import ridge
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # Whitening magnifies rounding in directions weaker than this share of the strongest.
 _WEAKEST_DIRECTION = 1e-11
@@ -16,12 +16,12 @@ class NystroemBasis(Basis, tag="nystroem_basis"):
     """A kernel's projection on some landmarks. A ``constant`` fills the first column."""
 
     kernel: Kernel
-    landmarks: Rows
+    landmarks: Matrix
     weights: Array
     constant: float | None = None
 
     @classmethod
-    def of(cls, kernel: Kernel, landmarks: Rows, constant: bool = True) -> "NystroemBasis":
+    def of(cls, kernel: Kernel, landmarks: Matrix, constant: bool = True) -> "NystroemBasis":
         """Approximate a kernel, keeping its constant part exact or else leaving it out."""
         plain = Kernel(kernel.function, kernel.params, kernel.center)
         eigenvalues, vectors = ridge.psd_eigh(plain(landmarks, landmarks))
@@ -36,11 +36,11 @@ class NystroemBasis(Basis, tag="nystroem_basis"):
         return self.weights.shape[1]
 
     @property
-    def origin(self) -> tuple[Kernel, Rows]:
+    def origin(self) -> tuple[Kernel, Matrix]:
         """The kernel, and the landmarks."""
         return self.kernel, self.landmarks
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         features = np.empty((rows.shape[0], self.width))
         for part in chunks(len(features), self.width, BATCH_CELLS):
@@ -66,6 +66,6 @@ class ApproximatedBasis(Basis, tag="approximated_basis"):
         """The Nystroem features."""
         return self.base.width
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
         return np.hstack([self.base(rows), self.inner(rows)])

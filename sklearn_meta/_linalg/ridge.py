@@ -41,13 +41,13 @@ def psd_eigh(matrix: Array) -> tuple[Array, Array]:
     return _without_noise(eigenvalues, matrix.shape[-1]), vectors
 
 
-def psd_root(matrix: Array) -> Array:
+def psd_sqrt(matrix: Array) -> Array:
     """Return the symmetric square root, which unlike eigenvectors has no arbitrary signs."""
     eigenvalues, vectors = psd_eigh(matrix)
     return (vectors * np.sqrt(eigenvalues)[..., None, :]) @ vectors.mT
 
 
-def thin_root(covariance: Array) -> Array:
+def covariance_factor(covariance: Array) -> Array:
     """Return a factor of a covariance, with one column at least and none for its null space."""
     values, vectors = np.linalg.eigh(covariance)
     keep = values > np.finfo(float).eps * values[-1]

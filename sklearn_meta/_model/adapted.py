@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.encoding.coding import expecting_unseen_values
 from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.chorus import Chorus, model_of
-from sklearn_meta._model.outcome import Block, Outcome, require_roots, require_samples
-from sklearn_meta._model.past import corrected, warn_of_past_task
+from sklearn_meta._model.latent import Latent
+from sklearn_meta._model.out_of_fold import corrected, warn_of_past_task
 from sklearn_meta._model.posterior import Posterior, Solution, predict_unadapted
-from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.predictive import Block, Predictive, require_roots, require_samples
 from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.sufficient import SufficientStatistics, is_tall
 from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_promising
-from sklearn_meta._model.tall import Tall, is_tall
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils.memory import chunks, require_gram
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import SeenTaskWarning
 
@@ -70,7 +70,7 @@ class Adapted(Frozen, tag="adapted"):
         """The number of labelled rows."""
         return 0 if self.solution is None else self.solution.n_rows
 
-    def at(self, rows: Rows, time: Array | None = None) -> Predictive:
+    def at(self, rows: Matrix, time: Array | None = None) -> Latent:
         """Predict standardised rows."""
         if self.solution is None:
             return predict_unadapted(self.prior, rows, time)
@@ -111,7 +111,9 @@ class Adapted(Frozen, tag="adapted"):
         X = self._select(X, owner)
         return model.outcome(X, lambda *rows: self.at(*rows).moments(), self.n_rows, True).mean()
 
-    def outcome(self, X: Table, owner: str, noise: bool = True, conformal: bool = False) -> Outcome:
+    def outcome(
+        self, X: Table, owner: str, noise: bool = True, conformal: bool = False
+    ) -> Predictive:
         """Return each row's distribution, corrected for a past task unless ``conformal``."""
         model, held_out = model_of(self.chorus), None if conformal else self.held_out
         if not conformal and self.is_past and held_out is None:
@@ -128,7 +130,7 @@ class Adapted(Frozen, tag="adapted"):
             return outcome
         return replace(outcome, prediction=self._averaged(outcome.mean(), X, owner))
 
-    def _read(self, X: Table, owner: str) -> tuple[Rows, Array | None]:
+    def _read(self, X: Table, owner: str) -> tuple[Matrix, Array | None]:
         model = model_of(self.chorus)
         X = self._select(X, owner)
         if not np.isfinite(self.prior.mean_noise):
@@ -197,7 +199,7 @@ def with_values(adapted: Adapted, X: Table) -> Adapted:
 
 def adapt(
     chorus: Chorus, mu: Any, lam: Any, task: Tasks, keeps_mean: bool = True
-) -> tuple[Adapted, Posterior | Tall]:
+) -> tuple[Adapted, Posterior | SufficientStatistics]:
     """Adapt to a task in the model's units, whose ``y`` may have a column for each target."""
     model = model_of(chorus)
     if (approximate := model.prior.for_task_of(len(task.y))) is not model.prior:
@@ -208,7 +210,7 @@ def adapt(
     if prior.exact_share:
         require_gram(len(task.y))
     if task.y.ndim == 1 and is_tall(prior, np.array(len(task.y))):
-        posterior: Posterior | Tall = Tall(prior, task)
+        posterior: Posterior | SufficientStatistics = SufficientStatistics(prior, task)
     else:
         support = prior.embed(task.X, task.extra_noise, task.time)
         posterior = prior.condition(support, np.atleast_2d(task.y.T)[None], task.weights)

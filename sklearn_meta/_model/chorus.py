@@ -7,7 +7,7 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._model.posterior import predict_unadapted
 from sklearn_meta._persistence.saving import FORMAT_VERSION, Versioned
 from sklearn_meta._utils.threads import single_threaded
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,7 +115,7 @@ class Chorus(Versioned):
         if not model.scaling.likelihood.link_name:
             return model.scaling.restore(model.combine(X, model.prior.unlabelled_mean()))
 
-        def moments(rows: Rows, time: Array | None) -> Array:
+        def moments(rows: Matrix, time: Array | None) -> Array:
             return predict_unadapted(model.prior, rows, time).moments()
 
         return model.outcome(model.select(X), moments, 0, noise=True).mean()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from sklearn_meta._model.calibration import Calibration, tasks_needed
+from sklearn_meta._model.latent import standard_quantile
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.predictive import standard_quantile
 from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.sources import require_rows
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._model.calibration import Calibration
-from sklearn_meta._model.outcome import Outcome
-from sklearn_meta._model.past import Past
+from sklearn_meta._model.out_of_fold import OutOfFold
+from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.memory import chunks
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta._utils.warning import quietly
 
 
@@ -30,7 +30,7 @@ class Model(Frozen, tag="model"):
     prior: Prior
     n_tasks: int
     calibrations: tuple[Calibration, ...] = ()
-    past: Past | None = None
+    past: OutOfFold | None = None
     stages: tuple[tuple[float, "Model"], ...] = ()
 
     def averaged(self, own: Array, of_stages: Iterable[Array]) -> Array:
@@ -57,11 +57,11 @@ class Model(Frozen, tag="model"):
         require_rows(X, needs_columns=False)
         return X
 
-    def rows(self, X: Table, owner: str = "Chorus") -> Rows:
+    def rows(self, X: Table, owner: str = "Chorus") -> Matrix:
         """Return a user's table as standardised rows."""
         return self.scaling.rows(self.select(X, owner))
 
-    def map(self, X: Table, function: Callable[[Rows], Array], owner: str = "Chorus") -> Array:
+    def map(self, X: Table, function: Callable[[Matrix], Array], owner: str = "Chorus") -> Array:
         """Apply a function to a user's table, standardised a bounded number of rows at a time."""
         return self.map_selected(self.select(X, owner), function)
 
@@ -80,17 +80,17 @@ class Model(Frozen, tag="model"):
         return np.concatenate([apply(part) for part in chunks(X.shape[0], width)])
 
     def outcome(
-        self, X: Table, at: Callable[[Rows, Array | None], Array], n_labelled: float, noise: bool
-    ) -> Outcome:
+        self, X: Table, at: Callable[[Matrix, Array | None], Array], n_labelled: float, noise: bool
+    ) -> Predictive:
         """Predict checked features. ``at`` gives one task's moments at some rows and times."""
         moments = self.map_selected(X, lambda *rows: at(*rows)[:, 0, 0].T, self.scaling.time(X))
-        return Outcome.of(self.scaling, moments.T, X, n_labelled, noise)
+        return Predictive.of(self.scaling, moments.T, X, n_labelled, noise)
 
     def combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:
         """Evaluate combinations of the basis on a user's table."""
         return self.map(X, lambda rows: self.prior.basis(rows) @ weights, owner)
 
-    def features(self, rows: Rows) -> Array:
+    def features(self, rows: Matrix) -> Array:
         """Return features for the whole kernel, approximating an exact base kernel."""
         prior = self.prior
         exact = prior.exact_share**0.5 * prior.basis.exact_features(rows)
@@ -106,7 +106,7 @@ class Model(Frozen, tag="model"):
             + finite.shape[1]
         )
 
-    def probes(self) -> Rows:
+    def probes(self) -> Matrix:
         """Return the rows whose predictions determine coefficients; refuse if there are none."""
         if self.stages:
             raise AttributeError(

@@ -4,15 +4,16 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data.columns import Columns
-from sklearn_meta._data.encoding.encoder import Encoder, by_row_number
-from sklearn_meta._data.scaling import Scaling, Standardiser
-from sklearn_meta._data.summaries import Moments, require_measurable
+from sklearn_meta._data.tables import by_row_number
 from sklearn_meta._features.basis import Basis, LinearBasis
 from sklearn_meta._features.dual import WideBasis
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._model.chorus import Chorus
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Component, PrototypePrior
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.scaling import Scaling, Standardiser
+from sklearn_meta._preprocessing.summaries import Moments, require_measurable
 from sklearn_meta._utils.typing import Array, Table
 
 PLAIN_LAM = 0.01

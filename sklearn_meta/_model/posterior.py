@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sklearn_meta._linalg import ridge
-from sklearn_meta._model.predictive import TINY, Predictive
+from sklearn_meta._model.latent import TINY, Latent
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import require_gram
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 if TYPE_CHECKING:
+    from sklearn_meta._model.heavy_tail import StrangePosterior, StrangeSolution
     from sklearn_meta._model.priors import Prior
-    from sklearn_meta._model.stranger import StrangePosterior, StrangeSolution
 
 # The weight of a dropped row. It stays in its place, so that tasks keep one shape.
 TRACE = 1e-10
@@ -33,7 +33,7 @@ class Batch:
     targets repeat another, so they come with ``n_ties``.
     """
 
-    rows: Rows
+    rows: Matrix
     values: Array
     index: Array
     design: Array
@@ -80,16 +80,16 @@ class Solution(Frozen, tag="solution"):
     penalties: Array
     noises: Array
     n_rows: float
-    support_rows: Rows
+    support_rows: Matrix
     support: Any
     strange: "StrangeSolution | None" = field(default=None, kw_only=True)
 
-    def predict(self, prior: "Prior", query: Batch) -> Predictive:
+    def predict(self, prior: "Prior", query: Batch) -> Latent:
         """Return the distribution of new targets, under the prior that this came from."""
         ordinary = self._ordinary(prior, query)
         return ordinary if self.strange is None else self.strange.mixed_into(ordinary, prior, query)
 
-    def _ordinary(self, prior: "Prior", query: Batch) -> Predictive:
+    def _ordinary(self, prior: "Prior", query: Batch) -> Latent:
         cross = None
         if self.support is not None:
             cross = prior.exact_blocks(query.rows, query.index, self.support_rows, self.support)
@@ -130,7 +130,7 @@ class Solution(Frozen, tag="solution"):
 
         # The noise of pseudo-targets is not that of a discrete target.
         noises = self.noises[..., None, :] * (not prior.likelihood.is_discrete)
-        return Predictive(_joined(means), self.shares[..., None, :], noises, variances, root)
+        return Latent(_joined(means), self.shares[..., None, :], noises, variances, root)
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,11 +239,11 @@ class Posterior:
             *facts, *kept, strange=None if self.strange is None else self.strange.solve()
         )
 
-    def predict(self, query: Batch) -> Predictive:
+    def predict(self, query: Batch) -> Latent:
         """Return the distribution of new targets at these rows."""
         return self.solve().predict(self.prior, query)
 
-    def leave_one_out(self, free_intercept: bool = False) -> Predictive:
+    def leave_one_out(self, free_intercept: bool = False) -> Latent:
         """Return each support row's distribution under a refit without it, at the prior's noise.
 
         ``free_intercept`` says that the rows were centred on their own weighted mean. Any
@@ -254,7 +254,7 @@ class Posterior:
             return ordinary
         return self.strange.mixed_into(ordinary)
 
-    def _ordinary_left_out(self, free_intercept: bool) -> Predictive:
+    def _ordinary_left_out(self, free_intercept: bool) -> Latent:
         counts = 1.0 if self.counts is None else self.counts[:, None]
         others, roots = self.n_rows - counts, self.roots[..., None]
         residuals, complements = map(_joined, zip(*self.residuals(others), strict=True))
@@ -268,7 +268,7 @@ class Posterior:
             return _joined(self._log_densities())[..., None, :] + (own - np.log(complements)) / 2
 
         noises = self.prior.by_member("noises") / roots**2
-        return Predictive(
+        return Latent(
             self.y[..., None] - residuals / complements / roots,
             self.prior.shares(log_densities, others),
             noises * (not self.prior.likelihood.is_discrete),
@@ -280,7 +280,7 @@ def _joined(by_component: Any) -> Array:
     return by_component[0] if len(by_component) == 1 else np.concatenate(by_component, axis=-1)
 
 
-def predict_unadapted(prior: "Prior", rows: Rows, time: Array | None) -> Predictive:
+def predict_unadapted(prior: "Prior", rows: Matrix, time: Array | None) -> Latent:
     """Predict rows of a task that has no labelled ones."""
     query = prior.embed(rows, time=time)
     return prior.condition(query.at(query.index[..., :0]), np.empty((1, 1, 0))).predict(query)

@@ -1,133 +1,138 @@
-"""The distribution of new targets, in the model's units."""
+"""The distribution of new targets, in the user's units."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._model.latent import Latent
+from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._utils.memory import chunks, require_cells
+from sklearn_meta._utils.typing import Array, Table
 
-TINY = np.finfo(np.float64).eps ** 2
+# Integrals over the function hold this many numbers for each row.
+_NODES = 64
+# The positions of one task's rows, and a distribution that gives their dependence.
+Block = tuple[Array, Latent]
 
 
-def standard_quantile(level: float, degrees: float) -> float:
-    """Return a quantile in spreads from the mean, if the noise level rests on so many rows."""
-    return float(stats.t.ppf(level, degrees))
+def require_one_spread(return_std: bool, return_cov: bool, n_rows: int) -> None:
+    """Refuse both, and a covariance that would not fit with the copies made on the way to it."""
+    if return_std and return_cov:
+        raise ValueError(
+            "Expected at most one of return_std and return_cov, got both. The standard deviations "
+            "are the roots of the covariance's diagonal."
+        )
+    remedy = "Use return_std or sample_y, or ask for fewer rows"
+    require_cells(4 * n_rows**2 * bool(return_cov), f"The covariance of {n_rows:,} rows", remedy)
 
 
-def side_by_side(*blocks: Array) -> Array:
-    """Join arrays along their last axis, broadcasting the others."""
-    shape = np.broadcast_shapes(*(block.shape[:-1] for block in blocks))
-    return np.concatenate([np.broadcast_to(b, (*shape, b.shape[-1])) for b in blocks], axis=-1)
+def require_roots(n_rows: int, width: int) -> None:
+    """Refuse to hold a task's rows all at once, with so many features, if they would not fit."""
+    require_cells(16 * n_rows * width, f"Treating {n_rows:,} rows jointly", "Ask for fewer")
+
+
+def require_samples(n_rows: int, n_samples: int) -> None:
+    """Refuse samples likewise."""
+    what = f"Drawing {n_samples:,} samples of {n_rows:,} rows"
+    require_cells(4 * n_rows * n_samples, what, "Draw fewer at a time, with different seeds")
 
 
 @dataclass(frozen=True, eq=False)
 class Predictive:
-    """A mixture of Gaussians over a task's function at some rows, each with its own noise.
+    """A Gaussian for each row on the scale of the link, and the targets that follow from it.
 
-    Attributes
-    ----------
-    means : ndarray of shape (tasks, draws, rows, members)
-        Each member's mean.
-    shares, noises : ndarray
-        The members' weights and noise variances, which broadcast against ``means``.
-    variances : callable
-        Computes those of the function, which most callers never need.
-    root : callable
-        Computes a root of one member's covariance of the function, shaped (tasks, draws, rows,
-        rank). Leave-one-out predictions have none.
+    ``center`` and ``spread`` give the mean. All else uses the ``stated`` spread, which leaves the
+    noise out unless ``noise``, and is wider for a past task. A ``prediction`` that was made
+    otherwise takes the mean's place: spreads are then about it, and intervals hold it.
     """
 
-    means: Array
-    shares: Array
-    noises: Array
-    variances: Callable[[], Array]
-    root: Callable[[int], Array] | None = None
+    scaling: Scaling
+    center: Array
+    spread: Array
+    stated: Array
+    noise: bool
+    prediction: Array | None = None
 
-    def _average(self, values: Array) -> Array:
-        return np.einsum("...m,...m->...", values, self.shares)
+    @classmethod
+    def of(
+        cls,
+        scaling: Scaling,
+        moments: Array,
+        X: Table,
+        n_labelled: Array | float,
+        noise: bool = True,
+    ) -> "Predictive":
+        """Restore :meth:`Latent.moments` at the rows of checked features."""
+        center = scaling.y_center + scaling.y_scale * moments[0]
+        spread, stated = scaling.restore_spread(moments[1:], X, n_labelled)
+        if scaling.ceiling is not None:
+            center, share = scaling.ceiling(center, spread)
+            spread, stated = share * spread, share * stated
+        return cls(scaling, center, spread, stated, noise)
+
+    def _in_pieces(self, method: str, *arrays: Array, **settings: bool) -> Array:
+        """Apply one of the likelihood's methods to a bounded number of rows at a time."""
+        function, arrays = getattr(self.scaling.likelihood, method), np.broadcast_arrays(*arrays)
+        flat = [each.ravel() for each in arrays]
+        parts = chunks(len(flat[0]), _NODES if self.scaling.likelihood.is_discrete else 1)
+        found = [np.asarray(function(*(each[p] for each in flat), **settings)) for p in parts]
+        return np.concatenate(found, axis=-1).reshape(*found[0].shape[:-1], *arrays[0].shape)
+
+    @property
+    def _stated_center(self) -> Array:
+        return self.scaling.likelihood.recentred(self.center, self.spread, self.stated)
+
+    def _own_mean(self) -> Array:
+        return self.scaling.clip(self._in_pieces("mean", self.center, self.spread))
+
+    def _gap(self) -> Array:
+        return 0 * self.center if self.prediction is None else self.prediction - self._own_mean()
 
     def mean(self) -> Array:
-        """Return the mean, shaped (tasks, draws, rows)."""
-        return self._average(self.means)
+        """Return the expected targets, inside their range."""
+        return self._own_mean() if self.prediction is None else self.prediction
 
-    def noise(self) -> Array:
-        """Return the noise variance, shaped like the mean."""
-        return self._average(np.broadcast_to(self.noises, self.means.shape))
+    def std(self) -> Array:
+        """Return their standard deviations."""
+        own = self._in_pieces("std", self._stated_center, self.stated, noise=self.noise)
+        return own if self.prediction is None else np.hypot(own, self._gap())
 
-    def spread(self) -> Array:
-        """Return the standard deviation, shaped like the mean."""
-        squares = self.variances() + self.noises + (self.means - self.mean()[..., None]) ** 2
-        return np.sqrt(np.maximum(self._average(squares), TINY))
+    def surprise(self, y: Array) -> Array:
+        """Return the least width whose interval holds each target."""
+        return self._in_pieces("surprise", y, self.center, self.stated)
 
-    def without_noise(self) -> "Predictive":
-        """Return the distribution of the function itself."""
-        return replace(self, noises=np.zeros(1))
+    def interval(self, width: Array | float) -> Array:
+        """Return the lower and upper ends that ``width`` standard normal deviations stand for."""
+        low, high = self._in_pieces("interval", self.center, self.stated, np.asarray(width))
+        if self.prediction is not None and not self.scaling.likelihood.is_discrete:
+            low, high = np.minimum(low, self.prediction), np.maximum(high, self.prediction)
+        return self.scaling.clip(np.column_stack([low, high]))
 
-    def with_level(self, ratio: float) -> "Predictive":
-        """Add an error that all rows share, whose variance is this ratio of the noise's."""
-        added = np.broadcast_to(ratio * self.noises, self.means.shape)
-
-        def root(member: int) -> Array:
-            assert self.root is not None
-            return side_by_side(self.root(member), np.sqrt(added[..., member, None]))
-
-        return replace(self, variances=lambda: self.variances() + added, root=root)
-
-    def moments(self, noise: bool = True) -> Array:
-        """Stack the mean, the spread, and the spread with or without ``noise``."""
-        own = replace(self, variances=cache(self.variances))
-        spread = own.spread()
-        return np.stack([own.mean(), spread, spread if noise else own.without_noise().spread()])
-
-    def mixed_with(self, other: "Predictive", share: Array) -> "Predictive":
-        """Give a ``share`` of the weight to the members of another mixture."""
-        count = self.means.shape[-1]
-
-        def both(own: Array, others: Array) -> Array:
-            pairs = (own, self.means), (others, other.means)
-            return side_by_side(*(each * np.ones(means.shape[-1]) for each, means in pairs))
-
-        def root(member: int) -> Array:
-            assert self.root is not None and other.root is not None
-            return self.root(member) if member < count else other.root(member - count)
-
-        return Predictive(
-            side_by_side(self.means, other.means),
-            both(self.shares * (1 - share), other.shares * share),
-            both(self.noises, other.noises),
-            lambda: both(self.variances(), other.variances()),
-            root,
-        )
-
-    def roots(self) -> Iterator[Array]:
-        """Yield blocks of columns that together are a root of the function's covariance."""
-        assert self.root is not None
-        yield (self.means - self.mean()[..., None]) * np.sqrt(self.shares)
-        for member in range(self.means.shape[-1]):
-            if (share := self.shares[..., member, None]).any():
-                yield np.sqrt(share) * self.root(member)
-
-    def covariance(self) -> Array:
-        """Return the covariance between rows, shaped (tasks, draws, rows, rows)."""
-        noise = self.noise()
-        total = noise[..., None] * np.eye(noise.shape[-1])
-        for root in self.roots():
-            total += root @ root.mT
+    def covariance(self, blocks: Iterable[Block]) -> Array:
+        """Return the covariance of all rows. Those of different blocks are independent."""
+        total, center = np.zeros((len(self.center), len(self.center))), self._stated_center
+        gap = self._gap()
+        for rows, predictive in blocks:
+            predictive = predictive if self.noise else predictive.without_noise()
+            correlation, spread = predictive.covariance()[0, 0], predictive.spread()[0, 0]
+            correlation /= np.outer(spread, spread)
+            block = self.scaling.likelihood.covariance(center[rows], self.stated[rows], correlation)
+            if self.prediction is not None:
+                block += np.outer(gap[rows], gap[rows])
+            total[np.ix_(rows, rows)] = block
+        np.fill_diagonal(total, self.std() ** 2)
+        total += total.T
+        total /= 2
         return total
 
-    def sample(self, n_samples: int, random: np.random.Generator) -> Array:
-        """Draw all rows of a lone task together, each time from one member: (rows, samples)."""
-        assert self.root is not None
-        ((means,),), shares = self.means, self.shares.ravel()
-        noises: Any = np.broadcast_to(self.noises, self.means.shape)[0, 0]
-        members = random.choice(len(shares), n_samples, p=shares / shares.sum())
-        samples = means[:, members]
-        for member in np.unique(members).tolist():
-            root, some = self.root(member)[0, 0], np.flatnonzero(members == member)
-            samples[:, some] += root @ random.standard_normal((root.shape[1], len(some)))
-        # The noise comes last, so that a seed gives the same functions with it and without.
-        return samples + np.sqrt(noises)[:, members] * random.standard_normal(samples.shape)
+    def sample(self, blocks: Iterable[Block], n_samples: int, seed: int) -> Array:
+        """Return joint draws of all rows, shaped (rows, samples)."""
+        random, values = np.random.default_rng(seed), np.empty((len(self.center), n_samples))
+        for rows, predictive in blocks:
+            predictive = predictive if self.noise else predictive.without_noise()
+            mean, spread, _ = predictive.moments()[:, 0, 0, :, None]
+            values[rows] = (predictive.sample(n_samples, random) - mean) / spread
+        values *= self.stated[:, None]
+        values += self._stated_center[:, None]
+        return self.scaling.clip(self.scaling.likelihood.observe(values, self.noise, random))

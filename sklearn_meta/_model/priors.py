@@ -9,20 +9,20 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from sklearn_meta._data.scaling import with_extra
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.nystroem import ApproximatedBasis
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.propagation import propagate
 from sklearn_meta._linalg import ridge
-from sklearn_meta._model.guard import Guard
+from sklearn_meta._model.latent import TINY
+from sklearn_meta._model.outliers import OutlierModel
 from sklearn_meta._model.posterior import Batch, Posterior
-from sklearn_meta._model.predictive import TINY
 from sklearn_meta._persistence.parts import Frozen, read_only
+from sklearn_meta._preprocessing.scaling import with_extra
 from sklearn_meta._utils.checks import check_mu, check_positive
 from sklearn_meta._utils.memory import MAX_NARROW, gram_cells, working_cells
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # The past tasks' noise level counts as this many rows beside a new task's own errors.
 _PRIOR_ROWS = 4
@@ -51,7 +51,7 @@ class Prior(Frozen):
     basis: Basis
     components: tuple[Component, ...]
     likelihood: Likelihood = field(default=GAUSSIAN, kw_only=True)
-    guard: Guard | None = field(default=None, kw_only=True)
+    guard: OutlierModel | None = field(default=None, kw_only=True)
     # Only Maurer's prior has these.
     mu = lam = cast(Any, None)
 
@@ -169,7 +169,7 @@ class Prior(Frozen):
         return replace(self, basis=ApproximatedBasis(base, self.basis), components=(part,))
 
     def embed(
-        self, rows: Rows, extra_noise: Array | None = None, time: Array | None = None
+        self, rows: Matrix, extra_noise: Array | None = None, time: Array | None = None
     ) -> Batch:
         """Evaluate the basis at standardised rows, and return them as one task."""
         values, factors = self.basis(rows), self.noise_factors(extra_noise)
@@ -188,7 +188,7 @@ class Prior(Frozen):
         features = self.features(design, component.factor)
         return (design @ component.mean).reshape(shape), features.reshape(*shape, features.shape[1])
 
-    def exact_blocks(self, A: Rows, left: Array, B: Rows, right: Array) -> Array | None:
+    def exact_blocks(self, A: Matrix, left: Array, B: Matrix, right: Array) -> Array | None:
         """Return the part of the kernel that has no finite features, if any, between some rows.
 
         ``right`` is shaped (tasks, draws, rows). ``left`` has as many draws, or one for all.
@@ -305,7 +305,7 @@ class MixturePrior(Prior, tag="mixture_prior"):
         if len(self.components) == 1:
             return self.components[0].factor
         joined = self.joined_factors()
-        return ridge.psd_root(joined @ joined.T)
+        return ridge.psd_sqrt(joined @ joined.T)
 
 
 class GroupedPrior(MixturePrior, tag="grouped_prior"):

@@ -13,8 +13,8 @@ import numpy as np
 from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
 from sklearn_meta._model.forecast.history import History
 from sklearn_meta._model.forecast.outlook import Outlook
+from sklearn_meta._model.latent import Latent, side_by_side
 from sklearn_meta._model.posterior import Batch, Posterior, Solution
-from sklearn_meta._model.predictive import Predictive, side_by_side
 from sklearn_meta._model.priors import MixturePrior, Prior
 from sklearn_meta._utils.typing import Array
 
@@ -24,8 +24,8 @@ def _fields(plain: Any) -> dict[str, Any]:
 
 
 def _restated(
-    plain: Predictive, mean: Array, scale: Any, noise: Any, drifts: Sequence[tuple[Drift, Array]]
-) -> Predictive:
+    plain: Latent, mean: Array, scale: Any, noise: Any, drifts: Sequence[tuple[Drift, Array]]
+) -> Latent:
     """Move a distribution to ``mean``, scale its spread, and add noise and drifts over lags."""
     scale, noise = (np.broadcast_to(each, mean.shape)[..., None] for each in (scale, noise))
 
@@ -38,7 +38,7 @@ def _restated(
         return side_by_side(scale * plain.root(member), *(drift.root(lag) for drift, lag in drifts))
 
     means = mean[..., None] + scale * (plain.means - plain.mean()[..., None])
-    return Predictive(means, plain.shares, scale**2 * plain.noises + noise, variances, root)
+    return Latent(means, plain.shares, scale**2 * plain.noises + noise, variances, root)
 
 
 class RefinedPrior(MixturePrior, tag="refined_prior"):
@@ -72,7 +72,7 @@ class RefinedPrior(MixturePrior, tag="refined_prior"):
         """Adapt to labelled rows, of which there may be none."""
         return RefinedPosterior(**_fields(super().posterior(support, y, counts, dropped)))
 
-    def forecast(self, plain: Predictive, history: History, query: Batch) -> Predictive:
+    def forecast(self, plain: Latent, history: History, query: Batch) -> Latent:
         """Restate a posterior's predictions for the rows that come after the labelled ones."""
         forecaster = self.forecaster
         assert forecaster is not None
@@ -93,7 +93,7 @@ class RefinedSolution(Solution, tag="refined_solution"):
 
     history: History | None
 
-    def _ordinary(self, prior: Prior, query: Batch) -> Predictive:
+    def _ordinary(self, prior: Prior, query: Batch) -> Latent:
         """Leave the posterior as it is, except with no labelled rows, and after the last one."""
         assert isinstance(prior, RefinedPrior)
         plain, forecaster, history = super()._ordinary(prior, query), prior.forecaster, self.history
@@ -118,7 +118,7 @@ class RefinedPosterior(Posterior):
         history = History.of(self, forecaster.columns) if forecaster and self.n_rows else None
         return RefinedSolution(**_fields(super().solve()), history=history)
 
-    def _ordinary_left_out(self, free_intercept: bool) -> Predictive:
+    def _ordinary_left_out(self, free_intercept: bool) -> Latent:
         """Refit without the latest row, or the only one: no other's prediction is refined."""
         plain, support = super()._ordinary_left_out(free_intercept), self.support
         if support.index.shape[-1] > 1 and not self.prior.forecasts:

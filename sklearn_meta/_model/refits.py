@@ -5,10 +5,10 @@ The closed form holds fixed what all rows gave: pseudo-targets, blunders, and a 
 
 import numpy as np
 
-from sklearn_meta._model.guard import BLUNDER
+from sklearn_meta._model.heavy_tail import LEAST_SHARE
+from sklearn_meta._model.outliers import BLUNDER
 from sklearn_meta._model.posterior import Batch, Posterior
 from sklearn_meta._model.priors import Prior
-from sklearn_meta._model.stranger import LEAST_SHARE
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
@@ -35,7 +35,7 @@ def _is_settled(posterior: Posterior, y: Array, moments: Array) -> Array:
 
 
 def left_out_moments(prior: Prior, support: Batch, y: Array) -> Array:
-    """Return :meth:`Predictive.moments` of each row given the others; there is one draw."""
+    """Return :meth:`Latent.moments` of each row given the others; there is one draw."""
     posterior, size = prior.condition(support, y), y.shape[-1]
     moments = posterior.leave_one_out().moments()
     tasks = np.flatnonzero(~_is_settled(posterior, y, moments))

@@ -9,10 +9,10 @@ from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model.adapted import Adapted, Labelled, adapt
 from sklearn_meta._model.chorus import Chorus, model_of
-from sklearn_meta._model.guard import BLUNDER
+from sklearn_meta._model.latent import Latent
+from sklearn_meta._model.outliers import BLUNDER
 from sklearn_meta._model.posterior import predict_unadapted
-from sklearn_meta._model.predictive import Predictive
-from sklearn_meta._model.tall import Tall
+from sklearn_meta._model.sufficient import SufficientStatistics
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import OutlierWarning
@@ -42,18 +42,22 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
     left_out, prior, place = np.empty((3, len(used))), adapted.prior, np.flatnonzero(used)
     fitted, blunders = np.empty(len(place)), np.zeros(len(used), dtype=bool)
 
-    def moments(predictive: Predictive) -> Array:
+    def moments(predictive: Latent) -> Array:
         found = predictive.moments() if model.scaling.likelihood.link_name else predictive.mean()
         return found[..., 0, 0, :]
 
-    pieces = fit.posteriors() if isinstance(fit, Tall) else [(np.arange(len(place)), fit)]
+    pieces = (
+        fit.posteriors()
+        if isinstance(fit, SufficientStatistics)
+        else [(np.arange(len(place)), fit)]
+    )
     for rows, posterior in pieces:
         left_out[:, place[rows]] = moments(posterior.leave_one_out(is_plain))[..., : len(rows)]
         fitted[rows] = adapted.solution.predict(prior, posterior.support).mean()[0, 0, : len(rows)]
     if not used.all():
         unused = task.select(np.flatnonzero(~used))
         left_out[:, ~used] = moments(adapted.at(unused.X, unused.time))
-    if isinstance(fit, Tall):
+    if isinstance(fit, SufficientStatistics):
         blunders[used] = fit.blunders
     elif prior.guard is not None:
         blunders[used] = prior.guard.blunders_of(fit, task.y[used][None, None])[0, 0]

@@ -5,7 +5,7 @@ from scipy.stats import norm
 
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._likelihoods.discrete import Discrete
-from sklearn_meta._model.predictive import TINY, Predictive
+from sklearn_meta._model.latent import TINY, Latent
 from sklearn_meta._utils.typing import Array
 
 GOALS = ["learn", "maximize", "minimize"]
@@ -24,7 +24,7 @@ def _first_best(gains: Array, is_open: Array) -> int:
     return int(np.argmax(is_open & (gains >= best - 1e-9 * abs(best))))
 
 
-def most_informative(predictive: Predictive, likelihood: Likelihood, n: int) -> Array:
+def most_informative(predictive: Latent, likelihood: Likelihood, n: int) -> Array:
     """Pick, one after another, the row whose label most lowers the pool's summed variance."""
     noise, root = predictive.noise()[0, 0], np.empty((predictive.means.shape[2], 0))
     for block in predictive.roots():
@@ -46,9 +46,7 @@ def most_informative(predictive: Predictive, likelihood: Likelihood, n: int) -> 
     return np.array(chosen)
 
 
-def most_promising(
-    predictive: Predictive, sign: float, best: float, is_new: Array, n: int
-) -> Array:
+def most_promising(predictive: Latent, sign: float, best: float, is_new: Array, n: int) -> Array:
     """Pick, one after another, the row expected to raise the largest ``sign * function`` most.
 
     ``best`` is the largest so far, or minus infinity. Rows that are not new come last.

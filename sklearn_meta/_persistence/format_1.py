@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._linalg.ridge import psd_root
+from sklearn_meta._linalg.ridge import psd_sqrt
 from sklearn_meta._persistence.parts import TAG, pack
 from sklearn_meta._utils.typing import Array
 
@@ -205,7 +205,7 @@ def _mixture_prior(basis: Any, components: tuple[Any, ...]) -> dict[str, Any]:
         components=new,
         groups=np.concatenate([old.groups for old in components]),
         one_row_weights=np.concatenate([old.one_row_weights for old in components]),
-        root=restated(psd_root(joined @ joined.T)),
+        root=restated(psd_sqrt(joined @ joined.T)),
     )
 
 

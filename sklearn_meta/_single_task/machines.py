@@ -19,7 +19,7 @@ from sklearn_meta._data.tables import to_dense, unmasked, with_small_indices
 from sklearn_meta._features.kernel_checks import probe_kernel
 from sklearn_meta._features.kernels import PARAMETERS, Kernel, make_kernel
 from sklearn_meta._single_task.sparsify import Expansion
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 
 _SUPPORT_VECTOR_MACHINES = (SVC, NuSVC, SVR, NuSVR)
 # How far a refit may lie from the model, in margins: fixed here, as a bound requires.
@@ -32,20 +32,20 @@ _SAME_ROWS = (
 )
 
 
-def read_rows(X: Table) -> Rows:
+def read_rows(X: Table) -> Matrix:
     """Return the rows as float64, dense or CSR."""
     rows = check_array(unmasked(X), accept_sparse="csr", dtype=np.float64, input_name="X")
     return with_small_indices(sparse.csr_array(rows)) if sparse.issparse(rows) else rows
 
 
-def read_targets(y: Any, rows: Rows) -> Array:
+def read_targets(y: Any, rows: Matrix) -> Array:
     """Return one label or target for each row."""
     targets = column_or_1d(y)
     check_consistent_length(rows, targets)
     return targets
 
 
-def read_signs(model: Any, y: Any, rows: Rows) -> Array:
+def read_signs(model: Any, y: Any, rows: Matrix) -> Array:
     """Return +1 for the model's second class and -1 for its first."""
     classes = np.asarray(getattr(model, "classes_", [-1, 1]))
     labels = read_targets(y, rows)
@@ -58,7 +58,7 @@ def read_signs(model: Any, y: Any, rows: Rows) -> Array:
     return np.where(second, 1.0, -1.0)
 
 
-def checked_kernel(function: Any, params: dict[str, Any] | None, rows: Rows) -> Kernel:
+def checked_kernel(function: Any, params: dict[str, Any] | None, rows: Matrix) -> Kernel:
     """Return a kernel, after trying a user's own on some of the rows."""
     kernel = make_kernel(function, params)
     if kernel.is_custom:
@@ -66,7 +66,7 @@ def checked_kernel(function: Any, params: dict[str, Any] | None, rows: Rows) -> 
     return kernel
 
 
-def _read_kernel(model: Any, rows: Rows) -> Kernel:
+def _read_kernel(model: Any, rows: Matrix) -> Kernel:
     """Return the kernel that a model's parameters name, if the data had no say in it."""
     if callable(model.kernel):
         return checked_kernel(model.kernel, None, rows)
@@ -100,7 +100,7 @@ def _require_binary(model: Any) -> None:
         )
 
 
-def _reproduces(expansion: Expansion, model: Any, X: Table, rows: Rows) -> bool:
+def _reproduces(expansion: Expansion, model: Any, X: Table, rows: Matrix) -> bool:
     output = model.decision_function(X) if is_classifier(model) else model.predict(X)
     # Linear models work in single precision when their input does.
     precision = 1e-4 if output.dtype == np.float32 else 1e-7
@@ -113,12 +113,12 @@ def is_kernel_machine(model: Any) -> bool:
     return is_ours or isinstance(model, _SUPPORT_VECTOR_MACHINES)
 
 
-def _unchecked_expansion(model: Any, kernel: Kernel, rows: Rows) -> Expansion:
+def _unchecked_expansion(model: Any, kernel: Kernel, rows: Matrix) -> Expansion:
     weights = to_dense(model.dual_coef_).ravel()
     return Expansion(kernel, rows[model.support_], weights, float(model.intercept_[0]))
 
 
-def read_machine(model: Any, X: Table, rows: Rows) -> Expansion:
+def read_machine(model: Any, X: Table, rows: Matrix) -> Expansion:
     """Return a fitted kernel machine as an expansion on ``rows[model.support_]``."""
     check_is_fitted(model)
     if not is_kernel_machine(model):
@@ -137,7 +137,7 @@ def read_machine(model: Any, X: Table, rows: Rows) -> Expansion:
     return expansion
 
 
-def read_classifier(model: Any, X: Table, rows: Rows) -> Expansion:
+def read_classifier(model: Any, X: Table, rows: Matrix) -> Expansion:
     """Return a fitted binary classifier, linear or with a kernel, as an expansion."""
     check_is_fitted(model)
     if is_kernel_machine(model):
@@ -156,7 +156,7 @@ def read_classifier(model: Any, X: Table, rows: Rows) -> Expansion:
     )
 
 
-def read_ridge(model: Any, rows: Rows, targets: Array, alpha: float) -> tuple[Array, float]:
+def read_ridge(model: Any, rows: Matrix, targets: Array, alpha: float) -> tuple[Array, float]:
     """Return ``k(x, x)``, and a bound on the distance from the model to the exact solution."""
     if isinstance(model, Ridge):
         coef = model.coef_.astype(np.float64).ravel()
@@ -195,7 +195,7 @@ class Compression:
     radius: float
     tolerance: float
 
-    def allowance(self, rows: Rows) -> Array:
+    def allowance(self, rows: Matrix) -> Array:
         """Return the most that the two models can differ at each row."""
         norms = np.sqrt(np.maximum(self.rebuilt.kernel.diagonal(rows), 0))
         return self.tolerance * np.maximum(1, norms / self.radius)
@@ -213,7 +213,7 @@ def _nearest_outside(model: Any, values: Array, targets: Array) -> Array:
 
 
 def _refit(
-    model: Any, original: Expansion, rows: Rows, targets: Array, indices: Array
+    model: Any, original: Expansion, rows: Matrix, targets: Array, indices: Array
 ) -> tuple[Expansion, float, float]:
     """Refit on some rows. Return the result, their largest norm, and its gap within that norm."""
     # Sorting by content makes the result a function of the set of rows, whatever their order.

@@ -13,8 +13,8 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta import bounds
-from sklearn_meta._data.row_wise import is_row_wise
 from sklearn_meta._episodes.enclosing import learns_from_rows, steps_of
+from sklearn_meta._episodes.row_wise import is_row_wise
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._single_task import machines
 from sklearn_meta._single_task.classifier import (
@@ -26,7 +26,7 @@ from sklearn_meta._single_task.classifier import (
 )
 from sklearn_meta._single_task.sparsify import Expansion
 from sklearn_meta._utils.checks import check_count, check_option, check_positive, check_probability
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta.bounds._certificate import Certificate, rounded_up
 
 _ROUNDING = 1e-6
@@ -105,7 +105,7 @@ class _LuckinessScorer(_TrainingSetScorer):
         check_option(self.form, "form", FORMS)
 
 
-def _read_binary(model: Any, X: Table, y: Any) -> tuple[Expansion, Rows, Array, float]:
+def _read_binary(model: Any, X: Table, y: Any) -> tuple[Expansion, Matrix, Array, float]:
     """Return a classifier's expansion, the rows, their signs and the training error."""
     if not is_classifier(model):
         raise TypeError(

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._utils.memory import chunks, require_cells
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # A point with less than this share of its squared norm outside a span is taken to lie in it.
 _IN_SPAN = 1e-10
@@ -22,11 +22,11 @@ class Expansion:
     """
 
     kernel: Kernel
-    points: Rows
+    points: Matrix
     weights: Array
     intercept: float | None = None
 
-    def __call__(self, rows: Rows) -> Array:
+    def __call__(self, rows: Matrix) -> Array:
         """Return the value at each row."""
         values = np.full(rows.shape[0], self.intercept or 0.0)
         if len(self.weights):
@@ -39,7 +39,7 @@ class Expansion:
         squared = float(self.weights @ (self(self.points) - (self.intercept or 0.0)))
         return float(np.sqrt(max(squared, 0.0)))
 
-    def margins(self, rows: Rows, signs: Array, *, absorb_intercept: bool) -> Array:
+    def margins(self, rows: Matrix, signs: Array, *, absorb_intercept: bool) -> Array:
         """Return ``sign * value / (||w|| ||phi(x)||)`` for each row, and 0 for 0 / 0.
 
         An absorbed intercept counts as one more entry of w, for a feature that is always 1.
@@ -51,7 +51,7 @@ class Expansion:
         return np.divide(signs * self(rows), scale, out=np.zeros(len(scale)), where=scale > 0)
 
 
-def farthest_first(kernel: Kernel, rows: Rows, n_centers: int) -> tuple[Array, Array]:
+def farthest_first(kernel: Kernel, rows: Matrix, n_centers: int) -> tuple[Array, Array]:
     """Return centres, each the row farthest from those before, and the radius after each."""
     diagonal = kernel.diagonal(rows)
     squared = np.full(rows.shape[0], np.inf)
@@ -125,7 +125,7 @@ def _shortest_projection(
 
 def sparsify(
     expansion: Expansion,
-    rows: Rows,
+    rows: Matrix,
     support: Array,
     signs: Array,
     *,

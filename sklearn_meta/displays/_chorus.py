@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.scaling import Standardiser
 from sklearn_meta._data.sources import stacked
-from sklearn_meta._data.summaries import Moments
 from sklearn_meta._evaluation.wrappers import unwrap
 from sklearn_meta._model.chorus import model_of
+from sklearn_meta._preprocessing.scaling import Standardiser
+from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._utils.checks import check_count
 from sklearn_meta._utils.memory import require_cells
 from sklearn_meta._utils.typing import Array, Table

@@ -19,11 +19,11 @@ from support import (
 )
 
 from sklearn_meta import BayesianMetaRidge, MetaRidge, TaskRegressor
-from sklearn_meta._data import shards
-from sklearn_meta._data.encoding import crossed
-from sklearn_meta._data.encoding.intercepts import Intercepts, scatter
 from sklearn_meta._data.sources import read_tasks
 from sklearn_meta._features.learned import Projection
+from sklearn_meta._preprocessing.encoding import crossed
+from sklearn_meta._preprocessing.encoding.intercepts import Intercepts, scatter
+from sklearn_meta._shards import base as shards
 
 EFFECTS = np.random.default_rng(7).normal(size=2000)
 three_learners = pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])

@@ -138,7 +138,7 @@ def test_what_a_cluster_cannot_do_is_refused_by_name(lazy, meta, y, message):
 
 
 def test_searches_and_fits_run_under_joblibs_dask_backend(client, past, monkeypatch):
-    monkeypatch.setattr("sklearn_meta._data.shards.SHARD_CELLS", 150)
+    monkeypatch.setattr("sklearn_meta._shards.base.SHARD_CELLS", 150)
 
     def scores():
         search = GridSearchCV(
@@ -177,7 +177,7 @@ def test_losing_a_worker_midway_changes_nothing(client, table, lazy, tmp_path):
 
 
 def test_nor_does_it_for_a_mixed_model_of_a_whole_table(client, table, lazy, tmp_path, monkeypatch):
-    monkeypatch.setattr("sklearn_meta._data.dask_partitions._SMALL", 0)
+    monkeypatch.setattr("sklearn_meta._dask.shards._SMALL", 0)
     client_pid, calls = os.getpid(), tmp_path / "calls"
 
     def columns(X):

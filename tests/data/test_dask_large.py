@@ -22,7 +22,7 @@ SAMPLE = 300
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr("sklearn_meta._data.dask_partitions._SMALL", 0)
+    monkeypatch.setattr("sklearn_meta._dask.shards._SMALL", 0)
     with dask.config.set(scheduler="sync"):
         yield
 
@@ -127,7 +127,7 @@ def test_bad_targets_are_named_by_their_row_in_the_whole_table():
 
 @pytest.mark.parametrize("quantile_rows", [200, 10**6])
 def test_blunders_are_judged_against_the_whole_table(quantile_rows, monkeypatch):
-    monkeypatch.setattr("sklearn_meta._data.dask_partitions._QUANTILE_ROWS", quantile_rows)
+    monkeypatch.setattr("sklearn_meta._dask.shards._QUANTILE_ROWS", quantile_rows)
     X, y, _ = plain_table(5, 200)
     X, y, wrong = X[:803], y[:803], [*range(0, 24, 2), 801]  # The last task has three rows.
     y[wrong] = 9999
@@ -210,7 +210,7 @@ def test_what_comes_back_from_the_workers_depends_on_its_size(monkeypatch):
         model.fit(lazy(X, y), "y")
     with pytest.raises(ValueError, match="working_memory"):
         model.predict_interval(X)
-    monkeypatch.setattr("sklearn_meta._data.dask_partitions._SMALL", len(y))
+    monkeypatch.setattr("sklearn_meta._dask.shards._SMALL", len(y))
     model.fit(lazy(X, y), "y").partial_fit(X[:1], y[:1])
     expected = clone(model).fit(X, y).partial_fit(X[:1], y[:1])
     assert_allclose(model.sample_y(X[:9]), expected.sample_y(X[:9]))

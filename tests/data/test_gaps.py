@@ -15,7 +15,7 @@ from support import (
 )
 
 from sklearn_meta import BayesianMetaRidge, CPRegressor, MetaRidge, MetaRidgeCV, TaskRegressor
-from sklearn_meta._data.encoding.gaps import Gaps
+from sklearn_meta._preprocessing.encoding.imputer import Imputer
 from sklearn_meta.model_selection import compare
 
 
@@ -45,7 +45,7 @@ def test_a_gap_gets_its_conditional_mean():
     root, center, scale = random.normal(size=(5, 8)), random.normal(size=5), 1 + random.random(5)
     C = np.corrcoef(root)
     rows = np.where(random.random((60, 5)) < 0.4, np.nan, random.normal(size=(60, 5)))
-    found = Gaps(center, np.array([0, 3]), scale, np.linalg.inv(C))(rows)
+    found = Imputer(center, np.array([0, 3]), scale, np.linalg.inv(C))(rows)
     for row, result in zip(rows, found, strict=True):
         m, z = np.isnan(row), (row - center) / scale
         z[m] = C[m][:, ~m] @ np.linalg.solve(C[~m][:, ~m], z[~m])

@@ -93,7 +93,7 @@ def test_a_number_far_down_a_column_of_text_is_one_more_level(past):
 
 @pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])
 def test_the_multiprocessing_backend_gives_the_same(monkeypatch, past, new, name):
-    monkeypatch.setattr("sklearn_meta._data.shards.SHARD_CELLS", 20)
+    monkeypatch.setattr("sklearn_meta._shards.base.SHARD_CELLS", 20)
     with joblib.parallel_config(backend="multiprocessing"):
         found = adapt(learner(name, n_jobs=2).fit(past), new)
     assert_allclose(found, adapt(learner(name).fit(past), new))

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from sklearn_meta._data.ids import Roster
-from sklearn_meta._data.pages import PAGE_CELLS, ByTask, Pages, Ragged
 from sklearn_meta._data.tasks import offsets_of
+from sklearn_meta._model.chunks import CHUNK_CELLS, ByTask, Chunks, Ragged
 
 
 class Entries(ByTask):
@@ -17,7 +17,7 @@ class Entries(ByTask):
 def entries(sizes):
     """Each task's rows hold its id, and a size of eight fills a page."""
     ids, sizes = np.array(sorted(sizes)), [sizes[key] for key in sorted(sizes)]
-    rows = np.repeat(ids, sizes)[:, None] * np.ones(PAGE_CELLS // 8, dtype=np.int8)
+    rows = np.repeat(ids, sizes)[:, None] * np.ones(CHUNK_CELLS // 8, dtype=np.int8)
     return Entries(ids, Ragged(offsets_of(sizes), (rows,)))
 
 
@@ -25,7 +25,7 @@ def entries(sizes):
 @given(st.lists(st.dictionaries(st.integers(0, 30), st.integers(0, 9), min_size=1), min_size=2))
 def test_updates_leave_what_a_dictionary_would_hold(updates):
     expected = updates[0]
-    pages, roster = Pages.of(entries(expected)), Roster(entries(expected).ids)
+    pages, roster = Chunks.of(entries(expected)), Roster(entries(expected).ids)
     for update in updates[1:]:
         roster, places, is_new = roster.with_ids(entries(update).ids)
         pages, expected = pages.updated(places, is_new, entries(update)), expected | update
@@ -38,7 +38,7 @@ def test_updates_leave_what_a_dictionary_would_hold(updates):
 
 
 def test_an_update_copies_one_page():
-    pages = Pages.of(entries(dict.fromkeys(range(100), 2)))
+    pages = Chunks.of(entries(dict.fromkeys(range(100), 2)))
     updated = pages.updated(np.array([50]), np.array([False]), entries({50: 1}))
     assert len(pages.pages) > 20
     assert len(set(pages.pages) - set(updated.pages)) == 1

@@ -44,7 +44,7 @@ def test_shards_and_workers_change_no_result(monkeypatch, unseen, name, n_jobs):
 
     past = table(make_tasks(25, (1, 14)), 0)
     expected = learner(name, task="store").fit(*past).score(*table(unseen, 50))
-    monkeypatch.setattr("sklearn_meta._data.shards.SHARD_CELLS", 150)
+    monkeypatch.setattr("sklearn_meta._shards.base.SHARD_CELLS", 150)
     meta = learner(name, task="store", n_jobs=n_jobs).fit(*past)
     assert meta.score(*table(unseen, 50)) == pytest.approx(expected, rel=1e-6)
     parts = [X.drop(columns="store") for _, X in past[0].groupby("store")]
@@ -55,7 +55,7 @@ def test_shards_and_workers_change_no_result(monkeypatch, unseen, name, n_jobs):
 def test_prototypes_keep_their_order_across_shards(monkeypatch, new):
     tasks = make_tasks(25, (1, 14))
     expected = MetaRidge().fit(tasks).prototype_outputs(new[0])
-    monkeypatch.setattr("sklearn_meta._data.shards.SHARD_CELLS", 100)
+    monkeypatch.setattr("sklearn_meta._shards.base.SHARD_CELLS", 100)
     assert_allclose(MetaRidge().fit(tasks).prototype_outputs(new[0]), expected)
 
 
@@ -131,7 +131,7 @@ def test_the_wide_route_equals_the_narrow_one(monkeypatch, form, working_memory)
     *past, (X, y) = sparse_tasks(21, 8, 60)
     narrow = MetaRidge().fit(past)
     expected = narrow.make_regressor().fit(X[:5], y[:5])
-    for module in ["_learning.prototypes.setup", "_data.encoding.encoder"]:
+    for module in ["_learning.prototypes.setup", "_preprocessing.encoding.encoder"]:
         monkeypatch.setattr(f"sklearn_meta.{module}.MAX_NARROW", 20)
     with config_context(working_memory=working_memory):
         wide = MetaRidge().fit([(form(A), t) for A, t in past])
@@ -220,7 +220,7 @@ class Recorder:
 @pytest.mark.skipif(IS_OLD_SKLEARN, reason="scikit-learn has callbacks from 1.9")
 @pytest.mark.parametrize("name", ["linear", "cv", "mixed", "sieve"])
 def test_fits_and_searches_report_progress(monkeypatch, past, name):
-    monkeypatch.setattr("sklearn_meta._data.shards.SHARD_CELLS", 150)
+    monkeypatch.setattr("sklearn_meta._shards.base.SHARD_CELLS", 150)
     sieve = SieveSearchCV(MetaRidge(target_range=RANGE), {"mu": [0, 0.5, 1]}, bound="kl")
     recorder = Recorder()
     (sieve if name == "sieve" else learner(name)).set_callbacks(recorder).fit(past)

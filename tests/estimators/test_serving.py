@@ -95,8 +95,8 @@ def test_predict_solves_no_known_task_and_an_update_only_its_own(name, monkeypat
 def test_small_pages_and_pieces_change_nothing(name, monkeypatch):
     (model, query), (X, y, _) = served(name), ragged(name)
     expected = model.predict(query), *model.predict(query, return_std=True)
-    monkeypatch.setattr("sklearn_meta._data.pages.PAGE_CELLS", 20)
-    monkeypatch.setattr("sklearn_meta._data.pages._PAGES_AT_ONCE", 2)
+    monkeypatch.setattr("sklearn_meta._model.chunks.CHUNK_CELLS", 20)
+    monkeypatch.setattr("sklearn_meta._model.chunks._CHUNKS_AT_ONCE", 2)
     monkeypatch.setattr("sklearn_meta._model.table.answers._ENCODED_CELLS", 60)
     pieced = TaskRegressor(FrozenEstimator(fitted(name))).fit(X[:24], y[:24])
     for start in [26, 24, 25]:

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 from sklearn_meta._likelihoods.bernoulli import Bernoulli
-from sklearn_meta._likelihoods.ceiling import Ceiling
 from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
 from sklearn_meta._likelihoods.logarithmic import LogNormal
 from sklearn_meta._likelihoods.propagation import propagate
+from sklearn_meta._likelihoods.truncation import Truncation
 
 GRID = np.linspace(-9, 9, 36_001)
 WEIGHTS = special.softmax(-(GRID**2) / 2)
@@ -102,7 +102,7 @@ def test_the_covariance_of_two_rows(likelihood):
 
 def test_a_ceiling_cuts_the_gaussian_off():
     center, spread = np.array([-20.0, 1, 9]), np.array([1.0, 2, 0.5])
-    found, share = Ceiling(3, 1)(center, spread)
+    found, share = Truncation(3, 1)(center, spread)
     for i, top in enumerate([9, 1, 2]):
         cut = stats.truncnorm(-9, top, center[i], spread[i])
         assert share[i] * spread[i] == pytest.approx(cut.std())

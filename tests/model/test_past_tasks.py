@@ -9,7 +9,7 @@ from support import coverage, make_tasks, stack
 
 from sklearn_meta import BayesianMetaRidge, MetaRidge, TaskRegressor
 from sklearn_meta._data.sources import read_tasks
-from sklearn_meta._model.past import PastRows
+from sklearn_meta._model.out_of_fold import PastRows
 
 
 def wavy(n_tasks=40, n_rows=30, n_features=8):

@@ -13,7 +13,7 @@ from support import learner, messy_table, series_table
 
 from sklearn_meta import CPRegressor, TaskRegressor
 from sklearn_meta._features.learned import LearnedBasis
-from sklearn_meta._model import tall
+from sklearn_meta._model import sufficient as tall
 
 
 @cache

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile
 from sklearn_meta._linalg.clusters import k_means
-from sklearn_meta._linalg.ridge import thin_root
+from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
@@ -55,7 +55,7 @@ def split_prior(
         covariance = identity + (excess + shared) / (count + _PRIOR_TASKS)
         covariance -= np.outer(centre, centre)
         mean = at.mean + at.factor @ centre
-        factor = thin_root(at.factor @ covariance @ at.factor.T + uncertainty)
+        factor = covariance_factor(at.factor @ covariance @ at.factor.T + uncertainty)
         noise = (noises[cluster].sum() + noises.mean()) / (count + 1)
         multiples, shares = np.transpose(levels)
         priors.append(Component(mean, factor, multiples * noise, shares * count / n_tasks))

@@ -8,24 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile
-from sklearn_meta._learning.evidence.sample import Census
+from sklearn_meta._learning.evidence.sample import TableStatistics
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._linalg.ridge import thin_root
+from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._linalg.stacks import TaskStacks
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
-
-
-def _summed(step: Callable[[Any], tuple[Any, ...]], shard: Any) -> Any:
-    return step(shard), None
-
-
-def _total(shards: Shards, step: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
-    return shards.reduce(partial(_summed, step), "sum over tasks")[0]
 
 
 def _gram(stacks: TaskStacks) -> Any:
@@ -58,19 +50,19 @@ class RemoteStacks:
 
     def gram(self) -> Array:
         """Return the sum of ``[F, y]' [F, y]``."""
-        return _total(self.shards, _gram)[0]
+        return self.shards.sum(_gram)[0]
 
     def profile(self, root: Array, penalty: Array) -> Profile:
         """Return :meth:`Profile.of`, with sums in the place of each task's figures.
 
         The gradients depend on the mean, so they take a second pass.
         """
-        gram, log_det = _total(self.shards, partial(_whitened_gram, root))
+        gram, log_det = self.shards.sum(partial(_whitened_gram, root))
         mean = np.linalg.solve(gram[:-1, :-1] + np.diag(penalty), gram[:-1, -1])
-        squares, scatter = _total(self.shards, partial(_scatter, root, mean))
+        squares, scatter = self.shards.sum(partial(_scatter, root, mean))
         noise = float(max(squares / self.n_rows, NOISE_FLOOR))
         value = -0.5 * (log_det + self.n_rows * np.log(2 * np.pi * noise) + squares / noise)
-        gradients = thin_root(scatter / noise).T
+        gradients = covariance_factor(scatter / noise).T
         return Profile(root, mean, noise, gram[:-1, :-1], gradients, np.array([value]), None)
 
 
@@ -87,7 +79,7 @@ class Designs:
 
     def total(self, step: Callable[[Design], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Add up a step's sums over the tasks."""
-        return _total(self.shards, step)
+        return self.shards.sum(step)
 
     def then(self, change: Callable[[Design], Design]) -> "Designs":
         """Return the changed pieces."""
@@ -102,17 +94,15 @@ def _design(basis: Basis, likelihood: Likelihood, offset: float, tasks: Tasks) -
     return Design.of(tasks.with_data(basis(tasks.X)[:, 1:], tasks.y), likelihood, offset)
 
 
-def _listed(stacks: TaskStacks) -> Any:
-    return ([stacks],), None
-
-
-def with_every_row(sample: Design, shards: Shards, basis: Basis, census: Census) -> Design:
+def with_every_row(
+    sample: Design, shards: Shards, basis: Basis, statistics: TableStatistics
+) -> Design:
     """Give a sample's design all the tasks, which are in the model's units, on a linear basis."""
     designs = shards.then(partial(_design, basis, sample.likelihood, sample.offset))
     if sample.likelihood.is_discrete:
-        return replace(sample, everything=Designs(designs.kept(), census.total))
+        return replace(sample, everything=Designs(designs.kept(), statistics.total))
     stacks = designs.then(attrgetter("stacks"))
     if shards.is_local:
-        return replace(sample, everything=TaskStacks.joined(stacks.reduce(_listed, "stack")[0][0]))
-    remote = RemoteStacks(stacks.kept(), basis.width, census.n_tasks, census.total)
+        return replace(sample, everything=TaskStacks.joined(stacks.each(lambda each: each)))
+    remote = RemoteStacks(stacks.kept(), basis.width, statistics.n_tasks, statistics.total)
     return replace(sample, everything=remote)

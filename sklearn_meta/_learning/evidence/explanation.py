@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.importances import importances
 from sklearn_meta._learning.evidence.maximum import onto_span
-from sklearn_meta._learning.evidence.sample import Census
+from sklearn_meta._learning.evidence.sample import TableStatistics
 from sklearn_meta._model.model import Model
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._preprocessing.measurements import Measurements
 from sklearn_meta._utils.typing import Array
 
 
@@ -48,7 +48,7 @@ class Explanation(Frozen, tag="explanation"):
         design: Design,
         raw: Tasks,
         measured: Measurements,
-        census: Census,
+        statistics: TableStatistics,
     ) -> "Explanation":
         """Measure a model that ``search`` found on ``design``, made from the ``raw`` tasks."""
         fitted, root = design.fitted, model.prior.joined_factors()
@@ -59,9 +59,9 @@ class Explanation(Frozen, tag="explanation"):
             span = onto_span(gram)
             uncertainty = span @ search.uncertainty @ span
         return cls(
-            census.total,
+            statistics.total,
             fitted.n_rows,
-            (census.least, census.most),
+            (statistics.least, statistics.most),
             uncertainty,
             float(np.vdot(root, gram @ root)),
             importances(model, raw, gram, variances),

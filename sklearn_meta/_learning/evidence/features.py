@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.scaling import Standardiser
-from sklearn_meta._data.shards import Shards
-from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection, tamed
+from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection, soft_clipped
 from sklearn_meta._features.pooled import PooledFit, fit_forest, fit_regressor, within_slopes
 from sklearn_meta._features.smooth import SmoothBlock, smooth_blocks
 from sklearn_meta._learning.evidence.design import Design
@@ -19,7 +16,10 @@ from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.shrunk import fit_diagonal
 from sklearn_meta._learning.evidence.sites import settled
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._preprocessing.scaling import Standardiser
+from sklearn_meta._preprocessing.summaries import Moments
+from sklearn_meta._shards.base import Shards
+from sklearn_meta._utils.typing import Array, Matrix
 
 # A standardised column that changes by less does so by rounding.
 _STILL = 1e-9
@@ -40,7 +40,7 @@ def column_relevance(design: Design) -> Array:
 _Columns = tuple[Array, Projection | None, Array | None]
 
 
-def _narrowed(rows: Rows, varies: Array | None, seed: int) -> _Columns:
+def _narrowed(rows: Matrix, varies: Array | None, seed: int) -> _Columns:
     if rows.shape[1] <= MAX_COLUMNS:
         return rows, None, varies
     projection = Projection.of(rows, varies, seed)
@@ -91,12 +91,12 @@ def learn_features(
     if everything is None:
         standardiser = Standardiser.of(Moments.of(X, tasks.weights))
     else:
-        (moments, moves), _ = everything.reduce(partial(_measure, projection), "measure columns")
+        (moments, moves) = everything.sum(partial(_measure, projection), "measure columns")
         standardiser = Standardiser.of(moments)
         varies = moves * standardiser.inverse_scale > _STILL if varies is None else varies
     X, reach = standardiser(X), None
     if likelihood.link_name == "log" and not options.is_linear_form:
-        X, reach = tamed(X), np.abs(X).max(axis=0)
+        X, reach = soft_clipped(X), np.abs(X).max(axis=0)
     standard, pooled = tasks.with_data(X, tasks.y), None
     if varies is None:
         varies = ~task_level_columns(standard)
@@ -159,4 +159,4 @@ def _largest_moves(tasks: Tasks) -> Array:
 
 def _measure(projection: Projection | None, tasks: Tasks) -> Any:
     X = tasks.X if projection is None else projection(tasks.X)
-    return (Moments.of(X, tasks.weights), _largest_moves(tasks.with_data(X, tasks.y))), None
+    return (Moments.of(X, tasks.weights), _largest_moves(tasks.with_data(X, tasks.y)))

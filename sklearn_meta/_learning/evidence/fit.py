@@ -7,9 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.measurements import Measurements
-from sklearn_meta._data.scaling import Scaling
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._features.pooled import PooledFit
@@ -19,13 +16,13 @@ from sklearn_meta._learning.evidence.discrete import learn_discrete
 from sklearn_meta._learning.evidence.every_row import with_every_row
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.features import learn_features
-from sklearn_meta._learning.evidence.guard import learn_guard
 from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.robustness import learn_outlier_model
 from sklearn_meta._learning.evidence.sample import (
-    Census,
+    TableStatistics,
     past_rows,
     series_of,
     warn_of_missed_columns,
@@ -33,14 +30,17 @@ from sklearn_meta._learning.evidence.sample import (
 from sklearn_meta._learning.evidence.single import learn_single
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
 from sklearn_meta._learning.forecast.fit import MOST_TASKS, learn_forecaster, thinned
-from sklearn_meta._likelihoods.ceiling import Ceiling
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.logarithmic import LogNormal
+from sklearn_meta._likelihoods.truncation import Truncation
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.past import Past, PastRows
+from sklearn_meta._model.out_of_fold import OutOfFold, PastRows
 from sklearn_meta._model.priors import MixturePrior, Prior
 from sklearn_meta._model.refined import RefinedPrior
+from sklearn_meta._preprocessing.measurements import Measurements
+from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
 
@@ -86,8 +86,8 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
             f"{n_columns}. Use shrinkage='auto', or fewer columns."
         )
     varies = None if options.varying is None else scaling.mark(options.varying, "varying")
-    census, likelihood = Census.of(shards), scaling.likelihood
-    raw, is_sampled, through_sums = past_rows(shards, measured, census, options)
+    statistics, likelihood = TableStatistics.of(shards), scaling.likelihood
+    raw, is_sampled, through_sums = past_rows(shards, measured, statistics, options)
     (used, tasks), rng = _prepared(raw, scaling, options), np.random.default_rng(options.seed)
     if is_sampled and not through_sums and n_columns <= MAX_COLUMNS:
         warn_of_missed_columns(tasks, measured)
@@ -98,7 +98,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         tasks, likelihood, choice, varies, options, rng, everything
     )
     if everything is not None:
-        design = with_every_row(design, everything, basis, census)
+        design = with_every_row(design, everything, basis, statistics)
     if likelihood.is_discrete:
         search, design = learn_discrete(design, options, rng)
         scaling = replace(scaling, likelihood=design.likelihood)
@@ -108,14 +108,14 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
     prior = MixturePrior(basis, search.components, likelihood=scaling.likelihood)
     if options.is_robust:
-        prior = replace(prior, guard=learn_guard(design, prior, options.discounts))
+        prior = replace(prior, guard=learn_outlier_model(design, prior, options.discounts))
     if likelihood.link_name == "log" and options.shrinkage == "auto":
         noise = 0 if likelihood.is_discrete else scaling.y_scale * prior.mean_noise**0.5
-        ceiling = Ceiling(
-            float(likelihood.link(np.array(census.highest))), _ROOM + _NOISE_ROOM * noise
+        ceiling = Truncation(
+            float(likelihood.link(np.array(statistics.highest))), _ROOM + _NOISE_ROOM * noise
         )
         scaling = replace(scaling, ceiling=ceiling)
-    model = Model(scaling, prior, census.n_tasks)
+    model = Model(scaling, prior, statistics.n_tasks)
     answering = _with_past(model, basis, search, pooled, tasks, raw, used)
     if search.held_out and not (basis.is_linear or likelihood.is_discrete):
         is_pooled = np.repeat([False, True], [design.tasks.X.shape[1], pooled is not None])
@@ -140,14 +140,14 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         float(log_likelihood),
         tasks.names,
         likelihood.is_discrete or noise_is_identified(design, bool(basis.smooth or choice)),
-        Explanation.of(model, search, design.unweighted(), raw, measured, census),
-        _noise_variance(model, census),
+        Explanation.of(model, search, design.unweighted(), raw, measured, statistics),
+        _noise_variance(model, statistics),
     )
 
 
-def _noise_variance(model: Model, census: Census) -> float:
+def _noise_variance(model: Model, statistics: TableStatistics) -> float:
     if isinstance(likelihood := model.scaling.likelihood, Discrete):
-        return likelihood.link_variance(census.total_y / census.total)
+        return likelihood.link_variance(statistics.total_y / statistics.total)
     return model.scaling.y_scale**2 * model.prior.mean_noise
 
 
@@ -192,7 +192,7 @@ def _with_past(
     # A past task will come back with the effects that all tasks gave, not its fold's.
     scaling = model.scaling
     returning = scaling.prepare(raw.select(used)) if scaling.encoder.is_cross_fitted else tasks
-    past = Past(PastRows.of(returning), folds, tuple(product(bases, priors)))
+    past = OutOfFold(PastRows.of(returning), folds, tuple(product(bases, priors)))
     if model.scaling.likelihood.is_discrete:  # Its errors are not measured in spreads.
         return replace(model, past=past)
     errors = _held_out_errors(replace(model, past=past), tasks, folds)

@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_meta._data.measurements import Measurements
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.kernel_checks import check_kernel
 from sklearn_meta._features.kernels import Kernel
@@ -14,7 +12,9 @@ from sklearn_meta._features.learned import MAX_COLUMNS, Projection
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._learning.evidence.kernel import learn_kernel
 from sklearn_meta._learning.evidence.options import Options
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._preprocessing.measurements import Measurements
+from sklearn_meta._shards.base import Shards
+from sklearn_meta._utils.typing import Array, Matrix
 
 # The prior has a full covariance over the features, so its cost is cubic in their number.
 _MOST_LANDMARKS = 256
@@ -26,7 +26,7 @@ class KernelChoice:
     """A non-linear kernel, and distinct past rows in random order from which to take landmarks."""
 
     kernel: Kernel
-    sample: Rows
+    sample: Matrix
     n_rows: float
     options: Options
 
@@ -58,7 +58,7 @@ class KernelChoice:
         is_vector = self.kernel.inputs == "raw" and isinstance(self.sample, np.ndarray)
         return is_vector and self.sample.shape[1] <= MAX_COLUMNS
 
-    def readout(self, features: Array, rows: Rows) -> Projection:
+    def readout(self, features: Array, rows: Matrix) -> Projection:
         """Return what stands for the columns under a user's own kernel, from its features alone.
 
         That is the columns as far as the features reproduce them, or else principal components.

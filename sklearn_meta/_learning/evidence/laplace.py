@@ -13,7 +13,7 @@ from sklearn_meta._learning.evidence.maximum import NEAR, onto_span, orthonormal
 from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
 from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.propagation import narrowed
-from sklearn_meta._linalg.ridge import matvec, thin_root
+from sklearn_meta._linalg.ridge import covariance_factor, matvec
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
@@ -189,7 +189,10 @@ def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[Prio
     while n_iter < max_iter and n_steps and gain > tol**2:
         at, n_steps, is_near = _climb(rows, at, min(_ROUND, max_iter - n_iter), tol)
         rows = rows.then(at.at_modes)
-        whole = onto_span(gram) @ basis @ at.mean, basis[:, :rank] @ thin_root(at.root @ at.root.T)
+        whole = (
+            onto_span(gram) @ basis @ at.mean,
+            basis[:, :rank] @ covariance_factor(at.root @ at.root.T),
+        )
         before, (value,) = value, rows.total(partial(_as_sum, design.shifted(whole[0]), whole[1]))
         n_iter, gain = n_iter + n_steps, value - before
     uncertainty = basis @ np.linalg.solve(at.information(rows), basis.T)

@@ -5,7 +5,7 @@ from scipy.optimize import OptimizeResult, minimize
 
 from sklearn_meta._learning.evidence.design import PriorFit
 from sklearn_meta._learning.evidence.profile import Profile, Stacks
-from sklearn_meta._linalg.ridge import thin_root
+from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
@@ -35,7 +35,7 @@ def maximise_likelihood(tasks: Stacks, varies: Array, *, max_iter: int, tol: flo
     while n_iter < max_iter and not converged:
         best, n_steps, converged = _climb(tasks, best, min(_ROUND, max_iter - n_iter), tol)
         n_iter += n_steps
-    factor = basis[:, :rank] @ thin_root(best.factor[:rank] @ best.factor[:rank].T)
+    factor = basis[:, :rank] @ covariance_factor(best.factor[:rank] @ best.factor[:rank].T)
     component = Component.single(onto_span(gram) @ basis @ best.mean, factor, best.noise)
     uncertainty = best.noise * basis @ np.linalg.solve(best.information, basis.T)
     return PriorFit((component,), best.log_likelihood, uncertainty, n_iter, converged)

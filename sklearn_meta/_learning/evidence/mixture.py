@@ -8,7 +8,7 @@ from sklearn_meta._learning.evidence import shrunk
 from sklearn_meta._learning.evidence.clusters import split_prior
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.profile import Profile
-from sklearn_meta._linalg.ridge import thin_root
+from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
@@ -78,6 +78,6 @@ def _vague_prior(design: Design, mean: Array) -> Component:
 def _with_noises(at: Profile, penalty: Array, kinds: list[Component], design: Design) -> Component:
     """Return one fold's prior at each of the mixture's noise levels."""
     uncertainty = _as_variation(shrunk.mean_uncertainty(at, penalty), design)
-    factor = thin_root(at.factor @ at.factor.T + uncertainty)
+    factor = covariance_factor(at.factor @ at.factor.T + uncertainty)
     noises, weights = np.hstack([[each.noises, each.weights] for each in kinds])
     return Component(at.mean, factor, noises, weights)

@@ -13,14 +13,14 @@ import numpy as np
 
 from sklearn_meta._data.hashes import fingerprints, mix
 from sklearn_meta._data.ids import find_ids
-from sklearn_meta._data.measurements import Measurements
 from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, project
-from sklearn_meta._data.scaling import Scaling
-from sklearn_meta._data.shards import Shards, Stage
-from sklearn_meta._data.summaries import Moments
 from sklearn_meta._data.tasks import Tasks, even_share, ranges
 from sklearn_meta._features.learned import MAX_COLUMNS
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._preprocessing.measurements import Measurements
+from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._preprocessing.summaries import Moments
+from sklearn_meta._shards.base import Shards, Stage
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
@@ -36,7 +36,7 @@ _OVERDISPERSED = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class TableStatistics:
     """How many tasks have each size; their weights' total and range; the targets' top and total."""
 
     sizes: Counter[int]
@@ -47,14 +47,14 @@ class Census:
     total_y: float
 
     @classmethod
-    def of(cls, shards: Shards) -> "Census":
+    def of(cls, shards: Shards) -> "TableStatistics":
         """Count them."""
-        return shards.reduce(_count, "count rows")[0][0]
+        return shards.sum(_count, "count rows")[0]
 
-    def __add__(self, other: "Census") -> "Census":
+    def __add__(self, other: "TableStatistics") -> "TableStatistics":
         ends = min(self.least, other.least), max(self.most, other.most)
         targets = max(self.highest, other.highest), self.total_y + other.total_y
-        return Census(self.sizes + other.sizes, self.total + other.total, *ends, *targets)
+        return TableStatistics(self.sizes + other.sizes, self.total + other.total, *ends, *targets)
 
     @property
     def n_tasks(self) -> int:
@@ -71,16 +71,16 @@ def _count(tasks: Tasks) -> Any:
     sizes, counts = (each.tolist() for each in np.unique(tasks.sizes, return_counts=True))
     totals, y = tasks.totals, tasks.y
     figures = map(float, (totals.sum(), totals.min(), totals.max(), y.max(), tasks.weigh(y).sum()))
-    return (Census(Counter(dict(zip(sizes, counts, strict=True))), *figures),), None
+    return (TableStatistics(Counter(dict(zip(sizes, counts, strict=True))), *figures),)
 
 
 def _listed(tasks: Tasks) -> Any:
-    return ([tasks] if len(tasks) else [],), None
+    return ([tasks] if len(tasks) else [],)
 
 
 def _gathered(shards: Shards, stage: Stage | None = None) -> Tasks:
     """Return what a stage leaves of the tasks, in ascending order of id."""
-    (parts,), _ = (shards if stage is None else shards.then(stage)).reduce(_listed, "gather rows")
+    (parts,) = (shards if stage is None else shards.then(stage)).sum(_listed, "gather rows")
     tasks = Tasks.joined(parts)
     return tasks.take(np.argsort(tasks.names, kind="stable"))
 
@@ -97,7 +97,7 @@ def _phases(scaling: Scaling, seed: int, raw: Tasks) -> Array:
 
 def _bin_counts(tasks: Tasks) -> Any:
     bins = (mix(fingerprints(tasks)[:, 0]) % np.uint64(_N_BINS)).astype(np.intp)
-    return (np.bincount(bins, minlength=_N_BINS),), None
+    return (np.bincount(bins, minlength=_N_BINS),)
 
 
 def _draw(scaling: Scaling, seed: int, most: int, share: float, by_id: bool, raw: Tasks) -> Tasks:
@@ -116,15 +116,17 @@ def _draw(scaling: Scaling, seed: int, most: int, share: float, by_id: bool, raw
     return raw.select(np.sort(order[raw.offsets[task] + places]))
 
 
-def _sampled_rows(shards: Shards, scaling: Scaling, census: Census, size: int, seed: int) -> Tasks:
+def _sampled_rows(
+    shards: Shards, scaling: Scaling, statistics: TableStatistics, size: int, seed: int
+) -> Tasks:
     """Return a little over ``size`` raw rows, spread as evenly over the tasks as possible."""
-    sizes, counts = np.transpose(sorted(census.sizes.items()))
+    sizes, counts = np.transpose(sorted(statistics.sizes.items()))
     most = even_share(sizes, counts, size)
     share = (1 + _SPARE_SHARE) * size / (np.minimum(sizes, most) @ counts)
-    share, by_id = min(share + _SPARE_TASKS / census.n_tasks, 1), False
+    share, by_id = min(share + _SPARE_TASKS / statistics.n_tasks, 1), False
     if share < 1:
         # Equal tasks would be drawn all or none, so then their ids must tell them apart.
-        (bins,), _ = shards.reduce(_bin_counts, "compare tasks")
+        (bins,) = shards.sum(_bin_counts, "compare tasks")
         by_id = bins.var() > _OVERDISPERSED * bins.mean()
     return _gathered(shards, partial(_draw, scaling, seed, most, share, by_id))
 
@@ -139,10 +141,12 @@ def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
     return min(max(n_rows // 2, 2 * _LEAST_SAMPLE), most)
 
 
-def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[bool, bool]:
+def _plan(
+    shards: Shards, statistics: TableStatistics, size: int, options: Options
+) -> tuple[bool, bool]:
     """Say whether to draw a sample, and whether the prior is then fitted to sums over all rows."""
     wants_all = options.is_linear_form and options.shrinkage != "auto"
-    if census.n_rows <= size:
+    if statistics.n_rows <= size:
         return False, False
     # Expectation propagation has no form in sums.
     if not (wants_all and options.likelihood.is_discrete and options.shrinkage > 0):
@@ -150,7 +154,7 @@ def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[
     if not shards.is_local:
         warn(
             f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
-            f"learns from {size:,} of the {census.n_rows:,} rows, where in memory it uses all. "
+            f"learns from {size:,} of the {statistics.n_rows:,} rows, where in memory it uses all. "
             "Raise max_samples, or use shrinkage=0.",
             FitWarning,
         )
@@ -158,13 +162,13 @@ def _plan(shards: Shards, census: Census, size: int, options: Options) -> tuple[
 
 
 def past_rows(
-    shards: Shards, measured: Measurements, census: Census, options: Options
+    shards: Shards, measured: Measurements, statistics: TableStatistics, options: Options
 ) -> tuple[Tasks, bool, bool]:
     """Return the raw rows to learn from, and the two answers of :func:`_plan`."""
-    size = sample_size(census.n_rows, len(measured.moments.mean), options)
-    is_sampled, through_sums = _plan(shards, census, size, options)
+    size = sample_size(statistics.n_rows, len(measured.moments.mean), options)
+    is_sampled, through_sums = _plan(shards, statistics, size, options)
     if is_sampled:
-        raw = _sampled_rows(shards, measured.scaling, census, size, options.seed)
+        raw = _sampled_rows(shards, measured.scaling, statistics, size, options.seed)
     else:
         raw = shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
     # Samples and folds go by position. Maximum likelihood alone takes none.

@@ -1,24 +1,23 @@
 """The look at the past targets that comes before anything is measured, here or on Dask."""
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.blunders import Targets, past_blunders, report_blunders
 from sklearn_meta._data.classes import two_classes
-from sklearn_meta._data.partitions import Partitions
-from sklearn_meta._data.scaling import require_in_range
 from sklearn_meta._data.sources import MOST_REPEATS, Source, read_targets
 from sklearn_meta._data.tables import read_labels
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.past_outliers import Targets, past_outliers
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._likelihoods.bernoulli import Bernoulli
+from sklearn_meta._model.outliers import report_outliers
+from sklearn_meta._preprocessing.scaling import require_in_range
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
-
-P = TypeVar("P", bound=Partitions)
 
 
 def _labels(source: Source) -> Array:
@@ -29,17 +28,17 @@ def _labels(source: Source) -> Array:
     return labels if len(labels) == 1 else two_classes(source.y[source.positions], source.locate)
 
 
-def with_classes(partitions: P, likelihood: Likelihood, limits: Any) -> tuple[P, Likelihood]:
+def with_classes(shards: Shards, likelihood: Likelihood, limits: Any) -> tuple[Shards, Likelihood]:
     """Code any two classes as 0 and 1, and return the likelihood that knows them."""
     if likelihood.labels is None:
-        return partitions, likelihood
+        return shards, likelihood
     if limits is not None and not limits[0] <= 0 < 1 <= limits[1]:
         raise ValueError(
             f"likelihood='bernoulli' predicts probabilities, so it needs no target_range, got "
             f"{limits}. Leave it unset."
         )
-    classes = two_classes(np.concatenate(partitions.each(_labels)), lambda _: "another row")
-    return partitions.edited(partial(Source.coded, classes=classes)), Bernoulli(np.array(classes))
+    classes = two_classes(np.concatenate(shards.each(_labels)), lambda _: "another row")
+    return shards.then(partial(Source.coded, classes=classes)), Bernoulli(np.array(classes))
 
 
 def _checked(likelihood: Likelihood, limits: Any, source: Source) -> Targets:
@@ -58,10 +57,10 @@ def _weigh(own: Targets) -> list[float]:
 
 
 def screened(
-    partitions: P, likelihood: Likelihood, limits: Any, options: Options
-) -> tuple[P, Array]:
+    shards: Shards, likelihood: Likelihood, limits: Any, options: Options
+) -> tuple[Shards, Array]:
     """Check the targets. Return the tasks to learn from, and the rows left out as blunders."""
-    targets = partitions.edited(partial(_checked, likelihood, limits))
+    targets = shards.then(partial(_checked, likelihood, limits))
     total, n_weighted, n_given, fractions = np.sum(targets.each(_weigh), axis=0)
     if total / n_weighted < 0.1:
         warn(
@@ -72,15 +71,15 @@ def screened(
         )
     discounted = np.empty(0, dtype=np.intp)
     if options.is_robust:
-        origins, y, ids = past_blunders(targets, likelihood)
+        origins, y, ids = past_outliers(targets, likelihood)
 
         def locate(row: int) -> str:
             return f"row {origins[row]} (task {ids[row].item()!r})"
 
-        rows = report_blunders(np.arange(len(y)), y.item, locate, options.discounts)
+        rows = report_outliers(np.arange(len(y)), y.item, locate, options.discounts)
         discounted = np.sort(origins[rows])
     if len(discounted):
-        partitions = partitions.edited(partial(Source.without, origins=discounted))
+        shards = shards.then(partial(Source.without, origins=discounted))
     if total <= MOST_REPEATS + n_given and not fractions:
-        partitions = partitions.edited(Source.repeated)
-    return partitions, discounted
+        shards = shards.then(Source.repeated)
+    return shards, discounted

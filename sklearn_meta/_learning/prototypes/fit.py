@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from sklearn_meta._data.ordering import canonical_order
-from sklearn_meta._data.shards import LocalShards, Shards
 from sklearn_meta._data.sources import Source
 from sklearn_meta._learning.prototypes.dual import fit_dual
 from sklearn_meta._learning.prototypes.primal import fit_primal
@@ -14,9 +13,11 @@ from sklearn_meta._learning.prototypes.primers import primed
 from sklearn_meta._learning.prototypes.prototypes import Prototypes
 from sklearn_meta._learning.prototypes.setup import PrototypeSetup
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.past import Past, PastRows
+from sklearn_meta._model.out_of_fold import OutOfFold, PastRows
 from sklearn_meta._model.priors import PrototypePrior
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._shards.base import Shards
+from sklearn_meta._shards.local import LocalShards
 
 _N_FOLDS = 3
 # With this many tasks for each function, a task's mean leverage on the chorus is below 5%.
@@ -64,7 +65,7 @@ class PrototypeFit(Frozen, tag="prototype_fit"):
         prior = PrototypePrior(prototypes.basis, (prototypes.component,), mu, lam)
         # Cross-fitted rows are not those that the same tasks will come with.
         can_tell = self.flatters_its_tasks and not self.setup.scaling.encoder.is_cross_fitted
-        past = Past.of(tasks) if tasks is not None and can_tell else None
+        past = OutOfFold.of(tasks) if tasks is not None and can_tell else None
         return Model(self.setup.scaling, prior, prototypes.n_tasks, past=past)
 
     def with_past(self, model: Model, past: Source) -> Model:
@@ -73,11 +74,13 @@ class PrototypeFit(Frozen, tag="prototype_fit"):
             return model
         tasks, without = past.take(), []
         if not len(past) == model.n_tasks > 1:
-            return replace(model, past=model.past or Past.of(model.scaling.prepare(tasks)))
+            return replace(model, past=model.past or OutOfFold.of(model.scaling.prepare(tasks)))
         folds = np.argsort(canonical_order(tasks)[0]) % _N_FOLDS
         for fold in range(folds.max() + 1):
             others = past.subset(np.flatnonzero(folds != fold))
-            fit = self.of(LocalShards(others, self.setup.settings.n_jobs), self.setup, self.lam)
+            fit = self.of(
+                LocalShards.of(others, self.setup.settings.n_jobs).gathered(), self.setup, self.lam
+            )
             without.append((fit.prototypes.basis, (fit.prototypes.component,)))
         rows = PastRows.of(model.scaling.prepare(tasks))
-        return replace(model, past=Past(rows, folds, tuple(without)))
+        return replace(model, past=OutOfFold(rows, folds, tuple(without)))

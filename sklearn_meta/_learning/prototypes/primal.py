@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.shards import Shards, add
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._learning.prototypes import prototypes
 from sklearn_meta._learning.prototypes.setup import Settings
 from sklearn_meta._linalg import ridge
 from sklearn_meta._model.priors import Component
+from sklearn_meta._shards.base import Shards, add
 from sklearn_meta._utils.typing import Array
 
 
@@ -47,7 +47,7 @@ def _mean_equations(basis: Basis, lam: float, tasks: Tasks) -> Any:
         response += A
         target += b
         second_moment += flat.T @ flat
-    return (response, target, second_moment), None
+    return (response, target, second_moment)
 
 
 def _fit_each(basis: Basis, mean: Array, lam: float, kappa: float | None, tasks: Tasks) -> Any:
@@ -76,14 +76,14 @@ def fit_primal(
     equations: tuple[Any, ...] = ()
     mean = np.zeros(basis.width)
     if not settings.fixed:
-        equations, _ = shards.reduce(partial(_mean_equations, basis, lam), "fit the prior mean")
+        equations = shards.sum(partial(_mean_equations, basis, lam), "fit the prior mean")
         equations = equations if earlier is None else add(earlier.progress[0], equations)
         mean = np.linalg.solve(
             equations[0] + prototypes.MEAN_PENALTY * np.eye(basis.width), equations[1]
         )
 
     step = partial(_fit_each, basis, mean, lam, settings.kappa)
-    sums, weights = shards.reduce(step, "fit prototypes")
+    sums, weights = shards.sum_and_list(step, "fit prototypes")
     if earlier is not None:
         sums = add(earlier.progress[1], sums)
         if weights is not None:
@@ -94,5 +94,5 @@ def fit_primal(
     else:
         gain = prototypes.unit_gain(np.vdot(outer, equations[2]) / n_rows)
     noise = prototypes.noise_level(squares, n_rows, 0 if settings.fixed else np.trace(equations[0]))
-    component = Component.single(mean, ridge.psd_root(gain * outer), noise)
+    component = Component.single(mean, ridge.psd_sqrt(gain * outer), noise)
     return prototypes.Prototypes(basis, component, n_tasks, weights, (equations, sums))

@@ -5,9 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.measurements import measure_tasks, measure_time
-from sklearn_meta._data.scaling import Scaling
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis, LinearBasis
 from sklearn_meta._features.kernel_checks import check_kernel
@@ -15,8 +12,11 @@ from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.landmarks import SAMPLE_ROWS, enough_landmarks
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._persistence.parts import Frozen, Part
+from sklearn_meta._preprocessing.measurements import measure_tasks, measure_time
+from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.memory import MAX_NARROW, require_cells
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # n_components="auto" is exact up to this many past rows, and approximate beyond.
 MAX_EXACT_ROWS = 2000
@@ -47,7 +47,7 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
     scaling: Scaling
     kernel: Kernel
     basis: Basis | None
-    sample: Rows
+    sample: Matrix
 
     def reaching(self, shards: Shards) -> "PrototypeSetup":
         """Move the last time seen on to that of more tasks."""

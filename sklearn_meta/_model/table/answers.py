@@ -11,16 +11,16 @@ import numpy as np
 from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._data.tasks import group_equal
+from sklearn_meta._model.latent import Latent
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.outcome import Block, Outcome, require_roots
-from sklearn_meta._model.past import corrected
+from sklearn_meta._model.out_of_fold import corrected
 from sklearn_meta._model.posterior import predict_unadapted
-from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.predictive import Block, Predictive, require_roots
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.table.kept import Kept
 from sklearn_meta._model.table.known import NO_ROWS, KnownTasks
 from sklearn_meta._utils.memory import SHARD_CELLS, chunks, require_cells
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta._utils.warning import quietly
 
 # Rows are encoded in pieces of this many numbers. A task in several may be solved for each.
@@ -31,7 +31,7 @@ _ENCODED_CELLS = 4 * SHARD_CELLS
 class Query:
     """Standardised rows, with any times, in ascending order of ``task``."""
 
-    rows: Rows
+    rows: Matrix
     time: Array | None
     task: Array
 
@@ -66,9 +66,7 @@ def _queries(model: Model, X: Table, task: Array, timed: bool) -> Iterator[tuple
         yield place, Query(scaling.rows(*some), scaling.time(*some) if timed else None, task[place])
 
 
-def _from_kept(
-    known: KnownTasks, query: Query, spreads: bool
-) -> Iterator[tuple[Array, Predictive]]:
+def _from_kept(known: KnownTasks, query: Query, spreads: bool) -> Iterator[tuple[Array, Latent]]:
     assert known.kept is not None
     prior, (tasks, counts) = known.prior, query.runs
     # A task's spreads are far larger than its row, so fewer tasks go at once.
@@ -88,7 +86,7 @@ def _from_kept(
 
 def _predictives(
     known: KnownTasks, prior: Prior, query: Query, spreads: bool
-) -> Iterator[tuple[Array, Predictive]]:
+) -> Iterator[tuple[Array, Latent]]:
     """Yield the positions of some rows of known tasks, and their distributions."""
     if prior is known.prior and known.kept is not None and (known.has_spreads or not spreads):
         for part in chunks(len(query.task), prior.basis.width):
@@ -105,7 +103,7 @@ def _predictives(
 
 
 def _moments(known: KnownTasks, prior: Prior, query: Query, noise: bool) -> Array:
-    """Return :meth:`Predictive.moments`."""
+    """Return :meth:`Latent.moments`."""
     result, n_unknown = np.empty((3, len(query.task))), query.n_unknown
     for part in chunks(n_unknown, prior.basis.width):
         some = query[:n_unknown][part]
@@ -139,7 +137,7 @@ def _own_means(model: Model, known: KnownTasks, X: Table, task: Array) -> Array:
             found[0, place] = _function(known, prior, query)
     if not is_linked:
         return scaling.restore(found[0])
-    return Outcome.of(scaling, found, X, known.fact("n_rows", task, 0)).mean()
+    return Predictive.of(scaling, found, X, known.fact("n_rows", task, 0)).mean()
 
 
 def _averaged(model: Model, known: KnownTasks, own: Array, X: Table, task: Array) -> Array:
@@ -171,7 +169,7 @@ def _held_out_moments(
 
 def outcome(
     model: Model, known: KnownTasks, X: Table, task: Array, folds: Array, noise: bool
-) -> Outcome:
+) -> Predictive:
     """Return the distributions of checked features, corrected for the rows that have ``folds``."""
     if not known.gives_spreads and task.max() >= 0:
         raise ValueError(
@@ -187,7 +185,7 @@ def outcome(
                 held_out = _held_out_moments(known, other, fold, query[some], noise)
                 found[:, some] = corrected(found[:, some], held_out)
         moments[:, place] = found
-    result = Outcome.of(model.scaling, moments, X, known.fact("n_rows", task, 0), noise)
+    result = Predictive.of(model.scaling, moments, X, known.fact("n_rows", task, 0), noise)
     if not model.stages:
         return result
     return replace(result, prediction=_averaged(model, known, result.mean(), X, task))

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_meta._data.pages import ByTask, Ragged, in_order, join, take
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
+from sklearn_meta._model.chunks import ByTask, Ragged, in_order, join, take
+from sklearn_meta._model.latent import Latent
 from sklearn_meta._model.posterior import Batch, Solution, fitted_weights
-from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.sufficient import SufficientStatistics, Sums, is_tall
 from sklearn_meta._model.table.batches import aligned, memory_pieces
 from sklearn_meta._model.table.kept import Kept
-from sklearn_meta._model.tall import Sums, Tall, is_tall
 from sklearn_meta._utils import memory
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # What a prior is conditioned on: rows, targets and counts.
 _Labelled = tuple[Batch, Array, Array | None]
@@ -82,9 +82,9 @@ class Held(ByTask, tag="held"):
         # Earlier sums are the first entry of their task.
         return Held(tasks, origins, take(both.sums, np.unique(task, return_index=True)[1]))
 
-    def _tall(self, prior: Prior, task: int) -> Tall:
+    def _tall(self, prior: Prior, task: int) -> SufficientStatistics:
         own = self if len(self.tasks) == 1 else take(self, np.array([task]))
-        return Tall(prior, own.tasks, own.sums)
+        return SufficientStatistics(prior, own.tasks, own.sums)
 
     def adapted(
         self, prior: Prior, keeps: bool, spreads: bool
@@ -122,8 +122,8 @@ class Held(ByTask, tag="held"):
         return prior.condition(*labelled).solve()
 
     def predict(
-        self, prior: Prior, rows: Rows, time: Array | None, counts: Array
-    ) -> Iterator[tuple[Array, Predictive]]:
+        self, prior: Prior, rows: Matrix, time: Array | None, counts: Array
+    ) -> Iterator[tuple[Array, Latent]]:
         """Yield some of the rows, ``counts`` of each task in turn, and their distributions."""
 
         def embedded(some: Array) -> Batch:

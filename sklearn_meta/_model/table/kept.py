@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from sklearn_meta._data.pages import ByTask, Ragged
 from sklearn_meta._linalg.ridge import matvec
+from sklearn_meta._model.chunks import ByTask, Ragged
 from sklearn_meta._model.forecast.history import History
+from sklearn_meta._model.latent import Latent
 from sklearn_meta._model.posterior import Batch, Solution
-from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.refined import RefinedPrior, RefinedSolution
 from sklearn_meta._model.table.batches import aligned
@@ -107,9 +107,9 @@ def _predictive(
     return result
 
 
-def _gaussian(figures: Array) -> Predictive:
+def _gaussian(figures: Array) -> Latent:
     mean, variance, noise = figures[..., None]
-    return Predictive(mean, np.ones(1), noise, lambda: variance)
+    return Latent(mean, np.ones(1), noise, lambda: variance)
 
 
 class Forecasts(ByTask, tag="forecasts"):
@@ -169,7 +169,7 @@ class Kept(ByTask, tag="kept"):
 
     def predict(
         self, prior: Prior, query: Batch, counts: Array, n_rows: Array | None
-    ) -> Iterator[tuple[Array, Predictive]]:
+    ) -> Iterator[tuple[Array, Latent]]:
         """Yield some of the rows, ``counts`` of each task in turn, and their distributions.
 
         Without ``spreads`` only the means are right. A forecast needs the tasks' ``n_rows``.

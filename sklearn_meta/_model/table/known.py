@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.ids import Roster, find_ids
-from sklearn_meta._data.pages import ByTask, Pages, in_order
-from sklearn_meta._data.scaling import Scaling
 from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._model.chunks import ByTask, Chunks, in_order
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.table.held import Held, is_weighted
 from sklearn_meta._model.table.kept import most_cells
 from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.memory import require_cells, working_cells
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly
@@ -74,7 +74,7 @@ class Arrival:
 
 
 @dataclass(frozen=True, eq=False)
-class Blunders:
+class Outliers:
     """Labels that cannot be right: their origins, their values in the model's units, their ids."""
 
     origins: Array
@@ -97,9 +97,9 @@ class KnownTasks(Frozen, tag="known_tasks"):
     roster: Roster
     scaling: Scaling
     prior: Prior
-    facts: Pages
-    held: Pages | None
-    kept: Pages | None
+    facts: Chunks
+    held: Chunks | None
+    kept: Chunks | None
     blunders: Array
     stages: tuple["KnownTasks", ...] = ()
     held_out: tuple["KnownTasks | None", ...] = ()
@@ -107,7 +107,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
     @classmethod
     def of(
         cls, model: Model, arrival: Arrival, earlier: "KnownTasks | None" = None
-    ) -> tuple["KnownTasks", Blunders]:
+    ) -> tuple["KnownTasks", Outliers]:
         """Adapt to the tasks that arrive, with any ``earlier`` rows of theirs; find blunders."""
         (tasks, *staged), prior, is_seen = arrival.tasks, model.prior, arrival.is_seen.copy()
         held = Held.of(prior, tasks, arrival.origins)
@@ -130,12 +130,12 @@ class KnownTasks(Frozen, tag="known_tasks"):
                 for (_, stage), own, before in zip(model.stages, staged, befores, strict=True)
             )
         pages = (
-            Pages.of(Facts.of(model, held.tasks, is_seen, arrival.is_flattered)),
-            Pages.of(held),
-            None if kept is None else Pages.of(kept),
+            Chunks.of(Facts.of(model, held.tasks, is_seen, arrival.is_flattered)),
+            Chunks.of(held),
+            None if kept is None else Chunks.of(kept),
         )
         known = cls(Roster(tasks.names), model.scaling, prior, *pages, np.sort(origins), stages)
-        return known, Blunders(origins, held.tasks.y[rows], tasks.names[owners])
+        return known, Outliers(origins, held.tasks.y[rows], tasks.names[owners])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -221,13 +221,13 @@ class KnownTasks(Frozen, tag="known_tasks"):
         tasks = self.rows(model.prior, everything, "Adapting a task anew").tasks
         return self.of(model, Arrival((tasks,), self.facts.take(everything, "is_seen"), None))[0]
 
-    def _solved(self, prior: Prior, tasks: Array, spreads: bool) -> Pages:
+    def _solved(self, prior: Prior, tasks: Array, spreads: bool) -> Chunks:
         assert self.held is not None
         parts = [
             (some, self.rows(prior, tasks[some], "").adapted(prior, True, spreads)[1])
             for some in self.held.pieces(tasks)
         ]
-        return Pages.of(in_order(parts))
+        return Chunks.of(in_order(parts))
 
     def without_rows(self, model: Model, by_id: Array, spreads: bool) -> "KnownTasks":
         """Keep only the posteriors, with ``spreads`` if asked. ``by_id`` is as in :meth:`folds`."""
@@ -239,7 +239,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
             if spreads or _is_linked(model):
                 return own if spreads else replace(own, held_out=())
             assert own.kept is not None
-            means = Pages.of(own.kept.take(everything).without_spreads())
+            means = Chunks.of(own.kept.take(everything).without_spreads())
             return replace(own, kept=means, held_out=())
         facts = replace(own.facts.take(everything), folds=own.folds(everything, by_id))
         kept, needs_spreads = own.kept, spreads or _is_linked(model)
@@ -251,7 +251,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         stages = zip(own.stages, model.stages, strict=True)
         return replace(
             own,
-            facts=Pages.of(facts),
+            facts=Chunks.of(facts),
             held=None,
             kept=kept,
             stages=tuple(each.without_rows(stage, by_id, False) for each, (_, stage) in stages),
@@ -270,7 +270,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         for some in group_equal(facts.folds) if n_folds else []:
             if (fold := facts.folds[some[0]]) >= 0:
                 prior, roster = model.without(fold).prior, Roster(self.ids[some])
-                pages = Pages.of(self.facts.take(some)), None, self._solved(prior, some, True)
+                pages = Chunks.of(self.facts.take(some)), None, self._solved(prior, some, True)
                 found[fold] = KnownTasks(roster, self.scaling, prior, *pages, _no_rows())
         return found
 

@@ -10,7 +10,7 @@ from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.typing import Array
 
 
-class Ceiling(Part, tag="ceiling"):
+class Truncation(Part, tag="ceiling"):
     """The logarithm of the ``highest`` past target, but at least ``room`` above a row's center."""
 
     highest: float

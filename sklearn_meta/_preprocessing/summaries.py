@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data.tables import stack_rows
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # A spread below this share of the mean is rounding, not signal.
 _CONSTANT = 16 * np.finfo(np.float64).eps
@@ -33,7 +33,7 @@ class Moments:
     faint: Array
 
     @classmethod
-    def of(cls, X: Rows, weights: Array | None = None) -> "Moments":
+    def of(cls, X: Matrix, weights: Array | None = None) -> "Moments":
         """Summarise rows, centring first so that a large offset costs no digits."""
         count = X.shape[0] if weights is None else float(weights.sum())
         if sparse.issparse(X):
@@ -47,7 +47,7 @@ class Moments:
         return cls(count, X[0] + mean, np.maximum(squares, 0), faint)
 
     @classmethod
-    def _of_sparse(cls, X: Rows, weights: Array, count: float) -> "Moments":
+    def _of_sparse(cls, X: Matrix, weights: Array, count: float) -> "Moments":
         weights = np.repeat(weights, np.diff(X.indptr))
 
         def total(values: Any) -> Array:
@@ -96,10 +96,10 @@ class Sample:
 
     size: int
     keys: Array
-    rows: Rows
+    rows: Matrix
 
     @classmethod
-    def of(cls, size: int, keys: Array, rows: Rows) -> "Sample":
+    def of(cls, size: int, keys: Array, rows: Matrix) -> "Sample":
         """Keep the lowest keys; equal keys mean equal rows."""
         lowest = np.unique(keys)[:size]
         candidates = np.flatnonzero(keys <= lowest[-1])

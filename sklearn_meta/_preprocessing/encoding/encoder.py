@@ -1,6 +1,6 @@
 """From a user's table to finite float64 rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -9,21 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.encoding.categories import Effects
-from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
-from sklearn_meta._data.encoding.gaps import Gaps
-from sklearn_meta._data.encoding.seasons import Dates
 from sklearn_meta._data.reading.numbers import parse_numbers
 from sklearn_meta._persistence.parts import Part
+from sklearn_meta._preprocessing.encoding.categories import TargetEncoding
+from sklearn_meta._preprocessing.encoding.coding import Coding, warn_of_unseen
+from sklearn_meta._preprocessing.encoding.imputer import Imputer
+from sklearn_meta._preprocessing.encoding.seasons import Dates
 from sklearn_meta._utils.memory import MAX_NARROW
-from sklearn_meta._utils.typing import Array, Rows, Table
-
-Locate = Callable[[int], str]
-
-
-def by_row_number(row: int) -> str:
-    """Name a row that belongs to no particular task."""
-    return f"row {row}"
+from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
 
 class Encoder(Part, tag="encoder"):
@@ -35,7 +28,7 @@ class Encoder(Part, tag="encoder"):
 
     codings: tuple[Coding | None, ...] = ()
     transformer: Any = None
-    gaps: Gaps | None = None
+    gaps: Imputer | None = None
     level_ratio: float = 0.0
     # Whether its rows mean something to the user's kernel alone.
     is_opaque = False
@@ -48,7 +41,7 @@ class Encoder(Part, tag="encoder"):
     @property
     def is_cross_fitted(self) -> bool:
         """Whether it learned from the past targets, so that past tasks need their folds."""
-        return any(isinstance(each, Effects) and each.variance for each in self.codings)
+        return any(isinstance(each, TargetEncoding) and each.variance for each in self.codings)
 
     @property
     def has_uneven_noise(self) -> bool:
@@ -94,7 +87,7 @@ class Encoder(Part, tag="encoder"):
         """Return the table that is to be encoded."""
         return X if self.transformer is None else tables.as_table(self.transformer.transform(X))
 
-    def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:
+    def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Matrix:
         """Return numeric rows, dense unless they are both sparse and wide."""
         rows = self._coded(X := self.table(X), folds)
         if np.isfinite(_cells(rows)).all():
@@ -111,7 +104,7 @@ class Encoder(Part, tag="encoder"):
             )
         return self.gaps(rows)
 
-    def read(self, X: Table, locate: Locate) -> Rows:
+    def read(self, X: Table, locate: Locate) -> Matrix:
         """Return the rows before their gaps are filled."""
         rows = self._coded(X := self.table(X), None)
         self._refuse(np.isinf, rows, X, locate)
@@ -136,7 +129,7 @@ class Encoder(Part, tag="encoder"):
             extra -= self.gaps.usual_variance
         return extra
 
-    def _coded(self, X: Table, folds: Array | None) -> Rows:
+    def _coded(self, X: Table, folds: Array | None) -> Matrix:
         if not self.codings:
             rows = _numbers(X, self._subject)
         else:
@@ -146,7 +139,7 @@ class Encoder(Part, tag="encoder"):
             rows = sparse.csr_array(sparse.hstack(list(map(sparse.csr_array, blocks)), "csr"))
         return rows.toarray() if sparse.issparse(rows) and rows.shape[1] <= MAX_NARROW else rows
 
-    def _blocks(self, X: Table, folds: Array | None) -> list[Rows]:
+    def _blocks(self, X: Table, folds: Array | None) -> list[Matrix]:
         if not tables.is_frame(X):
             raise ValueError(
                 "Expected a data frame, as the past tasks had categories or dates, got "
@@ -164,7 +157,7 @@ class Encoder(Part, tag="encoder"):
     def _subject(self) -> str:
         return "X" if self.transformer is None else "The preprocessor's output"
 
-    def _refuse(self, is_bad: Any, rows: Rows, X: Table, locate: Locate) -> None:
+    def _refuse(self, is_bad: Any, rows: Matrix, X: Table, locate: Locate) -> None:
         if not is_bad(_cells(rows)).any():
             return
         cells = sparse.coo_array(rows)
@@ -181,11 +174,11 @@ class Encoder(Part, tag="encoder"):
         )
 
 
-def _cells(rows: Rows) -> Array:
+def _cells(rows: Matrix) -> Array:
     return rows.data if sparse.issparse(rows) else rows
 
 
-def _numbers(X: Table, subject: str) -> Rows:
+def _numbers(X: Table, subject: str) -> Matrix:
     if sparse.issparse(X):
         rows = X.astype(np.float64)
         rows.sum_duplicates()

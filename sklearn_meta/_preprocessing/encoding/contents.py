@@ -10,10 +10,10 @@ from scipy import sparse
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.dates import to_days, zone_of
-from sklearn_meta._data.encoding.encoder import Encoder
-from sklearn_meta._data.encoding.seasons import Calendar
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.encoding.seasons import Calendar
+from sklearn_meta._utils.typing import Array, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Observed:
     high: Array
 
     @classmethod
-    def of(cls, rows: Rows, weights: Array) -> "Observed":
+    def of(cls, rows: Matrix, weights: Array) -> "Observed":
         """Summarise rows with NaN for gaps."""
         if sparse.issparse(rows):
             gaps, filled, far = rows.copy(), rows.copy(), np.full(rows.shape[1], np.inf)

@@ -11,22 +11,22 @@ from sklearn.frozen import FrozenEstimator
 from sklearn_meta._data import tables
 from sklearn_meta._data.clock import Clock, find_time
 from sklearn_meta._data.columns import Columns
-from sklearn_meta._data.encoding.categories import Indicators
-from sklearn_meta._data.encoding.encoder import Encoder
-from sklearn_meta._data.encoding.fit import MAX_INDICATORS, fit_encoder
-from sklearn_meta._data.encoding.gaps import Gaps
-from sklearn_meta._data.encoding.opaque import opaque_encoder
-from sklearn_meta._data.encoding.steps import Steps
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, sampling_keys
 from sklearn_meta._data.reading.readings import Reading, Survey
-from sklearn_meta._data.scaling import Scaling, Standardiser, linked, require_in_range
-from sklearn_meta._data.shards import Shards
-from sklearn_meta._data.summaries import Moments, Sample, require_measurable
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
+from sklearn_meta._preprocessing.encoding.categories import Indicators
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.encoding.fit import MAX_INDICATORS, fit_encoder
+from sklearn_meta._preprocessing.encoding.imputer import Imputer
+from sklearn_meta._preprocessing.encoding.opaque import opaque_encoder
+from sklearn_meta._preprocessing.encoding.steps import Steps
+from sklearn_meta._preprocessing.scaling import Scaling, Standardiser, linked, require_in_range
+from sklearn_meta._preprocessing.summaries import Moments, Sample, require_measurable
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.seeding import seeded_clone
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
@@ -50,10 +50,10 @@ class Measurements:
         squares = moments.std**2 + (moments.mean - standardiser.center) ** 2
         return float(squares @ standardiser.inverse_scale**2)
 
-    def sample(self, shards: Shards, size: int, seed: int) -> Rows:
+    def sample(self, shards: Shards, size: int, seed: int) -> Matrix:
         """Pick distinct standardised rows, whatever the order and the split of the tasks."""
         step = partial(_sample, self.scaling.encoder, self.moments, size, seed)
-        (sample,), _ = shards.reduce(step, "sample rows")
+        (sample,) = shards.sum(step, "sample rows")
         return self.scaling.standardiser(sample.rows)
 
 
@@ -63,7 +63,7 @@ def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tas
         keys = opaque_keys(rows, seed)
     else:
         keys = sampling_keys(rows, moments.mean, moments.inverse_std, seed)
-    return (Sample.of(size, keys, rows),), None
+    return (Sample.of(size, keys, rows),)
 
 
 def _measure(
@@ -79,22 +79,22 @@ def _measure(
 
 
 def _survey(position: int, tasks: Tasks) -> Any:
-    return (Survey.of(tables.get_column(tasks.X, position)),), None
+    return (Survey.of(tables.get_column(tasks.X, position)),)
 
 
 def _clock(position: int, reading: Reading | None, tasks: Tasks) -> Any:
-    return (Clock.of(tasks.X, position, tasks.locate, reading),), None
+    return (Clock.of(tasks.X, position, tasks.locate, reading),)
 
 
 def _time_reading(shards: Shards, position: int) -> Reading | None:
-    (survey,), _ = shards.reduce(partial(_survey, position), "look at times")
+    (survey,) = shards.sum(partial(_survey, position), "look at times")
     place = int(shards.columns.positions[position])
     return survey.time_reading(tables.column_label(shards.template, place))
 
 
 def measure_time(shards: Shards, position: int, reading: Reading | None) -> Clock:
     """Check the time column, and find the last time in it."""
-    return shards.reduce(partial(_clock, position, reading), "read times")[0][0]
+    return shards.sum(partial(_clock, position, reading), "read times")[0]
 
 
 def _given_encoder(shards: Shards, columns: Columns, preprocessor: Any, seed: int) -> Encoder:
@@ -149,7 +149,7 @@ def _default_encoder(
     if not (is_coded or shards.columns.readings):
         measured = measure(given, finds_gaps=True)
         if not np.isnan(means := measured[0][0].mean).any():
-            return replace(given, gaps=Gaps(means)), measured
+            return replace(given, gaps=Imputer(means)), measured
     encoder = fit_encoder(shards, features, all_indicators=raw_columns)
     if raw_columns:
         _warn_of_text(encoder, features)
@@ -186,7 +186,7 @@ def measure_tasks(
 
     def measure(encoder: Encoder, finds_gaps: bool = False) -> Any:
         step = partial(_measure, encoder, finds_gaps, target_range, likelihood)
-        return shards.reduce(step, "measure rows")
+        return shards.sum_and_list(step, "measure rows")
 
     encoder = _given_encoder(shards, columns, preprocessor, seed)
     raw_columns = inputs != "standardised"

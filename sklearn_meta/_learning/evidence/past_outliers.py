@@ -17,16 +17,14 @@ from sklearn.preprocessing import StandardScaler, maxabs_scale
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_meta._data.hashes import as_numbers, example_hashes, mix
-from sklearn_meta._data.partitions import Partitions
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import take_rows, with_small_indices
 from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._utils.typing import Array, Rows, Table
-from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import OutlierWarning
+from sklearn_meta._model.outliers import MAD_TO_STD
+from sklearn_meta._shards.base import Shards
+from sklearn_meta._utils.typing import Array, Matrix, Table
 
-MAD_TO_STD = 1.4826
 # At most this share of the rows can be blunders, and fewer rows than this show no pattern.
 _LARGEST_SHARE, _LEAST_ROWS = 0.05, 30
 # Blunders lie this many times as far out as that share begins,
@@ -37,26 +35,8 @@ _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
 _FAR_COUNT = 3.0
 # The share of a row's distance, or of the far rows, that the columns have to account for.
 _EXPLAINED = 0.25
-_MOST_COMPARED, _N_FOLDS, _N_NAMED = 5000, 5, 3
+_MOST_COMPARED, _N_FOLDS = 5000, 5
 _may_overflow = partial(np.errstate, over="ignore", invalid="ignore")
-
-
-def report_blunders(
-    rows: Array, target: Callable[[int], Any], locate: Callable[[int], str], discounts: bool
-) -> Array:
-    """Warn of the blunders among the targets, and return those that are discounted."""
-    if len(rows):
-        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:_N_NAMED].tolist())
-        more = f", and {len(rows) - _N_NAMED:,} more" * (len(rows) > _N_NAMED)
-        outcome = "This form takes every label as it is: correct any typo, or use shrinkage='auto'."
-        if discounts:
-            outcome = (
-                "Such labels are left out, and listed in discounted_rows_. Correct any typo; if "
-                "they are right, try another likelihood, or robust=False."
-            )
-        message = f"Expected labels like the others, but y is far off: {named}{more}. {outcome}"
-        warn(message, OutlierWarning)
-    return rows[: len(rows) * discounts]
 
 
 def _task_medians(values: Array, tasks: Tasks) -> Array:
@@ -78,7 +58,7 @@ def _usual(distances: Array) -> float:
 
 
 class Targets:
-    """One partition's checked targets, and how far each lies from its task's median."""
+    """One shard's checked targets, and how far each lies from its task's median."""
 
     def __init__(self, source: Source, y: Array, likelihood: Likelihood):
         weights = None if source.weights is None else source.weights[source.positions]
@@ -164,14 +144,14 @@ def _steps(distances_of: Callable[[Targets], Array], own: Targets) -> Array:
     return top[is_end]
 
 
-def _beyond_a_gap(targets: Partitions, distances_of: Any, gap: float) -> float:
+def _beyond_a_gap(targets: Shards, distances_of: Any, gap: float) -> float:
     """Return the distance above the lowest gap that is far out, in units of the usual one."""
     top = np.sort(np.concatenate([[1], *targets.each(partial(_steps, distances_of))]))
     return float(top[1:][(top[1:] > _FAR) & (top[1:] > gap * top[:-1])].min(initial=np.inf))
 
 
 @_may_overflow()
-def _find_rule(targets: Partitions) -> _Rule | None:
+def _find_rule(targets: Shards) -> _Rule | None:
     """Return it, unless no row is far."""
     glances = zip(*targets.each(partial(_glance, targets.stride)), strict=True)
     gaps, y, weights, largest, ends = map(np.concatenate, glances)
@@ -186,7 +166,7 @@ def _find_rule(targets: Partitions) -> _Rule | None:
     return rule if min(rule.far_within, rule.far_overall) < np.inf else None
 
 
-def _comparable(X: Table) -> Rows:
+def _comparable(X: Table) -> Matrix:
     """Return any table as finite numbers of at most about one; gaps are put in the middle."""
     X = as_numbers(X, days=True)
     if sparse.issparse(X):
@@ -225,8 +205,8 @@ def _far_and_compared(rule: _Rule, own: Targets) -> tuple[Tasks, Array, Array]:
     return tasks.select(rows), is_far[rows], own.source.origins[rows]
 
 
-def past_blunders(targets: Partitions, likelihood: Likelihood) -> tuple[Array, Array, Array]:
-    """Return the origins, values and task ids of the blunders among partitions of targets."""
+def past_outliers(targets: Shards, likelihood: Likelihood) -> tuple[Array, Array, Array]:
+    """Return the origins, values and task ids of the blunders among shards of targets."""
     if likelihood.labels is not None or (rule := _find_rule(targets)) is None:
         return np.empty(0, dtype=np.intp), np.empty(0), np.empty(0)
     parts, marks, places = zip(*targets.each(partial(_far_and_compared, rule)), strict=True)

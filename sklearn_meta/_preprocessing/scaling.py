@@ -9,16 +9,16 @@ from scipy import sparse
 
 from sklearn_meta._data.clock import Clock
 from sklearn_meta._data.columns import Columns
-from sklearn_meta._data.encoding.crossed import N_FOLDS
-from sklearn_meta._data.encoding.encoder import Encoder, Locate, by_row_number
 from sklearn_meta._data.hashes import fold_by_content
-from sklearn_meta._data.summaries import Moments
-from sklearn_meta._data.tables import to_dense, with_small_indices
+from sklearn_meta._data.tables import by_row_number, to_dense, with_small_indices
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
-from sklearn_meta._likelihoods.ceiling import Ceiling
+from sklearn_meta._likelihoods.truncation import Truncation
 from sklearn_meta._persistence.parts import Frozen, Part
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._preprocessing.encoding.crossed import N_FOLDS
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.summaries import Moments
+from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
 
 class Standardiser(Frozen, tag="standardiser"):
@@ -33,7 +33,7 @@ class Standardiser(Frozen, tag="standardiser"):
         """Bring measured columns to mean 0 and variance 1, and constant ones to 0."""
         return cls(moments.mean, moments.inverse_std, is_sparse)
 
-    def __call__(self, rows: Rows) -> Rows:
+    def __call__(self, rows: Matrix) -> Matrix:
         """Return new rows, sparse if and only if the past rows stayed sparse."""
         if rows.dtype == object:
             return rows
@@ -95,9 +95,9 @@ class Scaling(Part, tag="scaling"):
     target_range: tuple[float, float] | None
     clock: Clock | None = None
     likelihood: Likelihood = GAUSSIAN
-    ceiling: Ceiling | None = None
+    ceiling: Truncation | None = None
 
-    def rows(self, X: Table, locate: Locate = by_row_number) -> Rows:
+    def rows(self, X: Table, locate: Locate = by_row_number) -> Matrix:
         """Encode and standardise features whose columns have been checked."""
         return self.standardiser(self.encoder(X, locate))
 
@@ -196,7 +196,7 @@ class Scaling(Part, tag="scaling"):
             marked |= found
         return marked
 
-    def probes(self) -> Rows:
+    def probes(self) -> Matrix:
         """Return the origin and each unit vector, whose images determine an affine function."""
         width = len(self.standardiser.center)
         probes = sparse.eye_array(width + 1, width, k=-1, format="csr")

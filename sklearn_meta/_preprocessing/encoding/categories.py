@@ -9,9 +9,9 @@ from scipy import sparse
 from scipy.special import bdtrc
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.encoding.coding import Coding, warn_of_unseen
 from sklearn_meta._data.reading.text import KEEP_APART, clean, plain_text
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._preprocessing.encoding.coding import Coding, warn_of_unseen
+from sklearn_meta._utils.typing import Array, Matrix
 
 # New levels get a warning if the past tasks give so many of them less than this chance,
 _SURPRISING = 1e-3
@@ -120,7 +120,7 @@ class Indicators(Categories, tag="indicators"):
         """Their number."""
         return f"indicators of {self.n_levels:,} levels"
 
-    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
         """Return sparse indicators."""
         codes = self.codes(column, label)
         is_known = codes >= 0
@@ -129,7 +129,7 @@ class Indicators(Categories, tag="indicators"):
         return sparse.csr_array(cells, (len(codes), self.n_levels))
 
 
-class Effects(Categories, tag="effects"):
+class TargetEncoding(Categories, tag="effects"):
     """One column: what the level adds to the target in any task. A new level adds nothing.
 
     Column ``k`` of ``effects`` was learned without fold ``k`` of the past tasks, and its last from
@@ -147,7 +147,7 @@ class Effects(Categories, tag="effects"):
             return "ignored, as its levels show no effect across tasks"
         return f"shrunken effect of {self.n_levels:,} levels"
 
-    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
         """Look the effects up."""
         if not self.variance:
             return np.zeros((len(column), 1))

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.encoding import crossed
-from sklearn_meta._data.encoding.categories import Effects, Indicators
-from sklearn_meta._data.encoding.coding import Blank, Coding
-from sklearn_meta._data.encoding.contents import Contents
-from sklearn_meta._data.encoding.encoder import Encoder
-from sklearn_meta._data.encoding.gaps import Gaps, precision_of
-from sklearn_meta._data.encoding.intercepts import Intercepts, scatter
-from sklearn_meta._data.encoding.seasons import Dates
 from sklearn_meta._data.hashes import fold_by_content
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._preprocessing.encoding import crossed
+from sklearn_meta._preprocessing.encoding.categories import Indicators, TargetEncoding
+from sklearn_meta._preprocessing.encoding.coding import Blank, Coding
+from sklearn_meta._preprocessing.encoding.contents import Contents
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.encoding.imputer import Imputer, precision_of
+from sklearn_meta._preprocessing.encoding.intercepts import Intercepts, scatter
+from sklearn_meta._preprocessing.encoding.seasons import Dates
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
@@ -26,7 +26,7 @@ from sklearn_meta.exceptions import FitWarning
 MAX_INDICATORS = 20
 # Relations among more encoded columns than this are not measured, as their cost is quadratic.
 _MAX_RELATED = 256
-_NO_EFFECT = Effects((), np.empty((0, 1)))
+_NO_EFFECT = TargetEncoding((), np.empty((0, 1)))
 
 
 def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encoder:
@@ -70,7 +70,7 @@ def _fit_codings(
     width = len(encoder.owners(n_columns))
     center = np.pad(gaps.center, (0, len(gaps.marked)))
     rows = partial(_centred, center if width <= _MAX_RELATED else None, observed.means[-1])
-    sums, _ = shards.reduce(partial(_scatter, encoder, rows), "relate columns")
+    sums = shards.sum(partial(_scatter, encoder, rows), "relate columns")
     if not all(np.isfinite(each).all() for each in sums):
         return encoder, []  # The caller's own measurements will say what overflows.
     rough = Intercepts.of(*sums)
@@ -81,15 +81,15 @@ def _fit_codings(
 
 
 def _contents(as_text: frozenset[int], tasks: Tasks) -> Any:
-    return (Contents.of(tasks, as_text),), None
+    return (Contents.of(tasks, as_text),)
 
 
 def _read_contents(shards: Shards) -> Contents:
-    (contents,), _ = shards.reduce(partial(_contents, frozenset()), "read columns")
+    (contents,) = shards.sum(partial(_contents, frozenset()), "read columns")
     # A stray text among numbers may lie in only one shard.
     mixed = [j for j, kinds in contents.kinds.items() if {tables.CATEGORY} < kinds]
     if mixed:
-        (contents,), _ = shards.reduce(partial(_contents, frozenset(mixed)), "read columns")
+        (contents,) = shards.sum(partial(_contents, frozenset(mixed)), "read columns")
     return contents
 
 
@@ -110,7 +110,7 @@ def _coding(j: int, contents: Contents, most: float) -> Any:
     if len(labels) <= most:
         return Indicators(tuple(labels), **facts)
     is_row_id = (tally.n_tasks == 1).all() and (tally.weights <= 1).all()
-    return _NO_EFFECT if is_row_id else Effects(tuple(labels), np.empty((0, 1)), **facts)
+    return _NO_EFFECT if is_row_id else TargetEncoding(tuple(labels), np.empty((0, 1)), **facts)
 
 
 def _facts(j: int, contents: Contents) -> dict[str, Any]:
@@ -119,20 +119,22 @@ def _facts(j: int, contents: Contents) -> dict[str, Any]:
     return {"has_missing": bool(contents.observed.n_gaps[j]), "novelty": novelty}
 
 
-def _mean_gaps(encoder: Encoder, contents: Contents) -> Gaps:
+def _mean_gaps(encoder: Encoder, contents: Contents) -> Imputer:
     observed = contents.observed
     means, has_gaps = observed.means[:-1], observed.n_gaps[:-1] > 0
     if not encoder.codings:
-        return Gaps(means, np.flatnonzero(has_gaps))
+        return Imputer(means, np.flatnonzero(has_gaps))
     center, starts = np.zeros(encoder.starts[-1]), encoder.starts[:-1]
-    center[starts] = np.where([isinstance(each, Effects) for each in encoder.codings], 0, means)
+    center[starts] = np.where(
+        [isinstance(each, TargetEncoding) for each in encoder.codings], 0, means
+    )
     for j, coding in enumerate(encoder.codings):
         has_gaps[j] &= coding is None or isinstance(coding, Dates)
         if isinstance(coding, Indicators):
             shares = contents.levels[j].weights / observed.counts[-1]
             shares = np.append(shares, 1 - shares.sum())[: coding.n_levels]
             center[starts[j] : starts[j] + len(shares)] = shares
-    return Gaps(center, starts[has_gaps])
+    return Imputer(center, starts[has_gaps])
 
 
 def _centred(center: Array | None, y_center: float, encoder: Encoder, tasks: Tasks) -> Tasks:
@@ -143,7 +145,7 @@ def _centred(center: Array | None, y_center: float, encoder: Encoder, tasks: Tas
 
 def _scatter(encoder: Encoder, rows: Any, tasks: Tasks) -> Any:
     with np.errstate(over="ignore", invalid="ignore"):
-        return scatter(rows(encoder, tasks)), None
+        return scatter(rows(encoder, tasks))
 
 
 def _with_indicator_variances(encoder: Encoder, rough: Intercepts) -> Encoder:
@@ -163,7 +165,7 @@ def _with_indicator_variances(encoder: Encoder, rough: Intercepts) -> Encoder:
     return replace(encoder, codings=tuple(codings))
 
 
-def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Gaps:
+def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Imputer:
     """Learn how to fill gaps from the other columns. In ``rough`` they held the mean."""
     assert encoder.gaps is not None
     width, n_rows, owners = (
@@ -186,7 +188,7 @@ def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Gaps:
     slopes = rough.scale[-1] * rough.slopes[coded] / rough.scale[coded] * scale
     variances = (slopes**2 / np.diag(precision) * ~stays_apart) @ is_marked_by
     usual = float(variances @ products[marks, 0] / n_rows)
-    return Gaps(encoder.gaps.center, encoder.gaps.marked, scale, precision, variances, usual)
+    return Imputer(encoder.gaps.center, encoder.gaps.marked, scale, precision, variances, usual)
 
 
 def _coded(encoder: Encoder, rows: Any, scale: Array, many: dict[int, Any], tasks: Tasks) -> Tasks:
@@ -204,7 +206,11 @@ def _with_effects(
     encoder: Encoder, shards: Shards, rows: Any, rough: Intercepts, contents: Contents
 ) -> tuple[Encoder, list[int]]:
     codings = list(encoder.codings)
-    many = {j: each for j, each in enumerate(codings) if isinstance(each, Effects) and each.labels}
+    many = {
+        j: each
+        for j, each in enumerate(codings)
+        if isinstance(each, TargetEncoding) and each.labels
+    }
     if not many:
         return encoder, []
     coded = shards.then(partial(_coded, encoder, rows, rough.scale, many)).kept()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 from sklearn_meta._utils.warning import quietly, warn
 from sklearn_meta.exceptions import UnseenValueWarning
 
@@ -33,7 +33,7 @@ class Coding(Frozen):
         """What they are, for a summary."""
         raise NotImplementedError
 
-    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
         """Return the numeric columns, with NaN for any gap that is still to be filled.
 
         ``label`` names the column in messages. ``folds`` has an entry for each row of past tasks.
@@ -53,6 +53,6 @@ class Blank(Coding, tag="blank"):
 
     description = "ignored, as it was empty"
 
-    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
         """Return zeros, whatever it holds now."""
         return np.zeros((len(column), 1))

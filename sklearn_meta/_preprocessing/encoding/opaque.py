@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.encoding.encoder import Encoder, Locate
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._utils.typing import Array, Rows, Table
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._shards.base import Shards
+from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
@@ -41,7 +41,7 @@ class OpaqueEncoder(Encoder, tag="opaque_encoder"):
             return super().table(X)
         return tables.drop_columns(X, [] if self.time is None else [self.time])
 
-    def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Rows:
+    def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Matrix:
         """Return new rows of objects, or of numbers."""
         X = self.table(X)
         if self.holds_objects:
@@ -78,7 +78,7 @@ def _is_missing(rows: Array) -> Array:
 
 def _look(encoder: OpaqueEncoder, tasks: Tasks) -> Any:
     X = encoder.table(tasks.X)
-    return (int(tables.holds_objects(X)), X.shape[1], 1), None
+    return (int(tables.holds_objects(X)), X.shape[1], 1)
 
 
 def opaque_encoder(
@@ -88,7 +88,7 @@ def opaque_encoder(
     encoder = OpaqueEncoder(transformer=transformer, time=time if transformer is None else None)
     if not takes_objects:
         return encoder
-    (n_with_objects, widths, n_shards), _ = shards.reduce(partial(_look, encoder), "find objects")
+    (n_with_objects, widths, n_shards) = shards.sum(partial(_look, encoder), "find objects")
     if n_with_objects and widths > n_shards:
         warn(
             f"The kernel takes objects, but there are {widths // n_shards} columns of them, so it "

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import expit, gammaln, ndtri, softmax, stdtrit
 
+from sklearn_meta._model.latent import TINY, Latent, side_by_side
 from sklearn_meta._model.posterior import Batch, Posterior, Solution
-from sklearn_meta._model.predictive import TINY, Predictive, side_by_side
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
@@ -39,7 +39,7 @@ class StrangeSolution(Frozen, tag="strange_solution"):
     level: Array
     share: Array
 
-    def mixed_into(self, ordinary: Predictive, prior: "Prior", query: Batch) -> Predictive:
+    def mixed_into(self, ordinary: Latent, prior: "Prior", query: Batch) -> Latent:
         """Add its predictions to those of the prior."""
         own = self.solution.predict(prior.for_strangers, query)
         return ordinary.mixed_with(replace(own, means=own.means + self.level), self.share)
@@ -65,18 +65,18 @@ class StrangePosterior:
         solution = replace(self.centred.solve(), shares=shares, noises=self.noises)
         return StrangeSolution(solution, self.level, self.share)
 
-    def mixed_into(self, ordinary: Predictive) -> Predictive:
+    def mixed_into(self, ordinary: Latent) -> Latent:
         """Add its leave-one-out predictions, at the scale and share that all the rows gave."""
         own = self.centred.leave_one_out()
         scale = (self.noises / self.centred.prior.by_member("noises"))[..., None, :]
         shares = softmax(self.log_densities, axis=-1)[..., None, :]
-        left_out = Predictive(
+        left_out = Latent(
             own.means + self.level, shares, scale * own.noises, lambda: scale * own.variances()
         )
         return ordinary.mixed_with(left_out, self.share)
 
 
-class Stranger(Frozen, tag="stranger"):
+class HeavyTail(Frozen, tag="stranger"):
     """Components whose weights add up to that chance, and a typical past task's ``noise``.
 
     The first is a task like the past ones, but for its level. The second has any scale, and gives

@@ -7,8 +7,8 @@ import numpy as np
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.dates import to_days
-from sklearn_meta._data.encoding.coding import Coding
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._preprocessing.encoding.coding import Coding
+from sklearn_meta._utils.typing import Array, Matrix
 
 # Each cycle's length in days, and the number of steps in which its phases are recorded.
 CYCLES = {"year": (365.2425, 365), "week": (7.0, 7), "day": (1.0, 96)}
@@ -88,7 +88,7 @@ class Dates(Coding, tag="dates"):
         cycles = ", ".join(dict.fromkeys(cycle for cycle, _, _ in self.waves))
         return f"trend in days, and seasons of the {cycles}" if cycles else "trend in days"
 
-    def __call__(self, column: Any, label: str, folds: Array | None) -> Rows:
+    def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
         """Return the trend and the waves."""
         if tables.is_blank(column):
             return np.full((len(column), 1 + len(self.waves)), np.nan)

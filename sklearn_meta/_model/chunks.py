@@ -12,8 +12,8 @@ from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
 # Copying this many numbers takes less time than adapting to one small task.
-PAGE_CELLS = 2**15
-_PAGES_AT_ONCE = 64
+CHUNK_CELLS = 2**15
+_CHUNKS_AT_ONCE = 64
 
 
 class Ragged(Frozen, tag="ragged"):
@@ -99,22 +99,22 @@ def cells(value: Any) -> Any:
 def _cut(whole: Any) -> list[tuple[Any, int]]:
     """Return about equal pages, with their numbers of tasks. A large task has one to itself."""
     sizes = cells(whole)
-    starts, is_large = offsets_of(sizes), sizes > PAGE_CELLS
-    page = starts[:-1] // -(-starts[-1] // -(-starts[-1] // PAGE_CELLS))
+    starts, is_large = offsets_of(sizes), sizes > CHUNK_CELLS
+    page = starts[:-1] // -(-starts[-1] // -(-starts[-1] // CHUNK_CELLS))
     cuts = np.flatnonzero((np.diff(page) > 0) | is_large[1:]) + 1
     if not len(cuts):
         return [(whole, len(sizes))]
     return [(take(whole, each), len(each)) for each in np.split(np.arange(len(sizes)), cuts)]
 
 
-class Pages(Frozen, tag="pages"):
+class Chunks(Frozen, tag="pages"):
     """Page ``p`` has the tasks from ``starts[p]`` on. Pages never change, so models share them."""
 
     pages: tuple[Any, ...]
     starts: Array
 
     @classmethod
-    def of(cls, whole: ByTask) -> "Pages":
+    def of(cls, whole: ByTask) -> "Chunks":
         """Cut the tasks into pages."""
         pages, counts = zip(*_cut(whole), strict=True)
         return cls(pages, offsets_of(counts))
@@ -136,9 +136,9 @@ class Pages(Frozen, tag="pages"):
     def pieces(self, tasks: Array) -> list[Array]:
         """Cut the positions in ascending ``tasks`` into runs that few pages hold."""
         ends = [some.stop for _, some in self._by_page(tasks)]
-        return np.split(np.arange(len(tasks)), ends[_PAGES_AT_ONCE - 1 : -1 : _PAGES_AT_ONCE])
+        return np.split(np.arange(len(tasks)), ends[_CHUNKS_AT_ONCE - 1 : -1 : _CHUNKS_AT_ONCE])
 
-    def updated(self, places: Array, is_new: Array, entries: ByTask) -> "Pages":
+    def updated(self, places: Array, is_new: Array, entries: ByTask) -> "Chunks":
         """Put entries at ascending places: new ones before the task there, others in its stead."""
         pages, counts = list(self.pages), np.diff(self.starts).tolist()
         for p, some in reversed(self._by_page(places)):
@@ -148,4 +148,4 @@ class Pages(Frozen, tag="pages"):
             if len(others := np.delete(np.arange(counts[p]), local[~is_new[some]])):
                 parts.append((2 * others + 1, take(pages[p], others)))
             pages[p : p + 1], counts[p : p + 1] = zip(*_cut(in_order(parts)), strict=True)
-        return Pages(tuple(pages), offsets_of(counts))
+        return Chunks(tuple(pages), offsets_of(counts))

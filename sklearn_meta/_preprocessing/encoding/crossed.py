@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse, stats
 
-from sklearn_meta._data.encoding.intercepts import Intercepts, variances
-from sklearn_meta._data.shards import Shards
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._preprocessing.encoding.intercepts import Intercepts, variances
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
 
 N_FOLDS = 10
@@ -109,7 +109,7 @@ def _gradients(width: int, ratio: float, solutions: Array, with_y: bool, tasks: 
     residuals = with_y * tasks.y[:, None] - X @ solutions[:width] - Z @ solutions[width:]
     weighed = _weighed(tasks, ratio, residuals)
     weighed[:, :-1] *= tasks.X[:, -1:] != np.arange(solutions.shape[1] - 1)
-    return (np.vstack([X.T @ weighed, Z.T @ weighed]),), None
+    return (np.vstack([X.T @ weighed, Z.T @ weighed]),)
 
 
 def _solved(shards: Shards, fit: Crossed) -> Crossed:
@@ -120,7 +120,7 @@ def _solved(shards: Shards, fit: Crossed) -> Crossed:
 
     def gradients(at: Array, with_y: bool) -> Array:
         step = partial(_gradients, width, fit.ratio, at, with_y)
-        return shards.reduce(step, "fit effects")[0][0] - penalties * at
+        return shards.sum(step, "fit effects")[0] - penalties * at
 
     solutions, residuals = fit.solutions.copy(), gradients(fit.solutions, True)
     directions, sizes, first = 0 * solutions, np.ones(solutions.shape[1]), None
@@ -160,7 +160,7 @@ def _level_sums(width: int, ratio: float, solution: Array, tasks: Tasks) -> Any:
     terms = scores, scores**2, scores**4, weights, weights**2, counts - counts**2 / totals
     by_level = np.array([np.bincount(level, each, len(effects)) for each in terms])
     squares = np.sum(tasks.weigh(tasks.within(residuals) ** 2)), np.sum(tasks.means(residuals) ** 2)
-    return (by_level, *squares, tasks.totals.sum(), len(tasks), np.sum(1 / tasks.totals)), None
+    return (by_level, *squares, tasks.totals.sum(), len(tasks), np.sum(1 / tasks.totals))
 
 
 def _with_variances(shards: Shards, fit: Crossed) -> Crossed:
@@ -170,9 +170,7 @@ def _with_variances(shards: Shards, fit: Crossed) -> Crossed:
     is paired with itself or its own task, so neither noise nor a row id passes for an effect.
     """
     step = partial(_level_sums, fit.width, fit.ratio, fit.solutions)
-    (by_level, within, between, n_rows, n_tasks, inverse_sizes), _ = shards.reduce(
-        step, "fit effects"
-    )
+    (by_level, within, between, n_rows, n_tasks, inverse_sizes) = shards.sum(step, "fit effects")
     scores, squares, fourths, weights, squared_weights, within_weights = by_level
     total = partial(np.bincount, fit.owners)
     fit = replace(fit, information=weights, is_task_level=total(within_weights) < 1e-9 * n_rows)
@@ -208,12 +206,12 @@ def _cell_sums(width: int, solution: Array, tasks: Tasks) -> Any:
         # Copies of a row, like its weight, say nothing of how well a level's rows agree.
         kept = np.unique(cells + 1j * residuals.round(9), return_index=True)[1]
         sums.append([squares(each[kept], residuals[kept]) for each in (tasks.task_of_row, cells)])
-    return (np.array(sums),), None
+    return (np.array(sums),)
 
 
 def differ_by_task(shards: Shards, fit: Crossed) -> Array:
     """Mark the categories whose levels clearly act differently in each task, by an F test."""
-    (sums,), _ = shards.reduce(partial(_cell_sums, fit.width, fit.solutions[:, -1]), "fit effects")
+    (sums,) = shards.sum(partial(_cell_sums, fit.width, fit.solutions[:, -1]), "fit effects")
     (in_tasks, n_in_tasks), (in_cells, n_in_cells) = sums.transpose(1, 2, 0)
     n_between, noise = n_in_tasks - n_in_cells, _quotient(in_cells, n_in_cells)
     ratio = _quotient(_quotient(in_tasks - in_cells, n_between), noise)

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import expit
 
 from sklearn_meta._learning.evidence.design import Design
-from sklearn_meta._linalg.ridge import thin_root
-from sklearn_meta._model.guard import Guard
+from sklearn_meta._linalg.ridge import covariance_factor
+from sklearn_meta._model.heavy_tail import LEVEL_VARIANCE, HeavyTail
+from sklearn_meta._model.outliers import OutlierModel
 from sklearn_meta._model.posterior import Batch
 from sklearn_meta._model.priors import Component, Prior
-from sklearn_meta._model.stranger import LEVEL_VARIANCE, Stranger
 from sklearn_meta._utils.typing import Array
 
 # The share of pairs of a past task's rows that lie no further apart than is usual.
@@ -32,7 +32,7 @@ def _with_free_level(covariance: Array) -> Array:
     """Return a root of a covariance in which the constant is wide, and independent of the rest."""
     covariance[0], covariance[:, 0] = 0, 0
     return np.column_stack(
-        [np.sqrt(LEVEL_VARIANCE) * np.eye(len(covariance))[0], thin_root(covariance)]
+        [np.sqrt(LEVEL_VARIANCE) * np.eye(len(covariance))[0], covariance_factor(covariance)]
     )
 
 
@@ -55,12 +55,15 @@ def _scaled(design: Design, prior: Prior) -> Component:
     return Component(mean * ~varies, _with_free_level(covariance), _RATIOS.copy(), weights)
 
 
-def _weight_of(stranger: Stranger, design: Design, prior: Prior) -> float:
+def _weight_of(stranger: HeavyTail, design: Design, prior: Prior) -> float:
     """Return the weight of its second component that makes the past tasks likeliest, by EM."""
     tasks = design.tasks
     is_early = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1]) < _N_ROWS
     some = design.select(np.flatnonzero(is_early & (tasks.task_of_row < _N_TASKS)))
-    prior, values = replace(prior, guard=Guard(True, stranger=stranger)), np.hstack(some.parts)
+    prior, values = (
+        replace(prior, guard=OutlierModel(True, stranger=stranger)),
+        np.hstack(some.parts),
+    )
     batch, odds = Batch(None, values, np.empty(0), np.empty(0)), np.empty(len(some.tasks))
     for members, rows in some.tasks.batches(values.shape[1]):
         y = some.tasks.y[rows[:, None]]
@@ -80,17 +83,17 @@ def _widened(design: Design, prior: Prior) -> Component:
     variances = 1.0 * (blocks.varies & (blocks.of_mean == 1))
     variances /= max(variances.sum(), 1)
     variances[0] = _DISCRETE_LEVEL
-    factor = thin_root(learned.factor @ learned.factor.T + np.diag(variances))
+    factor = covariance_factor(learned.factor @ learned.factor.T + np.diag(variances))
     return Component.single(learned.mean, factor, 1.0, _SHIFTED)
 
 
-def _stranger(design: Design, prior: Prior, usual: float) -> Stranger:
+def _stranger(design: Design, prior: Prior, usual: float) -> HeavyTail:
     if design.likelihood.is_discrete:
-        return Stranger((_widened(design, prior),), 1.0)
+        return HeavyTail((_widened(design, prior),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
 
-    def at(weight: float) -> Stranger:
-        return Stranger(
+    def at(weight: float) -> HeavyTail:
+        return HeavyTail(
             (shifted, replace(scaled, weights=weight * scaled.weights)), prior.mean_noise
         )
 
@@ -101,11 +104,11 @@ def _stranger(design: Design, prior: Prior, usual: float) -> Stranger:
     return replace(at(weight), least_spread=usual / 2 if design.tasks.time is None else np.inf)
 
 
-def learn_guard(design: Design, prior: Prior, discounts: bool) -> Guard:
+def learn_outlier_model(design: Design, prior: Prior, discounts: bool) -> OutlierModel:
     """Build it around the prior that was learned on this design."""
     tasks, mean = design.tasks, prior.average_mean()
     targets = tasks.y if design.observed is None else design.likelihood.link(design.observed)
     residuals = targets - np.hstack(design.parts) @ mean
     gaps = np.abs(np.diff(residuals))[np.diff(tasks.task_of_row) == 0]
     usual = float(np.quantile(gaps, _USUAL)) if len(gaps) else 0.0
-    return Guard(discounts, usual, _stranger(design, prior, usual) if discounts else None)
+    return OutlierModel(discounts, usual, _stranger(design, prior, usual) if discounts else None)

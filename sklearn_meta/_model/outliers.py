@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sklearn_meta._data.blunders import MAD_TO_STD
 from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._model.heavy_tail import HeavyTail
+from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.posterior import Batch, Posterior
-from sklearn_meta._model.predictive import TINY
-from sklearn_meta._model.stranger import Stranger
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import OutlierWarning
 
 if TYPE_CHECKING:
     from sklearn_meta._model.priors import Prior
@@ -29,7 +30,26 @@ BLUNDER = 6.0
 _WIDE, _MOST_WIDENED = 1.5, 3.0
 # Distances within this ratio of one another are of one kind.
 _ALIKE = 4
-_MOST_ROUNDS = 4
+_MOST_ROUNDS, _N_NAMED = 4, 3
+MAD_TO_STD = 1.4826
+
+
+def report_outliers(
+    rows: Array, target: Callable[[int], Any], locate: Callable[[int], str], discounts: bool
+) -> Array:
+    """Warn of the blunders among the targets, and return those that are discounted."""
+    if len(rows):
+        named = ", ".join(f"{target(row):.6g} in {locate(row)}" for row in rows[:_N_NAMED].tolist())
+        more = f", and {len(rows) - _N_NAMED:,} more" * (len(rows) > _N_NAMED)
+        outcome = "This form takes every label as it is: correct any typo, or use shrinkage='auto'."
+        if discounts:
+            outcome = (
+                "Such labels are left out, and listed in discounted_rows_. Correct any typo; if "
+                "they are right, try another likelihood, or robust=False."
+            )
+        message = f"Expected labels like the others, but y is far off: {named}{more}. {outcome}"
+        warn(message, OutlierWarning)
+    return rows[: len(rows) * discounts]
 
 
 def _quantiles(values: Array, weights: Array, *levels: Array | float) -> list[Array]:
@@ -78,7 +98,7 @@ def find_blunders(
 ) -> Array:
     """Mark the labels that their task's other rows rule out, given the prior mean at each.
 
-    ``excess_of`` gives :meth:`Guard.excess` for the marked tasks, with the marked rows left out.
+    ``excess_of`` gives the excess for the marked tasks, with the marked rows left out.
     """
     found = np.zeros(y.shape, dtype=bool)
     if prior.likelihood.labels is not None:
@@ -97,7 +117,7 @@ def find_blunders(
     return found
 
 
-class Guard(Frozen, tag="guard"):
+class OutlierModel(Frozen, tag="guard"):
     """Finds blunders, and leaves them out if it ``discounts``. It may allow for a ``stranger``.
 
     A target is no blunder within the ``usual`` distance on the link's scale, as past rows had it.
@@ -105,7 +125,7 @@ class Guard(Frozen, tag="guard"):
 
     discounts: bool
     usual: float = 0.0
-    stranger: Stranger | None = None
+    stranger: HeavyTail | None = None
 
     def condition(
         self, prior: "Prior", support: Batch, y: Array, counts: Array | None

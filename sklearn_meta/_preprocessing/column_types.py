@@ -1,22 +1,22 @@
 """Settle how the past tasks' table is read, in memory or on Dask."""
 
+from collections.abc import Callable
 from functools import partial, reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.clock import find_time
-from sklearn_meta._data.partitions import OnePartition, Partitions
 from sklearn_meta._data.reading.readings import Survey
 from sklearn_meta._data.reading.task_columns import Constancy
 from sklearn_meta._data.reading.times import may_be_counted, may_be_digits
-from sklearn_meta._data.shards import split
 from sklearn_meta._data.sources import Source
+from sklearn_meta._shards.base import Shards, split
+from sklearn_meta._shards.local import LocalShards
 
-P = TypeVar("P", bound=Partitions)
 # Nearly every column that changes within tasks does so within the first few.
 _N_FIRST = 4
 _NUMBERS = Survey.of(np.zeros(1))
@@ -41,13 +41,13 @@ def _constancy(source: Source) -> Constancy:
     return reduce(add, (Constancy.of(source.subset(part).unchecked()) for part in split(source)))
 
 
-def with_readings(parts: P, time: Any) -> P:
+def with_readings(shards: Shards, time: Any) -> Shards:
     """Decide what each column holds. Folds and stages are too small to decide that alike."""
-    X, positions = parts.template, parts.task_positions
+    X, positions = shards.template, shards.columns.task_positions
     position = find_time(X, time, positions)
     names = [name for j, name in enumerate(tables.column_labels(X)) if j not in positions]
     dated = [j for j, name in enumerate(names) if may_be_counted(name, j == position)]
-    found, readings = parts.each(partial(_surveys, position, dated)), {}
+    found, readings = shards.each(partial(_surveys, position, dated)), {}
     for j in sorted(set().union(*found)):
         survey = Survey.joined([each.get(j, _NUMBERS) for each in found])
         readings[j] = reading = survey.reading(f"column {names[j]!r}", j == position)
@@ -59,21 +59,26 @@ def with_readings(parts: P, time: Any) -> P:
         if reading is None and j in dated:
             readings[j] = survey.counted_dates()
     is_needed = tables.is_frame(X) and any(readings.values())
-    return parts.read_as(readings=tuple(map(readings.get, range(len(names) * is_needed))))
+    return shards.read_as(readings=tuple(map(readings.get, range(len(names) * is_needed))))
 
 
-def with_task_level(parts: P, time: Any) -> P:
+def with_task_level(shards: Shards, time: Any) -> Shards:
     """Find the columns that describe the task, whose gaps are filled from its other rows."""
-    X, positions = parts.template, parts.task_positions
+    X, positions = shards.template, shards.columns.task_positions
     if sparse.issparse(X) or X.shape[1] == len(positions):
-        return parts
-    parts = parts.read_as(task_level=())
-    marked = np.flatnonzero(reduce(add, parts.each(_constancy)).describes_task).tolist()
+        return shards
+    shards = shards.read_as(task_level=())
+    marked = np.flatnonzero(reduce(add, shards.each(_constancy)).describes_task).tolist()
     time_position = find_time(X, time, positions)
-    return parts.read_as(task_level=tuple(j for j in marked if j != time_position))
+    return shards.read_as(task_level=tuple(j for j in marked if j != time_position))
 
 
-def read_all(parts: P, time: Any) -> P:
+def read_all(shards: Shards, time: Any) -> Shards:
     """Do both, but keep readings that were settled on a larger table."""
-    is_settled = isinstance(parts, OnePartition) and parts.part.readings is not None
-    return with_task_level(parts if is_settled else with_readings(parts, time), time)
+    is_settled = shards.source is not None and shards.source.readings is not None
+    return with_task_level(shards if is_settled else with_readings(shards, time), time)
+
+
+def on_source(settle: Callable[[Shards, Any], Shards], source: Source, time: Any) -> Source:
+    """Apply one of these functions to tasks in memory."""
+    return settle(LocalShards.of(source), time).collect("")

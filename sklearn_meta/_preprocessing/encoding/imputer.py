@@ -8,14 +8,14 @@ from scipy import sparse
 from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
-from sklearn_meta._utils.typing import Array, Rows
+from sklearn_meta._utils.typing import Array, Matrix
 
 # Correlations from different rows need not fit together. This floor on their eigenvalues makes
 # them, and keeps nearly dependent columns from filling in wild values.
 _LEAST_EIGENVALUE = 0.05
 
 
-class Gaps(Frozen, tag="gaps"):
+class Imputer(Frozen, tag="gaps"):
     """Fills a gap in the encoded columns with its expected value, given the rest of its row.
 
     Attributes
@@ -41,7 +41,7 @@ class Gaps(Frozen, tag="gaps"):
     variances: Array | None = None
     usual_variance: float = 0.0
 
-    def __call__(self, rows: Rows) -> Rows:
+    def __call__(self, rows: Matrix) -> Matrix:
         """Return new rows without NaN, followed by the indicators."""
         if sparse.issparse(rows):
             marks, filled = rows[:, self.marked], rows.copy()

@@ -11,11 +11,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import helmert
 
-from sklearn_meta._data.pages import ByTask, Ragged
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._linalg.ridge import thin_root
+from sklearn_meta._linalg.ridge import covariance_factor
+from sklearn_meta._model.chunks import ByTask, Ragged
 from sklearn_meta._model.forecast.history import WINDOW, in_time_order
-from sklearn_meta._model.guard import find_blunders
+from sklearn_meta._model.outliers import find_blunders
 from sklearn_meta._model.posterior import Batch, Posterior, Solution
 from sklearn_meta._model.priors import Prior, PrototypePrior
 from sklearn_meta._utils.memory import chunks
@@ -34,7 +34,7 @@ def is_tall(prior: Prior, sizes: Array) -> Array:
 
 
 class Sums(ByTask, tag="sums"):
-    """What :class:`Tall` keeps between updates; nothing for other tasks.
+    """What :class:`SufficientStatistics` keeps between updates; nothing for other tasks.
 
     ``rows`` has each row's prior mean, and whether the row is in the sums. ``products`` has an
     origin, and below it the sums of products of ``[1, features, y]`` less that origin.
@@ -50,7 +50,7 @@ class Sums(ByTask, tag="sums"):
         return cls(rows, Ragged.of(np.empty((n_tasks, 0, width + 2))))
 
 
-class Tall:
+class SufficientStatistics:
     """One task under a prior. Only the rows after those in its ``earlier`` sums are read."""
 
     def __init__(self, prior: Prior, task: Tasks, earlier: Sums | None = None):
@@ -120,7 +120,7 @@ class Tall:
         covariance = products[1:, 1:] / total - np.outer(mean, mean)
         scales = np.sqrt(np.maximum(np.diag(products)[1:] / total, 0))
         inverse = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
-        root = scales[:, None] * thin_root(covariance * inverse * inverse[:, None])
+        root = scales[:, None] * covariance_factor(covariance * inverse * inverse[:, None])
         count = root.shape[1] + 1
         return self._origin[:, 1:] + mean + np.sqrt(count) * (root @ helmert(count)).T
 

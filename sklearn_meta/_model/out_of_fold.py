@@ -58,7 +58,7 @@ class PastRows(Frozen, tag="past_rows"):
         return found
 
 
-class Past(Frozen, tag="past"):
+class OutOfFold(Frozen, tag="past"):
     """Past task ``t`` had no part in learning ``without[fold_of_task[t]]``.
 
     That is a basis and its components; there are none if only the rows were recorded. ``errors``
@@ -71,7 +71,7 @@ class Past(Frozen, tag="past"):
     errors: Calibration | None = None
 
     @classmethod
-    def of(cls, tasks: Tasks) -> "Past":
+    def of(cls, tasks: Tasks) -> "OutOfFold":
         """Record only the rows, of tasks in the model's units."""
         return cls(PastRows.of(tasks), np.zeros(len(tasks), dtype=np.intp))
 
