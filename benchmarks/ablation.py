@@ -35,7 +35,7 @@ HEURISTICS = {
     ),
     "levels in the forest": ("_features.pooled.task_levels", lambda residuals, tasks: 0.0),
     "relevance": (
-        "_learning.evidence.features.column_relevance",
+        "_learning.evidence.basis.column_relevance",
         lambda design: np.full(design.tasks.X.shape[1], 1 / design.tasks.X.shape[1]),
     ),
 }

@@ -1,5 +1,6 @@
 """Which columns a chorus expects."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.reading.readings import Reading, read_columns
 from sklearn_meta._data.reading.task_columns import fill_within
 from sklearn_meta._data.reading.text import clean
+from sklearn_meta._data.rows import read_inputs
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Part, read_only
 from sklearn_meta._utils.typing import Array, Table
@@ -22,6 +24,7 @@ class Columns(Part, tag="columns"):
     """The features' count and names, and where the task columns stood among them.
 
     Under the default encoding they have ``readings``; those at ``task_level`` describe the task.
+    The likelihood reads those at ``input_positions``, and nothing else may.
     """
 
     count: int
@@ -30,6 +33,7 @@ class Columns(Part, tag="columns"):
     task_names: tuple[str, ...] = ()
     readings: tuple[Reading | None, ...] = ()
     task_level: tuple[int, ...] = ()
+    input_positions: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, X: Table, task_positions: tuple[int, ...] = ()) -> "Columns":
@@ -116,12 +120,25 @@ class Columns(Part, tag="columns"):
             warn(message, DataWarning)
         return read_columns(X, self.readings), positions
 
+    def find(self, X: Table, keys: Any, argument: str) -> tuple[int, ...]:
+        """Return where some columns of the fitted table stand among the features."""
+        found = tables.find_columns(X, keys, argument)
+        if set(found) & set(self.task_positions):
+            raise ValueError(f"{argument} must not name a task column, got {keys!r}.")
+        return tuple(np.searchsorted(self.positions, found).tolist())
+
+    def without_inputs(self, X: Table) -> Table:
+        """Return checked features with zeros in the columns that the likelihood reads."""
+        for position in self.input_positions:
+            X = tables.with_zeros(X, position)
+        return X
+
     def select(self, owner: str, tasks: Tasks) -> Tasks:
         """Return tasks with checked features."""
         X = self.split(tasks.X, owner)[0]
         if self.task_level:
             X = fill_within(X, self.task_level, tasks.task_of_row)
-        return tasks.with_data(X, tasks.y)
+        return replace(tasks, X=X, inputs=read_inputs(X, self.input_positions, tasks.locate))
 
     def require_task(self, X: Table, task: Any, owner: str) -> None:
         """Refuse a table too narrow to hold the features beside the columns numbered ``task``."""

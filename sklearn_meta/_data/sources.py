@@ -16,6 +16,7 @@ from sklearn_meta._data.ids import combine_ids, id_parts, require_distinct
 from sklearn_meta._data.reading.readings import Reading, Survey, read_columns
 from sklearn_meta._data.reading.task_columns import fill_within
 from sklearn_meta._data.reading.text import clean_all
+from sklearn_meta._data.rows import Rows, read_inputs
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.exceptions import TaskSplitError
@@ -72,6 +73,7 @@ class Source:
     task_level: tuple[int, ...] = ()
     time_reading: Reading | None = None
     are_exact: bool = False
+    input_positions: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -90,7 +92,12 @@ class Source:
     def columns(self) -> Columns:
         """What a model that learns from these tasks expects of a table."""
         columns = Columns.of(self.template, self.task_positions)
-        return replace(columns, readings=self.readings or (), task_level=self.task_level)
+        return replace(
+            columns,
+            readings=self.readings or (),
+            task_level=self.task_level,
+            input_positions=self.input_positions,
+        )
 
     @property
     def positions(self) -> Array:
@@ -221,7 +228,10 @@ class Source:
         if self.task_level:
             X = fill_within(X, self.task_level, np.arange(len(self)).repeat(self.sizes))
         weights = None if self.weights is None else self.weights[rows]
-        return Tasks(X, self.y[rows], offsets_of(self.sizes), self.names, weights=weights)
+        inputs = read_inputs(X, self.input_positions, self.locate)
+        return Tasks.of(
+            Rows(X, self.y[rows], weights=weights, inputs=inputs), self.sizes, self.names
+        )
 
     def take(self, labels: bool = False) -> Tasks:
         """Gather the tasks, less the task column. Targets are floats unless ``labels``."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_meta._data.tables import stack_rows, take_rows
-from sklearn_meta._persistence.parts import Part
+from sklearn_meta._data.rows import Rows
+from sklearn_meta._data.tables import take_rows
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array, Table
 
@@ -49,26 +48,25 @@ def even_share(sizes: Array, counts: Array, max_rows: int) -> int:
     return max(int(caps.max()), _LEAST_ROWS)
 
 
-class Tasks(Part, tag="tasks"):
+class Tasks(Rows, tag="tasks"):
     """Rows stored task by task: task ``t`` is rows ``offsets[t]:offsets[t + 1]``.
 
-    ``names`` holds each task's id, or its position in the user's list. The arrays after it have
-    an entry for each row, if they are given. Rows keep the order in which they came.
-    ``extra_noise`` is what a row's gaps and rare levels add to its variance, in the model's units.
+    ``names`` holds each task's id, or its position in the user's list. Rows keep the order in which
+    they came. The length is the number of tasks, while indexing picks rows.
     """
 
-    X: Table
-    y: Array
     offsets: Array
     names: Array
-    time: Array | None = None
-    weights: Array | None = None
-    extra_noise: Array | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, sizes: ArrayLike, names: Array) -> "Tasks":
+        """Cut rows into consecutive tasks."""
+        return cls(**vars(rows), offsets=offsets_of(sizes), names=names)
 
     @classmethod
     def single(cls, X: Table, y: Array, weights: Array | None = None) -> "Tasks":
         """Return the rows as one task."""
-        return cls(X, y, np.array([0, len(y)]), np.zeros(1, dtype=int), None, weights)
+        return cls(X, y, np.array([0, len(y)]), np.zeros(1, dtype=int), weights=weights)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -81,11 +79,6 @@ class Tasks(Part, tag="tasks"):
     def sizes(self) -> Array:
         """The number of rows in each task."""
         return np.diff(self.offsets)
-
-    @property
-    def counts(self) -> Array:
-        """How many times each row counts."""
-        return np.ones(len(self.y)) if self.weights is None else self.weights
 
     @property
     def totals(self) -> Array:
@@ -131,9 +124,7 @@ class Tasks(Part, tag="tasks"):
 
     def regroup(self, rows: Array, sizes: Array, names: Array) -> "Tasks":
         """Return some rows, in the order given, as tasks of these sizes."""
-        optional = self.time, self.weights, self.extra_noise
-        kept = (None if each is None else each[rows] for each in optional)
-        return Tasks(take_rows(self.X, rows), self.y[rows], offsets_of(sizes), names, *kept)
+        return Tasks.of(self[rows], sizes, names)
 
     def take(self, tasks: Array) -> "Tasks":
         """Return some of the tasks, by position."""
@@ -166,15 +157,8 @@ class Tasks(Part, tag="tasks"):
     @classmethod
     def joined(cls, parts: Sequence["Tasks"]) -> "Tasks":
         """Return the tasks of all parts."""
-
-        def every(name: str) -> Any:
-            values = [getattr(part, name) for part in parts]
-            return None if all(each is None for each in values) else np.concatenate(values)
-
-        X, offsets = stack_rows([part.X for part in parts]), offsets_of(every("sizes"))
-        weights = None if all(part.weights is None for part in parts) else every("counts")
-        others = every("time"), weights, every("extra_noise")
-        return cls(X, every("y"), offsets, every("names"), *others)
+        sizes, names = zip(*((part.sizes, part.names) for part in parts), strict=True)
+        return cls.of(Rows.stacked(parts), np.concatenate(sizes), np.concatenate(names))
 
     def __add__(self, other: "Tasks") -> "Tasks":
         return self.joined([self, other])

@@ -30,7 +30,7 @@ def require_row_wise(model: Model, X: Table) -> None:
     """Refuse a preprocessor or a kernel whose result for a row depends on the other rows."""
     # A guarantee is measured on many tasks at once, and used on one: the two must agree.
     scaling, basis, X = model.scaling, model.prior.basis, probed_rows(X)
-    transformer, kernel, rows = scaling.encoder.transformer, basis.exact, scaling.rows(X)
+    transformer, kernel, rows = scaling.encoder.transformer, basis.exact, scaling.matrix(X)
     is_custom = kernel is not None and kernel.is_custom
     if transformer is not None and not is_row_wise(transformer.transform, X):
         culprit = "preprocessor"
@@ -66,7 +66,7 @@ def unseen_tasks(
     if models and (model := models[0]) is not None:
         tasks = replace(tasks, time=model.scaling.timed(views[0]).time)
         if not labels:
-            model.scaling.likelihood.check(tasks.y, source.locate)
+            model.scaling.likelihood.given(views[0].inputs).check(tasks.y, source.locate)
     if assume_unseen:
         return tasks
     for learner, model, view in zip(learners, models, views, strict=False):

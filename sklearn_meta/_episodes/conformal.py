@@ -8,7 +8,7 @@ import numpy as np
 
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.predictions import outcomes
+from sklearn_meta._episodes.predictions import distributions
 from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.chorus import model_of
@@ -22,7 +22,7 @@ from sklearn_meta.exceptions import EvaluationWarning
 def _scores(model: Model, tasks: Tasks, sampler: Sampler) -> tuple[Array, Array]:
     """Return the predicted rows' scores, and weights that add up to one in each task."""
     draws = sampler.draw(tasks)
-    scores = outcomes(model, draws).surprise(draws.tasks.y)
+    scores = distributions(model, draws).surprise(draws.tasks.y)
     return scores[draws.query], draws.weights()[draws.query]
 
 

@@ -14,7 +14,6 @@ from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.screening import screened, with_classes
-from sklearn_meta._likelihoods.counts import Counts
 from sklearn_meta._model.model import Model
 from sklearn_meta._preprocessing.measurements import measure_tasks
 from sklearn_meta._utils import checks
@@ -133,10 +132,6 @@ class BayesianMetaRidge(Learner):
     _explanation: Explanation
     _form: str
     _takes_dask = True
-    # For learners that were saved before these were arguments.
-    likelihood, robust, learn_kernel = "gaussian", True, False
-    n_components: int | str = "auto"
-    max_samples: int | str = "auto"
 
     def __init__(
         self,
@@ -207,6 +202,11 @@ class BayesianMetaRidge(Learner):
         given = self._read_shards(X, y, groups, sample_weight)
         given = given.in_one_if_small() if isinstance(given, DaskShards) else given
         given, likelihood = with_classes(self._with_readings(given), options.likelihood, limits)
+        if likelihood.columns:
+            inputs = given.columns.find(
+                given.template, likelihood.columns, "The likelihood's columns"
+            )
+            given = given.read_as(input_positions=inputs)
         used, discounted = screened(given, likelihood, limits, options)
         source = given.source
         with progress(self) as track:
@@ -266,8 +266,8 @@ class BayesianMetaRidge(Learner):
 
         The row and column of a slope that does not vary are zero.
         """
-        root = self._fitted_model().coefficients()[1]
-        return root.T @ root
+        factor = self._fitted_model().coefficients()[1]
+        return factor.T @ factor
 
     @property
     def classes_(self) -> Array:
@@ -279,9 +279,9 @@ class BayesianMetaRidge(Learner):
     @property
     def dispersion_(self) -> float:
         """For counts, the ``a`` in ``variance = mean + a * mean ** 2``; zero under Poisson."""
-        if not isinstance(likelihood := self._fitted_model().scaling.likelihood, Counts):
+        if not hasattr(likelihood := self._fitted_model().scaling.likelihood, "dispersion"):
             raise AttributeError("dispersion_ exists only under a likelihood for counts.")
-        return likelihood.dispersion
+        return float(likelihood.dispersion)
 
     def _explained(self) -> tuple[Model, Explanation]:
         state = snapshot(self)

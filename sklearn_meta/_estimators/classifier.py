@@ -66,8 +66,6 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
     """
 
     _offsets: tuple[float, ...]
-    # For classifiers that were saved before it was an argument.
-    classes = None
 
     def __init__(
         self,
@@ -139,7 +137,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         scored = np.arange(len(classes) == 2, len(classes))
         targets = np.where(codes == scored[:, None], 1.0, -1.0)
         offsets = np.average(targets, axis=1, weights=weights) * (self.chorus is None)
-        task = Tasks.single(model_of(chorus).scaling.rows(features), targets.T - offsets, weights)
+        task = Tasks.single(model_of(chorus).scaling.matrix(features), targets.T - offsets, weights)
         adapted, _ = adapt(chorus, self.mu, self.lam, task, keeps_mean=False)
         present = np.unique(codes if weights is None else codes[weights > 0]).astype(int)
         if len(present) == 1 and self.classes is None:
@@ -151,6 +149,9 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
                 DataWarning,
             )
         return with_values(adapted, features), tuple(offsets.tolist())
+
+    def _chances(self, adapted: Adapted, X: Table) -> Array:
+        return adapted.predictor.mean(adapted.select(X, type(self).__name__))
 
     def _has_probabilities(self) -> bool:
         if self._shared_classes is None:
@@ -177,7 +178,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         ndarray of shape (n_samples, 2)
             A column for each of ``classes_``.
         """
-        second = self._fitted()._adapted.predict(X, type(self).__name__)
+        second = self._chances(self._fitted()._adapted, X)
         return np.column_stack([1 - second, second])
 
     @single_threaded
@@ -197,8 +198,9 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         """
         state = self._fitted()
         if state._adapted.keeps_mean:
-            return log_odds(state._adapted.predict(X, type(self).__name__))
-        scores = state._adapted.scores(X, type(self).__name__) + state._offsets
+            return log_odds(self._chances(state._adapted, X))
+        features = state._adapted.select(X, type(self).__name__)
+        scores = state._adapted.predictor.scores(features) + state._offsets
         return scores[:, 0] if len(state.classes_) == 2 else scores
 
     def predict(self, X: Table) -> Array:

@@ -78,7 +78,7 @@ class Learner(
     time: str | int | None
     n_jobs: int | None
     _takes_dask = False
-    _fitted_params: dict[str, Any] = {}
+    _fitted_params: dict[str, Any]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -253,7 +253,7 @@ class Learner(
             The base kernel's features, then the chorus's.
         """
         model = self._fitted_model()
-        return model.features(model.rows(stacked(X), type(self).__name__))
+        return model.features(model.matrix(stacked(X), type(self).__name__))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Name the columns of :meth:`transform`, by the class and a number.
@@ -293,7 +293,7 @@ class Learner(
             The features.
         """
         model = self._fitted_model()
-        return model.combine(stacked(X), model.prior.kernel_root(), type(self).__name__)
+        return model.combine(stacked(X), model.prior.kernel_factor(), type(self).__name__)
 
     @stops_searches
     @single_threaded

@@ -15,7 +15,7 @@ from sklearn_meta._model.adapted import Adapted, with_values
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.outliers import report_outliers
 from sklearn_meta._model.plain import plain_chorus
-from sklearn_meta._model.predictive import Predictive
+from sklearn_meta._model.predictive import expected_targets
 from sklearn_meta._model.regression import adapt_regression
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
@@ -39,7 +39,9 @@ class OneTaskEstimator(Versioned, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         has_chorus = isinstance(self.chorus, Chorus)
-        tags.input_tags.allow_nan = has_chorus and bool(model_of(self.chorus).scaling.encoder.gaps)
+        tags.input_tags.allow_nan = has_chorus and bool(
+            model_of(self.chorus).scaling.encoder.imputer
+        )
         return tags
 
     def _chorus_for(self, X: Table, y: Array, weights: Array | None) -> tuple[Chorus, Table]:
@@ -71,17 +73,11 @@ class OneTaskEstimator(Versioned, BaseEstimator):
         """Return the fit to numeric targets, its leave-one-out predictions, and discounted rows."""
         chorus, X = self._chorus_for(X, y, weights)
         model = model_of(chorus)
-        scaling, guard = model.scaling, model.prior.guard
-        task = Tasks.single(scaling.rows(X), scaling.targets(y), weights)
-        task = replace(task, time=scaling.time(X), extra_noise=scaling.extra_noise(X))
+        scaling = model.scaling
+        task = scaling.prepare_labelled(Tasks.single(X, y, weights), by_row_number)
         fit = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
-        discounted = report_outliers(
-            fit.blunders, y.item, by_row_number, bool(guard and guard.discounts)
-        )
-        if scaling.likelihood.link_name:
-            left_out = Predictive.of(scaling, fit.left_out, X, fit.adapted.n_rows - 1).mean()
-        else:
-            left_out = scaling.restore(fit.left_out[0])
+        discounted = report_outliers(fit.outliers, y.item, by_row_number, model.prior.discounts)
+        left_out = expected_targets(scaling, fit.left_out, X, lambda: fit.adapted.n_rows - 1)
         adapted = with_values(fit.adapted, X)
         if not model.stages:
             return adapted, left_out, discounted

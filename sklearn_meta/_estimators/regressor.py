@@ -12,7 +12,6 @@ from sklearn_meta._data.tables import as_table, by_row_number
 from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._model.adapted import Adapted
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._model.predictive import require_one_spread, require_samples
 from sklearn_meta._model.suggestions import GOALS
 from sklearn_meta._utils.checks import check_count, check_option, check_probability, fresh_seed_from
 from sklearn_meta._utils.state import updating
@@ -86,14 +85,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             record_columns(draft, table)
         return self
 
-    def _distribution(
-        self, adapted: Adapted, X: Table, return_std: bool, return_cov: bool, noise: bool
-    ) -> tuple[Array, Array]:
-        X, name = as_table(X), type(self).__name__
-        require_one_spread(return_std, return_cov, X.shape[0])
-        outcome = adapted.outcome(X, name, noise)
-        spread = outcome.covariance(adapted.blocks(X, name)) if return_cov else outcome.std()
-        return outcome.mean(), spread
+    def _predict(self, adapted: Adapted, X: Table, **wanted: Any) -> Array | tuple[Array, Array]:
+        return adapted.predictor.mean_with(adapted.select(X, type(self).__name__), **wanted)
 
     def _unadapted(self, method: str) -> Adapted:
         if self.chorus is None:
@@ -138,9 +131,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Only with ``return_cov``.
         """
         adapted = self._fitted()._adapted
-        if return_std or return_cov:
-            return self._distribution(adapted, X, return_std, return_cov, noise)
-        return adapted.predict(X, type(self).__name__)
+        return self._predict(adapted, X, return_std=return_std, return_cov=return_cov, noise=noise)
 
     @single_threaded
     def predict_prior(
@@ -163,9 +154,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Only if asked for.
         """
         adapted = self._unadapted("predict_prior")
-        if return_std or return_cov:
-            return self._distribution(adapted, X, return_std, return_cov, noise)
-        return adapted.chorus.prior_mean(X)
+        return self._predict(adapted, X, return_std=return_std, return_cov=return_cov, noise=noise)
 
     @single_threaded
     def sample_y(
@@ -174,7 +163,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         """Draw the targets of all rows together; before ``fit``, from the prior.
 
         The rows of one draw share the errors of the task's level and slopes, so sums, maxima and
-        differences of them get the right spread. Calibration does not change the draws.
+        differences of them get the right variance. Calibration does not change the draws.
 
         Parameters
         ----------
@@ -192,10 +181,10 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         ndarray of shape (n_rows, n_samples)
             Inside the chorus's ``target_range`` if it has one. Two classes come as 0 and 1.
         """
-        adapted, X, name = self._current("sample_y"), as_table(X), type(self).__name__
+        adapted = self._current("sample_y")
         n_samples, seed = check_count(n_samples, "n_samples"), fresh_seed_from(random_state)
-        require_samples(X.shape[0], n_samples)
-        return adapted.outcome(X, name, noise).sample(adapted.blocks(X, name), n_samples, seed)
+        X = adapted.select(X, type(self).__name__)
+        return adapted.predictor.sample(X, n_samples=n_samples, seed=seed, noise=noise)
 
     @single_threaded
     def suggest(self, X_pool: Table, n: int = 1, *, goal: str = "learn") -> Array:
@@ -218,7 +207,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         """
         check_option(goal, "goal", GOALS)
         adapted, n = self._current("suggest"), check_count(n, "n")
-        return adapted.suggest(X_pool, type(self).__name__, n, goal)
+        return adapted.suggest(adapted.select(X_pool, type(self).__name__), n, goal)
 
     @single_threaded
     def predict_interval(
@@ -250,7 +239,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Lower and upper ends, inside the chorus's ``target_range`` if it has one.
         """
         adapted, coverage = self._fitted()._adapted, check_probability(coverage, "coverage")
-        return adapted.predict_interval(X, type(self).__name__, coverage, conformal)
+        return adapted.interval(adapted.select(X, type(self).__name__), coverage, conformal)
 
     def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination of the predictions.
@@ -274,9 +263,9 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
 
         There is one for each of the chorus's ``coef_names``: the columns after encoding.
         """
-        return self._fitted()._adapted.coefficients()[1]
+        return self._fitted()._adapted.predictor.coefficients(1)[1][0]
 
     @property
     def intercept_(self) -> float:
         """A linear model's intercept, in the target's units."""
-        return float(self._fitted()._adapted.coefficients()[0])
+        return float(self._fitted()._adapted.predictor.coefficients(1)[0][0])

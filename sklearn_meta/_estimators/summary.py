@@ -167,7 +167,7 @@ def _column_notes(model: Model, explanation: Explanation) -> list[str]:
         owners = encoder.owners(count)
         for note, coding in zip(notes, encoder.codings, strict=False):
             note += [coding.description] if coding else []
-        for j in owners[encoder.gaps.marked] if encoder.gaps else []:
+        for j in owners[encoder.imputer.marked] if encoder.imputer else []:
             notes[j].append("gaps filled in")
         if explanation.is_fixed is not None:
             is_used = np.bincount(owners, model.scaling.standardiser.inverse_scale, count)
@@ -177,7 +177,7 @@ def _column_notes(model: Model, explanation: Explanation) -> list[str]:
 
 
 def _linear_lines(model: Model, explanation: Explanation, by_column: list[str]) -> list[_Line]:
-    scaling, (center, root) = model.scaling, model.coefficients()
+    scaling, (center, factor) = model.scaling, model.coefficients()
     names = ["intercept", *scaling.encoded_names()]
     notes = [""] * len(names)
     if scaling.encoder.transformer is None:
@@ -186,13 +186,13 @@ def _linear_lines(model: Model, explanation: Explanation, by_column: list[str]) 
             notes[1 + first] = by_column[owner]
     errors = explanation.std_errors(model)
     lines = list(map(_Line, names, ["effect"] * len(names), center, errors, notes))
-    spreads = np.linalg.norm(root, axis=0)
-    varying = np.union1d([0], np.flatnonzero(spreads))
+    stds = np.linalg.norm(factor, axis=0)
+    varying = np.union1d([0], np.flatnonzero(stds))
     lines += [
-        _Line(f"var({names[j]})", "variance", spreads[j] ** 2, note="over tasks") for j in varying
+        _Line(f"var({names[j]})", "variance", stds[j] ** 2, note="over tasks") for j in varying
     ]
-    if len(varying) <= _MOST_CORRELATED and spreads[0] > 0:
-        unit = root[:, varying] / spreads[varying]
+    if len(varying) <= _MOST_CORRELATED and stds[0] > 0:
+        unit = factor[:, varying] / stds[varying]
         lines += [
             _Line(
                 f"corr({names[varying[a]]}, {names[varying[b]]})",

@@ -15,7 +15,6 @@ from sklearn_meta._dask.lazy import empty_features, lazily
 from sklearn_meta._dask.shards import DaskShards
 from sklearn_meta._data import tables
 from sklearn_meta._data.columns import record_columns
-from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
 from sklearn_meta._data.sources import (
     Source,
@@ -32,43 +31,27 @@ from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.outliers import report_outliers
-from sklearn_meta._model.table import answers
-from sklearn_meta._model.table.known import (
-    Arrival,
-    KnownTasks,
-    Outliers,
-    kept_cells,
-    require_compact,
-    require_room,
-)
+from sklearn_meta._model.table.known import KnownTasks, Outliers, require_compact
+from sklearn_meta._model.table.predictor import TablePredictor
+from sklearn_meta._model.table.rows import Arrival
+from sklearn_meta._model.table.stored import Cells
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils import checks
-from sklearn_meta._utils.callers import is_called_from
-from sklearn_meta._utils.memory import working_cells
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import collecting, quietly, warn
 from sklearn_meta.exceptions import EvaluationWarning
 
-# Spreads come to the client unasked only if they take no more than this share of working_memory.
-_SPREADS_SHARE = 1 / 16
 
-
-def _count(model: Model, source: Source) -> list[int]:
-    return [len(source), *(kept_cells(model, source.sizes, spreads) for spreads in (False, True))]
+def _cells(model: Model, are_past: bool, source: Source) -> tuple[Cells]:
+    return (Cells.of(model, source.sizes, are_past),)
 
 
 def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
     half = len(parts) // 2
     return _merged(parts[:half]).with_tasks(_merged(parts[half:])) if half else parts[0]
-
-
-def is_being_scored() -> bool:
-    """Tell whether one of scikit-learn's scorers is among the callers."""
-    # Scorers call predict, and nothing tells it what the call is for.
-    return is_called_from("sklearn.metrics", "sklearn.model_selection._validation")
 
 
 def warn_of_unknown_tasks() -> None:
@@ -91,7 +74,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     _known: KnownTasks
     _n_given: int
-    _task_values = TaskValues()
+    _task_values: TaskValues
 
     def __init__(self, meta: Any, *, handle_unknown: str = "prior"):
         self.meta = meta
@@ -117,10 +100,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if isinstance(known := vars(self).get("_known"), tuple):  # Format 1 held only the rows.
-            tasks, seen_ids = known
-            arrival = Arrival((tasks,), find_ids(seen_ids, tasks.names) >= 0, None)
-            self._known, self._n_given = KnownTasks.of(model_of(self.meta_.chorus_), arrival)[0], 0
+        if "_known" in state:
+            self._known = self._known.reopened(model_of(self.meta_.chorus_))
 
     def _arrival(self, source: Source, all_seen: bool = False) -> tuple[Arrival, Array, TaskValues]:
         """Return tasks sorted by id in the model's units, and what describes each.
@@ -130,7 +111,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         model, record = self.meta_._fitted_model(), record_of(self.meta_)
         source = source.coded(classes_of(self.meta_))
         tasks = model.scaling.columns.select(type(self).__name__, source.take())
-        model.scaling.likelihood.check(tasks.y, source.locate)
+        model.scaling.likelihood.given(tasks.inputs).check(tasks.y, source.locate)
         fitted, calibrated = (
             np.full(len(tasks), all_seen)
             if all_seen or seen is None
@@ -143,15 +124,15 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         origins = self._n_given + source.origins
         arrival = Arrival.of(model, tasks, fitted | calibrated, origins)
-        arrival = replace(arrival, is_flattered=fitted & self.meta_._flatters_its_tasks)
+        is_flattered, folds = fitted & self.meta_._flatters_its_tasks, record.folds_of(tasks.names)
+        arrival = replace(arrival, is_flattered=is_flattered, folds_by_id=folds)
         return arrival, fitted, TaskValues.of(tasks, model.scaling.columns.task_level)
 
     def _keep(
         self, known: KnownTasks, found: Outliers, values: TaskValues, reported: Array
     ) -> None:
         """Store tasks, and report the blunders just found, unless they have been."""
-        guard = known.prior.guard
-        discounts = guard is not None and guard.discounts
+        discounts = known.prior.discounts
         report_outliers(
             np.flatnonzero(~np.isin(found.origins, reported)),
             lambda row: known.scaling.unscaled(found.y[row]),
@@ -159,7 +140,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             discounts,
         )
         self._known, self.tasks_, self._task_values = known, known.ids, self._task_values + values
-        self.discounted_rows_ = known.blunders[: len(known.blunders) * discounts]
+        self.discounted_rows_ = known.outliers[: len(known.outliers) * discounts]
 
     @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
@@ -239,8 +220,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         """Return a shard's posteriors without their prior, its outliers, values and warnings."""
         with collecting() as said:
             arrival, _, values = self._arrival(source, all_seen)
-            known, blunders = KnownTasks.of(self.meta_._fitted_model(), arrival)
-            return self._without_rows(known, spreads).linked(None), blunders, values, said
+            known, outliers = KnownTasks.of(self.meta_._fitted_model(), arrival, None, spreads)
+            return self._without_rows(known, spreads).linked(None), outliers, values, said
 
     def _adapt_on_workers(
         self, table: Shards, all_seen: bool
@@ -248,14 +229,14 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         """Adapt to every task where it lies. Only the posteriors come back."""
         model = self.meta_._fitted_model()
         require_compact(model.prior)
-        n_tasks, least, most = np.sum(table.each(partial(_count, model)), axis=0).tolist()
-        require_room(least, n_tasks)
-        spreads = most <= _SPREADS_SHARE * working_cells()
+        (cells,) = table.sum(partial(_cells, model, all_seen))
+        cells.require_room(for_intervals=False)
+        spreads = cells.intervals_fit
         found = table.each(partial(self._adapt_shard, all_seen, spreads))
-        parts, blunders, values, said = zip(*found, strict=True)
+        parts, outliers, values, said = zip(*found, strict=True)
         for message, category in dict.fromkeys(warning for each in said for warning in each):
             warn(message, category)
-        fields = zip(*(vars(each).values() for each in blunders), strict=True)
+        fields = zip(*(vars(each).values() for each in outliers), strict=True)
         return (
             _merged(parts).linked(model),
             Outliers(*map(np.concatenate, fields)),
@@ -302,10 +283,12 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             known.roster.find(source.names, lambda: source.are_exact)
             source = replace(source, names=known.roster.as_known(source.names))
             arrival, _, values = draft._arrival(source.subset(np.argsort(source.names)))
-            changed, found = KnownTasks.of(model, arrival, known)
-            if known.held is None:
-                changed = draft._without_rows(changed, known.gives_spreads)
-            draft._keep(known.with_tasks(changed), found, values, known.blunders)
+            # Without its rows, a model cannot give up what intervals need, however large it grows.
+            for_intervals = known.gives_intervals if known.rows is None else None
+            changed, found = KnownTasks.of(model, arrival, known, for_intervals)
+            if for_intervals is not None:
+                changed = draft._without_rows(changed, for_intervals)
+            draft._keep(known.with_tasks(changed), found, values, known.outliers)
             draft._n_given += len(source.y)
         return self
 
@@ -340,7 +323,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         state = self._fitted()
         model = state._meta_model()
         models = [model, *(stage for _, stage in model.stages)]
-        if any(each.prior.forecasts for each in models) and not latest_rows:
+        if any(each.prior.forecaster for each in models) and not latest_rows:
             raise ValueError(
                 "Expected a model that can do without rows, but this one forecasts from each "
                 "task's latest labelled rows, which for a short series are all of them. Pass "
@@ -393,18 +376,24 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         return features, ids, task
 
+    @property
+    def _predictor(self) -> TablePredictor:
+        model, known = self._meta_model(), self._known
+        folds_of = record_of(self.meta_).folds_of
+        return TablePredictor(model, known, folds_of, is_stale=model.prior is not known.prior)
+
     @single_threaded
     def _predict(self, X: Table, task: Array) -> Array:
-        return answers.means(self._meta_model(), self._known, X, task)
+        return self._predictor.mean(X, task)
 
     @property
     def coef_(self) -> Array:
         """A linear model's slopes in the data's units, with a row for each of ``tasks_``."""
         state = self._fitted()
-        return answers.coefficients(state._meta_model(), state._known)[1]
+        return state._predictor.coefficients(len(state._known))[1]
 
     @property
     def intercept_(self) -> Array:
         """A linear model's intercept for each of ``tasks_``."""
         state = self._fitted()
-        return answers.coefficients(state._meta_model(), state._known)[0]
+        return state._predictor.coefficients(len(state._known))[0]

@@ -13,7 +13,7 @@ from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
-from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
+from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
 from sklearn_meta._likelihoods.bernoulli import log_odds
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.typing import Array, Table
@@ -114,7 +114,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
     def _chances(self, X: Table, groups: Any, is_scored: bool = False) -> Array:
         rows, _, task = self._read(X, groups)
-        if task.max() < 0 and (is_scored or is_being_scored()):
+        if task.max() < 0 and is_scored:
             warn_of_unknown_tasks()
         return self._predict(rows, task)
 

@@ -1,6 +1,5 @@
 """One regressor for a long table of many tasks."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,11 +16,8 @@ from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.learner import reads_text
-from sklearn_meta._estimators.table import TableEstimator, is_being_scored, warn_of_unknown_tasks
+from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
-from sklearn_meta._model.out_of_fold import warn_of_past_task
-from sklearn_meta._model.predictive import Block, Predictive, require_one_spread, require_samples
-from sklearn_meta._model.table import answers
 from sklearn_meta._preprocessing.column_types import on_source, with_readings
 from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils import checks
@@ -72,21 +68,6 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     >>> model.predict(pd.DataFrame({"store": ["b", "new", "a"], "price": 2})).round()
     array([3., 5., 7.])
     """
-
-    def _outcome(
-        self, X: Table, ids: Array, task: Array, noise: bool = True, conformal: bool = False
-    ) -> tuple[Predictive, Iterator[Block], Array]:
-        """Return rows' distributions and dependence; unless ``conformal``, mark past tasks'."""
-        model, known, folds = self._meta_model(), self._known, np.full(len(task), -1)
-        if (time := model.scaling.time(X)) is not None:
-            intervals.warn_of_times(model, time, known.fact("last_times", task, -np.inf), conformal)
-        if not conformal and len(wanted := np.unique(task[task >= 0])):
-            found = known.folds(wanted, record_of(self.meta_).folds_of(known.ids[wanted]))
-            folds = np.where(task < 0, -1, found[np.searchsorted(wanted, task)])
-        outcome = answers.outcome(model, known, X, task, folds, noise)
-        if folds.max() >= 0 and not (model.past and model.past.without):
-            warn_of_past_task()
-        return outcome, answers.blocks(model, known, X, task, folds, ids), folds >= 0
 
     def _require_calibrated(self, ids: Array, task: Array) -> None:
         """Refuse conformal intervals for tasks that were seen, or whose rows have weights."""
@@ -144,13 +125,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             found = state._lazily(method, X, groups, ["prediction", "std"] if return_std else None)
             return (found["prediction"], found["std"]) if return_std else found
         rows, ids, task = state._read(X, groups)
-        if task.max() < 0 and is_being_scored():
-            warn_of_unknown_tasks()
-        if not (return_std or return_cov):
-            return state._predict(rows, task)
-        require_one_spread(return_std, return_cov, len(task))
-        outcome, blocks, _ = state._outcome(rows, ids, task, noise)
-        return outcome.mean(), outcome.covariance(blocks) if return_cov else outcome.std()
+        wanted = {"return_std": return_std, "return_cov": return_cov, "noise": noise}
+        return state._predictor.mean_with(rows, task, ids, **wanted)
 
     @single_threaded
     def sample_y(
@@ -187,9 +163,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         """
         n_samples, state = checks.check_count(n_samples, "n_samples"), self._fitted()
         rows, ids, task = state._read(X, groups)
-        require_samples(len(task), n_samples)
-        outcome, blocks, _ = state._outcome(rows, ids, task, noise)
-        return outcome.sample(blocks, n_samples, checks.fresh_seed_from(random_state))
+        seed = checks.fresh_seed_from(random_state)
+        return state._predictor.sample(rows, task, ids, n_samples=n_samples, seed=seed, noise=noise)
 
     @single_threaded
     def predict_interval(
@@ -223,14 +198,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:
             state._require_calibrated(ids, task)
-        outcome, _, is_past = state._outcome(rows, ids, task, conformal=conformal)
-        # Sizes are never negative, so a sign can mark past tasks.
-        signed = np.where(is_past, -1, 1) * state._known.fact("n_rows", task, 0)
-        cases, place = np.unique(signed, return_inverse=True)
-        multipliers = [
-            intervals.multiplier(model, abs(case), coverage, conformal, case < 0) for case in cases
-        ]
-        return outcome.interval(np.array(multipliers)[place])
+        return state._predictor.interval(rows, task, coverage=coverage, conformal=conformal)
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """Return the coefficient of determination of the predictions.

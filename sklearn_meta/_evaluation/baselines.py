@@ -85,7 +85,7 @@ class KernelFeatures(BaseEstimator):
         model = model_of(self.chorus)
         kernel, landmarks = model.prior.basis.origin
         if landmarks is None:
-            landmarks = model.rows(take_rows(X, slice(_LANDMARKS)))
+            landmarks = model.matrix(take_rows(X, slice(_LANDMARKS)))
         kernel = replace(kernel, offset=0.0, gain=1.0)
         kernel = replace(kernel, gain=1 / float(kernel.diagonal(landmarks).mean() or 1))
         self.basis_ = NystroemBasis.of(kernel, landmarks, constant=False)

@@ -13,14 +13,16 @@ from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._linalg.clusters import GRID, snap
 from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.checks import weight_argument
 from sklearn_meta._utils.typing import Array
 
-# Each round grows a tree without each fold. The trees take most of a default fit's time.
-_N_FOLDS = 5
-# Few rows make noisy trees, and cheap ones. So rounds go on until they have met so many rows.
+# A lone task has no folds, so its rows are split into this many.
+_ROW_FOLDS = 5
+# Each round grows a tree without each fold. Few rows make noisy trees, and cheap ones, so rounds
+# go on until they have met so many rows.
 _N_ROUNDS, _MOST_ROUNDS, _ROWS_IN_ALL = 8, 16, 64_000
 # A split tries this many columns at most, which bounds that time on wide tables.
 _MAX_FEATURES = 20
@@ -113,21 +115,22 @@ class PooledRegressor(Part, tag="pooled_regressor"):
 
 @dataclass(frozen=True, eq=False)
 class PooledFit:
-    """A pooled model; each row's prediction by the part that never saw its task; and its fold."""
+    """A pooled model, and each row's prediction by the part of it that never saw the row's task."""
 
     model: Forest | PooledRegressor
     crossed: Array
-    folds: Array
 
 
-def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> PooledFit:
+def fit_forest(
+    tasks: Tasks, folds: Folds, rng: np.random.Generator, n_jobs: int | None
+) -> PooledFit:
     """Grow extremely randomised trees on standardised tasks, each without one fold of them."""
     X, y = tasks.X, tasks.y
     slopes = within_slopes(tasks)
     trend, cells = X @ slopes, snap(X).astype(np.float32)
     # All rounds share the folds. Fresh ones would add up to leaving one task out, and where tasks
     # share their rows, a task's own targets can be read back from such a feature.
-    folds, total, trees = _folds(tasks, rng), np.zeros(len(y)), []
+    masks, total, trees = _masks(tasks, folds, rng), np.zeros(len(y)), []
     n_rounds = min(max(_ROWS_IN_ALL // len(y), _N_ROUNDS), _MOST_ROUNDS)
 
     def grow(target: Array, held: Array, seed: int) -> ExtraTreeRegressor:
@@ -141,16 +144,16 @@ def fit_forest(tasks: Tasks, rng: np.random.Generator, n_jobs: int | None) -> Po
         for done in range(n_rounds):
             # The trees so far tell a task's own level from the effect of where its rows lie.
             target = snap(y - trend - task_levels(y - trend - total / max(done, 1), tasks))
-            grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in folds)
-            for tree, held in zip(grown, folds, strict=True):
+            grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in masks)
+            for tree, held in zip(grown, masks, strict=True):
                 total[held] += tree.predict(cells[held], check_input=False)
             trees += grown
     crossed = trend + total / n_rounds
-    return PooledFit(Forest.of(slopes, trees, n_rounds), crossed, np.argmax(folds, axis=0))
+    return PooledFit(Forest.of(slopes, trees, n_rounds), crossed)
 
 
 def fit_regressor(
-    regressor: Any, tasks: Tasks, rng: np.random.Generator, n_jobs: int | None
+    regressor: Any, tasks: Tasks, folds: Folds, rng: np.random.Generator, n_jobs: int | None
 ) -> PooledFit:
     """Fit clones of a regressor to the targets less their task's level: per fold, and to all."""
     X, y = tasks.X, tasks.y
@@ -159,8 +162,8 @@ def fit_regressor(
         if name.split("__")[-1] == "random_state" and value is None:
             regressor.set_params(**{name: int(rng.integers(2**31))})
     target = snap(y - task_levels(y - X @ within_slopes(tasks), tasks))
-    folds = _folds(tasks, rng)
-    kept = (np.flatnonzero(~held) for held in (*folds, np.zeros(len(y), dtype=bool)))
+    masks = _masks(tasks, folds, rng)
+    kept = (np.flatnonzero(~held) for held in (*masks, np.zeros(len(y), dtype=bool)))
     *models, final = Parallel(n_jobs)(
         delayed(clone(regressor).fit)(
             some.X, some.y, **weight_argument(regressor, some.weights, "mean")
@@ -168,19 +171,18 @@ def fit_regressor(
         for some in map(tasks.with_data(snap(X), target).select, kept)
     )
     crossed = np.empty(len(y))
-    for model, held in zip(models, folds, strict=True):
+    for model, held in zip(models, masks, strict=True):
         crossed[held] = PooledRegressor(model)(X[held])
     pooled = PooledRegressor(final, tuple(models))
-    return PooledFit(pooled, crossed, np.argmax(folds, axis=0))
+    return PooledFit(pooled, crossed)
 
 
-def _folds(tasks: Tasks, rng: np.random.Generator) -> list[Array]:
-    """Return masks that split the rows by task, or by row if there is only one task."""
+def _masks(tasks: Tasks, folds: Folds, rng: np.random.Generator) -> Array:
+    """Return a row for each fold, which marks the rows that it holds out."""
     if len(tasks) > 1:
-        labels = tasks.per_row(rng.permutation(len(tasks)) % _N_FOLDS)
-    else:
-        labels = rng.permutation(tasks.offsets[-1]) % _N_FOLDS
-    return [labels == fold for fold in range(labels.max() + 1)]
+        return folds.masks(len(tasks))[:, tasks.task_of_row]
+    n_rows = len(tasks.y)
+    return Folds.of(n_rows, _ROW_FOLDS).masks(n_rows)[:, rng.permutation(n_rows)]
 
 
 def within_slopes(tasks: Tasks) -> Array:

@@ -1,9 +1,13 @@
 """Yes or no."""
 
+from dataclasses import replace
+from typing import Self
+
 import numpy as np
 from scipy.special import expit, logit
 
-from sklearn_meta._likelihoods.discrete import STANDARD_NODES, STANDARD_WEIGHTS, Discrete
+from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._likelihoods.quadrature import STANDARD_NODES, STANDARD_WEIGHTS
 from sklearn_meta._utils.typing import Array
 
 _N_TERMS = 24
@@ -31,6 +35,10 @@ class Bernoulli(Discrete, tag="bernoulli"):
         """The classes."""
         return self.classes
 
+    def with_labels(self, classes: Array) -> Self:
+        """Return the likelihood for these two classes."""
+        return replace(self, classes=np.array(classes))
+
     def allows(self, y: Array) -> Array:
         """Mark the codes."""
         return (y == 0) | (y == 1)
@@ -53,7 +61,7 @@ class Bernoulli(Discrete, tag="bernoulli"):
         other = expit(-sign * f)
         return sign * other, other * (1 - other)
 
-    def bend(self, f: Array) -> Array:
+    def curvature_slope(self, y: Array, f: Array) -> Array:
         """Return the slope of the curvature's logarithm."""
         return 1 - 2 * expit(f)
 
@@ -62,7 +70,7 @@ class Bernoulli(Discrete, tag="bernoulli"):
         return expit(f if above else -f)
 
     def threshold(self, y: Array) -> tuple[Array, Array]:
-        """Return the mean and spread of the logistic distribution."""
+        """Return the mean and standard deviation of the logistic distribution."""
         return np.zeros(y.shape), np.full(y.shape, np.pi / np.sqrt(3))
 
     def log_threshold_density(self, y: Array, f: Array) -> Array:
@@ -73,31 +81,31 @@ class Bernoulli(Discrete, tag="bernoulli"):
         """Return the expected curvature."""
         return mean * (1 - mean)
 
-    def link_variance(self, mean: float) -> float:
+    def typical_noise(self, variance: float, mean: float) -> float:
         """Return the variance of the logistic distribution."""
         return np.pi**2 / 3
 
-    def mean(self, center: Array, spread: Array) -> Array:
+    def mean(self, center: Array, std: Array) -> Array:
         """Return the probability of a 1."""
-        return self.chance(np.zeros(1), center, spread, above=True)
+        return self.chance(np.zeros(1), center, std, above=True)
 
-    def std(self, center: Array, spread: Array, noise: bool) -> Array:
-        """Return that of the label, or of its probability."""
-        mean = self.mean(center, spread)
+    def std(self, center: Array, std: Array, noise: bool) -> Array:
+        """Return the standard deviation of the label, or of its probability."""
+        mean = self.mean(center, std)
         if noise:
             return np.sqrt(mean * (1 - mean))
-        values = expit(center[:, None] + spread[:, None] * STANDARD_NODES)
+        values = expit(center[:, None] + std[:, None] * STANDARD_NODES)
         return np.sqrt((values - mean[:, None]) ** 2 @ STANDARD_WEIGHTS)
 
-    def covariance(self, center: Array, spread: Array, correlation: Array) -> Array:
+    def covariance(self, center: Array, std: Array, correlation: Array) -> Array:
         """Sum Mehler's series, in Hermite polynomials. Cut short, it stays positive definite."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(4 * _N_TERMS)
         polynomials = np.polynomial.hermite_e.hermevander(nodes, _N_TERMS)[:, 1:]
         polynomials /= np.sqrt(np.cumprod(np.arange(1.0, _N_TERMS + 1)))
-        terms = expit(center[:, None] + spread[:, None] * nodes) * weights @ polynomials
+        terms = expit(center[:, None] + std[:, None] * nodes) * weights @ polynomials
         # The terms' squares add up to the variance at most, whatever the rounding of the rules.
         sizes = np.linalg.norm(terms, axis=1) + 1e-300
-        terms *= np.minimum(1 / weights.sum(), self.std(center, spread, False) / sizes)[:, None]
+        terms *= np.minimum(1 / weights.sum(), self.std(center, std, False) / sizes)[:, None]
         total = np.zeros_like(correlation)
         for term in terms.T[::-1]:
             total += np.outer(term, term)

@@ -1,5 +1,7 @@
 """Counts, whose mean is the exponential of the function."""
 
+from typing import ClassVar
+
 import numpy as np
 from scipy import special
 
@@ -7,14 +9,10 @@ from sklearn_meta._likelihoods.discrete import Discrete
 from sklearn_meta._likelihoods.logarithmic import LogLink, exp, expm1
 from sklearn_meta._utils.typing import Array
 
-# Between these, a negative binomial runs from as good as Poisson to nearly all zeros.
-DISPERSION_RANGE = (1e-6, 1e2)
-
 
 class Counts(LogLink, Discrete):
     """Their variance is ``mean + dispersion * mean ** 2``."""
 
-    largest = 2.0**52
     support = "counts (whole numbers from 0)"
     remedy = "For positive amounts use likelihood='lognormal', and otherwise 'gaussian'."
     dispersion: float = 0.0
@@ -27,7 +25,7 @@ class Counts(LogLink, Discrete):
         """Take logarithms, of which half a count removes most of the bias."""
         return np.log(y + 0.5)
 
-    def steadied(self, y: Array) -> Array:
+    def stabilised(self, y: Array) -> Array:
         """Take square roots."""
         return np.sqrt(y)
 
@@ -39,14 +37,15 @@ class Counts(LogLink, Discrete):
         """Return the expected curvature."""
         return mean / (1 + self.dispersion * mean)
 
-    def link_variance(self, mean: float) -> float:
-        """Return that of a log-normal with the same relative spread."""
+    def typical_noise(self, variance: float, mean: float) -> float:
+        """Return the log-variance of a log-normal with the same coefficient of variation."""
         return float(np.log1p(1 / max(mean, 1e-12) + self.dispersion))
 
-    def std(self, center: Array, spread: Array, noise: bool) -> Array:
-        """Return that of the count, or of its rate."""
-        mean, std = self.mean(center, spread), super().std(center, spread, noise)
-        return np.sqrt(std**2 + mean + self.dispersion * (std**2 + mean**2)) if noise else std
+    def std(self, center: Array, std: Array, noise: bool) -> Array:
+        """Return the standard deviation of the count, or of its rate."""
+        mean, of_rate = self.mean(center, std), super().std(center, std, noise)
+        of_count = of_rate**2 + mean + self.dispersion * (of_rate**2 + mean**2)
+        return np.sqrt(of_count) if noise else of_rate
 
     def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
         """Return counts, or their rates."""
@@ -55,14 +54,24 @@ class Counts(LogLink, Discrete):
             rates = random.gamma(1 / self.dispersion, self.dispersion * rates)
         return random.poisson(np.minimum(rates, self.largest)).astype(float) if noise else rates
 
-    def interval(self, center: Array, spread: Array, width: Array | float) -> tuple[Array, Array]:
+    def interval(self, center: Array, std: Array, width: Array | float) -> tuple[Array, Array]:
         """Return the quantiles, of which the upper one may be infinite."""
-        low, high = super().interval(center, spread, width)
+        low, high = super().interval(center, std, width)
         return low, np.where(high < self.largest, high, np.inf)
 
 
 class Poisson(Counts, tag="poisson", eq=True):
     """No dispersion."""
+
+    misfit = (
+        "likelihood='poisson' expects a variance equal to the mean, but these counts vary more, so "
+        "intervals will be too narrow. Use likelihood='negative_binomial'."
+    )
+
+    @property
+    def rivals(self) -> tuple["NegativeBinomial", ...]:
+        """Negative binomials of many dispersions."""
+        return tuple(map(NegativeBinomial, np.geomspace(1e-4, 10, 8)))
 
     def log_kernel(self, y: Array, f: Array) -> Array:
         """Return the terms in ``f``, less their size near the mode, which would cost digits."""
@@ -78,7 +87,7 @@ class Poisson(Counts, tag="poisson", eq=True):
         rate = exp(f)
         return y - rate, rate
 
-    def bend(self, f: Array) -> Array:
+    def curvature_slope(self, y: Array, f: Array) -> Array:
         """Return the slope of the curvature's logarithm."""
         return np.ones(f.shape)
 
@@ -87,7 +96,7 @@ class Poisson(Counts, tag="poisson", eq=True):
         return (special.gammainc if above else special.gammaincc)(y + 1, exp(f))
 
     def threshold(self, y: Array) -> tuple[Array, Array]:
-        """Return the mean and spread of the logarithm of the next event's waiting time."""
+        """Return those of the logarithm of the waiting time for event ``y + 1``."""
         return special.digamma(y + 1), np.sqrt(special.polygamma(1, y + 1))
 
 
@@ -95,6 +104,9 @@ class NegativeBinomial(Counts, tag="negative_binomial", eq=True):
     """Poisson, at a rate that a gamma variable of mean one multiplies in each row."""
 
     dispersion: float = 0.5
+
+    # From as good as Poisson to nearly all zeros.
+    parameter_ranges: ClassVar = {"dispersion": (1e-6, 1e2)}
 
     def _odds(self, f: Array) -> Array:
         return f + np.log(self.dispersion)
@@ -116,7 +128,7 @@ class NegativeBinomial(Counts, tag="negative_binomial", eq=True):
         rest = 1 / (1 + odds)
         return (y - size * odds) * rest, (y + size) * odds * rest**2
 
-    def bend(self, f: Array) -> Array:
+    def curvature_slope(self, y: Array, f: Array) -> Array:
         """Return the slope of the curvature's logarithm."""
         return 1 - 2 * special.expit(self._odds(f))
 
@@ -128,7 +140,7 @@ class NegativeBinomial(Counts, tag="negative_binomial", eq=True):
         return special.betainc(size, y + 1, special.expit(-odds))
 
     def threshold(self, y: Array) -> tuple[Array, Array]:
-        """Return the mean and spread of the logarithm of a ratio of two gamma variables."""
+        """Return those of the logarithm of a ratio of two gamma variables."""
         size = 1 / self.dispersion
         mean = special.digamma(y + 1) - special.digamma(size) + np.log(size)
         return mean, np.sqrt(special.polygamma(1, y + 1) + special.polygamma(1, size))

@@ -15,7 +15,7 @@ def exp(values: Array) -> Array:
 
 
 def expm1(values: Array) -> Array:
-    """Do that and subtract one, without losing the digits of small values."""
+    """Return ``exp(values) - 1`` without overflow, and without losing small values' digits."""
     return np.expm1(np.minimum(values, _LARGEST_LOG))
 
 
@@ -24,22 +24,22 @@ class LogLink(Likelihood):
 
     link_name = "log"
 
-    def mean(self, center: Array, spread: Array) -> Array:
+    def mean(self, center: Array, std: Array) -> Array:
         """Return the mean, which lies above the median ``exp(center)``."""
-        return exp(center + spread**2 / 2)
+        return exp(center + std**2 / 2)
 
-    def recentred(self, center: Array, spread: Array, other: Array) -> Array:
+    def recentred(self, center: Array, std: Array, other: Array) -> Array:
         """Keep the mean exactly."""
-        return center + (spread**2 - other**2) / 2
+        return center + (std**2 - other**2) / 2
 
-    def std(self, center: Array, spread: Array, noise: bool) -> Array:
+    def std(self, center: Array, std: Array, noise: bool) -> Array:
         """Return the standard deviation."""
-        return self.mean(center, spread) * np.sqrt(expm1(spread**2))
+        return self.mean(center, std) * np.sqrt(expm1(std**2))
 
-    def covariance(self, center: Array, spread: Array, correlation: Array) -> Array:
+    def covariance(self, center: Array, std: Array, correlation: Array) -> Array:
         """Return the covariance between different rows."""
-        mean = self.mean(center, spread)
-        return expm1(super().covariance(center, spread, correlation)) * mean * mean[:, None]
+        mean = self.mean(center, std)
+        return expm1(super().covariance(center, std, correlation)) * mean * mean[:, None]
 
     def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
         """Exponentiate."""
@@ -60,8 +60,12 @@ class LogNormal(LogLink, tag="lognormal", eq=True):
         """Take logarithms."""
         return np.log(y)
 
-    def interval(self, center: Array, spread: Array, width: Array | float) -> tuple[Array, Array]:
+    def log_jacobian(self, total: float) -> float:
+        """Return minus the total of the targets' logarithms."""
+        return -total
+
+    def interval(self, center: Array, std: Array, width: Array | float) -> tuple[Array, Array]:
         """Return the quantiles."""
         with np.errstate(over="ignore"):
-            low, high = np.exp(super().interval(center, spread, width))
+            low, high = np.exp(super().interval(center, std, width))
         return low, high

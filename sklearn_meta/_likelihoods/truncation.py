@@ -10,19 +10,19 @@ from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.typing import Array
 
 
-class Truncation(Part, tag="ceiling"):
+class Truncation(Part, tag="truncation"):
     """The logarithm of the ``highest`` past target, but at least ``room`` above a row's center."""
 
     highest: float
     room: float
 
-    def __call__(self, center: Array, spread: Array) -> tuple[Array, Array]:
-        """Return the center of a stand-in for the Gaussian cut off there, and its share of spread.
+    def __call__(self, center: Array, std: Array) -> tuple[Array, Array]:
+        """Return a Gaussian's center, and the factor on its standard deviation, once truncated.
 
-        It has the same spread, and after exponentiating the same mean.
+        The result has the truncated distribution's variance, and after exponentiating its mean.
         """
-        gap = np.minimum(np.maximum(self.highest - center, self.room) / spread, spread + 30)
+        gap = np.minimum(np.maximum(self.highest - center, self.room) / std, std + 30)
         pull = np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) / ndtr(gap)
         lost = pull * (gap + pull)
-        shift = lost * spread**2 / 2 + log_ndtr(gap - spread) - log_ndtr(gap)
+        shift = lost * std**2 / 2 + log_ndtr(gap - std) - log_ndtr(gap)
         return center + shift, np.sqrt(1 - lost)

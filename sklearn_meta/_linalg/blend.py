@@ -13,8 +13,10 @@ def non_negative_solution(gram: Array, target: Array) -> Array:
     """Minimise ``x @ gram @ x / 2 - target @ x`` over ``x >= 0``."""
     sizes = np.sqrt(np.diag(gram))
     sizes = np.where(sizes > 0, sizes, 1)
-    root = np.linalg.cholesky(gram / sizes / sizes[:, None] + _JITTER * np.eye(len(gram)))
-    return nnls(root.T, np.linalg.solve(root, target / sizes), maxiter=30 * len(gram))[0] / sizes
+    factor = np.linalg.cholesky(gram / sizes / sizes[:, None] + _JITTER * np.eye(len(gram)))
+    return (
+        nnls(factor.T, np.linalg.solve(factor, target / sizes), maxiter=30 * len(gram))[0] / sizes
+    )
 
 
 def blend(products: Array, usual: Array, pull: float) -> Array:

@@ -47,6 +47,12 @@ def psd_sqrt(matrix: Array) -> Array:
     return (vectors * np.sqrt(eigenvalues)[..., None, :]) @ vectors.mT
 
 
+def clipped_sqrt(matrix: Array) -> Array:
+    """Do the same for a difference of matrices, whose negative eigenvalues are all rounding."""
+    eigenvalues, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :]) @ vectors.mT
+
+
 def covariance_factor(covariance: Array) -> Array:
     """Return a factor of a covariance, with one column at least and none for its null space."""
     values, vectors = np.linalg.eigh(covariance)
@@ -152,17 +158,17 @@ class Spectrum:
     def gains(self, penalty: Array) -> Array:
         """Return each direction's weight under each penalty; null directions have none."""
         eigenvalues = self.eigenvalues[..., None]
-        return (eigenvalues > 0) / (eigenvalues + penalty)
+        return (eigenvalues > 0) / (eigenvalues + penalty[..., None, :])
 
     def residuals(self, penalty: Array) -> tuple[Array, Array]:
         """Return the training residuals, and one minus the leverages, under several penalties.
 
         Their ratio is the leave-one-out residual. Both have a last axis over ``penalty``.
         They are sums over eigenvectors, as a difference would cancel at a small penalty.
-        A column of shape (n_rows, 1) instead gives each row a penalty of its own.
+        A ``penalty`` of shape (..., n_rows, 1) instead gives each row one of its own.
         """
         squares = self.vectors**2
-        if penalty.ndim == 1:
+        if penalty.ndim == 1 or penalty.shape[-2] == 1:
             kept = penalty / (self.eigenvalues[..., None] + penalty)
             residuals, complements = self.vectors @ (self.rotated[..., None] * kept), squares @ kept
         else:
@@ -176,7 +182,7 @@ class Spectrum:
 
     def squares_and_log_dets(self, penalty: Array) -> tuple[Array, Array]:
         """Return ``y' V^-1 y`` and ``log det V`` for each ``V = I + gram / penalty``."""
-        ratios = 1 + self.eigenvalues[..., None] / penalty
+        ratios = 1 + self.eigenvalues[..., None] / penalty[..., None, :]
         squares = (self.rotated[..., None] ** 2 / ratios).sum(axis=-2)
         if self.remainder is not None:
             squares = squares + (self.remainder**2).sum(axis=-1, keepdims=True)

@@ -1,8 +1,8 @@
 """Many tasks whitened under one Gaussian prior, as each step of learning that prior needs.
 
 Task t has features F and targets y, with ``y ~ N(F w, noise * V)`` and ``V = I + F L L' F'``.
-``L`` is called the root: ``L L'`` is the covariance of a task's coefficients divided by the noise.
-It is never inverted, so it may be singular.
+``L`` is the relative covariance factor, as in lme4: ``L L'`` is the covariance of a task's
+coefficients over the noise variance. It is never inverted, so it may be singular.
 """
 
 from collections.abc import Sequence
@@ -123,10 +123,12 @@ class TaskStacks:
             total[tasks] = np.einsum("tij,tij->t", stack[..., :-1], stack[..., :-1])
         return total
 
-    def whitened(self, root: Array) -> tuple["TaskStacks", Array]:
+    def whitened(self, relative_factor: Array) -> tuple["TaskStacks", Array]:
         """Return the tasks ``V^(-1/2) [F, y]``, whose errors are independent, and ``log det V``."""
-        padded = np.vstack([root, np.zeros(root.shape[1])])
-        is_diagonal = np.count_nonzero(root) == np.count_nonzero(np.diagonal(root))
+        padded = np.vstack([relative_factor, np.zeros(relative_factor.shape[1])])
+        is_diagonal = np.count_nonzero(relative_factor) == np.count_nonzero(
+            np.diagonal(relative_factor)
+        )
         scales = padded.sum(axis=1) if is_diagonal else None
         stacks, log_dets = [], np.empty(len(self.sizes))
         for stack, tasks in zip(self.stacks, self.members, strict=True):
@@ -175,10 +177,10 @@ def _whiten_large(stack: Array, scores: Array) -> tuple[Array, Array]:
     return whitened, pivots
 
 
-def _whiten_by_row(stack: Array, root: Array) -> tuple[Array, Array]:
+def _whiten_by_row(stack: Array, relative_factor: Array) -> tuple[Array, Array]:
     """Do the same with the task axis last, which for tiny tasks beats a LAPACK call for each."""
     rows = stack.transpose(1, 2, 0).copy()
-    scores = root.T @ rows
+    scores = relative_factor.T @ rows
     lower, pivots = np.empty((len(rows), len(rows), len(stack))), np.empty((len(rows), len(stack)))
     for i in range(len(rows)):
         column = np.einsum("jkt,kt->jt", scores[i:], scores[i])

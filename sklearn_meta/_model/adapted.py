@@ -1,6 +1,7 @@
 """A chorus adapted to one task, as a fitted regressor or classifier holds it."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,20 +9,23 @@ import numpy as np
 
 from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
+from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model import intervals
+from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._model.conditioned import Conditioned
+from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.latent import Latent
-from sklearn_meta._model.out_of_fold import corrected, warn_of_past_task
-from sklearn_meta._model.posterior import Posterior, Solution, predict_unadapted
-from sklearn_meta._model.predictive import Block, Predictive, require_roots, require_samples
+from sklearn_meta._model.posterior import Posterior
+from sklearn_meta._model.predictive import require_samples
+from sklearn_meta._model.predictor import Latents, Predictor, predict_task
 from sklearn_meta._model.priors import Prior
-from sklearn_meta._model.sufficient import SufficientStatistics, is_tall
+from sklearn_meta._model.sufficient import SufficientStatistics, is_summed
 from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_promising
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
-from sklearn_meta._utils.memory import chunks, require_gram
-from sklearn_meta._utils.typing import Array, Matrix, Table
+from sklearn_meta._utils.memory import require_gram
+from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import SeenTaskWarning
 
@@ -40,18 +44,28 @@ class Labelled(Frozen, tag="labelled"):
 
 
 class Adapted(Frozen, tag="adapted"):
-    """A chorus, the settings under which it met a task, and the result; or no task, and none.
+    """A chorus, the settings under which it met a task, and the ``posterior``, if it met one.
 
-    If the task is a past one, ``held_out`` is its fit by a chorus that never saw it, if any.
-    ``last_time`` is that of its latest row. ``stages`` are the fits of the model's stages.
-    ``values`` are what its labelled rows held in the columns that describe a task.
+    Attributes
+    ----------
+    n_rows, last_time : float
+        The number of labelled rows, each counted by its weight, and the time of the latest.
+    is_past : bool
+        Whether the learner was fitted on this task.
+    held_out : Adapted or None
+        Such a task under a chorus that never saw it, if there is one.
+    stages : tuple of Adapted
+        The task under each of the model's stages.
+    values : TaskValues or None
+        What the labelled rows held in the columns that describe a task.
     """
 
     chorus: Chorus
     mu: float | None
     lam: float | None
     keeps_mean: bool = True
-    solution: Solution | None = None
+    posterior: Posterior | None = None
+    n_rows: float = 0
     is_weighted: bool = False
     is_past: bool = False
     held_out: "Adapted | None" = None
@@ -62,105 +76,41 @@ class Adapted(Frozen, tag="adapted"):
 
     @cached_property
     def prior(self) -> Prior:
-        """The prior that the solution came from."""
+        """The prior that the posterior came from."""
         return _prior_of(self.chorus, self.mu, self.lam, self.keeps_mean)
 
     @property
-    def n_rows(self) -> float:
-        """The number of labelled rows."""
-        return 0 if self.solution is None else self.solution.n_rows
+    def predictor(self) -> Predictor:
+        """What predicts the task's rows."""
+        model = model_of(self.chorus)
+        model = model if self.prior is model.prior else replace(model, prior=self.prior)
+        return Predictor(model) if self.posterior is None else _OneTask(model, self)
 
-    def at(self, rows: Matrix, time: Array | None = None) -> Latent:
-        """Predict standardised rows."""
-        if self.solution is None:
-            return predict_unadapted(self.prior, rows, time)
-        predictive = self.solution.predict(self.prior, self.prior.embed(rows, time=time))
-        # With no chorus the rows were centred, and the error of that level is shared by all.
-        has_level = self.keeps_mean and not self.chorus.n_tasks
-        return predictive.with_level(1 / self.n_rows) if has_level else predictive
-
-    def _select(self, X: Table, owner: str) -> Table:
-        """Check a user's table, and fill the gaps in what describes the task."""
+    def select(self, X: Table, owner: str) -> Table:
+        """Check a user's table, and fill the missing values of the columns that describe a task."""
         X = model_of(self.chorus).select(X, owner)
         if self.values is None:
             return X
         ids = np.zeros(X.shape[0], dtype=int)
         return fill_within(self.values.fill(X, ids), self.values.positions, ids)
 
-    def scores(self, X: Table, owner: str) -> Array:
-        """Return a column of means for each target, in the model's units."""
-        model = model_of(self.chorus)
-        X = self._select(X, owner)
-        time = model.scaling.time(X) if self.prior.forecasts else None
-        return model.map_selected(X, lambda *rows: self.at(*rows).mean()[0].T, time)
-
-    def predict(self, X: Table, owner: str) -> Array:
-        """Return the means in the target's units."""
-        return self._averaged(self._own_means(X, owner), X, owner)
-
-    def _averaged(self, own: Array, X: Table, owner: str) -> Array:
-        model = model_of(self.chorus)
-        unadapted = (Chorus(stage).prior_mean(X) for _, stage in model.stages)
-        adapted = (stage.predict(X, owner) for stage in self.stages)
-        return model.averaged(own, unadapted if self.solution is None else adapted)
-
-    def _own_means(self, X: Table, owner: str) -> Array:
-        model = model_of(self.chorus)
-        if not model.scaling.likelihood.link_name:
-            return model.scaling.restore(self.scores(X, owner)[:, 0])
-        X = self._select(X, owner)
-        return model.outcome(X, lambda *rows: self.at(*rows).moments(), self.n_rows, True).mean()
-
-    def outcome(
-        self, X: Table, owner: str, noise: bool = True, conformal: bool = False
-    ) -> Predictive:
-        """Return each row's distribution, corrected for a past task unless ``conformal``."""
-        model, held_out = model_of(self.chorus), None if conformal else self.held_out
-        if not conformal and self.is_past and held_out is None:
-            warn_of_past_task()
-
-        def moments(*rows: Any) -> Array:
-            own = self.at(*rows).moments(noise)
-            return own if held_out is None else corrected(own, held_out.at(*rows).moments(noise))
-
-        X = self._select(X, owner)
-        intervals.warn_of_times(model, model.scaling.time(X), self.last_time, conformal)
-        outcome = model.outcome(X, moments, self.n_rows, noise)
-        if not model.stages:
-            return outcome
-        return replace(outcome, prediction=self._averaged(outcome.mean(), X, owner))
-
-    def _read(self, X: Table, owner: str) -> tuple[Matrix, Array | None]:
-        model = model_of(self.chorus)
-        X = self._select(X, owner)
-        if not np.isfinite(self.prior.mean_noise):
-            raise ValueError("With no chorus, a spread needs two labelled rows, got one. Add one.")
-        require_roots(X.shape[0], self.prior.basis.width)
-        return model.scaling.rows(X), model.scaling.time(X)
-
-    def blocks(self, X: Table, owner: str) -> list[Block]:
-        """Return how the rows depend on one another, once their outcome has been found."""
-        with expecting_unseen_values():
-            rows, time = self._read(X, owner)
-        return [(np.arange(rows.shape[0]), (self.held_out or self).at(rows, time))]
-
-    def suggest(self, X: Table, owner: str, n: int, goal: str) -> Array:
-        """Return the positions of the rows to label next."""
-        (rows, time), labelled = self._read(X, owner), self.labelled
-        if n > rows.shape[0]:
-            raise ValueError(f"n must be at most the pool's {rows.shape[0]} rows, got {n}.")
+    def suggest(self, X: Table, n: int, goal: str) -> Array:
+        """Return the positions of the rows to label next, among checked features."""
+        predictor, labelled = self.predictor, self.labelled
+        rows, n_rows = predictor.model.scaling.rows(X), X.shape[0]
+        latent = predictor.joint(rows, predictor.only_task)
+        if n > n_rows:
+            raise ValueError(f"n must be at most the pool's {n_rows} rows, got {n}.")
         if goal == "learn":
-            return most_informative(self.at(rows, time), self.prior.likelihood, n)
-        require_samples(rows.shape[0], N_SAMPLES * (n > 1))
-        sign, best, is_new = 1 if goal == "maximize" else -1, -np.inf, np.ones(rows.shape[0], bool)
+            return most_informative(latent, self.prior.likelihood.given(rows.inputs), n)
+        require_samples(n_rows, N_SAMPLES * (n > 1))
+        sign, best, is_new = 1 if goal == "maximize" else -1, -np.inf, np.ones(n_rows, bool)
         if labelled is not None:
             best = max(sign * labelled.lowest, sign * labelled.highest)
-            is_new = ~np.isin(row_hashes(rows), labelled.hashes)
-        return most_promising(self.at(rows, time), sign, best, is_new, n)
+            is_new = ~np.isin(row_hashes(rows.X), labelled.hashes)
+        return most_promising(latent, sign, best, is_new, n)
 
-    def predict_interval(
-        self, X: Table, owner: str, coverage: float, conformal: bool | None
-    ) -> Array:
+    def interval(self, X: Table, coverage: float, conformal: bool | None) -> Array:
         """Return lower and upper ends; refuse conformal ones where no calibration covers them."""
         model = model_of(self.chorus)
         conformal = intervals.wants_conformal(model, conformal)
@@ -177,17 +127,48 @@ class Adapted(Frozen, tag="adapted"):
                 f"labelled rows. Use a new task, {intervals.OPT_OUT}",
                 SeenTaskWarning,
             )
-        width = intervals.multiplier(model, self.n_rows, coverage, conformal, self.is_past)
-        return self.outcome(X, owner, conformal=conformal).interval(width)
+        return self.predictor.interval(X, coverage=coverage, conformal=conformal)
 
-    def coefficients(self) -> tuple[Array, Array]:
-        """Return a linear model's intercept and slopes."""
-        assert self.solution is not None
-        model = model_of(self.chorus)
-        probes = model.probes()
-        parts = chunks(probes.shape[0], self.prior.basis.width + self.solution.fits[0].gains.size)
-        values = [self.at(probes[part]).mean()[0, 0] for part in parts]
-        return model.scaling.affine(np.concatenate(values))
+
+@dataclass(frozen=True, eq=False)
+class _OneTask(Predictor):
+    """The predictor that knows just one task."""
+
+    adapted: Adapted
+
+    only_task = 0
+
+    def _with_level(self, latent: Latent) -> Latent:
+        # With no chorus the rows were centred, and the error of that level is shared by all.
+        has_level = self.adapted.keeps_mean and not self.model.n_tasks
+        return latent.with_level(1 / self.adapted.n_rows) if has_level else latent
+
+    def latents(self, rows: Rows, task: Array, with_std: bool) -> Latents:
+        posterior = self.posterior(0) if with_std else self.posterior(0).without_covariance()
+        for positions, latent in predict_task(self.model.prior, posterior, rows):
+            yield positions, self._with_level(latent) if with_std else latent
+
+    def joint(self, rows: Rows, task: int) -> Latent:
+        return self._with_level(super().joint(rows, task))
+
+    def posterior(self, task: int) -> Posterior:
+        assert self.adapted.posterior is not None
+        return self.adapted.posterior
+
+    def n_labelled(self, task: Array) -> Array:
+        return np.full(len(task), self.adapted.n_rows)
+
+    def last_times(self, task: Array) -> float:
+        return self.adapted.last_time
+
+    def folds(self, task: Array) -> Array:
+        return np.full(len(task), 0 if self.adapted.is_past else -1)
+
+    def held_out(self, fold: int) -> Predictor | None:
+        return None if self.adapted.held_out is None else self.adapted.held_out.predictor
+
+    def stages(self) -> Iterator[Predictor]:
+        return (each.predictor for each in self.adapted.stages)
 
 
 def with_values(adapted: Adapted, X: Table) -> Adapted:
@@ -199,7 +180,7 @@ def with_values(adapted: Adapted, X: Table) -> Adapted:
 
 def adapt(
     chorus: Chorus, mu: Any, lam: Any, task: Tasks, keeps_mean: bool = True
-) -> tuple[Adapted, Posterior | SufficientStatistics]:
+) -> tuple[Adapted, Conditioned | SufficientStatistics]:
     """Adapt to a task in the model's units, whose ``y`` may have a column for each target."""
     model = model_of(chorus)
     if (approximate := model.prior.for_task_of(len(task.y))) is not model.prior:
@@ -209,12 +190,12 @@ def adapt(
     prior = _prior_of(chorus, mu, lam, keeps_mean)
     if prior.exact_share:
         require_gram(len(task.y))
-    if task.y.ndim == 1 and is_tall(prior, np.array(len(task.y))):
-        posterior: Posterior | SufficientStatistics = SufficientStatistics(prior, task)
+    if task.y.ndim == 1 and is_summed(prior, np.array(len(task.y))):
+        solved: Conditioned | SufficientStatistics = SufficientStatistics(prior, task)
     else:
-        support = prior.embed(task.X, task.extra_noise, task.time)
-        posterior = prior.condition(support, np.atleast_2d(task.y.T)[None], task.weights)
-    mu, lam, is_weighted = prior.mu, prior.lam, task.weights is not None
-    last = -np.inf if task.time is None else float(task.time.max())
-    adapted = Adapted(chorus, mu, lam, keeps_mean, posterior.solve(), is_weighted, last_time=last)
-    return adapted, posterior
+        solved = condition(prior, Batch.of(prior, task))
+    # Scores of classes have no variance, and with no chorus one row says nothing of the noise.
+    posterior = solved.posterior(keeps_mean and bool(np.isfinite(prior.mean_noise)))
+    facts: Any = {"n_rows": task.totals[0].item(), "is_weighted": task.weights is not None}
+    facts["last_time"] = -np.inf if task.time is None else float(task.time.max())
+    return Adapted(chorus, prior.mu, prior.lam, keeps_mean, posterior, **facts), solved

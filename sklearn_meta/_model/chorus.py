@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.posterior import predict_unadapted
+from sklearn_meta._model.predictor import Predictor
 from sklearn_meta._persistence.saving import FORMAT_VERSION, Versioned
 from sklearn_meta._utils.threads import single_threaded
-from sklearn_meta._utils.typing import Array, Matrix, Table
+from sklearn_meta._utils.typing import Array, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,25 +107,14 @@ class Chorus(Versioned):
         ndarray of shape (n_samples,)
             Predictions in the target's units.
         """
-        stages = (Chorus(stage).prior_mean(X) for _, stage in self._model.stages)
-        return self._model.averaged(self._own_prior_mean(X), stages)
-
-    def _own_prior_mean(self, X: Table) -> Array:
-        model = self._model
-        if not model.scaling.likelihood.link_name:
-            return model.scaling.restore(model.combine(X, model.prior.unlabelled_mean()))
-
-        def moments(rows: Matrix, time: Array | None) -> Array:
-            return predict_unadapted(model.prior, rows, time).moments()
-
-        return model.outcome(model.select(X), moments, 0, noise=True).mean()
+        return Predictor(self._model).mean(self._model.select(X))
 
     @single_threaded
     def kernel(self, A: Table, B: Table | None = None) -> Array:
         """Evaluate the kernel under which a new task is fitted, in standardised units.
 
-        With several components it is the covariance of their mixture, which includes the spread
-        between their means.
+        With several components it is the covariance of their mixture, which includes that
+        of their means.
 
         Parameters
         ----------
@@ -137,9 +126,9 @@ class Chorus(Versioned):
         ndarray of shape (n_rows_A, n_rows_B)
             The kernel matrix.
         """
-        prior, root = self._model.prior, self._model.prior.kernel_root()
-        left, right = (self._model.rows(X) for X in (A, A if B is None else B))
-        features = [prior.features(prior.basis(rows), root) for rows in (left, right)]
+        prior, factor = self._model.prior, self._model.prior.kernel_factor()
+        left, right = (self._model.matrix(X) for X in (A, A if B is None else B))
+        features = [prior.features(prior.basis(rows), factor) for rows in (left, right)]
         matrix, exact = features[0] @ features[1].T, prior.basis.exact
         return matrix if exact is None else matrix + prior.exact_share * exact(left, right)
 

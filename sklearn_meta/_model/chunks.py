@@ -1,4 +1,4 @@
-"""Anything with an entry for each task, kept in pages so that a change copies only a few."""
+"""Anything with an entry for each task, kept in chunks so that a change copies only a few."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -34,10 +34,10 @@ class Ragged(Frozen, tag="ragged"):
         """Each task's number of entries."""
         return np.diff(self.offsets)
 
-    def stacked(self, tasks: Array) -> list[Array]:
-        """Undo :meth:`of`, for tasks of one size."""
-        size = self.offsets[tasks[0] + 1] - self.offsets[tasks[0]]
-        return [each[self.offsets[tasks, None] + np.arange(size)] for each in self.arrays]
+    def stacked(self) -> list[Array]:
+        """Undo :meth:`of`, if all tasks are of one size."""
+        count = len(self.offsets) - 1
+        return [each.reshape(count, self.offsets[1], *each.shape[1:]) for each in self.arrays]
 
     def take(self, tasks: Array) -> "Ragged":
         """Return some of the tasks, by position."""
@@ -97,55 +97,54 @@ def cells(value: Any) -> Any:
 
 
 def _cut(whole: Any) -> list[tuple[Any, int]]:
-    """Return about equal pages, with their numbers of tasks. A large task has one to itself."""
+    """Return about equal chunks, with their numbers of tasks. A large task has one to itself."""
     sizes = cells(whole)
     starts, is_large = offsets_of(sizes), sizes > CHUNK_CELLS
-    page = starts[:-1] // -(-starts[-1] // -(-starts[-1] // CHUNK_CELLS))
-    cuts = np.flatnonzero((np.diff(page) > 0) | is_large[1:]) + 1
+    chunk = starts[:-1] // -(-starts[-1] // -(-starts[-1] // CHUNK_CELLS))
+    cuts = np.flatnonzero((np.diff(chunk) > 0) | is_large[1:]) + 1
     if not len(cuts):
         return [(whole, len(sizes))]
     return [(take(whole, each), len(each)) for each in np.split(np.arange(len(sizes)), cuts)]
 
 
-class Chunks(Frozen, tag="pages"):
-    """Page ``p`` has the tasks from ``starts[p]`` on. Pages never change, so models share them."""
+class Chunks(Frozen, tag="chunks"):
+    """Chunk ``c`` has the tasks from ``starts[c]`` on. Models share chunks, which never change."""
 
-    pages: tuple[Any, ...]
+    chunks: tuple[Any, ...]
     starts: Array
 
     @classmethod
     def of(cls, whole: ByTask) -> "Chunks":
-        """Cut the tasks into pages."""
-        pages, counts = zip(*_cut(whole), strict=True)
-        return cls(pages, offsets_of(counts))
+        """Cut the tasks into chunks."""
+        chunks, counts = zip(*_cut(whole), strict=True)
+        return cls(chunks, offsets_of(counts))
 
-    def _by_page(self, tasks: Array) -> list[tuple[int, slice]]:
+    def _by_chunk(self, tasks: Array) -> list[tuple[int, slice]]:
         cuts = np.searchsorted(tasks, self.starts)
         cuts[-1] = len(tasks)
-        return [(p, slice(cuts[p], cuts[p + 1])) for p in np.flatnonzero(np.diff(cuts)).tolist()]
+        return [(c, slice(cuts[c], cuts[c + 1])) for c in np.flatnonzero(np.diff(cuts)).tolist()]
 
     def take(self, tasks: Array, field: str | None = None) -> Any:
         """Return one or more tasks, or just a field of theirs, by ascending distinct positions."""
         parts = []
-        for p, some in self._by_page(tasks):
-            page = self.pages[p] if field is None else getattr(self.pages[p], field)
-            is_whole = some.stop - some.start == self.starts[p + 1] - self.starts[p]
-            parts.append(page if is_whole else take(page, tasks[some] - self.starts[p]))
+        for c, some in self._by_chunk(tasks):
+            chunk = self.chunks[c] if field is None else getattr(self.chunks[c], field)
+            is_whole = some.stop - some.start == self.starts[c + 1] - self.starts[c]
+            parts.append(chunk if is_whole else take(chunk, tasks[some] - self.starts[c]))
         return join(parts)
 
     def pieces(self, tasks: Array) -> list[Array]:
-        """Cut the positions in ascending ``tasks`` into runs that few pages hold."""
-        ends = [some.stop for _, some in self._by_page(tasks)]
+        """Cut the positions in ascending ``tasks`` into runs that few chunks hold."""
+        ends = [some.stop for _, some in self._by_chunk(tasks)]
         return np.split(np.arange(len(tasks)), ends[_CHUNKS_AT_ONCE - 1 : -1 : _CHUNKS_AT_ONCE])
 
-    def updated(self, places: Array, is_new: Array, entries: ByTask) -> "Chunks":
-        """Put entries at ascending places: new ones before the task there, others in its stead."""
-        pages, counts = list(self.pages), np.diff(self.starts).tolist()
-        for p, some in reversed(self._by_page(places)):
-            local, given = places[some] - self.starts[p], np.arange(len(places))[some]
-            own = entries if len(given) == len(places) else take(entries, given)
-            parts = [(2 * local + ~is_new[some], own)]
-            if len(others := np.delete(np.arange(counts[p]), local[~is_new[some]])):
-                parts.append((2 * others + 1, take(pages[p], others)))
-            pages[p : p + 1], counts[p : p + 1] = zip(*_cut(in_order(parts)), strict=True)
-        return Chunks(tuple(pages), offsets_of(counts))
+    def updated(self, places: Array, is_new: Array, other: "Chunks") -> "Chunks":
+        """Put another's tasks at ascending places: before the task there if new, else instead."""
+        chunks, counts = list(self.chunks), np.diff(self.starts).tolist()
+        for c, some in reversed(self._by_chunk(places)):
+            local, given = places[some] - self.starts[c], np.arange(len(places))[some]
+            parts = [(2 * local + ~is_new[some], other.take(given))]
+            if len(others := np.delete(np.arange(counts[c]), local[~is_new[some]])):
+                parts.append((2 * others + 1, take(chunks[c], others)))
+            chunks[c : c + 1], counts[c : c + 1] = zip(*_cut(in_order(parts)), strict=True)
+        return Chunks(tuple(chunks), offsets_of(counts))

@@ -1,9 +1,9 @@
 """Prediction intervals: from the model's own distribution, or conformal across tasks."""
 
 import numpy as np
+from scipy import stats
 
 from sklearn_meta._model.calibration import Calibration, tasks_needed
-from sklearn_meta._model.latent import standard_quantile
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
@@ -35,7 +35,7 @@ def multiplier(
 ) -> float:
     """Return an interval's half-width in standard deviations, after ``n_rows`` labelled rows."""
     if not conformal:
-        own = standard_quantile((1 + coverage) / 2, model.prior.degrees(n_rows))
+        own = float(stats.t.ppf((1 + coverage) / 2, model.prior.degrees(n_rows)))
         errors = model.past.errors if is_past and model.past else None
         if errors is None:
             return own
@@ -61,7 +61,7 @@ def multiplier(
 def warn_of_times(
     model: Model, time: Array | None, labelled: Array | float, conformal: bool
 ) -> None:
-    """Say if spreads or intervals are asked for at times that they do not cover.
+    """Say if standard deviations or intervals are asked for at times that they do not cover.
 
     ``labelled`` is the time of the latest labelled row of each row's task.
     """
@@ -75,9 +75,9 @@ def warn_of_times(
             f"{beyond}. No guarantee covers them, as all tasks may change together from then on. "
             f"Backtest with CalendarSplit, {OPT_OUT}"
         )
-    elif time.max() > last and not model.prior.forecasts:
+    elif time.max() > last and model.prior.forecaster is None:
         message = (
-            f"{beyond}. This learner takes the past pattern to go on, so its spreads and intervals "
+            f"{beyond}. This learner takes the past pattern to go on, so its intervals "
             "there are too narrow. The default BayesianMetaRidge widens them, given time, a "
             "continuous target and at least three past tasks that span some."
         )

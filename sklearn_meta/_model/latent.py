@@ -1,4 +1,4 @@
-"""The distribution of new targets, in the model's units."""
+"""The distribution of a task's latent function at some rows, in the model's units."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,16 +6,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from sklearn_meta._utils.typing import Array
 
 TINY = np.finfo(np.float64).eps ** 2
-
-
-def standard_quantile(level: float, degrees: float) -> float:
-    """Return a quantile in spreads from the mean, if the noise level rests on so many rows."""
-    return float(stats.t.ppf(level, degrees))
 
 
 def side_by_side(*blocks: Array) -> Array:
@@ -35,9 +29,9 @@ class Latent:
     shares, noises : ndarray
         The members' weights and noise variances, which broadcast against ``means``.
     variances : callable
-        Computes those of the function, which most callers never need.
-    root : callable
-        Computes a root of one member's covariance of the function, shaped (tasks, draws, rows,
+        Computes the members' variances of the function, which most callers never need.
+    factor : callable
+        Computes a factor of one member's covariance of the function, shaped (tasks, draws, rows,
         rank). Leave-one-out predictions have none.
     """
 
@@ -45,7 +39,7 @@ class Latent:
     shares: Array
     noises: Array
     variances: Callable[[], Array]
-    root: Callable[[int], Array] | None = None
+    factor: Callable[[int], Array] | None = None
 
     def _average(self, values: Array) -> Array:
         return np.einsum("...m,...m->...", values, self.shares)
@@ -58,7 +52,7 @@ class Latent:
         """Return the noise variance, shaped like the mean."""
         return self._average(np.broadcast_to(self.noises, self.means.shape))
 
-    def spread(self) -> Array:
+    def std(self) -> Array:
         """Return the standard deviation, shaped like the mean."""
         squares = self.variances() + self.noises + (self.means - self.mean()[..., None]) ** 2
         return np.sqrt(np.maximum(self._average(squares), TINY))
@@ -71,63 +65,59 @@ class Latent:
         """Add an error that all rows share, whose variance is this ratio of the noise's."""
         added = np.broadcast_to(ratio * self.noises, self.means.shape)
 
-        def root(member: int) -> Array:
-            assert self.root is not None
-            return side_by_side(self.root(member), np.sqrt(added[..., member, None]))
+        def factor(member: int) -> Array:
+            assert self.factor is not None
+            return side_by_side(self.factor(member), np.sqrt(added[..., member, None]))
 
-        return replace(self, variances=lambda: self.variances() + added, root=root)
+        return replace(self, variances=lambda: self.variances() + added, factor=factor)
 
-    def moments(self, noise: bool = True) -> Array:
-        """Stack the mean, the spread, and the spread with or without ``noise``."""
+    def moments(self, with_std: bool = True, noise: bool = True) -> Array:
+        """Stack the mean and, if asked, the standard deviation and that with or without noise."""
+        if not with_std:
+            return self.mean()[None]
         own = replace(self, variances=cache(self.variances))
-        spread = own.spread()
-        return np.stack([own.mean(), spread, spread if noise else own.without_noise().spread()])
+        std = own.std()
+        return np.stack([own.mean(), std, std if noise else own.without_noise().std()])
 
     def mixed_with(self, other: "Latent", share: Array) -> "Latent":
         """Give a ``share`` of the weight to the members of another mixture."""
-        count = self.means.shape[-1]
 
         def both(own: Array, others: Array) -> Array:
             pairs = (own, self.means), (others, other.means)
             return side_by_side(*(each * np.ones(means.shape[-1]) for each, means in pairs))
-
-        def root(member: int) -> Array:
-            assert self.root is not None and other.root is not None
-            return self.root(member) if member < count else other.root(member - count)
 
         return Latent(
             side_by_side(self.means, other.means),
             both(self.shares * (1 - share), other.shares * share),
             both(self.noises, other.noises),
             lambda: both(self.variances(), other.variances()),
-            root,
         )
 
-    def roots(self) -> Iterator[Array]:
-        """Yield blocks of columns that together are a root of the function's covariance."""
-        assert self.root is not None
+    def factors(self) -> Iterator[Array]:
+        """Yield blocks of columns that together are a factor of the function's covariance."""
+        assert self.factor is not None
         yield (self.means - self.mean()[..., None]) * np.sqrt(self.shares)
         for member in range(self.means.shape[-1]):
             if (share := self.shares[..., member, None]).any():
-                yield np.sqrt(share) * self.root(member)
+                yield np.sqrt(share) * self.factor(member)
 
     def covariance(self) -> Array:
         """Return the covariance between rows, shaped (tasks, draws, rows, rows)."""
         noise = self.noise()
         total = noise[..., None] * np.eye(noise.shape[-1])
-        for root in self.roots():
-            total += root @ root.mT
+        for factor in self.factors():
+            total += factor @ factor.mT
         return total
 
     def sample(self, n_samples: int, random: np.random.Generator) -> Array:
         """Draw all rows of a lone task together, each time from one member: (rows, samples)."""
-        assert self.root is not None
+        assert self.factor is not None
         ((means,),), shares = self.means, self.shares.ravel()
         noises: Any = np.broadcast_to(self.noises, self.means.shape)[0, 0]
         members = random.choice(len(shares), n_samples, p=shares / shares.sum())
         samples = means[:, members]
         for member in np.unique(members).tolist():
-            root, some = self.root(member)[0, 0], np.flatnonzero(members == member)
-            samples[:, some] += root @ random.standard_normal((root.shape[1], len(some)))
+            factor, some = self.factor(member)[0, 0], np.flatnonzero(members == member)
+            samples[:, some] += factor @ random.standard_normal((factor.shape[1], len(some)))
         # The noise comes last, so that a seed gives the same functions with it and without.
         return samples + np.sqrt(noises)[:, members] * random.standard_normal(samples.shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from sklearn_meta._data.sources import require_rows
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.out_of_fold import OutOfFold
-from sklearn_meta._model.predictive import Predictive
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._preprocessing.scaling import Scaling
@@ -36,7 +36,7 @@ class Model(Frozen, tag="model"):
     def averaged(self, own: Array, of_stages: Iterable[Array]) -> Array:
         """Return the average of the stages' predictions, or with no stages the model's ``own``.
 
-        Making its own has checked the rows and given any warnings, so the stages give none.
+        The stages give no warnings, since computing ``own`` has given them already.
         """
         if not self.stages:
             return own
@@ -44,12 +44,13 @@ class Model(Frozen, tag="model"):
             weighted = (w * each for (w, _), each in zip(self.stages, of_stages, strict=True))
             return self.scaling.clip(sum(weighted, np.zeros_like(own)))
 
-    def without(self, fold: int) -> "Model":
-        """Return the model that was learned without one fold of the past tasks."""
-        assert self.past is not None
-        basis, components = self.past.without[fold]
-        prior = replace(self.prior, basis=basis, components=components)
-        return replace(self, prior=prior, past=None, stages=())
+    @cached_property
+    def without_folds(self) -> tuple["Model", ...]:
+        """The models that were learned without each fold of the past tasks, if any were."""
+        return tuple(
+            replace(self, prior=replace(self.prior, basis=b, components=c), past=None, stages=())
+            for b, c in (() if self.past is None else self.past.without)
+        )
 
     def select(self, X: Table, owner: str = "Chorus") -> Table:
         """Check a user's table, and return its features. Errors name the ``owner``."""
@@ -57,34 +58,24 @@ class Model(Frozen, tag="model"):
         require_rows(X, needs_columns=False)
         return X
 
-    def rows(self, X: Table, owner: str = "Chorus") -> Matrix:
+    def matrix(self, X: Table, owner: str = "Chorus") -> Matrix:
         """Return a user's table as standardised rows."""
-        return self.scaling.rows(self.select(X, owner))
+        return self.scaling.matrix(self.select(X, owner))
 
     def map(self, X: Table, function: Callable[[Matrix], Array], owner: str = "Chorus") -> Array:
         """Apply a function to a user's table, standardised a bounded number of rows at a time."""
         return self.map_selected(self.select(X, owner), function)
 
-    def map_selected(
-        self, X: Table, function: Callable[..., Array], *others: Array | None
-    ) -> Array:
-        """Do the same with checked features; the function also gets its part of the ``others``."""
+    def map_selected(self, X: Table, function: Callable[[Matrix], Array]) -> Array:
+        """Do the same with checked features."""
         standardiser = self.scaling.standardiser
         width = self.prior.basis.width + (0 if standardiser.is_sparse else len(standardiser.center))
 
         def apply(part: slice) -> Array:
             rows = take_rows(X, part) if part.start or part.stop < X.shape[0] else X
-            rows = self.scaling.rows(rows, lambda row: f"row {part.start + row}")
-            return function(rows, *(None if each is None else each[part] for each in others))
+            return function(self.scaling.matrix(rows, lambda row: f"row {part.start + row}"))
 
         return np.concatenate([apply(part) for part in chunks(X.shape[0], width)])
-
-    def outcome(
-        self, X: Table, at: Callable[[Matrix, Array | None], Array], n_labelled: float, noise: bool
-    ) -> Predictive:
-        """Predict checked features. ``at`` gives one task's moments at some rows and times."""
-        moments = self.map_selected(X, lambda *rows: at(*rows)[:, 0, 0].T, self.scaling.time(X))
-        return Predictive.of(self.scaling, moments.T, X, n_labelled, noise)
 
     def combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:
         """Evaluate combinations of the basis on a user's table."""
@@ -94,13 +85,13 @@ class Model(Frozen, tag="model"):
         """Return features for the whole kernel, approximating an exact base kernel."""
         prior = self.prior
         exact = prior.exact_share**0.5 * prior.basis.exact_features(rows)
-        return np.hstack([exact, prior.features(prior.basis(rows), prior.kernel_root())])
+        return np.hstack([exact, prior.features(prior.basis(rows), prior.kernel_factor())])
 
     @property
     def n_features(self) -> int:
         """The width of :meth:`features`."""
         prior = self.prior
-        finite = prior.features(np.zeros((1, prior.basis.width)), prior.kernel_root())
+        finite = prior.features(np.zeros((1, prior.basis.width)), prior.kernel_factor())
         return (
             prior.basis.count_exact_features(len(self.scaling.standardiser.center))
             + finite.shape[1]
@@ -126,7 +117,7 @@ class Model(Frozen, tag="model"):
         return np.column_stack([intercepts - self.scaling.y_center, slopes])
 
     def coefficients(self) -> tuple[Array, Array]:
-        """Return the mean of a task's intercept and slopes, and a root of their covariance."""
+        """Return the mean of a task's intercept and slopes, and a factor of their covariance."""
         to_data = self.to_data_units()
         center = self.prior.average_mean() @ to_data
         center[0] += self.scaling.y_center

@@ -58,7 +58,7 @@ class PastRows(Frozen, tag="past_rows"):
         return found
 
 
-class OutOfFold(Frozen, tag="past"):
+class OutOfFold(Frozen, tag="out_of_fold"):
     """Past task ``t`` had no part in learning ``without[fold_of_task[t]]``.
 
     That is a basis and its components; there are none if only the rows were recorded. ``errors``
@@ -80,13 +80,8 @@ class OutOfFold(Frozen, tag="past"):
         return np.append(self.fold_of_task, -1)[self.rows.find(tasks)]
 
 
-def corrected(moments: Array, held_out: Array) -> Array:
-    """State the error of a mean as a chorus expects it which never saw the task."""
-    return np.stack([*moments[:2], np.hypot(held_out[2], moments[0] - held_out[0])])
-
-
 def warn_of_past_task() -> None:
-    """Say that nothing could correct the spread of a task that the chorus has seen."""
+    """Say that nothing could correct the standard deviation for a task that the chorus has seen."""
     warn(
         "The learner was fitted on these labelled rows, so their standard deviations and intervals "
         "are too narrow. TaskRegressor corrects that if it is fitted on all past tasks, "

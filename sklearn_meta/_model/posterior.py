@@ -1,301 +1,304 @@
-"""A prior adapted to labelled rows: the one place where that is done, for any number of tasks.
+"""What is stored of some tasks after conditioning, and the one way to predict from it.
 
-Arrays have the leading axes (tasks, draws). A last axis, where there is one, runs over members.
+A posterior is a mixture of Gaussians, its members, over the coefficients of the prior's basis.
+Under an exact kernel, the kernel's values at a task's labelled rows extend that basis. The first
+axis of every array runs over tasks, or over each task's draws in turn.
 """
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sklearn_meta._linalg import ridge
+from sklearn_meta._linalg.ridge import clipped_sqrt
+from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.chunks import ByTask, Ragged
+from sklearn_meta._model.forecast.history import History
 from sklearn_meta._model.latent import TINY, Latent
+from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import require_gram
 from sklearn_meta._utils.typing import Array, Matrix
 
-if TYPE_CHECKING:
-    from sklearn_meta._model.heavy_tail import StrangePosterior, StrangeSolution
-    from sklearn_meta._model.priors import Prior
 
-# The weight of a dropped row. It stays in its place, so that tasks keep one shape.
-TRACE = 1e-10
+def _by_task(values: Array, shape: tuple[int, ...], n_axes: int) -> Array:
+    """Broadcast the axes before the last ``n_axes`` to (tasks, draws), and join those two."""
+    own = values.shape[values.ndim - n_axes :]
+    if values.shape != shape + own:
+        values = np.broadcast_to(values, shape + own)
+    return values.reshape(shape[0] * shape[1], *own)
 
 
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """Standardised rows and the basis's ``values`` at them, from which ``index`` picks some.
+def _block_diagonal(blocks: Sequence[Array]) -> Array:
+    """Join stacks of matrices along the diagonal."""
+    if len(blocks) == 1:
+        return blocks[0]
+    corners = np.cumsum([(0, 0), *(each.shape[1:] for each in blocks)], axis=0)
+    joined = np.zeros((len(blocks[0]), *corners[-1]))
+    for block, (top, left), (bottom, right) in zip(blocks, corners, corners[1:], strict=False):
+        joined[:, top:bottom, left:right] = block
+    return joined
 
-    ``index`` has the shape (tasks, draws, rows); rows to predict may have one draw for all.
-    ``design`` holds the picked rows' values, one below the other. ``factors``, if any, multiply
-    the weights of ``rows`` without making them count as more or fewer. ``time``, if any,
-    is that of each of ``rows``. Rows that stand in for a tall task's cannot show how many of its
-    targets repeat another, so they come with ``n_ties``.
-    """
 
-    rows: Matrix
-    values: Array
+class Support(Frozen, tag="support"):
+    """Under an exact kernel, each task's labelled rows: those of ``X`` in its row of ``index``."""
+
+    X: Matrix
     index: Array
-    design: Array
-    factors: Array | None = None
-    time: Array | None = None
-    n_ties: float | None = None
 
-    @property
-    def times(self) -> Array:
-        """The picked rows' times, shaped like ``index``."""
-        assert self.time is not None
-        return self.time[self.index]
-
-    def factors_without(self, dropped: Array | None) -> Array | None:
-        """Return the picked rows' factors, if any, with next to none for those ``dropped``."""
-        factors = None if self.factors is None else self.factors[self.index]
-        if dropped is None:
-            return factors
-        return np.where(dropped, TRACE, 1) * (1 if factors is None else factors)
-
-    def at(self, index: Array) -> "Batch":
-        """Pick other rows."""
-        design = self.values.take(index.ravel(), axis=0)
-        return Batch(self.rows, self.values, index, design, self.factors, self.time, self.n_ties)
+    def take(self, tasks: Array) -> "Support":
+        """Return some of the tasks, by position."""
+        return Support(self.X, self.index[tasks])
 
 
-class Fit(Frozen, tag="fit"):
-    """One component's solutions, ``values``, in the eigenvectors of the support's Gram matrix.
+class Covariance(ByTask, tag="covariance"):
+    """Each member's noise variance, and its covariance as a low-rank correction of the prior's.
 
-    ``loadings`` and ``dual`` take finite features and exact kernel values to those eigenvectors.
+    Attributes
+    ----------
+    noises : ndarray of shape (n_tasks, n_members)
+        The noise variances.
+    scales : ndarray of shape (n_tasks, n_members, n_components)
+        A member's covariance starts from those of the prior's components, times these.
+    terms : Ragged
+        Each task's directions, and a row of weights for each, with an entry for every member. The
+        directions' weighted outer products are the correction.
     """
 
-    loadings: Array
-    dual: Array | None
-    gains: Array
-    values: Array
-
-
-class Solution(Frozen, tag="solution"):
-    """What predictions need of a posterior. It holds the support only under an exact kernel."""
-
-    fits: tuple[Fit, ...]
-    shares: Array
-    penalties: Array
     noises: Array
-    n_rows: float
-    support_rows: Matrix
-    support: Any
-    strange: "StrangeSolution | None" = field(default=None, kw_only=True)
-
-    def predict(self, prior: "Prior", query: Batch) -> Latent:
-        """Return the distribution of new targets, under the prior that this came from."""
-        ordinary = self._ordinary(prior, query)
-        return ordinary if self.strange is None else self.strange.mixed_into(ordinary, prior, query)
-
-    def _ordinary(self, prior: "Prior", query: Batch) -> Latent:
-        cross = None
-        if self.support is not None:
-            cross = prior.exact_blocks(query.rows, query.index, self.support_rows, self.support)
-        means, norms, projections = [], [], []
-        for component, fit in zip(prior.components, self.fits, strict=True):
-            mean, features = prior.lift(component, query)
-            projections.append(features @ fit.loadings)
-            if cross is not None:
-                projections[-1] += cross @ fit.dual
-            means.append(mean[..., None] + projections[-1] @ fit.values)
-            norms.append(np.einsum("...f,...f->...", features, features))
-
-        scales = self.noises / self.penalties
-        members = [(c, m) for c, fit in enumerate(self.fits) for m in range(fit.gains.shape[-1])]
-
-        def variances() -> Array:
-            exact: Any = 0.0
-            if prior.exact_share and prior.basis.exact is not None:
-                diagonal = prior.basis.exact.diagonal(query.rows[query.index.ravel()])
-                exact = prior.exact_share * diagonal.reshape(query.index.shape)
-            terms = zip(norms, projections, self.fits, strict=True)
-            left = _joined([(n + exact)[..., None] - p**2 @ f.gains for n, p, f in terms])
-            return scales[..., None, :] * np.maximum(left, 0)
-
-        def root(member: int) -> Array:
-            c, m = members[member]
-            fit, features = self.fits[c], prior.lift(prior.components[c], query)[1]
-            gains, p = fit.gains[..., None, :, m], projections[c]
-            if prior.exact_share:
-                require_gram(query.index.shape[-1])
-                exact = prior.exact_blocks(query.rows, query.index, query.rows, query.index)
-                values, vectors = np.linalg.eigh(exact + features @ features.mT - gains * p @ p.mT)
-                left = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
-            else:  # The loadings are orthogonal, so each can be shrunk by itself.
-                kept = 1 - gains * np.sum(fit.loadings**2, axis=-2, keepdims=True)
-                left = features - gains / (1 + np.sqrt(np.maximum(kept, 0))) * p @ fit.loadings.mT
-            return np.sqrt(scales[..., member, None, None]) * left
-
-        # The noise of pseudo-targets is not that of a discrete target.
-        noises = self.noises[..., None, :] * (not prior.likelihood.is_discrete)
-        return Latent(_joined(means), self.shares[..., None, :], noises, variances, root)
-
-
-@dataclass(frozen=True, eq=False)
-class Posterior:
-    """Each component's ridge problems on the support rows, decomposed for any penalty.
-
-    ``counts`` are the user's weights. ``roots`` are the square roots of the rows' whole weights,
-    which include the likelihood's factors, and ``features`` are multiplied by them. ``dropped``
-    marks any blunders, and ``strange`` is there if some task may be unlike the past ones.
-    Where ``y`` holds pseudo-targets, ``correction`` leads from their log density to the labels'.
-    """
-
-    prior: "Prior"
-    support: Batch
-    y: Array
-    counts: Array | None
-    roots: Array
-    features: tuple[Array, ...]
-    spectra: tuple[ridge.Spectrum, ...]
-    dropped: Array | None = None
-    strange: "StrangePosterior | None" = None
-    correction: Array | float = 0.0
+    scales: Array
+    terms: Ragged
 
     @classmethod
     def of(
         cls,
-        prior: "Prior",
-        support: Batch,
-        y: Array,
-        counts: Array | None,
-        factors: Array | None,
-        dropped: Array | None = None,
-    ) -> "Posterior":
-        """Decompose the problems for Gaussian targets."""
-        index = support.index
-        if (own := support.factors_without(dropped)) is not None:
-            factors = own * (1 if factors is None else factors)
-        is_weighted = counts is not None or factors is not None
-        weights = np.ones(index.shape[-1]) if counts is None else counts
-        roots = np.sqrt(weights if factors is None else weights * factors)
-        if prior.exact_share:
-            require_gram(index.shape[-1])
-        gram = prior.exact_blocks(support.rows, index, support.rows, index)
-        if gram is not None and is_weighted:
-            gram = gram * roots[..., None] * roots[..., None, :]
-        weighted, spectra = [], []
-        for component in prior.components:
-            mean, features = prior.lift(component, support)
-            weighted.append(features * roots[..., None] if is_weighted else features)
-            spectra.append(ridge.Spectrum.of(weighted[-1], roots * (y - mean), gram))
-        return cls(prior, support, y, counts, roots, tuple(weighted), tuple(spectra), dropped)
+        shape: tuple[int, ...],
+        noises: Array,
+        penalties: Array,
+        directions: Sequence[Array],
+        gains: Sequence[Array],
+    ) -> "Covariance":
+        """Assemble it from each component's directions, and its members' gains along those."""
+        scales, counts = _by_task(noises / penalties, shape, 1), [g.shape[-1] for g in gains]
+        weights = -_block_diagonal([_by_task(each, shape, 2) for each in gains]) * scales[:, None]
+        terms = Ragged.of(_by_task(np.concatenate(directions, axis=-2), shape, 2), weights)
+        owners = np.eye(len(counts)).repeat(counts, axis=0)
+        return cls(_by_task(noises, shape, 1), scales[..., None] * owners, terms)
 
-    @property
-    def n_rows(self) -> float:
-        """The number of labelled rows, each counted as often as the user said."""
-        return self.support.index.shape[-1] if self.counts is None else float(self.counts.sum())
 
-    @property
-    def n_kept(self) -> Array | float:
-        """The same without the dropped rows; if there are any, along a last axis of one."""
-        if self.dropped is None:
-            return self.n_rows
-        counts = 1 if self.counts is None else self.counts
-        return np.sum(counts * ~self.dropped, axis=-1, keepdims=True)
+class LatestRows(ByTask, tag="latest_rows"):
+    """Each task's :class:`History`. A forecast moves the members that ``is_ordinary`` marks."""
 
-    def _penalties(self, n_rows: Array | float) -> list[Array]:
-        return [self.prior.penalties(component, n_rows) for component in self.prior.components]
+    rows: Ragged
+    start: Array
+    n_rows: Array
+    is_ordinary: Array
 
-    def _log_densities(self) -> list[Array]:
-        terms = zip(self.spectra, self._penalties(self.n_rows), self.prior.components, strict=True)
-        return [s.log_density(penalty, each.noises, self.n_kept) for s, penalty, each in terms]
-
-    def log_density(self) -> Array:
-        """Return the log density of each task's weighted targets, under the components."""
-        densities = _joined(self._log_densities()) + np.log(self.prior.by_member("weights"))
-        return np.logaddexp.reduce(densities, axis=-1) + self.correction
-
-    def log_evidence(self) -> Array:
-        """Return the log density of each task's targets, or the log-probability of its labels."""
-        if self.prior.likelihood.is_discrete:
-            return self.log_density()
-        counts = 1 if self.counts is None else self.counts
-        return self.log_density() + 0.5 * (counts * np.log(self.roots**2 / counts)).sum(axis=-1)
-
-    def residuals(self, n_rows: Array | float) -> list[tuple[Array, Array]]:
-        """Return each component's weighted training residuals, and one minus their leverages.
-
-        The penalty is that of a task of ``n_rows``, which may be a column with a size for each row.
-        """
-        terms = map(ridge.Spectrum.residuals, self.spectra, self._penalties(n_rows))
-        return [(residuals, np.maximum(complements, TINY)) for residuals, complements in terms]
-
-    def solve(self) -> Solution:
-        """Keep only what predictions need."""
-        prior, penalties, fits = self.prior, self._penalties(self.n_rows), []
-        for spectrum, features, penalty in zip(self.spectra, self.features, penalties, strict=True):
-            vectors, gains = spectrum.vectors, spectrum.gains(penalty)
-            dual = self.roots[..., None] * vectors if prior.exact_share else None
-            fits.append(
-                Fit(features.mT @ vectors, dual, gains, gains * spectrum.rotated[..., None])
-            )
-        shares = prior.shares(lambda: _joined(self._log_densities()), self.n_rows)
-        kept = (self.support.rows, self.support.index) if prior.exact_share else (None, None)
-        facts = tuple(fits), shares, _joined(penalties), prior.noises(self), self.n_rows
-        return Solution(
-            *facts, *kept, strange=None if self.strange is None else self.strange.solve()
+    @classmethod
+    def of(cls, history: History, is_ordinary: Array) -> "LatestRows":
+        """Store the history of a batch."""
+        shape = history.y.shape[:-1]
+        rows = (_by_task(each, shape, 1) for each in (history.time, history.y, history.weights))
+        facts = (
+            history.start,
+            np.reshape(history.n_rows, np.shape(history.n_rows) or 1),
+            is_ordinary,
         )
+        ragged = Ragged.of(*rows, _by_task(history.columns, shape, 2))
+        return cls(ragged, *(_by_task(each, shape, 1) for each in facts))
 
-    def predict(self, query: Batch) -> Latent:
-        """Return the distribution of new targets at these rows."""
-        return self.solve().predict(self.prior, query)
-
-    def leave_one_out(self, free_intercept: bool = False) -> Latent:
-        """Return each support row's distribution under a refit without it, at the prior's noise.
-
-        ``free_intercept`` says that the rows were centred on their own weighted mean. Any
-        pseudo-targets, blunders and stranger stay as all the rows made them.
-        """
-        ordinary = self._ordinary_left_out(free_intercept)
-        if self.strange is None or self.y.shape[-1] == 1:
-            return ordinary
-        return self.strange.mixed_into(ordinary)
-
-    def _ordinary_left_out(self, free_intercept: bool) -> Latent:
-        counts = 1.0 if self.counts is None else self.counts[:, None]
-        others, roots = self.n_rows - counts, self.roots[..., None]
-        residuals, complements = map(_joined, zip(*self.residuals(others), strict=True))
-        if free_intercept:
-            complements = np.maximum(complements - counts / self.n_rows, TINY)
-
-        def log_densities() -> Array:
-            noises = self.prior.by_member("noises")
-            own = residuals**2 / (complements * noises) + counts * np.log(noises)
-            own *= 1 if self.dropped is None else ~self.dropped[..., None]
-            return _joined(self._log_densities())[..., None, :] + (own - np.log(complements)) / 2
-
-        noises = self.prior.by_member("noises") / roots**2
-        return Latent(
-            self.y[..., None] - residuals / complements / roots,
-            self.prior.shares(log_densities, others),
-            noises * (not self.prior.likelihood.is_discrete),
-            lambda: noises * np.maximum(1 / complements - 1, 0),
-        )
+    def history(self, n_tasks: int) -> History:
+        """Undo :meth:`of`."""
+        arrays = *self.rows.stacked(), self.start, self.n_rows
+        return History(*(each.reshape(n_tasks, -1, *each.shape[1:]) for each in arrays))
 
 
-def _joined(by_component: Any) -> Array:
-    return by_component[0] if len(by_component) == 1 else np.concatenate(by_component, axis=-1)
+class Posterior(ByTask, tag="posterior"):
+    """The members' ``means``, shaped (tasks, members, coefficients), and their ``shares``.
 
-
-def predict_unadapted(prior: "Prior", rows: Matrix, time: Array | None) -> Latent:
-    """Predict rows of a task that has no labelled ones."""
-    query = prior.embed(rows, time=time)
-    return prior.condition(query.at(query.index[..., :0]), np.empty((1, 1, 0))).predict(query)
-
-
-def fitted_weights(prior: "Prior", support: Batch, y: Array, counts: Array | None) -> Array:
-    """Return each task's posterior mean as weights on the basis, if the prior is a plain ridge.
-
-    That needs no decomposition, and a direct solve is several times quicker.
+    Without a ``covariance`` it knows only the function's mean, and its variances are infinite. It
+    has ``latest`` rows if the prior forecasts and the tasks have labelled rows.
     """
-    (component,), (root,) = prior.components, prior.roots
-    (penalty,) = prior.penalties(component, y.shape[-1] if counts is None else counts.sum())
-    mean, features = prior.lift(component, support)
-    residuals = y - mean
-    for weights in (counts, support.factors_without(None)):
-        if weights is not None:
-            features, residuals = features * np.sqrt(weights)[..., None], residuals * weights**0.5
-    return component.mean + ridge.coefficients(features[:, 0], residuals[:, 0], penalty) @ root.T
+
+    means: Array
+    shares: Array
+    covariance: Covariance | None = None
+    latest: LatestRows | None = None
+    support: Support | None = None
+
+    @classmethod
+    def of(cls, means: Array, shares: Array) -> "Posterior":
+        """Take arrays with the leading axes (tasks, draws)."""
+        return cls(_by_task(means, means.shape[:2], 2), _by_task(shares, means.shape[:2], 1))
+
+    @property
+    def shapes(self) -> Array:
+        """A number for each task; tasks with the same one can be predicted together."""
+        shapes = np.zeros(len(self.means), dtype=np.int64)
+        shapes += 0 if self.covariance is None else self.covariance.terms.sizes << 16
+        return shapes + (0 if self.latest is None else self.latest.rows.sizes)
+
+    def without_covariance(self) -> "Posterior":
+        """Return what the mean of the function needs."""
+        return replace(self, covariance=None)
+
+    def restated(self, mean: Array, scale: float) -> "Posterior":
+        """Move the mixture's mean to these coefficients, and scale its standard deviation."""
+        gaps, covariance = self.means - self.shares[:, None] @ self.means, self.covariance
+        if covariance is not None:
+            directions, weights = covariance.terms.stacked()
+            terms = Ragged.of(directions, scale**2 * weights)
+            covariance = Covariance(
+                scale**2 * covariance.noises, scale**2 * covariance.scales, terms
+            )
+        return replace(self, means=mean + scale * gaps, covariance=covariance)
+
+    def mixed_with(self, other: "Posterior", share: Array) -> "Posterior":
+        """Give each task's ``share`` to a posterior under further components."""
+        # A forecast needs the first members' own mean, however small their share.
+        kept = np.maximum(1 - share, TINY)
+        shares = np.hstack([self.shares * kept[:, None], other.shares * share[:, None]])
+        means, first, second = (
+            np.hstack([self.means, other.means]),
+            self.covariance,
+            other.covariance,
+        )
+        if first is None or second is None:
+            return Posterior(means, shares)
+        directions, weights = zip(first.terms.stacked(), second.terms.stacked(), strict=True)
+        covariance = Covariance(
+            np.hstack([first.noises, second.noises]),
+            _block_diagonal([first.scales, second.scales]),
+            Ragged.of(np.hstack(directions), _block_diagonal(weights)),
+        )
+        return Posterior(means, shares, covariance)
+
+    def merged(self, prior: Prior) -> "Posterior":
+        """Replace the members by one Gaussian, which gives every row the same mean and variance.
+
+        Under a forecaster there are two, as it moves only the ordinary members. All tasks' results
+        can then be stored together, in at most the square of the basis's width for each Gaussian.
+        """
+        latest, covariance, width = self.latest, self.covariance, self.means.shape[-1]
+        groups = np.ones((1, self.shares.shape[1]), dtype=bool)
+        if latest is not None:
+            groups = np.stack([latest.is_ordinary[0], ~latest.is_ordinary[0]])
+            latest = replace(latest, is_ordinary=np.tile([True, False], (len(self.means), 1)))
+        within = self.shares[:, None] * groups
+        shares = within.sum(axis=-1)
+        within /= np.where(shares > 0, shares, 1)[..., None]
+        means = within @ self.means
+        if covariance is None:
+            return Posterior(means, shares, None, latest)
+        directions, weights = covariance.terms.stacked()
+        weights = weights @ within.mT
+        if groups.shape[1] > 1:
+            directions = np.hstack([directions, self.means - groups.T @ means])
+            weights = np.hstack([weights, within.mT])
+        used = np.flatnonzero(shares.any(axis=0))
+        if directions.shape[1] > len(used) * width:
+            products = ((directions.mT * weights[:, None, :, g]) @ directions for g in used)
+            values, vectors = map(np.hstack, zip(*map(_eigenpairs, products), strict=True))
+            directions, weights = (
+                vectors,
+                values[..., None] * np.eye(len(groups))[used.repeat(width)],
+            )
+        scales = np.zeros((*shares.shape, len(prior.all_components)))
+        scales[..., : covariance.scales.shape[-1]] = within @ covariance.scales
+        noises = np.einsum("tgm,tm->tg", within, covariance.noises)
+        covariance = Covariance(noises, scales, Ragged.of(directions, weights))
+        return Posterior(means, shares, covariance, latest)
+
+    def predict(self, prior: Prior, query: Batch) -> Latent:
+        """Return the distribution at each task's rows, under the prior that this came from."""
+        n_tasks, covariance = len(query.index), self.covariance
+
+        def by_draw(values: Array) -> Array:
+            return values.reshape(n_tasks, len(values) // n_tasks, *values.shape[1:])
+
+        values = _Values(prior, query, self.support)
+        means, shares = values.times(by_draw(self.means)), by_draw(self.shares)[..., None, :]
+        if covariance is None:
+            latent = Latent(means, shares, np.zeros(1), lambda: np.full(means.shape, np.inf))
+        else:
+            scales, (directions, weights) = by_draw(covariance.scales), covariance.terms.stacked()
+            directions, weights = by_draw(directions), by_draw(weights)
+
+            def variances() -> Array:
+                correction = values.times(directions) ** 2 @ weights
+                return np.maximum(values.prior_variances(scales) + correction, 0)
+
+            def factor(member: int) -> Array:
+                return values.factor(scales[..., member, :], directions, weights[..., member])
+
+            noises = prior.likelihood.link_noise(by_draw(covariance.noises)[..., None, :])
+            latent = Latent(means, shares, noises, variances, factor)
+        if prior.forecaster is None:
+            return latent
+        if self.latest is None:
+            return prior.forecaster.without_history(latent, query.time)
+        history, is_ordinary = self.latest.history(n_tasks), by_draw(self.latest.is_ordinary)
+        columns = query.values[query.index[..., None], prior.forecaster.columns]
+        return prior.forecaster(latent, is_ordinary[..., None, :], history, columns, query.time)
+
+
+def _eigenpairs(matrices: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues of symmetric matrices, and their eigenvectors as rows."""
+    values, vectors = np.linalg.eigh(matrices)
+    return values, vectors.mT
+
+
+class _Values:
+    """The functions that a posterior combines, at some rows to predict."""
+
+    def __init__(self, prior: Prior, query: Batch, support: Support | None):
+        self._prior, self._query, self._cross = prior, query, None
+        self._design = query.design.reshape(*query.index.shape, prior.basis.width)
+        if support is not None:
+            index = support.index.reshape(len(query.index), -1, support.index.shape[1])
+            self._cross = prior.exact_blocks(query.rows.X, query.index, support.X, index)
+
+    def times(self, coefficients: Array) -> Array:
+        """Evaluate rows of coefficients, along a new last axis."""
+        width = self._design.shape[-1]
+        result = self._design @ coefficients[..., :width].mT
+        return (
+            result if self._cross is None else result + self._cross @ coefficients[..., width:].mT
+        )
+
+    def _scaled(self, scales: Array) -> list[tuple[Array, Any]]:
+        """Pair each component's scales, along the last axis, with its factor; skip unused ones."""
+        pairs = zip(np.moveaxis(scales, -1, 0), self._prior.all_components, strict=False)
+        return [(scale, component.factor) for scale, component in pairs if scale.any()]
+
+    def prior_variances(self, scales: Array) -> Any:
+        """Return each member's variance at each row, before its correction."""
+        prior, query, total, exact = self._prior, self._query, 0.0, np.zeros(1)
+        if prior.exact_share and prior.basis.exact is not None:
+            diagonal = prior.basis.exact.diagonal(query.rows.X[query.index.ravel()])
+            exact = prior.exact_share * diagonal.reshape(query.index.shape)
+        for scale, factor in self._scaled(scales):
+            features = query.features(prior, factor)
+            norms = np.einsum("...f,...f->...", features, features) + exact
+            total = total + norms[..., None] * scale[..., None, :]
+        return total
+
+    def factor(self, scales: Array, directions: Array, weights: Array) -> Array:
+        """Return a factor of one member's covariance, among the rows or among the coefficients.
+
+        It takes whichever are fewer. A symmetric square root has no arbitrary signs.
+        """
+        prior, query, (n_rows, width) = self._prior, self._query, self._design.shape[-2:]
+        by_rows = bool(prior.exact_share) or n_rows <= width
+        if by_rows:
+            require_gram(n_rows)
+        loadings = self.times(directions) if by_rows else directions.mT
+        total = loadings * weights[..., None, :] @ loadings.mT
+        exact = prior.exact_blocks(query.rows.X, query.index, query.rows.X, query.index)
+        for scale, factor in self._scaled(scales):
+            own = (
+                query.features(prior, factor) if by_rows else prior.features(np.eye(width), factor)
+            )
+            total += scale[..., None, None] * (own @ own.mT + (0 if exact is None else exact))
+        return clipped_sqrt(total) if by_rows else self._design @ clipped_sqrt(total)

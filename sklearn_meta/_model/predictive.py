@@ -1,10 +1,11 @@
 """The distribution of new targets, in the user's units."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._model.latent import Latent
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.memory import chunks, require_cells
@@ -16,24 +17,14 @@ _NODES = 64
 Block = tuple[Array, Latent]
 
 
-def require_one_spread(return_std: bool, return_cov: bool, n_rows: int) -> None:
-    """Refuse both, and a covariance that would not fit with the copies made on the way to it."""
-    if return_std and return_cov:
-        raise ValueError(
-            "Expected at most one of return_std and return_cov, got both. The standard deviations "
-            "are the roots of the covariance's diagonal."
-        )
+def require_covariance(n_rows: int) -> None:
+    """Refuse a covariance that would not fit in memory, with the copies made on the way to it."""
     remedy = "Use return_std or sample_y, or ask for fewer rows"
-    require_cells(4 * n_rows**2 * bool(return_cov), f"The covariance of {n_rows:,} rows", remedy)
-
-
-def require_roots(n_rows: int, width: int) -> None:
-    """Refuse to hold a task's rows all at once, with so many features, if they would not fit."""
-    require_cells(16 * n_rows * width, f"Treating {n_rows:,} rows jointly", "Ask for fewer")
+    require_cells(4 * n_rows**2, f"The covariance of {n_rows:,} rows", remedy)
 
 
 def require_samples(n_rows: int, n_samples: int) -> None:
-    """Refuse samples likewise."""
+    """Refuse samples that would not fit in memory."""
     what = f"Drawing {n_samples:,} samples of {n_rows:,} rows"
     require_cells(4 * n_rows * n_samples, what, "Draw fewer at a time, with different seeds")
 
@@ -42,14 +33,24 @@ def require_samples(n_rows: int, n_samples: int) -> None:
 class Predictive:
     """A Gaussian for each row on the scale of the link, and the targets that follow from it.
 
-    ``center`` and ``spread`` give the mean. All else uses the ``stated`` spread, which leaves the
-    noise out unless ``noise``, and is wider for a past task. A ``prediction`` that was made
-    otherwise takes the mean's place: spreads are then about it, and intervals hold it.
+    Attributes
+    ----------
+    likelihood : Likelihood
+        That of these rows.
+    center, own_std : ndarray
+        The Gaussian that gives the mean.
+    stated : ndarray
+        The standard deviation for all else. It has the noise only with ``noise``, and is wider for
+        a task that the learner was fitted on.
+    prediction : ndarray or None
+        Takes the place of the mean, if given. Standard deviations are then about it, and intervals
+        hold it.
     """
 
     scaling: Scaling
+    likelihood: Likelihood
     center: Array
-    spread: Array
+    own_std: Array
     stated: Array
     noise: bool
     prediction: Array | None = None
@@ -65,26 +66,29 @@ class Predictive:
     ) -> "Predictive":
         """Restore :meth:`Latent.moments` at the rows of checked features."""
         center = scaling.y_center + scaling.y_scale * moments[0]
-        spread, stated = scaling.restore_spread(moments[1:], X, n_labelled)
-        if scaling.ceiling is not None:
-            center, share = scaling.ceiling(center, spread)
-            spread, stated = share * spread, share * stated
-        return cls(scaling, center, spread, stated, noise)
+        own_std, stated = scaling.restore_std(moments[1:], X, n_labelled)
+        if scaling.truncation is not None:
+            center, share = scaling.truncation(center, own_std)
+            own_std, stated = share * own_std, share * stated
+        likelihood = scaling.likelihood.given(scaling.inputs(X))
+        return cls(scaling, likelihood, center, own_std, stated, noise)
 
     def _in_pieces(self, method: str, *arrays: Array, **settings: bool) -> Array:
         """Apply one of the likelihood's methods to a bounded number of rows at a time."""
-        function, arrays = getattr(self.scaling.likelihood, method), np.broadcast_arrays(*arrays)
-        flat = [each.ravel() for each in arrays]
-        parts = chunks(len(flat[0]), _NODES if self.scaling.likelihood.is_discrete else 1)
-        found = [np.asarray(function(*(each[p] for each in flat), **settings)) for p in parts]
+        arrays = np.broadcast_arrays(*arrays)
+        flat, found = [each.ravel() for each in arrays], []
+        rows = np.arange(len(flat[0])) % self.center.shape[-1]
+        for part in chunks(len(rows), _NODES):
+            function = getattr(self.likelihood.at(rows[part]), method)
+            found.append(np.asarray(function(*(each[part] for each in flat), **settings)))
         return np.concatenate(found, axis=-1).reshape(*found[0].shape[:-1], *arrays[0].shape)
 
     @property
     def _stated_center(self) -> Array:
-        return self.scaling.likelihood.recentred(self.center, self.spread, self.stated)
+        return self.likelihood.recentred(self.center, self.own_std, self.stated)
 
     def _own_mean(self) -> Array:
-        return self.scaling.clip(self._in_pieces("mean", self.center, self.spread))
+        return self.scaling.clip(self._in_pieces("mean", self.center, self.own_std))
 
     def _gap(self) -> Array:
         return 0 * self.center if self.prediction is None else self.prediction - self._own_mean()
@@ -105,19 +109,21 @@ class Predictive:
     def interval(self, width: Array | float) -> Array:
         """Return the lower and upper ends that ``width`` standard normal deviations stand for."""
         low, high = self._in_pieces("interval", self.center, self.stated, np.asarray(width))
-        if self.prediction is not None and not self.scaling.likelihood.is_discrete:
-            low, high = np.minimum(low, self.prediction), np.maximum(high, self.prediction)
+        if self.prediction is not None:
+            low, high = self.likelihood.enclosing(low, high, self.prediction)
         return self.scaling.clip(np.column_stack([low, high]))
 
     def covariance(self, blocks: Iterable[Block]) -> Array:
         """Return the covariance of all rows. Those of different blocks are independent."""
         total, center = np.zeros((len(self.center), len(self.center))), self._stated_center
         gap = self._gap()
-        for rows, predictive in blocks:
-            predictive = predictive if self.noise else predictive.without_noise()
-            correlation, spread = predictive.covariance()[0, 0], predictive.spread()[0, 0]
-            correlation /= np.outer(spread, spread)
-            block = self.scaling.likelihood.covariance(center[rows], self.stated[rows], correlation)
+        for rows, latent in blocks:
+            latent = latent if self.noise else latent.without_noise()
+            correlation, std = latent.covariance()[0, 0], latent.std()[0, 0]
+            correlation /= np.outer(std, std)
+            block = self.likelihood.at(rows).covariance(
+                center[rows], self.stated[rows], correlation
+            )
             if self.prediction is not None:
                 block += np.outer(gap[rows], gap[rows])
             total[np.ix_(rows, rows)] = block
@@ -129,10 +135,19 @@ class Predictive:
     def sample(self, blocks: Iterable[Block], n_samples: int, seed: int) -> Array:
         """Return joint draws of all rows, shaped (rows, samples)."""
         random, values = np.random.default_rng(seed), np.empty((len(self.center), n_samples))
-        for rows, predictive in blocks:
-            predictive = predictive if self.noise else predictive.without_noise()
-            mean, spread, _ = predictive.moments()[:, 0, 0, :, None]
-            values[rows] = (predictive.sample(n_samples, random) - mean) / spread
+        for rows, latent in blocks:
+            latent = latent if self.noise else latent.without_noise()
+            mean, std, _ = latent.moments()[:, 0, 0, :, None]
+            values[rows] = (latent.sample(n_samples, random) - mean) / std
         values *= self.stated[:, None]
         values += self._stated_center[:, None]
-        return self.scaling.clip(self.scaling.likelihood.observe(values, self.noise, random))
+        return self.scaling.clip(self.likelihood.with_last_axis.observe(values, self.noise, random))
+
+
+def expected_targets(
+    scaling: Scaling, moments: Array, X: Table, n_labelled: Callable[[], Array | float]
+) -> Array:
+    """Return the means alone. ``moments`` need no more than the likelihood's mean does."""
+    if not scaling.likelihood.mean_needs_std:
+        return scaling.restore(moments[0])
+    return Predictive.of(scaling, moments, X, n_labelled()).mean()

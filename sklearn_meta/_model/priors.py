@@ -1,4 +1,4 @@
-"""Priors over a task's function: Maurer's, and a learned mixture. All is in the model's units."""
+"""Priors over a task's function, as plain data in the model's units."""
 
 from collections.abc import Callable
 from dataclasses import field, replace
@@ -12,14 +12,9 @@ from scipy.special import softmax
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.nystroem import ApproximatedBasis
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
-from sklearn_meta._likelihoods.discrete import Discrete
-from sklearn_meta._likelihoods.propagation import propagate
 from sklearn_meta._linalg import ridge
-from sklearn_meta._model.latent import TINY
-from sklearn_meta._model.outliers import OutlierModel
-from sklearn_meta._model.posterior import Batch, Posterior
-from sklearn_meta._persistence.parts import Frozen, read_only
-from sklearn_meta._preprocessing.scaling import with_extra
+from sklearn_meta._model.forecast.forecaster import Forecaster
+from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.checks import check_mu, check_positive
 from sklearn_meta._utils.memory import MAX_NARROW, gram_cells, working_cells
 from sklearn_meta._utils.typing import Array, Matrix
@@ -45,13 +40,53 @@ class Component(Frozen, tag="component"):
         return cls(mean, factor, np.array([noise]), np.array([weight]))
 
 
+class HeavyTail(Frozen, tag="heavy_tail"):
+    """Wide components for a task that is unlike the past ones, whose typical ``noise`` is given.
+
+    Their weights add up to the chance of such a task. The first is a task like the past ones, but
+    for its level. The second has any scale, and gives only the shape of a function and the ratios
+    of the noise to it. It is closed to a task at an ordinary level whose residuals from the prior
+    mean have a standard deviation below ``least_std``.
+    """
+
+    components: tuple[Component, ...]
+    noise: float
+    least_std: float = 0.0
+
+
+class OutlierModel(Frozen, tag="outlier_model"):
+    """How to treat odd labels and tasks. Outliers are reported, and left out if it ``discounts``.
+
+    A label is no outlier within the ``usual`` distance on the link's scale, as past rows had it.
+    """
+
+    discounts: bool
+    usual: float = 0.0
+    heavy_tail: HeavyTail | None = None
+
+
+class Unlabelled(Frozen, tag="unlabelled"):
+    """The coefficients for a task with no labelled rows, and a factor on its standard deviation."""
+
+    mean: Array
+    scale: float
+
+
 class Prior(Frozen):
-    """Means and kernels over the functions of a basis."""
+    """A mixture of Gaussians over the coefficients of a basis, and a likelihood.
+
+    Marginal likelihood treats a task's rows as alike, so it says little about a task with no
+    labelled rows, or about rows after the labelled ones in time. ``unlabelled`` and ``forecaster``
+    correct those two cases, and were learned on held-out tasks.
+    """
 
     basis: Basis
     components: tuple[Component, ...]
     likelihood: Likelihood = field(default=GAUSSIAN, kw_only=True)
-    guard: OutlierModel | None = field(default=None, kw_only=True)
+    outliers: OutlierModel | None = field(default=None, kw_only=True)
+    unlabelled: Unlabelled | None = field(default=None, kw_only=True)
+    forecaster: Forecaster | None = field(default=None, kw_only=True)
+
     # Only Maurer's prior has these.
     mu = lam = cast(Any, None)
 
@@ -66,34 +101,30 @@ class Prior(Frozen):
         return len(self.components) == len(self.components[0].noises) == 1
 
     @property
-    def is_plain_ridge(self) -> bool:
-        """Whether a posterior's mean is one ridge regression on finite features."""
-        is_guarded = self.guard is not None and self.guard.discounts
-        return self.is_one_gaussian and not (
-            self.exact_share or self.likelihood.is_discrete or is_guarded
-        )
+    def discounts(self) -> bool:
+        """Whether outliers are left out."""
+        return self.outliers is not None and self.outliers.discounts
+
+    @property
+    def heavy_tail(self) -> HeavyTail | None:
+        """The components for a task that is unlike the past ones, if there are any."""
+        return None if self.outliers is None else self.outliers.heavy_tail
 
     @cached_property
-    def for_strangers(self) -> "Prior":
-        """The prior of a task that is unlike the past ones, up to its level and scale."""
-        assert self.guard is not None and self.guard.stranger is not None
-        return MixturePrior(self.basis, self.guard.stranger.components, likelihood=self.likelihood)
+    def of_heavy_tail(self) -> "Prior":
+        """The prior of such a task, up to its level and scale."""
+        assert self.heavy_tail is not None
+        return MixturePrior(self.basis, self.heavy_tail.components, likelihood=self.likelihood)
+
+    @property
+    def all_components(self) -> tuple[Component, ...]:
+        """The components, and then those of any heavy tail."""
+        return self.components + (self.heavy_tail.components if self.heavy_tail else ())
 
     @property
     def is_compact(self) -> bool:
-        """Whether a posterior is worth keeping as weights on the basis, with no rows."""
+        """Whether a posterior is worth keeping as coefficients on the basis, with no rows."""
         return self.basis.exact is None and self.basis.width <= 2 * MAX_NARROW
-
-    @cached_property
-    def roots(self) -> tuple[Array, ...]:
-        """The matrices that lead from the basis's values to each component's finite features."""
-        identity = np.eye(self.basis.width)
-        return read_only(tuple(self.features(identity, each.factor) for each in self.components))
-
-    @property
-    def forecasts(self) -> bool:
-        """Whether it learned how errors grow after a task's last labelled row."""
-        return False
 
     @property
     def mean_noise(self) -> float:
@@ -108,19 +139,23 @@ class Prior(Frozen):
         """Return the kernel's finite features, from the basis's values at some rows."""
         return design @ factor
 
+    def coefficients(self, on_features: Array, factor: Any) -> Array:
+        """Turn rows of coefficients on those features into coefficients on the basis."""
+        return on_features @ factor.T
+
     def penalties(self, component: Component, n_rows: Array | float) -> Array:
         """Return ridge's ``alpha`` for each member, on a task of this size."""
         raise NotImplementedError
 
-    def noises(self, posterior: Posterior) -> Array:
-        """Return each member's noise variance, given a task's rows."""
+    def noises(self, errors: Callable[[], Array], n_rows: Array | float) -> Array:
+        """Return each member's noise variance, given the total of a task's held-out errors."""
         return self.by_member("noises")
 
     def degrees(self, n_rows: float) -> float:
         """Return how many rows those variances rest on."""
         return np.inf
 
-    def kernel_root(self) -> Any:
+    def kernel_factor(self) -> Any:
         """Return the factor of the one kernel that stands for all components."""
         return self.components[0].factor
 
@@ -129,15 +164,11 @@ class Prior(Frozen):
         return np.concatenate([getattr(each, name) for each in self.components])
 
     def average_mean(self) -> Array:
-        """Return the weights of the prior mean on the basis."""
+        """Return the coefficients of the prior mean."""
         return np.sum([each.weights.sum() * each.mean for each in self.components], axis=0)
 
-    def unlabelled_mean(self) -> Array:
-        """Return the weights that predict a task with no labelled rows."""
-        return self.average_mean()
-
     def joined_factors(self) -> Array:
-        """Return a root of the mixture's covariance, within components and between them."""
+        """Return a factor of the mixture's covariance, within components and between them."""
         means = np.array([each.mean for each in self.components])
         mean = np.where(np.ptp(means, axis=0) == 0, means[0], self.average_mean())  # No rounding.
         return np.hstack(
@@ -156,7 +187,8 @@ class Prior(Frozen):
     def without_mean(self) -> "Prior":
         """Return the same kernels around zero, for other targets than the past tasks'."""
         centred = (replace(each, mean=np.zeros_like(each.mean)) for each in self.components)
-        return replace(self, components=tuple(centred), likelihood=GAUSSIAN, guard=None)
+        dropped: Any = dict.fromkeys(["outliers", "unlabelled", "forecaster"])
+        return replace(self, components=tuple(centred), likelihood=GAUSSIAN, **dropped)
 
     def for_task_of(self, n_rows: int) -> "Prior":
         """Return this prior, or an approximation of it if that is both needed and allowed."""
@@ -167,26 +199,6 @@ class Prior(Frozen):
         factor = sparse.vstack([sparse.csr_array((base.width, part.factor.shape[1])), part.factor])
         part = replace(part, mean=np.pad(part.mean, (base.width, 0)), factor=factor.tocsr())
         return replace(self, basis=ApproximatedBasis(base, self.basis), components=(part,))
-
-    def embed(
-        self, rows: Matrix, extra_noise: Array | None = None, time: Array | None = None
-    ) -> Batch:
-        """Evaluate the basis at standardised rows, and return them as one task."""
-        values, factors = self.basis(rows), self.noise_factors(extra_noise)
-        return Batch(rows, values, np.arange(len(values))[None, None], values, factors, time)
-
-    def noise_factors(self, extra_noise: Array | None) -> Array | None:
-        """Return what rows' extra noise, if there is any, does to their weights."""
-        if extra_noise is None:
-            return None
-        noise = max(self.mean_noise, TINY)
-        return noise / with_extra(noise, extra_noise)
-
-    def lift(self, component: Component, batch: Batch) -> tuple[Array, Array]:
-        """Return a component's mean and finite features at some rows."""
-        design, shape = batch.design, batch.index.shape
-        features = self.features(design, component.factor)
-        return (design @ component.mean).reshape(shape), features.reshape(*shape, features.shape[1])
 
     def exact_blocks(self, A: Matrix, left: Array, B: Matrix, right: Array) -> Array | None:
         """Return the part of the kernel that has no finite features, if any, between some rows.
@@ -204,30 +216,6 @@ class Prior(Frozen):
         if len(left) > n_tasks:
             return blocks.reshape(n_tasks, n_draws, height, width)
         return blocks.reshape(n_tasks, height, n_draws, width).transpose(0, 2, 1, 3)
-
-    def condition(self, support: Batch, y: Array, counts: Array | None = None) -> Posterior:
-        """Adapt to labelled rows, of which there may be none.
-
-        ``y`` is shaped like ``support.index``, or has several targets in place of its one draw.
-        ``counts`` says how many times each row counts, alike in every task.
-        """
-        if self.guard is None or not y.size:
-            return self.posterior(support, y, counts)
-        return self.guard.condition(self, support, y, counts)
-
-    def posterior(
-        self, support: Batch, y: Array, counts: Array | None = None, dropped: Array | None = None
-    ) -> Posterior:
-        """Do the same with no guard, leaving out the rows that are marked as ``dropped``."""
-        if not (isinstance(self.likelihood, Discrete) and y.size):
-            return Posterior.of(self, support, y, counts, None, dropped)
-        weights = np.ones(y.shape)
-        for each in (counts, support.factors_without(dropped)):
-            weights *= 1 if each is None else each
-        (component,) = self.components
-        sites, correction = propagate(self.likelihood, y, *self.lift(component, support), weights)
-        posterior = Posterior.of(self, support, sites.targets, counts, sites.precisions, dropped)
-        return replace(posterior, correction=correction)
 
 
 class PrototypePrior(Prior, tag="prototype_prior"):
@@ -257,27 +245,20 @@ class PrototypePrior(Prior, tag="prototype_prior"):
         learned *= self.mu**0.5
         return np.concatenate([(1 - self.mu) ** 0.5 * design[:, : self.basis.n_base], learned], 1)
 
+    def coefficients(self, on_features: Array, factor: Any) -> Array:
+        """Apply the transpose of :meth:`features`."""
+        n_base = self.basis.n_base
+        coefficients = self.mu**0.5 * (on_features[:, n_base:] @ factor.T)
+        coefficients[:, :n_base] += (1 - self.mu) ** 0.5 * on_features[:, :n_base]
+        return coefficients
+
     def penalties(self, component: Component, n_rows: Array | float) -> Array:
         """With no rows any penalty gives the prior; that of one row sets its variance."""
         return np.array(self.lam * (n_rows + (n_rows <= 0)), ndmin=1)
 
-    def noises(self, posterior: Posterior) -> Array:
+    def noises(self, errors: Callable[[], Array], n_rows: Array | float) -> Array:
         """Estimate it from held-out errors, as ``lam`` fixes only its ratio to the signal."""
-        if np.ndim(self.lam):  # A search wants only the means.
-            return np.full(1, np.nan)
-        return self.noises_from(self.errors(posterior).sum(axis=-2), posterior.n_rows)
-
-    def errors(self, posterior: Posterior) -> Array:
-        """Return each row's training residual times its held-out one."""
-        ((residuals, complements),) = posterior.residuals(posterior.n_rows)
-        if posterior.counts is not None:  # Only one of a row's repeats is held out.
-            repeats = np.maximum(posterior.counts, 1)[:, None]
-            complements = (complements + (repeats - 1)) / repeats
-        return residuals**2 / complements
-
-    def noises_from(self, total: Array, n_rows: float) -> Array:
-        """Return the noise variance, given the total of a task's :meth:`errors`."""
-        return (_PRIOR_ROWS * self.components[0].noises + total) / self.degrees(n_rows)
+        return (_PRIOR_ROWS * self.components[0].noises + errors()) / (_PRIOR_ROWS + n_rows)
 
     def degrees(self, n_rows: float) -> float:
         """Count the task's own rows, and those that the past tasks stand for."""
@@ -300,8 +281,8 @@ class MixturePrior(Prior, tag="mixture_prior"):
         """Return the noise variances, whatever the size."""
         return component.noises
 
-    def kernel_root(self) -> Any:
-        """Return a root of the mixture's covariance."""
+    def kernel_factor(self) -> Any:
+        """Return a factor of the mixture's covariance."""
         if len(self.components) == 1:
             return self.components[0].factor
         joined = self.joined_factors()
@@ -311,13 +292,13 @@ class MixturePrior(Prior, tag="mixture_prior"):
 class GroupedPrior(MixturePrior, tag="grouped_prior"):
     """The default prior of format 1, in which each of the members' ``groups`` keeps its weight.
 
-    For a task of one row, ``one_row_weights`` take the place of the members' own. ``root`` gives
+    For a task of one row, ``one_row_weights`` take the place of the members' own. ``factor`` gives
     the features of ``transform``, on which a saved pipeline's later steps were fitted.
     """
 
     groups: Array
     one_row_weights: Array
-    root: Array
+    factor: Array
 
     def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
         """Weigh the members of each group against one another."""
@@ -329,6 +310,6 @@ class GroupedPrior(MixturePrior, tag="grouped_prior"):
             shares[..., members] = total * softmax(shares[..., members], axis=-1)
         return shares
 
-    def kernel_root(self) -> Array:
-        """Return the saved root, which leaves out the spread between components."""
-        return self.root
+    def kernel_factor(self) -> Array:
+        """Return the saved factor, which leaves out the covariance between components."""
+        return self.factor

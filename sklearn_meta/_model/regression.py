@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.hashes import row_hashes
+from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model.adapted import Adapted, Labelled, adapt
+from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import Chorus, model_of
-from sklearn_meta._model.latent import Latent
-from sklearn_meta._model.outliers import BLUNDER
-from sklearn_meta._model.posterior import predict_unadapted
-from sklearn_meta._model.sufficient import SufficientStatistics
+from sklearn_meta._model.conditioned import Conditioned
+from sklearn_meta._model.conditioning import outliers_of, without_rows
+from sklearn_meta._model.leave_one_out import leave_one_out
+from sklearn_meta._model.outliers import OUTLYING
+from sklearn_meta._model.posterior import Posterior
+from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import OutlierWarning
@@ -24,62 +28,54 @@ _MOST_COMPARED = 2000
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """A fit to one task, its rows' leave-one-out moments, and the positions of its blunders.
-
-    Where the mean of a target needs no spread, all three moments are that mean.
-    """
+    """A fit to one task, its rows' leave-one-out moments, and the positions of its outliers."""
 
     adapted: Adapted
     left_out: Array
-    blunders: Array
+    outliers: Array
 
 
 def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool) -> Regression:
     """Adapt, say what is amiss with the labels, and recognise a past task."""
-    (adapted, fit), model = adapt(chorus, mu, lam, task), model_of(chorus)
-    assert adapted.solution is not None
-    used = np.ones(len(task.y), dtype=bool) if task.weights is None else task.weights > 0
-    left_out, prior, place = np.empty((3, len(used))), adapted.prior, np.flatnonzero(used)
-    fitted, blunders = np.empty(len(place)), np.zeros(len(used), dtype=bool)
+    (adapted, solved), model = adapt(chorus, mu, lam, task), model_of(chorus)
+    prior, posterior, used = adapted.prior, adapted.posterior, np.flatnonzero(task.counts)
+    assert posterior is not None
+    with_std, means = prior.likelihood.mean_needs_std, posterior.without_covariance()
+    left_out, fitted = np.empty((3 if with_std else 1, len(task.y))), np.empty(len(used))
+    if isinstance(solved, Conditioned):
+        pieces: Any = [(np.arange(len(used)), solved)]
+        outliers = used[outliers_of(solved)[0, 0]]
+    else:
+        pieces, outliers = solved.pieces(), used[solved.outliers]
+    for rows, piece in pieces:
+        found = leave_one_out(piece, with_std, free_intercept=is_plain)
+        left_out[:, used[rows]] = found[:, 0, 0, : len(rows)]
+        fitted[rows] = means.predict(prior, piece.ordinary.batch).mean()[0, 0, : len(rows)]
+    if len(unused := np.flatnonzero(task.counts == 0)):
+        latent = posterior.predict(prior, Batch.of(prior, task[unused]))
+        left_out[:, unused] = latent.moments(with_std)[:, 0, 0]
 
-    def moments(predictive: Latent) -> Array:
-        found = predictive.moments() if model.scaling.likelihood.link_name else predictive.mean()
-        return found[..., 0, 0, :]
-
-    pieces = (
-        fit.posteriors()
-        if isinstance(fit, SufficientStatistics)
-        else [(np.arange(len(place)), fit)]
-    )
-    for rows, posterior in pieces:
-        left_out[:, place[rows]] = moments(posterior.leave_one_out(is_plain))[..., : len(rows)]
-        fitted[rows] = adapted.solution.predict(prior, posterior.support).mean()[0, 0, : len(rows)]
-    if not used.all():
-        unused = task.select(np.flatnonzero(~used))
-        left_out[:, ~used] = moments(adapted.at(unused.X, unused.time))
-    if isinstance(fit, SufficientStatistics):
-        blunders[used] = fit.blunders
-    elif prior.guard is not None:
-        blunders[used] = prior.guard.blunders_of(fit, task.y[used][None, None])[0, 0]
-    gaps = task.y - left_out[0]
+    is_approximate, gaps = piece.ordinary.is_approximate, task.y - left_out[0]
     is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
-    if is_far and not (is_plain or prior.likelihood.is_discrete):
-        _warn_if_labels_are_ignored(adapted, task)
-    if prior.guard is not None and used.sum() == 1 and prior.likelihood.labels is None:
+    if is_far and not (is_plain or is_approximate):
+        _warn_if_labels_are_ignored(prior, means, task[:: 1 + len(task.y) // _MOST_COMPARED])
+    if prior.outliers is not None and len(used) == 1 and prior.likelihood.labels is None:
         surprise = np.abs(gaps)
-        if prior.likelihood.is_discrete:
-            surprise = prior.likelihood.surprise(task.y, *left_out[:2])
-        _warn_if_lone_label_is_far(float(surprise[used][0]))
+        if is_approximate:
+            surprise = prior.likelihood.given(task.inputs).surprise(task.y, *left_out[:2])
+        _warn_if_lone_label_is_far(float(surprise[used[0]]))
+
     hashes = np.sort(row_hashes(task.X)[used])
     adapted = replace(adapted, labelled=Labelled(hashes, float(fitted.min()), float(fitted.max())))
     if model.past is not None and (fold := model.past.folds(task)[0]) >= 0:
-        other = adapt(Chorus(model.without(fold)), mu, lam, task)[0] if model.past.without else None
+        others = model.without_folds
+        other = adapt(Chorus(others[fold]), mu, lam, task)[0] if others else None
         adapted = replace(adapted, is_past=True, held_out=other)
-    return Regression(adapted, left_out, np.flatnonzero(blunders))
+    return Regression(adapted, left_out, outliers)
 
 
 def _warn_if_lone_label_is_far(gap: float) -> None:
-    if gap > BLUNDER:
+    if gap > OUTLYING:
         warn(
             f"This task's only label lies {gap:.1f} standard deviations from the prior. One "
             "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",
@@ -87,10 +83,12 @@ def _warn_if_lone_label_is_far(gap: float) -> None:
         )
 
 
-def _warn_if_labels_are_ignored(adapted: Adapted, task: Tasks) -> None:
-    task = task.select(np.arange(0, len(task.y), 1 + len(task.y) // _MOST_COMPARED))
-    before = np.median(task.y - predict_unadapted(adapted.prior, task.X, task.time).mean())
-    after = np.median(task.y - adapted.at(task.X, task.time).mean())
+def _warn_if_labels_are_ignored(prior: Prior, posterior: Posterior, rows: Rows) -> None:
+    batch = Batch.of(prior, rows)
+    before, after = (
+        np.median(rows.y - each.predict(prior, batch).mean())
+        for each in (without_rows(prior), posterior)
+    )
     if abs(before) > _FAR and after / before > 0.75:
         warn(
             f"This task's labels lie {abs(before):.1f} standard deviations from the prior, but "

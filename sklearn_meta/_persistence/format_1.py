@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._linalg.ridge import psd_sqrt
+from sklearn_meta._persistence.format_2 import model_data
 from sklearn_meta._persistence.parts import TAG, pack
 from sklearn_meta._utils.typing import Array
 
@@ -237,6 +238,28 @@ def _adapted(state: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def _known_tasks(old: Any, seen_ids: Array, model: dict[str, Any]) -> dict[str, Any]:
+    """Only the rows were held, and no model knew its past tasks."""
+    sizes, count = np.diff(old.offsets), len(old.names)
+    facts = _part(
+        "facts",
+        n_rows=sizes.astype(float),
+        last_times=np.full(count, -np.inf),
+        is_weighted=np.zeros(count, dtype=bool),
+        has_several=sizes > 1,
+        is_seen=np.isin(old.names, seen_ids),
+        folds=np.full(count, -1),
+    )
+    held = _part("held", tasks=old, origins=None, sums=None)
+    pages = {
+        name: _part("pages", pages=(page,), starts=np.array([0, count]))
+        for name, page in [("facts", facts), ("held", held)]
+    }
+    shared = {"scaling": model["scaling"], "prior": model["prior"], "kept": None}
+    roster, blunders = _part("roster", ids=old.names), np.empty(0, dtype=np.intp)
+    return _part("known_tasks", roster=roster, blunders=blunders, **shared, **pages)
+
+
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
     """Return a public object's state in format 2. Attributes tell its kind, even in a subclass."""
     if isinstance(state.get("_basis"), _Old):
@@ -247,8 +270,11 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     if isinstance(state.get("protocol"), _Old):
         state |= {"sampler": state.pop("protocol"), "assume_unseen": False}
     if isinstance(state.get("_known"), _Old):
-        # The estimator solves the tasks once it has been unpacked.
-        state["_known"] = state["_known"], state.pop("_seen_ids")
+        model = model_data(state["meta_"].chorus_)
+        state |= {
+            "_known": _known_tasks(state["_known"], state.pop("_seen_ids"), model),
+            "_n_given": 0,
+        }
     if isinstance(state.get("_space"), _Old):
         space = {
             name: value for name, value in vars(state.pop("_space")).items() if name != "fixed"

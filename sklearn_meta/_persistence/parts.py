@@ -11,6 +11,8 @@ from scipy import sparse
 
 T = TypeVar("T")
 TAG = "sklearn_meta part"
+# Marks a field that is a cache. It starts from its default when a model is opened.
+NOT_SAVED = {"is_saved": False}
 _CLASSES: dict[str, type["Part"]] = {}
 # By the id of its packed data, which each part keeps alive. What was shared stays shared.
 _UNPACKED: WeakValueDictionary[int, "Part"] = WeakValueDictionary()
@@ -31,7 +33,8 @@ class Part:
     @cached_property
     def packed(self) -> dict[str, Any]:
         """The tag and the fields; always the same dict, so that a file holds it only once."""
-        data = {TAG: self.tag} | {f.name: pack(getattr(self, f.name)) for f in fields(self)}
+        names = (each.name for each in fields(self) if each.metadata != NOT_SAVED)
+        data = {TAG: self.tag} | {name: pack(getattr(self, name)) for name in names}
         _UNPACKED[id(data)] = self
         return data
 
@@ -43,9 +46,19 @@ def pack(value: Any) -> Any:
     return tuple(map(pack, value)) if type(value) is tuple else value
 
 
+def is_packed(value: Any) -> bool:
+    """Tell the plain data of a part."""
+    return type(value) is dict and TAG in value
+
+
+def is_open(data: dict[str, Any]) -> bool:
+    """Tell the data of a part that exists in this process, and so is in the present format."""
+    return id(data) in _UNPACKED
+
+
 def unpack(value: Any) -> Any:
     """Undo :func:`pack`."""
-    if not (type(value) is dict and TAG in value):
+    if not is_packed(value):
         return tuple(map(unpack, value)) if type(value) is tuple else value
     if (part := _UNPACKED.get(id(value))) is None:
         part = _CLASSES[value[TAG]](**{k: unpack(v) for k, v in value.items() if k != TAG})

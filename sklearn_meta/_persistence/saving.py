@@ -7,7 +7,7 @@ from typing import Any
 import sklearn.base
 from sklearn.exceptions import InconsistentVersionWarning
 
-from sklearn_meta._persistence import format_1
+from sklearn_meta._persistence import format_1, format_2
 from sklearn_meta._persistence.parts import pack, unpack
 
 FORMAT_VERSION = 3
@@ -77,4 +77,6 @@ class Versioned:
             warnings.warn(warning, stacklevel=2)
         if version == 1:
             state = format_1.migrate(state)
+        if version <= 2:
+            state = format_2.migrate(state, [each.__name__ for each in type(self).__mro__])
         vars(self).update({name: unpack(value) for name, value in state.items()})

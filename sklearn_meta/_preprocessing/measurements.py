@@ -1,5 +1,6 @@
 """The first look at the past tasks: validate, fingerprint and measure them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -53,8 +54,16 @@ class Measurements:
     def sample(self, shards: Shards, size: int, seed: int) -> Matrix:
         """Pick distinct standardised rows, whatever the order and the split of the tasks."""
         step = partial(_sample, self.scaling.encoder, self.moments, size, seed)
-        (sample,) = shards.sum(step, "sample rows")
+        (sample,) = _without_inputs(shards).sum(step, "sample rows")
         return self.scaling.standardiser(sample.rows)
+
+
+def _with_table(change: Callable[[Table], Table], tasks: Tasks) -> Tasks:
+    return tasks.with_data(change(tasks.X), tasks.y)
+
+
+def _without_inputs(shards: Shards) -> Shards:
+    return shards.then(partial(_with_table, shards.columns.without_inputs))
 
 
 def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tasks) -> Any:
@@ -73,7 +82,7 @@ def _measure(
     rows = (encoder.read if finds_gaps else encoder)(tasks.X, tasks.locate)
     rows = np.zeros(rows.shape) if rows.dtype == object else rows
     with np.errstate(over="ignore", invalid="ignore"):
-        targets = likelihood.link(tasks.y)[:, None]
+        targets = likelihood.given(tasks.inputs).link(tasks.y)[:, None]
         moments = Moments.of(rows, tasks.weights), Moments.of(targets, tasks.weights)
     return (*moments, int(sparse.issparse(rows))), fingerprints(tasks)
 
@@ -130,10 +139,6 @@ def _warn_of_text(encoder: Encoder, features: Table) -> None:
             )
 
 
-def _transformed(encoder: Encoder, tasks: Tasks) -> Tasks:
-    return tasks.with_data(encoder.table(tasks.X), tasks.y)
-
-
 def _default_encoder(
     shards: Shards, given: Encoder, measure: Any, raw_columns: bool
 ) -> tuple[Encoder, Any]:
@@ -143,13 +148,13 @@ def _default_encoder(
             tables.take_rows(shards.template, slice(0)), shards.columns.task_positions
         )
     else:
-        shards = shards.then(partial(_transformed, given))
+        shards = shards.then(partial(_with_table, given.table))
         features = shards.collect("A list of preprocessing steps").X
     is_coded = tables.is_frame(features) and tables.untyped_columns(features)
     if not (is_coded or shards.columns.readings):
         measured = measure(given, finds_gaps=True)
         if not np.isnan(means := measured[0][0].mean).any():
-            return replace(given, gaps=Imputer(means)), measured
+            return replace(given, imputer=Imputer(means)), measured
     encoder = fit_encoder(shards, features, all_indicators=raw_columns)
     if raw_columns:
         _warn_of_text(encoder, features)
@@ -184,6 +189,8 @@ def measure_tasks(
         is_read = preprocessor is None and not fixed and inputs in ("standardised", "raw")
         clock = measure_time(shards, position, None if is_read else _time_reading(shards, position))
 
+    shards = _without_inputs(shards)
+
     def measure(encoder: Encoder, finds_gaps: bool = False) -> Any:
         step = partial(_measure, encoder, finds_gaps, target_range, likelihood)
         return shards.sum_and_list(step, "measure rows")
@@ -195,7 +202,7 @@ def measure_tasks(
         takes_objects = inputs == "objects"
         encoder = opaque_encoder(shards, encoder.transformer, position, takes_objects) or encoder
     if encodes and not encoder.is_opaque:
-        on_link = shards.then(partial(linked, likelihood)) if likelihood.link_name else shards
+        on_link = shards.then(partial(linked, likelihood))
         encoder, measured = _default_encoder(on_link, encoder, measure, raw_columns)
     else:
         measured = measure(encoder)
@@ -213,11 +220,10 @@ def measure_tasks(
     if fixed:
         low, high = target_range or (0.0, 1.0)
         center, scale = low, high - low
-    elif likelihood.is_discrete:
-        center, scale = 0.0, 1.0
     else:
-        center, scale = float(targets.mean[0]), float(targets.std[0]) or 1.0
+        center, scale = likelihood.units(float(targets.mean[0]), float(targets.std[0]))
     scaling = Scaling(
         columns, encoder, standardiser, center, scale, target_range, clock, likelihood
     )
-    return Measurements(scaling, moments, hashes)
+    # Tasks are recognised by all their columns, but the hashes were taken without the inputs.
+    return Measurements(scaling, moments, None if columns.input_positions else hashes)

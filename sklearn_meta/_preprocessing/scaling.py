@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn_meta._data.clock import Clock
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.hashes import fold_by_content
+from sklearn_meta._data.rows import Rows, read_inputs
 from sklearn_meta._data.tables import by_row_number, to_dense, with_small_indices
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
@@ -77,14 +78,14 @@ def with_extra(variance: Array | float, extra: Array) -> Array:
 
 def linked(likelihood: Likelihood, tasks: Tasks) -> Tasks:
     """Put the targets on the scale of the link, on which an encoder learns from them."""
-    return tasks.with_data(tasks.X, likelihood.link(tasks.y))
+    return tasks.with_data(tasks.X, likelihood.given(tasks.inputs).link(tasks.y))
 
 
 class Scaling(Part, tag="scaling"):
     """Everything that is done to rows and targets before a kernel sees them.
 
-    ``y_center`` and ``y_scale`` are on the scale of the likelihood's link. Discrete targets stay
-    as they are, and their function is not standardised.
+    ``y_center`` and ``y_scale`` are the origin and unit of the latent function, on the scale of the
+    likelihood's link.
     """
 
     columns: Columns
@@ -95,11 +96,22 @@ class Scaling(Part, tag="scaling"):
     target_range: tuple[float, float] | None
     clock: Clock | None = None
     likelihood: Likelihood = GAUSSIAN
-    ceiling: Truncation | None = None
+    truncation: Truncation | None = None
 
-    def rows(self, X: Table, locate: Locate = by_row_number) -> Matrix:
+    def matrix(
+        self, X: Table, locate: Locate = by_row_number, folds: Array | None = None
+    ) -> Matrix:
         """Encode and standardise features whose columns have been checked."""
-        return self.standardiser(self.encoder(X, locate))
+        return self.standardiser(self.encoder(self.columns.without_inputs(X), locate, folds))
+
+    def rows(self, X: Table, locate: Locate = by_row_number, timed: bool = True) -> Rows:
+        """Return checked features as rows to predict, in the model's units."""
+        time, inputs = self.time(X, locate) if timed else None, self.inputs(X, locate)
+        return Rows(self.matrix(X, locate), None, time=time, inputs=inputs)
+
+    def inputs(self, X: Table, locate: Locate = by_row_number) -> Array | None:
+        """Return the columns of checked features that the likelihood reads, if any."""
+        return read_inputs(X, self.columns.input_positions, locate)
 
     def time(self, X: Table, locate: Locate = by_row_number) -> Array | None:
         """Return the time of each row of such features, if the learner was given one."""
@@ -111,47 +123,42 @@ class Scaling(Part, tag="scaling"):
             return tasks
         return replace(tasks, time=self.time(tasks.X, tasks.locate))
 
-    def targets(self, y: Array, locate: Locate = by_row_number) -> Array:
-        """Check and standardise targets."""
-        require_in_range(y, self.target_range, locate)
-        self.likelihood.check(y, locate)
-        if self.likelihood.is_discrete:
-            return y.copy()
-        return (self.likelihood.link(y) - self.y_center) / self.y_scale
-
     def unscaled(self, y: Array) -> Array:
-        """Undo :meth:`targets`."""
-        if self.likelihood.is_discrete:
-            return y
-        return self.likelihood.mean(self.y_center + self.y_scale * y, 0 * y)
+        """Return prepared targets in the user's units."""
+        return self.likelihood.restored(y, self.y_center, self.y_scale)
 
-    def prepare(self, tasks: Tasks, cross_fit: bool = False) -> Tasks:
-        """Return tasks, whose columns have been checked, in the model's units.
+    def prepare(self, tasks: Tasks, cross_fit: bool = False, locate: Locate | None = None) -> Tasks:
+        """Check the targets of tasks with checked features, and return them in the model's units.
 
         To learn from the tasks that were measured, ``cross_fit`` encodes each without its own fold.
         """
-        y, folds = self.targets(tasks.y, tasks.locate), None
+        X, locate, folds = tasks.X, locate or tasks.locate, None
+        likelihood = self.likelihood.given(inputs := self.inputs(X, locate))
+        require_in_range(tasks.y, self.target_range, locate)
+        likelihood.check(tasks.y, locate)
         if cross_fit and self.encoder.is_cross_fitted:
-            encoded = tasks.with_data(self.encoder.table(tasks.X), self.likelihood.link(tasks.y))
+            table = self.encoder.table(self.columns.without_inputs(X))
+            encoded = tasks.with_data(table, likelihood.link(tasks.y))
             folds = tasks.per_row(fold_by_content(encoded, N_FOLDS))
-        time = self.time(tasks.X, tasks.locate)
-        rows = self.standardiser(self.encoder(tasks.X, tasks.locate, folds))
-        return replace(tasks, X=rows, y=y, time=time)
+        y, time = (
+            likelihood.standardised(tasks.y, self.y_center, self.y_scale),
+            self.time(X, locate),
+        )
+        return replace(tasks, X=self.matrix(X, locate, folds), y=y, time=time, inputs=inputs)
 
-    def extra_noise(self, X: Table) -> Array | None:
-        """Return :attr:`Tasks.extra_noise` for checked features, if rows can differ in it."""
-        if not self.encoder.has_uneven_noise or self.likelihood.is_discrete:
-            return None
-        return self.encoder.extra_variance(X, None) / self.y_scale**2
+    def prepare_labelled(self, tasks: Tasks, locate: Locate | None = None) -> Tasks:
+        """Prepare tasks that a prior is to be conditioned on, with their rows' extra noise."""
+        prepared = self.prepare(tasks, locate=locate)
+        if not self.encoder.has_uneven_noise:
+            return prepared
+        extra = self.encoder.extra_variance(self.columns.without_inputs(tasks.X), None)
+        return replace(prepared, extra_noise=self.likelihood.link_noise(extra) / self.y_scale**2)
 
-    def prepare_labelled(self, tasks: Tasks) -> Tasks:
-        """Prepare tasks that a prior is to be adapted to."""
-        return replace(self.prepare(tasks), extra_noise=self.extra_noise(tasks.X))
-
-    def restore_spread(self, spread: Array, X: Table, n_labelled: Array | float) -> Array:
+    def restore_std(self, std: Array, X: Table, n_labelled: Array | float) -> Array:
         """Return standard deviations on the link's scale, for the rows of checked features."""
-        spread, extra = self.y_scale * spread, self.encoder.extra_variance(X, n_labelled)
-        return np.sqrt(with_extra(spread**2, extra)) if extra.any() else spread
+        extra = self.encoder.extra_variance(self.columns.without_inputs(X), n_labelled)
+        std = self.y_scale * std
+        return np.sqrt(with_extra(std**2, extra)) if extra.any() else std
 
     def restore(self, predictions: Array) -> Array:
         """Return predictions of a Gaussian target in its units, inside its range."""

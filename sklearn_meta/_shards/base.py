@@ -96,6 +96,6 @@ class Shards:
         return self.sum_and_list(partial(_without_entries, step), name)[0]
 
     def read_as(self, **fields: Any) -> Self:
-        """Give the sources other ``readings`` or ``task_level`` columns."""
+        """Set fields that the sources share with :class:`Columns`, such as ``readings``."""
         changed = self.then(partial(replace, **fields))
         return replace(changed, columns=replace(self.columns, **fields))

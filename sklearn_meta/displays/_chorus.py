@@ -93,7 +93,7 @@ class ChorusDisplay(Display):
                 "Loadings need columns of numbers, but this kernel reads objects or row numbers. "
                 "Pass their column as feature, or plot the learner's chorus_features(X)."
             )
-        rows = model_of(chorus).rows(X)
+        rows = model_of(chorus).matrix(X)
         require_cells(4 * np.prod(rows.shape), "Finding loadings", "Pass fewer rows, or a feature")
         rows = Standardiser.of(Moments.of(rows))(rows)
         loadings = np.linalg.lstsq(np.column_stack([np.ones(len(rows)), rows]), values * signs)[0]

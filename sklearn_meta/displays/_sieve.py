@@ -83,9 +83,9 @@ class SieveDisplay(Display):
         from matplotlib.patches import Rectangle
 
         # A few hopeless settings would otherwise leave all the good ones the same colour.
-        ceiling = np.nanpercentile(self.values, 80)
+        truncation = np.nanpercentile(self.values, 80)
         defaults = {"origin": "lower", "aspect": "auto", "cmap": "viridis_r"}
-        defaults |= {} if "norm" in style else {"vmax": ceiling}
+        defaults |= {} if "norm" in style else {"vmax": truncation}
         image = ax.imshow(self.values, **defaults | style)
         ax.figure.colorbar(image, ax=ax, extend="max", label="Bound or error (lower is better)")
         for (row, column), value in np.ndenumerate(self.values):

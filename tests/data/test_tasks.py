@@ -9,7 +9,14 @@ from sklearn_meta._data.tasks import Tasks, offsets_of
 def numbered(sizes):
     """Tasks in which every array tells the row's number."""
     row = np.arange(float(sum(sizes)))
-    return Tasks(row[:, None], row + 0.1, offsets_of(sizes), np.arange(len(sizes)), -row, 2 * row)
+    return Tasks(
+        row[:, None],
+        row + 0.1,
+        offsets_of(sizes),
+        np.arange(len(sizes)),
+        time=-row,
+        weights=2 * row,
+    )
 
 
 def test_samples_are_even_and_bounded():

@@ -85,7 +85,7 @@ def test_shrunk_and_diagonal_covariances_solve_their_equations():
             fit = fit_shrunk(stacks, Blocks(labels, labels, labels >= 0), nu, **options)
         else:
             fit = fit_diagonal(stacks, Blocks(labels, labels, labels >= 0), **options)
-        at = Profile.of(stacks, fit.root, fit.penalty)
+        at = Profile.of(stacks, fit.relative_factor, fit.penalty)
         S = second_moment(split(F, y, offsets), at)
         T = np.diag([S[0, 0], *[np.diag(S)[1:].mean()] * 3])
         assert fit.converged

@@ -29,7 +29,7 @@ def predictive(meta, n_known, plain=False):
     model, rows = model_of(meta.chorus_), X[["week", "x"]][:12]
     prior, rows = model.prior, rows.assign(week=2 * rows["week"])
     prior = MixturePrior(prior.basis, prior.components) if plain else prior
-    batch = prior.embed(model.scaling.rows(rows), time=model.scaling.time(rows))
+    batch = prior.embed(model.scaling.matrix(rows), time=model.scaling.time(rows))
     known = np.arange(n_known)[None, None]
     return prior.condition(batch.at(known), model.scaling.targets(Y)[known]).predict(batch)
 

@@ -222,7 +222,7 @@ def test_a_chorus_from_format_1_keeps_the_features_that_later_steps_were_fitted_
     path = SAVED / "format_1" / "bayesian.pickle.gz"
     old = pickle.loads(gzip.decompress(path.read_bytes())).chorus
     design, components = (
-        old._model.prior.basis(old._model.rows(PAST[0])),
+        old._model.prior.basis(old._model.matrix(PAST[0])),
         old._model.prior.components,
     )
     within = sum(part.weights.sum() * part.factor @ part.factor.T for part in components)

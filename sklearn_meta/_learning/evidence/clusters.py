@@ -35,8 +35,8 @@ def split_prior(
     """
     # Here the prior's covariance is the identity, and a task's gradient is its posterior mean.
     squares, _ = at.whitened.residuals(at.mean)
-    whitened = at.whitened.in_basis(at.root)
-    means = at.gradients @ at.root
+    whitened = at.whitened.in_basis(at.relative_factor)
+    means = at.gradients @ at.relative_factor
     noises = _task_noises(
         squares - at.noise * (means**2).sum(axis=1), whitened.sizes - whitened.energies()
     )

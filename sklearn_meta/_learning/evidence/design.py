@@ -1,17 +1,15 @@
 """The features of the past rows, and what fitting a prior to them gives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._learning.evidence.profile import Stacks
 from sklearn_meta._learning.evidence.shrunk import Blocks
-from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
-from sklearn_meta._likelihoods.discrete import Discrete, Sites
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood, Sites
+from sklearn_meta._likelihoods.non_gaussian import NonGaussian
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
@@ -24,11 +22,10 @@ _ITERATED_ROWS = 8_000
 class Design:
     """Tasks of standardised rows, and ``extra`` blocks of features for the same rows.
 
-    ``fixed`` lists the features whose coefficients all tasks share. Under a discrete
-    ``likelihood`` the targets are ``observed``. The tasks then hold pseudo-targets less an
-    ``offset``, whose variances are known: one over their ``precisions``. If the tasks are a
-    sample, and the fit is to use all rows, ``everything`` holds those: as stacks, or under a
-    discrete likelihood as :class:`Designs`.
+    ``fixed`` lists the features whose coefficients all tasks share. If the ``likelihood`` needs
+    sites, the targets are ``observed``. The tasks then hold pseudo-targets less an ``offset``,
+    whose variances are known: one over their ``precisions``. If the tasks are a sample, and the fit
+    is to use all rows, ``everything`` stands for those.
     """
 
     tasks: Tasks
@@ -38,23 +35,28 @@ class Design:
     observed: Array | None = None
     precisions: Array | None = None
     offset: float = 0.0
-    everything: Any = None
+    everything: Stacks | None = None
 
     @classmethod
     def of(cls, tasks: Tasks, likelihood: Likelihood, offset: float | None = None) -> "Design":
         """Start from the columns alone, and from the sites that the targets alone suggest."""
-        if not isinstance(likelihood, Discrete):
+        own = likelihood.given(tasks.inputs)
+        if (sites := own.first_sites(tasks.y)) is None:
             return cls(tasks, likelihood=likelihood)
-        rough = likelihood.link(tasks.y)
-        offset = float(np.average(rough, weights=tasks.weights)) if offset is None else offset
-        design = cls(tasks, likelihood=likelihood, observed=tasks.y, offset=offset)
-        return design.with_sites(likelihood.tangent(tasks.y, rough))
+        if offset is None:
+            offset = float(np.average(own.latent(tasks.y), weights=tasks.weights))
+        return cls(tasks, likelihood=likelihood, observed=tasks.y, offset=offset).with_sites(sites)
 
     @property
-    def discrete(self) -> tuple[Discrete, Array]:
-        """The discrete likelihood, and the targets."""
-        assert isinstance(self.likelihood, Discrete) and self.observed is not None
-        return self.likelihood, self.observed
+    def has_sites(self) -> bool:
+        """Whether the tasks hold pseudo-targets."""
+        return self.observed is not None
+
+    @property
+    def observations(self) -> tuple[NonGaussian, Array]:
+        """The rows' likelihood and their targets, if those have sites."""
+        assert isinstance(self.likelihood, NonGaussian) and self.observed is not None
+        return self.likelihood.given(self.tasks.inputs), self.observed
 
     @property
     def sites(self) -> Sites:
@@ -112,14 +114,6 @@ class Design:
         """The number of rows, each counted by its weight."""
         return float(self.tasks.totals.sum())
 
-    def total(self, step: Callable[["Design"], tuple[Any, ...]]) -> tuple[Any, ...]:
-        """Return a step's sums over the tasks, as :class:`Designs` does."""
-        return step(self)
-
-    def then(self, change: Callable[["Design"], "Design"]) -> "Design":
-        """Return the changed design, likewise."""
-        return change(self)
-
     def select(self, rows: Array) -> "Design":
         """Return some rows, by ascending position."""
         if len(rows) == len(self.tasks.y):
@@ -146,8 +140,8 @@ class PriorFit:
     """A prior's components, and how the search for them went.
 
     ``log_likelihood`` is that of one Gaussian, before any split into a mixture, and
-    ``uncertainty`` the covariance of its mean. The components learned without task ``t`` are at
-    ``t % len(held_out)``; there may be none.
+    ``uncertainty`` the covariance of its mean. ``held_out`` has the components that were learned
+    without each fold, if any were.
     """
 
     components: tuple[Component, ...]

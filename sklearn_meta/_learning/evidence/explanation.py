@@ -51,7 +51,7 @@ class Explanation(Frozen, tag="explanation"):
         statistics: TableStatistics,
     ) -> "Explanation":
         """Measure a model that ``search`` found on ``design``, made from the ``raw`` tasks."""
-        fitted, root = design.fitted, model.prior.joined_factors()
+        fitted, factor = design.fitted, model.prior.joined_factors()
         gram = fitted.gram()[:-1, :-1] / fitted.n_rows
         variances = (measured.moments.std * model.scaling.standardiser.inverse_scale) ** 2
         uncertainty, width = None, design.tasks.X.shape[1]
@@ -63,7 +63,7 @@ class Explanation(Frozen, tag="explanation"):
             fitted.n_rows,
             (statistics.least, statistics.most),
             uncertainty,
-            float(np.vdot(root, gram @ root)),
+            float(np.vdot(factor, gram @ factor)),
             importances(model, raw, gram, variances),
             ~design.blocks.varies[1 : 1 + width] if width == len(variances) else None,
         )

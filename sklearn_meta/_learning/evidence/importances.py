@@ -24,26 +24,26 @@ def importances(model: Model, raw: Tasks, gram: Array, variances: Array) -> Arra
     ``gram`` holds the features' mean products, and ``variances`` those of the standardised rows.
     """
     count, prior = model.scaling.columns.count, model.prior
-    root = np.column_stack([prior.average_mean(), prior.joined_factors()])
+    factor = np.column_stack([prior.average_mean(), prior.joined_factors()])
     assert isinstance(prior.basis, LearnedBasis)
     sees_columns = model.scaling.encoder.transformer is None and not prior.basis.is_through_kernel
     if sees_columns and (prior.basis.is_linear or count > MAX_COLUMNS):
-        changes = _of_linear_part(model, root, gram, variances)
+        changes = _of_linear_part(model, factor, gram, variances)
     elif count > MAX_COLUMNS:
         return None
     else:
         try:
-            changes = _by_swapping(model, root, raw)
+            changes = _by_swapping(model, factor, raw)
         except ValueError:  # Rows made up in this way need not be valid ones.
             return None
     return changes / (changes.sum() or 1)
 
 
-def _of_linear_part(model: Model, root: Array, gram: Array, variances: Array) -> Array:
+def _of_linear_part(model: Model, factor: Array, gram: Array, variances: Array) -> Array:
     basis, count = model.prior.basis, model.scaling.columns.count
     assert isinstance(basis, LearnedBasis)
     owners, linear = model.scaling.encoder.owners(count), len(basis.standardiser.center) + 1
-    slopes = np.linalg.lstsq(gram[:linear, :linear], gram[:linear] @ root)[0][1:]
+    slopes = np.linalg.lstsq(gram[:linear, :linear], gram[:linear] @ factor)[0][1:]
     if basis.projection is not None:
         slopes = basis.projection.weights @ (basis.standardiser.inverse_scale[:, None] * slopes)
         return np.bincount(owners, variances * (slopes**2).sum(axis=1), count)
@@ -52,7 +52,7 @@ def _of_linear_part(model: Model, root: Array, gram: Array, variances: Array) ->
     return np.maximum(each, 0)
 
 
-def _by_swapping(model: Model, root: Array, raw: Tasks) -> Array:
+def _by_swapping(model: Model, factor: Array, raw: Tasks) -> Array:
     count, mass = model.scaling.columns.count, np.cumsum(raw.counts)
     size = int(min(np.clip(len(mass) / (2 * count), _LEAST_ROWS, _MOST_ROWS), mass[-1]) or 1)
     rows = np.searchsorted(mass, (np.arange(size) + 0.5) * mass[-1] / size)
@@ -61,4 +61,4 @@ def _by_swapping(model: Model, root: Array, raw: Tasks) -> Array:
     with warnings.catch_warnings(action="ignore"):
         values = model.map_selected(tables.stack_rows([own, *swapped]), model.prior.basis)
     changes = values[size:].reshape(count, size, -1) - values[:size]
-    return np.maximum(np.einsum("cri,cri->c", changes @ (root @ root.T), changes), 0)
+    return np.maximum(np.einsum("cri,cri->c", changes @ (factor @ factor.T), changes), 0)

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from sklearn.exceptions import ConvergenceWarning
 
 from sklearn_meta._data.tasks import Tasks, ranges
 from sklearn_meta._features.kernels import Kernel
-from sklearn_meta._learning.evidence.maximum import slope_left
+from sklearn_meta._learning.lbfgs import largest_slope, minimise
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
@@ -104,18 +103,18 @@ def _hyperparameters(function: Any) -> Iterator[tuple[str, Array]]:
 
 
 def _with_natural_lengths(evidence: Evidence) -> Array:
-    """Return ``theta`` with length scales like the columns' spreads, whatever their bounds."""
+    """Return ``theta`` with length scales that suit the columns, whatever their bounds."""
     function = evidence.kernel.function
     theta, names = function.theta.copy(), function.get_params()
     if evidence.kernel.inputs == "raw":
-        spreads = evidence.tasks.X.std(axis=0)
-        spreads[spreads == 0] = spreads.max() or 1
+        stds = evidence.tasks.X.std(axis=0)
+        stds[stds == 0] = stds.max() or 1
         for name, entries in _hyperparameters(function):
             # A periodic kernel's length has no unit.
             is_periodic = name.replace("length_scale", "periodicity") in names
             if name.endswith("length_scale") and not is_periodic:
-                is_each = entries.sum() == len(spreads)
-                lengths = spreads * np.sqrt(len(spreads)) if is_each else np.linalg.norm(spreads)
+                is_each = entries.sum() == len(stds)
+                lengths = stds * np.sqrt(len(stds)) if is_each else np.linalg.norm(stds)
                 theta[entries] = np.log(lengths / 2)
     return theta
 
@@ -146,7 +145,7 @@ def _warn_of_bounds(function: Any, theta: Array, slopes: Array, natural: Array) 
     """Name those that a bound holds back. An idle column's length is at one too, but flat."""
     low, high = function.bounds.T
     is_held = np.isclose(theta, np.where(slopes > 0, high, low)) & (np.abs(slopes) > _RISING)
-    # So far from a column's spread, the evidence has no slope to show.
+    # So far from a column's standard deviation, the evidence has no slope to show.
     is_held |= (natural != np.clip(natural, low, high)) & (np.abs(natural) > _DEFAULT_BOUND)
     if names := [name for name, entries in _hyperparameters(function) if is_held[entries].any()]:
         warn(
@@ -163,11 +162,11 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
     evidence, bounds = Evidence.of(kernel, tasks), kernel.function.bounds
     given, natural = np.clip(kernel.function.theta, *bounds.T), _with_natural_lengths(evidence)
     starts = np.unique([given, _informed_start(evidence, natural)], axis=0)
-    settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": np.vstack([bounds, _RANGES])}
-    options = {"maxiter": max_iter, "ftol": 1e-6, "gtol": 1e-4}
-    results = (
-        minimize(evidence.loss, evidence.start(s), options=options, **settings) for s in starts
+    bounds, options = (
+        np.vstack([bounds, _RANGES]),
+        {"maxiter": max_iter, "ftol": 1e-6, "gtol": 1e-4},
     )
+    results = (minimise(evidence.loss, evidence.start(s), bounds, **options) for s in starts)
     best = min(results, key=lambda result: result.fun)
     if best.status == 1:
         warn(
@@ -175,7 +174,10 @@ def learn_kernel(kernel: Kernel, tasks: Tasks, max_iter: int) -> Kernel:
             ConvergenceWarning,
         )
     # A stalled line search is harmless where the evidence is all but flat.
-    if best.status == 2 and len(evidence.tasks.y) * slope_left(best, settings["bounds"]) > _RISING:
+    if (
+        best.status == 2
+        and len(evidence.tasks.y) * largest_slope(best.x, best.jac, bounds) > _RISING
+    ):
         warn(
             "The search for the kernel's parameters stalled before it reached a maximum. Check the "
             "kernel's gradient, or start from other values.",

@@ -2,31 +2,32 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 
 from sklearn_meta._learning.evidence.design import Design, PriorFit
-from sklearn_meta._learning.evidence.every_row import Designs
-from sklearn_meta._learning.evidence.maximum import NEAR, onto_span, orthonormal_basis, slope_left
-from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
-from sklearn_meta._likelihoods.discrete import Discrete
+from sklearn_meta._learning.evidence.every_row import designs_of
+from sklearn_meta._learning.evidence.maximum import onto_span, orthonormal_basis
+from sklearn_meta._learning.lbfgs import Objective, maximise
+from sklearn_meta._likelihoods.non_gaussian import NonGaussian
 from sklearn_meta._likelihoods.propagation import narrowed
 from sklearn_meta._linalg.ridge import covariance_factor, matvec
 from sklearn_meta._model.priors import Component
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
 
 # On standardised features this moves no estimate that exists, and gives one under separation.
 _PENALTY = 1e-4
-_NEWTON_STEPS, _HALVINGS, _ROUND = 100, 40, 50
+_NEWTON_STEPS, _HALVINGS = 100, 40
+# The step of central differences in the logarithms of the likelihood's own parameters.
+_STEP = 1e-3
 
 
 class _Modes:
     """The likeliest coefficients ``u`` of a stack of tasks, for ``mean + features @ u``."""
 
     def __init__(
-        self, likelihood: Discrete, y: Array, weights: Array, mean: Array, features: Array
+        self, likelihood: NonGaussian, y: Array, weights: Array, mean: Array, features: Array
     ):
         def height(u: Array) -> Array:
             logs = likelihood.log_kernel(y, mean + matvec(features, u))
@@ -35,7 +36,7 @@ class _Modes:
         def hessian(precisions: Array) -> Array:
             return features.mT @ (features * precisions[..., None]) + np.eye(features.shape[-1])
 
-        rough = likelihood.tangent(y, likelihood.link(y))
+        rough = likelihood.first_sites(y)
         pull = matvec(features.mT, weights * rough.precisions * (rough.targets - mean))
         u = np.linalg.solve(hessian(weights * rough.precisions), pull[..., None])[..., 0]
         top = height(u)
@@ -63,109 +64,119 @@ class _Modes:
 
 def log_likelihood(design: Design, mean: Array, factor: Array) -> float:
     """Return Laplace's approximation, for a prior on the link's scale."""
-    (likelihood, y), values, total = design.discrete, np.hstack(design.parts), 0.0
+    (likelihood, y), values, total = design.observations, np.hstack(design.parts), 0.0
     for _, rows in design.tasks.batches(values.shape[1]):
         prior = values[rows] @ mean, narrowed(values[rows] @ factor)
-        total += _Modes(likelihood, y[rows], design.tasks.counts[rows], *prior).value
+        total += _Modes(likelihood.at(rows), y[rows], design.tasks.counts[rows], *prior).value
     return float(total)
 
 
 def _with_gradient(
-    design: Design, likelihood: Discrete, values: Array, mean: Array, root: Array
+    design: Design, likelihood: NonGaussian, values: Array, mean: Array, factor: Array
 ) -> tuple[float, Array, Array, Array]:
-    """Return that, its gradients in the mean and the root, and the function at the rows.
+    """Return the approximation, its gradients in the mean and the factor, and the rows' modes.
 
-    The root belongs to the leading columns of ``values``.
+    The factor belongs to the leading columns of ``values``.
     """
-    y, counts, function = design.discrete[1], design.tasks.counts, np.empty(len(values))
-    total, of_mean, of_root = 0.0, np.zeros_like(mean), np.zeros_like(root)
+    y, counts, function = design.observations[1], design.tasks.counts, np.empty(len(values))
+    total, of_mean, of_factor = 0.0, np.zeros_like(mean), np.zeros_like(factor)
     for _, rows in design.tasks.batches(values.shape[1]):
         own = values[rows]
-        features = own[..., : len(root)] @ root
-        at = _Modes(likelihood, y[rows], counts[rows], own @ mean + design.offset, features)
-        spread = features @ at.covariance
+        features = own[..., : len(factor)] @ factor
+        at = _Modes(
+            likelihood.at(rows), y[rows], counts[rows], own @ mean + design.offset, features
+        )
+        solved = features @ at.covariance
         # The determinant depends on the modes, which move with every parameter.
-        lean = -at.precisions * likelihood.bend(at.f) * np.sum(spread * features, axis=-1) / 2
-        carried = matvec(spread.mT, lean)
+        lean = -at.precisions * likelihood.at(rows).curvature_slope(y[rows], at.f)
+        lean *= np.sum(solved * features, axis=-1) / 2
+        carried = matvec(solved.mT, lean)
         pull = at.slopes + lean - at.precisions * matvec(features, carried)
         by_row = pull[..., None] * at.u[:, None] + at.slopes[..., None] * carried[:, None]
-        by_row -= at.precisions[..., None] * spread
+        by_row -= at.precisions[..., None] * solved
         of_mean += np.tensordot(pull, own, 2)
-        of_root += np.tensordot(own[..., : len(root)], by_row, ([0, 1], [0, 1]))
+        of_factor += np.tensordot(own[..., : len(factor)], by_row, ([0, 1], [0, 1]))
         total, function[rows] = total + at.value, at.f
-    return total, of_mean, of_root, function
+    return total, of_mean, of_factor, function
 
 
 @dataclass(frozen=True, eq=False)
 class _Point:
     """A likelihood, and a prior on the features ``values @ basis``. Its methods sum over tasks."""
 
-    likelihood: Discrete
+    likelihood: NonGaussian
     basis: Array
     mean: Array
-    root: Array
+    factor: Array
 
-    def _on(self, design: Design, likelihood: Discrete) -> tuple[float, Array, Array, Array]:
+    def _on(self, design: Design, likelihood: NonGaussian) -> tuple[float, Array, Array, Array]:
         values = np.hstack(design.parts) @ self.basis
-        return _with_gradient(design, likelihood, values, self.mean, self.root)
+        return _with_gradient(
+            design, likelihood.given(design.tasks.inputs), values, self.mean, self.factor
+        )
 
-    def slopes(self, design: Design) -> tuple[float, Array, Array, float]:
-        """Return the approximation, and its gradients in the mean, the root and log dispersion."""
-        value, by_mean, by_root, _ = self._on(design, self.likelihood)
-        if not isinstance(self.likelihood, NegativeBinomial):
-            return value, by_mean, by_root, 0.0
-        sides = (NegativeBinomial(self.likelihood.dispersion * np.exp(h)) for h in [1e-3, -1e-3])
-        above, below = (self._on(design, each)[0] for each in sides)
-        return value, by_mean, by_root, (above - below) / 2e-3
+    def slopes(self, design: Design) -> tuple[float, Array, Array, Array]:
+        """Return the approximation, and its gradients in the mean, the factor and ``theta``."""
+        value, by_mean, by_factor, _ = self._on(design, self.likelihood)
+        theta = self.likelihood.theta
+
+        def moved(step: Array) -> float:
+            return self._on(design, self.likelihood.with_theta(theta + step))[0]
+
+        by_theta = [(moved(h) - moved(-h)) / (2 * _STEP) for h in _STEP * np.eye(len(theta))]
+        return value, by_mean, by_factor, np.array(by_theta)
 
     def at_modes(self, design: Design) -> Design:
         """Return the design with this likelihood, and its sites at the likeliest functions."""
-        sites = self.likelihood.tangent(design.discrete[1], self._on(design, self.likelihood)[3])
+        likelihood, modes = (
+            self.likelihood.given(design.tasks.inputs),
+            self._on(design, self.likelihood)[3],
+        )
+        sites = likelihood.tangent(design.observations[1], modes)
         return replace(design, likelihood=self.likelihood).with_sites(sites)
 
     def products(self, design: Design) -> tuple[Array]:
-        """Return those of the features and pseudo-targets, if sites and covariance were known."""
-        padded = np.eye(len(self.mean), len(self.root)) @ self.root
+        """Return the whitened products of the features and pseudo-targets."""
+        padded = np.eye(len(self.mean), len(self.factor)) @ self.factor
         return (design.stacks.in_basis(self.basis).whitened(padded)[0].gram(),)
 
-    def information(self, rows: Design | Designs) -> Array:
-        """Return that of the mean."""
-        return rows.total(self.products)[0][:-1, :-1] + _PENALTY * np.eye(len(self.mean))
+    def information(self, designs: Shards) -> Array:
+        """Return the Fisher information of the mean, if sites and covariance were known."""
+        return designs.sum(self.products)[0][:-1, :-1] + _PENALTY * np.eye(len(self.mean))
 
 
-def _climb(
-    rows: Design | Designs, start: _Point, max_iter: int, tol: float
-) -> tuple[_Point, int, bool]:
-    """Run L-BFGS in coordinates where the curvature at the start is about the identity.
-
-    Also return its number of steps, and whether it ended at a maximum.
-    """
-    width, rank, information = len(start.mean), len(start.root), start.information(rows)
+def _around(
+    designs: Shards, n_rows: float, first: _Point, start: _Point
+) -> tuple[Objective[_Point], Array]:
+    """Return the approximation in coordinates where its curvature is about the identity."""
+    # Far from the maximum, the sites that the targets alone suggest show the curvature better.
+    information = start.information(designs if start is first else designs.then(start.at_modes))
+    width, rank, theta = len(start.mean), len(start.factor), start.likelihood.theta
     of_mean = np.linalg.inv(np.linalg.cholesky(information))
-    of_root = np.linalg.inv(np.linalg.cholesky(information[:rank, :rank]))
-    of_log, bounds = 2 / np.sqrt(rows.n_rows), np.tile([-np.inf, np.inf], (width + rank**2 + 1, 1))
-    if isinstance(start.likelihood, NegativeBinomial):
-        bounds[-1] = np.log(np.array(DISPERSION_RANGE) / start.likelihood.dispersion) / of_log
+    of_factor, of_theta = (
+        np.linalg.inv(np.linalg.cholesky(information[:rank, :rank])),
+        2 / n_rows**0.5,
+    )
 
-    def unpacked(x: Array) -> _Point:
-        likelihood, step = start.likelihood, x[width:-1].reshape(rank, rank)
-        if isinstance(likelihood, NegativeBinomial):
-            likelihood = NegativeBinomial(float(likelihood.dispersion * np.exp(of_log * x[-1])))
-        mean, root = start.mean + x[:width] @ of_mean, start.root + of_root.T @ step
-        return _Point(likelihood, start.basis, mean, root)
+    def objective(step: Array) -> tuple[_Point, float, Array]:
+        in_mean, in_factor, in_theta = np.split(step, [width, width + rank**2])
+        at = _Point(
+            start.likelihood.with_theta(theta + of_theta * in_theta),
+            start.basis,
+            start.mean + in_mean @ of_mean,
+            start.factor + of_factor.T @ in_factor.reshape(rank, rank),
+        )
+        value, by_mean, by_factor, by_theta = designs.sum(at.slopes)
+        by_mean, by_factor = by_mean - _PENALTY * at.mean, by_factor - _PENALTY * at.factor
+        value -= _PENALTY * (np.sum(at.mean**2) + np.sum(at.factor**2)) / 2
+        return (
+            at,
+            value,
+            np.r_[of_mean @ by_mean, (of_factor @ by_factor).ravel(), of_theta * by_theta],
+        )
 
-    def loss(x: Array) -> tuple[float, Array]:
-        at = unpacked(x)
-        value, by_mean, by_root, by_log = rows.total(at.slopes)
-        by_mean, by_root = by_mean - _PENALTY * at.mean, by_root - _PENALTY * at.root
-        value -= _PENALTY * (np.sum(at.mean**2) + np.sum(at.root**2)) / 2
-        return -value, -np.r_[of_mean @ by_mean, (of_root @ by_root).ravel(), of_log * by_log]
-
-    options = {"maxiter": max_iter, "ftol": 0, "gtol": tol}
-    settings: Any = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "options": options}
-    found = minimize(loss, np.zeros(len(bounds)), **settings)
-    # Rounding may stall the line search, near the maximum or far from it.
-    return unpacked(found.x), found.nit, slope_left(found, bounds) <= max(tol, NEAR)
+    free = np.tile([-np.inf, np.inf], (width + rank**2, 1))
+    return objective, np.vstack([free, (start.likelihood.bounds - theta[:, None]) / of_theta])
 
 
 def _as_sum(mean: Array, factor: Array, design: Design) -> tuple[float]:
@@ -173,29 +184,22 @@ def _as_sum(mean: Array, factor: Array, design: Design) -> tuple[float]:
 
 
 def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[PriorFit, Design]:
-    """Fit the mean, the covariance and any dispersion; also return the sites at the modes.
-
-    ``tol`` bounds the gradient, with each parameter measured in roughly its standard error.
-    """
-    rows: Any = design.everything or design
-    gram = design.unweighted().fitted.gram()[:-1, :-1] / rows.n_rows
+    """Fit the mean, the covariance and the likelihood; also return the sites at the modes."""
+    designs, fitted = designs_of(design), design.unweighted().fitted
+    gram = fitted.gram()[:-1, :-1] / fitted.n_rows
     basis, rank = orthonormal_basis(gram, design.blocks.varies)
-    width, root = basis.shape[1], np.eye(rank) * np.sqrt(0.5 / rank)
-    at = _Point(design.discrete[0], basis, np.zeros(width), root)
-    (products,) = rows.total(at.products)
+    width, factor = basis.shape[1], np.eye(rank) * np.sqrt(0.5 / rank)
+    at = _Point(design.observations[0].given(None), basis, np.zeros(width), factor)
+    (products,) = designs.sum(at.products)
     at = replace(at, mean=np.linalg.solve(products[:-1, :-1] + np.eye(width), products[:-1, -1]))
-    n_iter, n_steps, value, gain, is_near = 0, 1, -np.inf, np.inf, False
-    # The coordinates go stale as the parameters move, so only fresh ones confirm convergence.
-    while n_iter < max_iter and n_steps and gain > tol**2:
-        at, n_steps, is_near = _climb(rows, at, min(_ROUND, max_iter - n_iter), tol)
-        rows = rows.then(at.at_modes)
-        whole = (
-            onto_span(gram) @ basis @ at.mean,
-            basis[:, :rank] @ covariance_factor(at.root @ at.root.T),
-        )
-        before, (value,) = value, rows.total(partial(_as_sum, design.shifted(whole[0]), whole[1]))
-        n_iter, gain = n_iter + n_steps, value - before
-    uncertainty = basis @ np.linalg.solve(at.information(rows), basis.T)
-    prior, converged = Component.single(*whole, 1.0), is_near and not (n_steps and gain > tol**2)
-    settled = rows if design.everything is None else at.at_modes(design)
-    return PriorFit((prior,), value, uncertainty, max(n_iter, 1), converged), settled
+    at, n_iter, converged = maximise(
+        partial(_around, designs, fitted.n_rows, at), at, max_iter, tol
+    )
+
+    designs = designs.then(at.at_modes).kept()
+    mean = onto_span(gram) @ basis @ at.mean
+    factor = basis[:, :rank] @ covariance_factor(at.factor @ at.factor.T)
+    (value,) = designs.sum(partial(_as_sum, design.shifted(mean), factor))
+    uncertainty = basis @ np.linalg.solve(at.information(designs), basis.T)
+    prior = Component.single(mean, factor, 1.0)
+    return PriorFit((prior,), value, uncertainty, n_iter, converged), at.at_modes(design)

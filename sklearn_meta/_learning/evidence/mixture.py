@@ -4,22 +4,22 @@ from typing import Any, cast
 
 import numpy as np
 
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence import shrunk
 from sklearn_meta._learning.evidence.clusters import split_prior
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.priors import Component
-from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array
 
 # At any ordinary weight, the vague prior would explain a mere outlier as a wild task.
 _VAGUE_WEIGHT = 1e-12
 
 
-@single_threaded
 def learn_mixture(
     design: Design,
+    folds: Folds,
     max_iter: int,
     tol: float,
     rng: np.random.Generator,
@@ -27,15 +27,15 @@ def learn_mixture(
 ) -> PriorFit:
     """Fit a ``diagonal`` covariance, let it become full, split it, and add the vague prior.
 
-    A discrete target says too little for a mixture to help, and keeps one Gaussian.
+    Pseudo-targets say too little for a mixture to help, and keep one Gaussian.
     """
     sample, limits = design.sample(), cast(Any, {"max_iter": max_iter, "tol": tol})
     single = diagonal = diagonal or shrunk.fit_diagonal(sample.stacks, design.blocks, **limits)
-    folds: list[Profile] = []
-    if len(sample.tasks) >= shrunk.N_FOLDS:
-        single, folds = shrunk.fit_by_validation(sample.stacks, diagonal, **limits)
-    at = Profile.of(design.stacks, single.root, single.penalty)
-    if design.likelihood.is_discrete:
+    fits: list[Profile] = []
+    if folds.can_validate:
+        single, fits = shrunk.fit_by_validation(sample.stacks, folds, diagonal, **limits)
+    at = Profile.of(design.stacks, single.relative_factor, single.penalty)
+    if design.has_sites:
         unit = [Component.single(at.mean, at.factor, 1.0)]
         kinds = components = [_with_noises(at, single.penalty, unit, design)]
     else:
@@ -44,7 +44,7 @@ def learn_mixture(
         components = [*kinds, _vague_prior(sample, at.mean)]
     n_iter = max(diagonal.n_iter, single.n_iter)
     converged = diagonal.converged and single.converged
-    held_out = tuple((_with_noises(fold, single.penalty, kinds, design),) for fold in folds)
+    held_out = tuple((_with_noises(fold, single.penalty, kinds, design),) for fold in fits)
     covariance = shrunk.sampling_covariance(at)
     return PriorFit(tuple(components), at.log_likelihood, covariance, n_iter, converged, held_out)
 

@@ -1,4 +1,4 @@
-"""The checked arguments of a Bayesian learner."""
+"""The checked arguments of a Bayesian learner, and every choice that follows from them."""
 
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -95,7 +95,9 @@ class Options:
                 "varying must be 'all', or a list of columns' names or positions, got "
                 f"{varying!r}. For a random intercept alone, pass []."
             )
-        check_option(params["likelihood"], "likelihood", LIKELIHOODS)
+        if not isinstance(likelihood := params["likelihood"], Likelihood):
+            check_option(likelihood, "likelihood", LIKELIHOODS)
+            likelihood = LIKELIHOODS[likelihood]
         for name in ["robust", "learn_kernel"]:
             if not isinstance(params[name], bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, got {params[name]!r}.")
@@ -115,7 +117,7 @@ class Options:
             None if tol is None else check_positive(tol, "tol"),
             params["n_jobs"],
             seed_from(params["random_state"]),
-            LIKELIHOODS[params["likelihood"]],
+            likelihood,
             bool(params["robust"]),
             bool(params["learn_kernel"]),
             _checked_components(params["n_components"]),
@@ -123,14 +125,50 @@ class Options:
         )
 
     @property
-    def discounts(self) -> bool:
-        """Whether blunders are left out. A given shrinkage is an exact formula on every row."""
-        return self.is_robust and self.shrinkage == "auto"
-
-    @property
     def is_linear_form(self) -> bool:
         """Whether the features are just the constant and the columns."""
         return self.kernel is not None and self.kernel.is_linear and self.mean == "linear"
+
+    @property
+    def is_mixed_model(self) -> bool:
+        """Whether this is the classical model, an exact formula that takes every row as it is."""
+        return self.is_linear_form and self.shrinkage != "auto"
+
+    @property
+    def is_maximum_likelihood(self) -> bool:
+        """Whether the covariance is not shrunk at all."""
+        return bool(self.shrinkage == 0)
+
+    @property
+    def discounts(self) -> bool:
+        """Whether outliers are left out, and the prior has a heavy tail."""
+        return self.is_robust and not self.is_mixed_model
+
+    @property
+    def truncates(self) -> bool:
+        """Whether predictions are truncated near the highest past target."""
+        return self.likelihood.link_name == "log" and not self.is_mixed_model
+
+    @property
+    def clips_columns(self) -> bool:
+        """Whether columns are clipped softly, lest a slope predict an astronomic target."""
+        return self.likelihood.link_name == "log" and not self.is_linear_form
+
+    @property
+    def merges_copies(self) -> bool:
+        """Whether equal rows become one. Only a learned noise variance can be misled by them."""
+        return self.likelihood.has_gaussian_noise and not self.is_linear_form
+
+    @property
+    def has_sums(self) -> bool:
+        """Whether the prior can be fitted to sums over shards. Expectation propagation cannot."""
+        is_exact = self.likelihood.has_gaussian_noise or self.is_maximum_likelihood
+        return self.is_mixed_model and is_exact
+
+    @property
+    def n_folds(self) -> int:
+        """The number of folds. Trees gain from the more tasks that five leave them."""
+        return 3 if self.is_linear_form else 5
 
     @property
     def description(self) -> str:

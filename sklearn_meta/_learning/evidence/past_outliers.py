@@ -78,7 +78,7 @@ class Targets:
     @cached_property
     def gaps(self) -> Array:
         """Those distances, where the noise is about even."""
-        y = self.likelihood.steadied(self.tasks.y)
+        y = self.likelihood.stabilised(self.tasks.y)
         return np.abs(y - _task_medians(y, self.tasks)) * self.is_judged
 
     @cached_property
@@ -95,6 +95,7 @@ class _Rule:
     usual_gap: float
     usual_distance: float
     usual_weight: float
+    in_counts: bool
     far_within: float = np.inf
     far_overall: float = np.inf
 
@@ -112,7 +113,7 @@ class _Rule:
         if self.far_within == np.inf:
             return np.zeros(len(own.linked), dtype=bool)
         is_far = self.within(own) >= self.far_within
-        if own.likelihood.is_discrete:
+        if self.in_counts:
             is_far &= np.abs(own.linked - _task_medians(own.linked, own.tasks)) > _FAR_COUNT
         return is_far
 
@@ -151,14 +152,20 @@ def _beyond_a_gap(targets: Shards, distances_of: Any, gap: float) -> float:
 
 
 @_may_overflow()
-def _find_rule(targets: Shards) -> _Rule | None:
+def _find_rule(targets: Shards, in_counts: bool) -> _Rule | None:
     """Return it, unless no row is far."""
     glances = zip(*targets.each(partial(_glance, targets.stride)), strict=True)
     gaps, y, weights, largest, ends = map(np.concatenate, glances)
     if len(y) < _LEAST_ROWS:
         return None
     center, usual_weight = float(np.median(y)), float(np.median(weights))
-    rule = _Rule(center, _usual(gaps) if len(gaps) else 1, _usual(np.abs(y - center)), usual_weight)
+    rule = _Rule(
+        center,
+        _usual(gaps) if len(gaps) else 1,
+        _usual(np.abs(y - center)),
+        usual_weight,
+        in_counts,
+    )
     if largest.max() > _FAR * rule.usual_gap:
         rule = replace(rule, far_within=_beyond_a_gap(targets, rule.within, _GAP_WITHIN))
     if np.abs(ends - center).max() > _FAR * rule.usual_distance:
@@ -207,12 +214,15 @@ def _far_and_compared(rule: _Rule, own: Targets) -> tuple[Tasks, Array, Array]:
 
 def past_outliers(targets: Shards, likelihood: Likelihood) -> tuple[Array, Array, Array]:
     """Return the origins, values and task ids of the blunders among shards of targets."""
-    if likelihood.labels is not None or (rule := _find_rule(targets)) is None:
+    in_counts = not likelihood.has_gaussian_noise
+    if likelihood.labels is not None or (rule := _find_rule(targets, in_counts)) is None:
         return np.empty(0, dtype=np.intp), np.empty(0), np.empty(0)
     parts, marks, places = zip(*targets.each(partial(_far_and_compared, rule)), strict=True)
     tasks, is_far, origins = Tasks.joined(parts), np.concatenate(marks), np.concatenate(places)
     if is_far.any() and tasks.X.shape[1]:
-        is_far &= ~_explained(tasks, likelihood.link(tasks.y), is_far, rule.center)
+        is_far &= ~_explained(
+            tasks, likelihood.given(tasks.inputs).link(tasks.y), is_far, rule.center
+        )
     rows, ids = np.flatnonzero(is_far), tasks.per_row(tasks.names)
     rows = rows[np.argsort(ids[rows], kind="stable")]
     return origins[rows], tasks.y[rows], ids[rows]

@@ -1,29 +1,47 @@
 """The marginal likelihood of past tasks at one covariance, with all else fitted to it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
-if TYPE_CHECKING:
-    from sklearn_meta._learning.evidence.every_row import RemoteStacks
-
-Stacks: TypeAlias = "TaskStacks | RemoteStacks"
 # For a target of unit variance. Without it, noiseless tasks have no finite likelihood.
 NOISE_FLOOR = 1e-8
 
 
+class Stacks(Protocol):
+    """Tasks to fit: :class:`TaskStacks`, or sums over shards that can give their own profile."""
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+
+    @property
+    def n_tasks(self) -> int:
+        """The number of tasks."""
+
+    @property
+    def n_rows(self) -> float:
+        """Their rows, each counted by its weight."""
+
+    def in_basis(self, basis: Array) -> Self:
+        """Return the same tasks with the features ``F @ basis``."""
+
+    def gram(self) -> Array:
+        """Return the sum of ``[F, y]' [F, y]``."""
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """The likelihood at one root, with the mean and the noise fitted to it.
+    """The likelihood at one covariance, with the mean and the noise fitted to it.
 
     Attributes
     ----------
     root : ndarray of shape (width, rank)
-        The root.
+        The ``L`` of :mod:`~sklearn_meta._linalg.stacks`: the covariance's factor, over the noise's.
     mean : ndarray of shape (width,)
         The mean of a task's coefficients.
     noise : float
@@ -36,13 +54,13 @@ class Profile:
     log_likelihoods : ndarray of shape (n_tasks,)
         The log-likelihood of each task, fitted or not.
     whitened : TaskStacks
-        The tasks, whitened under the root.
+        The tasks, whitened under that covariance.
 
     Of tasks on a cluster, ``gradients`` has the same scatter in fewer rows, ``log_likelihoods`` the
     same sum, and ``whitened`` is ``None``.
     """
 
-    root: Array
+    relative_factor: Array
     mean: Array
     noise: float
     information: Array
@@ -51,11 +69,13 @@ class Profile:
     whitened: Any
 
     @classmethod
-    def of(cls, tasks: Stacks, root: Array, penalty: Array, among: Any = None) -> "Profile":
+    def of(
+        cls, tasks: Stacks, relative_factor: Array, penalty: Array, among: Any = None
+    ) -> "Profile":
         """Fit all tasks, or those in a mask, with a ridge penalty on each entry of the mean."""
         if not isinstance(tasks, TaskStacks):
-            return tasks.profile(root, penalty)
-        whitened, log_dets = tasks.whitened(root)
+            return cast(Any, tasks).profile(relative_factor, penalty)
+        whitened, log_dets = tasks.whitened(relative_factor)
         gram = whitened.gram(among)
         information = gram[:-1, :-1]
         mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
@@ -65,7 +85,7 @@ class Profile:
         noise = tasks.noise or estimate
         values = -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
         gradients = gradients[fitted] / np.sqrt(noise)
-        return cls(root, mean, noise, information, gradients, values, whitened)
+        return cls(relative_factor, mean, noise, information, gradients, values, whitened)
 
     @property
     def log_likelihood(self) -> float:
@@ -75,4 +95,4 @@ class Profile:
     @property
     def factor(self) -> Array:
         """A square root of the covariance of a task's coefficients."""
-        return self.root * np.sqrt(self.noise)
+        return self.relative_factor * np.sqrt(self.noise)

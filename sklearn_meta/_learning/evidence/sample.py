@@ -1,11 +1,11 @@
-"""The past rows that come into one process: all of a small table, or a sample drawn shard by shard.
+"""The past rows to learn from: all of a small table, or a sample that is drawn shard by shard.
 
 The sample depends on the rows' content, and not on their order, units or partitions.
 """
 
 import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,9 @@ from sklearn_meta._data.ids import find_ids
 from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, project
 from sklearn_meta._data.tasks import Tasks, even_share, ranges
 from sklearn_meta._features.learned import MAX_COLUMNS
+from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._preprocessing.measurements import Measurements
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._preprocessing.summaries import Moments
@@ -37,7 +39,10 @@ _OVERDISPERSED = 1.5
 
 @dataclass(frozen=True, eq=False)
 class TableStatistics:
-    """How many tasks have each size; their weights' total and range; the targets' top and total."""
+    """How many tasks have each size, and the ``total``, ``least`` and ``most`` of their weights.
+
+    ``highest`` is the largest target on the scale of the link, and ``total_y`` the targets' sum.
+    """
 
     sizes: Counter[int]
     total: float
@@ -47,9 +52,9 @@ class TableStatistics:
     total_y: float
 
     @classmethod
-    def of(cls, shards: Shards) -> "TableStatistics":
+    def of(cls, shards: Shards, likelihood: Likelihood) -> "TableStatistics":
         """Count them."""
-        return shards.sum(_count, "count rows")[0]
+        return shards.sum(partial(_count, likelihood), "count rows")[0]
 
     def __add__(self, other: "TableStatistics") -> "TableStatistics":
         ends = min(self.least, other.least), max(self.most, other.most)
@@ -67,10 +72,11 @@ class TableStatistics:
         return sum(size * count for size, count in self.sizes.items())
 
 
-def _count(tasks: Tasks) -> Any:
+def _count(likelihood: Likelihood, tasks: Tasks) -> Any:
     sizes, counts = (each.tolist() for each in np.unique(tasks.sizes, return_counts=True))
     totals, y = tasks.totals, tasks.y
-    figures = map(float, (totals.sum(), totals.min(), totals.max(), y.max(), tasks.weigh(y).sum()))
+    highest = likelihood.given(tasks.inputs).link(y).max()
+    figures = map(float, (totals.sum(), totals.min(), totals.max(), highest, tasks.weigh(y).sum()))
     return (TableStatistics(Counter(dict(zip(sizes, counts, strict=True))), *figures),)
 
 
@@ -141,43 +147,73 @@ def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
     return min(max(n_rows // 2, 2 * _LEAST_SAMPLE), most)
 
 
-def _plan(
-    shards: Shards, statistics: TableStatistics, size: int, options: Options
-) -> tuple[bool, bool]:
-    """Say whether to draw a sample, and whether the prior is then fitted to sums over all rows."""
-    wants_all = options.is_linear_form and options.shrinkage != "auto"
-    if statistics.n_rows <= size:
-        return False, False
-    # Expectation propagation has no form in sums.
-    if not (wants_all and options.likelihood.is_discrete and options.shrinkage > 0):
-        return True, wants_all
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The rows that come into one process, with their tasks in random order.
+
+    Attributes
+    ----------
+    raw, tasks : Tasks
+        The rows as they were given, and those at the positions ``used`` in the model's units.
+    is_partial : bool
+        Whether the table has more rows.
+    everything : Shards or None
+        All tasks in the model's units, if the sample is partial and the prior is fitted to all.
+    """
+
+    raw: Tasks
+    used: Array
+    tasks: Tasks
+    statistics: TableStatistics
+    is_partial: bool
+    everything: Shards | None
+
+
+def prepared(raw: Tasks, scaling: Scaling, options: Options) -> tuple[Array, Tasks]:
+    """Return the positions of the rows to learn from, and those rows in the model's units."""
+    tasks = scaling.prepare(raw, cross_fit=True)
+    if not options.merges_copies:
+        return np.arange(len(tasks.y)), tasks
+    used, weights = distinct_rows(tasks)
+    return used, replace(tasks.select(used), weights=weights)
+
+
+def _needs_sample(shards: Shards, n_rows: int, size: int, options: Options) -> bool:
+    if n_rows <= size or options.has_sums or not options.is_mixed_model:
+        return n_rows > size
+    # This mixed model wants every row in one process, which only Dask rules out.
     if not shards.is_local:
         warn(
             f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
-            f"learns from {size:,} of the {statistics.n_rows:,} rows, where in memory it uses all. "
+            f"learns from {size:,} of the {n_rows:,} rows, where in memory it uses all. "
             "Raise max_samples, or use shrinkage=0.",
             FitWarning,
         )
-    return not shards.is_local, False
+    return not shards.is_local
 
 
-def past_rows(
-    shards: Shards, measured: Measurements, statistics: TableStatistics, options: Options
-) -> tuple[Tasks, bool, bool]:
-    """Return the raw rows to learn from, and the two answers of :func:`_plan`."""
-    size = sample_size(statistics.n_rows, len(measured.moments.mean), options)
-    is_sampled, through_sums = _plan(shards, statistics, size, options)
-    if is_sampled:
-        raw = _sampled_rows(shards, measured.scaling, statistics, size, options.seed)
+def draw_sample(shards: Shards, measured: Measurements, options: Options) -> Sample:
+    """Gather the rows to learn from."""
+    scaling, n_columns = measured.scaling, len(measured.moments.mean)
+    statistics = TableStatistics.of(shards, scaling.likelihood)
+    size = sample_size(statistics.n_rows, n_columns, options)
+    if is_partial := _needs_sample(shards, statistics.n_rows, size, options):
+        raw, _ = in_canonical_order(_sampled_rows(shards, scaling, statistics, size, options.seed))
+        raw = raw.select(raw.sample(size))
     else:
         raw = shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
-    # Samples and folds go by position. Maximum likelihood alone takes none.
-    if is_sampled or not (options.is_linear_form and options.shrinkage == 0):
-        raw, _ = in_canonical_order(raw)
-    return raw.select(raw.sample(size)) if is_sampled else raw, is_sampled, through_sums
+        # Folds go by position, but maximum likelihood on the columns alone makes none.
+        if not (options.is_mixed_model and options.is_maximum_likelihood):
+            raw, _ = in_canonical_order(raw)
+    (used, tasks), everything = prepared(raw, scaling, options), None
+    if is_partial and options.has_sums:
+        everything = shards.then(partial(scaling.prepare, cross_fit=True))
+    elif is_partial and n_columns <= MAX_COLUMNS:
+        _warn_of_missed_columns(tasks, measured)
+    return Sample(raw, used, tasks, statistics, is_partial, everything)
 
 
-def warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
+def _warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
     """Say if a column varies in the table, but not in the sample, in the model's units."""
     if measured.scaling.encoder.is_opaque:
         return

@@ -11,7 +11,6 @@ from sklearn_meta._data.tables import read_labels
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.past_outliers import Targets, past_outliers
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._likelihoods.bernoulli import Bernoulli
 from sklearn_meta._model.outliers import report_outliers
 from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._shards.base import Shards
@@ -38,11 +37,12 @@ def with_classes(shards: Shards, likelihood: Likelihood, limits: Any) -> tuple[S
             f"{limits}. Leave it unset."
         )
     classes = two_classes(np.concatenate(shards.each(_labels)), lambda _: "another row")
-    return shards.then(partial(Source.coded, classes=classes)), Bernoulli(np.array(classes))
+    return shards.then(partial(Source.coded, classes=classes)), likelihood.with_labels(classes)
 
 
 def _checked(likelihood: Likelihood, limits: Any, source: Source) -> Targets:
     y = read_targets(source.y[source.positions], source.locate)
+    likelihood = likelihood.given(source.unchecked().inputs if source.input_positions else None)
     likelihood.check(y, source.locate)
     require_in_range(y, limits, source.locate)
     return Targets(source, y, likelihood)
@@ -59,7 +59,7 @@ def _weigh(own: Targets) -> list[float]:
 def screened(
     shards: Shards, likelihood: Likelihood, limits: Any, options: Options
 ) -> tuple[Shards, Array]:
-    """Check the targets. Return the tasks to learn from, and the rows left out as blunders."""
+    """Check the targets. Return the tasks to learn from, and the rows left out as outliers."""
     targets = shards.then(partial(_checked, likelihood, limits))
     total, n_weighted, n_given, fractions = np.sum(targets.each(_weigh), axis=0)
     if total / n_weighted < 0.1:

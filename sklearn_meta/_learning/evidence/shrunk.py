@@ -14,11 +14,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.profile import Profile, Stacks
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
-N_FOLDS = 3
 # The k of the step: for variances, which many columns and tasks share, and for full covariances.
 _VARIANCE_DAMPING = 0.5
 _COVARIANCE_DAMPING = 10.0
@@ -30,7 +30,7 @@ _VARIANCE_RANGE = (1e-10, 1e10)
 class Blocks:
     """Labels from 0 for the columns whose means are shrunk alike, and that vary alike by task.
 
-    A root is zero in the rows of the columns that ``varies`` does not mark.
+    A covariance factor is zero in the rows of the columns that ``varies`` does not mark.
     """
 
     of_mean: Array
@@ -40,9 +40,9 @@ class Blocks:
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A fitted root, the ridge penalty for the mean that goes with it, and how the fit went."""
+    """A fitted covariance, the ridge penalty for the mean, and how the fit went."""
 
-    root: Array
+    relative_factor: Array
     penalty: Array
     n_iter: int
     converged: bool
@@ -54,14 +54,14 @@ def fit_diagonal(
     """Fit one variance for each block of columns, by maximum likelihood."""
     variances, penalty = _starting_point(tasks, blocks)
     if start is not None:
-        variances, penalty = np.diag(start.root) ** 2, start.penalty
+        variances, penalty = np.diag(start.relative_factor) ** 2, start.penalty
     previous, labels = -np.inf, blocks.of_tasks
     for n_iter in range(1, max_iter + 1):
         variances *= blocks.varies
         at = Profile.of(tasks, np.diag(np.sqrt(variances)), penalty)
         penalty = _next_penalty(at, penalty, blocks.of_mean)
         if abs(at.log_likelihood - previous) < tol * tasks.n_tasks:
-            return Estimate(at.root, penalty, n_iter, True)
+            return Estimate(at.relative_factor, penalty, n_iter, True)
         previous = at.log_likelihood
         scatter = np.bincount(labels, variances * (at.gradients**2).sum(axis=0))
         if not blocks.varies.all():
@@ -83,35 +83,36 @@ def _absorbed_scatter(at: Profile, penalty: Array) -> float:
 
 
 def fit_by_validation(
-    tasks: TaskStacks, start: Estimate, *, max_iter: int, tol: float
+    tasks: TaskStacks, folds: Folds, start: Estimate, *, max_iter: int, tol: float
 ) -> tuple[Estimate, list[Profile]]:
     """Step toward the maximum-likelihood covariance for as long as held-out tasks gain.
 
-    Return the mean of the folds' covariances, and each fold's own fit. Task t is held out of fold
-    ``t % N_FOLDS``.
+    Return the mean of the folds' covariances, and the fit without each fold.
     """
-    n_tasks = tasks.n_tasks
-    fitted = [np.arange(n_tasks) % N_FOLDS != fold for fold in range(N_FOLDS)]
+    n_tasks, fitted = tasks.n_tasks, ~folds.masks(tasks.n_tasks)
     # More tasks allow for more damping, which spares the poorly determined directions.
     damping = _COVARIANCE_DAMPING + 0.05 * n_tasks
 
-    def validate(roots: list[Array]) -> tuple[list[Profile], float]:
-        pairs = list(zip(roots, fitted, strict=True))
-        folds = [Profile.of(tasks, root, start.penalty, among) for root, among in pairs]
-        held = [at.log_likelihoods[~among] for at, among in zip(folds, fitted, strict=True)]
-        return folds, float(np.concatenate(held).mean())
+    def validate(factors: list[Array]) -> tuple[list[Profile], float]:
+        pairs = list(zip(factors, fitted, strict=True))
+        fits = [
+            Profile.of(tasks, relative_factor, start.penalty, among)
+            for relative_factor, among in pairs
+        ]
+        held = [at.log_likelihoods[~among] for at, among in zip(fits, fitted, strict=True)]
+        return fits, float(np.concatenate(held).mean())
 
-    folds, score = validate([start.root] * N_FOLDS)
+    fits, score = validate([start.relative_factor] * folds.count)
     n_iter, converged = 0, False
     while n_iter < max_iter and not converged:
         n_iter += 1
         identity = np.eye(tasks.width)
-        stepped, new_score = validate([_step(at, damping, identity) for at in folds])
+        stepped, new_score = validate([_step(at, damping, identity) for at in fits])
         converged = new_score - score < tol
         if not converged:
-            folds, score = stepped, new_score
-    root = _root_of_sum(*(at.root for at in folds)) / np.sqrt(N_FOLDS)
-    return Estimate(root, start.penalty, n_iter, converged), folds
+            fits, score = stepped, new_score
+    relative_factor = _factor_of_sum(*(at.relative_factor for at in fits)) / np.sqrt(folds.count)
+    return Estimate(relative_factor, start.penalty, n_iter, converged), fits
 
 
 def fit_shrunk(
@@ -124,19 +125,21 @@ def fit_shrunk(
     """
     labels, n_tasks = blocks.of_mean, tasks.n_tasks
     (variances, penalty), varies = _starting_point(tasks, blocks), blocks.varies
-    root, previous = np.diag(np.sqrt(variances))[:, varies], -np.inf
+    relative_factor, previous = np.diag(np.sqrt(variances))[:, varies], -np.inf
     block = np.unique(labels[varies], return_inverse=True)[1]
     for n_iter in range(1, max_iter + 1):
-        at = Profile.of(tasks, root, penalty)
+        at = Profile.of(tasks, relative_factor, penalty)
         penalty = _next_penalty(at, penalty, labels)
         if abs(at.log_likelihood - previous) < tol * n_tasks:
-            return Estimate(root, penalty, n_iter, True)
-        previous, covariance = at.log_likelihood, root @ root.T
+            return Estimate(relative_factor, penalty, n_iter, True)
+        previous, covariance = at.log_likelihood, relative_factor @ relative_factor.T
         change = covariance @ (at.gradients.T @ at.gradients - at.information) / n_tasks
         moments = np.diag(covariance) + (change * covariance).sum(axis=1)
         target = np.clip(np.bincount(block, moments[varies]) / np.bincount(block), *_VARIANCE_RANGE)
-        root = _step(at, shrinkage, np.linalg.solve(root[varies], np.diag(np.sqrt(target[block]))))
-    return Estimate(at.root, penalty, max_iter, False)
+        relative_factor = _step(
+            at, shrinkage, np.linalg.solve(relative_factor[varies], np.diag(np.sqrt(target[block])))
+        )
+    return Estimate(at.relative_factor, penalty, max_iter, False)
 
 
 def mean_uncertainty(at: Profile, penalty: Array) -> Array:
@@ -157,17 +160,17 @@ def _least_penalty(at: Profile) -> float:
     return max(at.noise / 10, 1e-12 * np.diag(at.information).max())
 
 
-def _step(at: Profile, damping: float, target_root: Array) -> Array:
-    """Return the root after one step. ``target_root`` is a root of T."""
-    values, vectors = np.linalg.eigh(at.root.T @ at.information @ at.root)
+def _step(at: Profile, damping: float, target_factor: Array) -> Array:
+    """Return the relative factor after one step. ``target_factor`` is a factor of T."""
+    values, vectors = np.linalg.eigh(at.relative_factor.T @ at.information @ at.relative_factor)
     shrink = (vectors / np.sqrt(np.maximum(values, 0) + damping)) @ vectors.T
-    scatter = (at.gradients @ at.root).T
-    return at.root @ shrink @ _root_of_sum(scatter, np.sqrt(damping) * target_root)
+    scatter = (at.gradients @ at.relative_factor).T
+    return at.relative_factor @ shrink @ _factor_of_sum(scatter, np.sqrt(damping) * target_factor)
 
 
-def _root_of_sum(*roots: Array) -> Array:
-    """Return a square root of the sum of each ``root @ root.T``, without forming that sum."""
-    return np.transpose(np.linalg.qr(np.hstack(roots).T, mode="r"))
+def _factor_of_sum(*factors: Array) -> Array:
+    """Return a factor of the sum of some factors' covariances, without forming that sum."""
+    return np.transpose(np.linalg.qr(np.hstack(factors).T, mode="r"))
 
 
 def block_variances(tasks: Stacks, labels: Array) -> Array:

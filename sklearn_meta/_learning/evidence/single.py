@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.maximum import maximise_likelihood
 from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._learning.evidence.shrunk import (
-    N_FOLDS,
     fit_diagonal,
     fit_shrunk,
     sampling_covariance,
@@ -35,7 +35,7 @@ def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> 
             )
         else:
             fit = fit_shrunk(tasks, blocks, shrinkage, max_iter=max_iter, tol=tol)
-        at = Profile.of(tasks, fit.root, fit.penalty)
+        at = Profile.of(tasks, fit.relative_factor, fit.penalty)
         prior, uncertainty = Component.single(at.mean, at.factor, at.noise), sampling_covariance(at)
         return PriorFit((prior,), at.log_likelihood, uncertainty, fit.n_iter, fit.converged)
     if tol is None:
@@ -58,12 +58,13 @@ def _shortfall(learned: PriorFit, fitted: Design, judged: Design) -> float:
 
 
 def _validate(
-    fit: Callable[[Design], PriorFit], design: Design
+    fit: Callable[[Design], PriorFit], design: Design, folds: Folds
 ) -> tuple[tuple[Component, ...], ...] | None:
     """Return the priors learned without each fold of tasks, or ``None`` if they overfit."""
-    labels, priors, shortfall = np.arange(len(design.tasks)) % N_FOLDS, [], 0.0
-    for fold in range(N_FOLDS if len(labels) >= N_FOLDS else 0):
-        is_held = design.tasks.per_row(labels == fold)
+    priors, shortfall = [], 0.0
+    for is_held in (
+        folds.masks(len(design.tasks))[:, design.tasks.task_of_row] if folds.can_validate else []
+    ):
         fitted, held = (design.select(np.flatnonzero(rows)) for rows in (~is_held, is_held))
         learned = fit(fitted)
         priors.append(learned.components)
@@ -82,12 +83,12 @@ def _n_parameters(design: Design) -> int:
 
 
 def _attempt(
-    fit: Callable[[Design], PriorFit], design: Design, may_overfit: bool
+    fit: Callable[[Design], PriorFit], design: Design, folds: Folds, may_overfit: bool
 ) -> tuple[PriorFit | None, bool]:
     """Return the fit if it is usable, and whether it overfits."""
     # The steps can diverge, until a factorization fails or the likelihood collapses.
     try:
-        held_out = _validate(fit, design)
+        held_out = _validate(fit, design, folds)
         if held_out is None and not may_overfit:
             return None, True
         learned = replace(fit(design), held_out=held_out or ())
@@ -97,7 +98,9 @@ def _attempt(
     return learned if is_sound else None, held_out is None
 
 
-def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | None) -> PriorFit:
+def learn_single(
+    design: Design, folds: Folds, shrinkage: float, max_iter: int, tol: float | None
+) -> PriorFit:
     """Fit the prior; ``shrinkage=0`` is maximum likelihood.
 
     A linear form that overfits is kept, with a warning, since its estimates may be what the user
@@ -115,15 +118,15 @@ def learn_single(design: Design, shrinkage: float, max_iter: int, tol: float | N
 
     learned: PriorFit | None = None
     if shrinkage > 0:
-        learned, overfits = _attempt(fit_at(shrinkage), design, is_linear)
+        learned, overfits = _attempt(fit_at(shrinkage), design, folds, is_linear)
         if learned is None:
             diagonal, overfits = fit_at(np.inf), True
-            learned = replace(diagonal(design), held_out=_validate(diagonal, design) or ())
+            learned = replace(diagonal(design), held_out=_validate(diagonal, design, folds) or ())
             complaint += ". A diagonal covariance was used in its place"
     elif is_linear:
         learned, overfits = fit_at(0)(design), n_rows < _ROWS_PER_PARAMETER * _n_parameters(design)
     elif n_rows >= _ROWS_PER_PARAMETER * _n_parameters(design):
-        learned, overfits = _attempt(fit_at(0), design, False)
+        learned, overfits = _attempt(fit_at(0), design, folds, False)
     if learned is None:
         raise ValueError(
             f"{complaint}. The mixed model is the linear form: kernel='linear', mean='linear', "

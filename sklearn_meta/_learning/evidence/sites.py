@@ -1,4 +1,4 @@
-"""Pseudo-targets for discrete past rows, so that the Gaussian steps learn their prior.
+"""Pseudo-targets for the past rows, so that the Gaussian steps learn their prior.
 
 At a fixed point of expectation propagation, its evidence has the same gradient in the prior as
 the Gaussian likelihood of the pseudo-targets. So the two can take turns.
@@ -12,43 +12,51 @@ import numpy as np
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._learning.evidence.shrunk import Estimate, fit_diagonal
-from sklearn_meta._likelihoods.counts import DISPERSION_RANGE, NegativeBinomial
-from sklearn_meta._likelihoods.discrete import Discrete, Sites
+from sklearn_meta._likelihoods.base import Sites
+from sklearn_meta._likelihoods.non_gaussian import NonGaussian
 from sklearn_meta._likelihoods.propagation import STEP, cavities, marginals, narrowed
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
 _ROUGH_TURNS, _STEPS_EACH = 5, 2
-# The turns end when the rows' posteriors move by this much, in their own spreads.
+# The turns end when the rows' posteriors move by this much, in their own standard deviations.
 _SETTLED = 0.05
-# So many rows fix the dispersion to a few percent.
-_DISPERSION_ROWS, _LONGEST_STEP = 4000, 1.5
+# So many rows fix a likelihood's parameter, such as a dispersion, to a few percent.
+_SCORED_ROWS, _LONGEST_STEP = 4000, 1.5
 
 
-def _some_rows(design: Design, *others: Array) -> list[Array]:
-    """Return the weights and the targets of a sample of the rows, and its part of other arrays."""
-    rows = slice(None, None, -(-len(design.tasks.y) // _DISPERSION_ROWS))
-    return [each[rows] for each in (design.tasks.counts, design.discrete[1], *others)]
+def _scorer(design: Design, likelihood: NonGaussian, center: Array, variance: Array) -> Any:
+    """Return a function from a likelihood to the mean log-probability of a sample of the targets.
 
-
-def left_out_score(design: Design, likelihood: Discrete, center: Array, variance: Array) -> float:
-    """Return the targets' mean log-probability, given their cavities."""
-    counts, y, *cavity = _some_rows(design, center, variance)
-    logs = likelihood.log_probability(y, *likelihood.nodes(y, *cavity))
-    return float(np.average(logs, weights=counts))
-
-
-def _next_dispersion(design: Design, old: float, center: Array, variance: Array) -> float:
-    """Take one of Newton's steps up that score, in the dispersion's logarithm."""
-    counts, y, *cavity = _some_rows(design, center, variance)
-    nodes = NegativeBinomial(old).nodes(y, *cavity)
-    low, middle, high = (
-        counts @ NegativeBinomial(old * np.exp(step)).log_probability(y, *nodes)
-        for step in (-0.1, 0, 0.1)
+    They are predicted from their cavities, by integration rules that suit the given likelihood.
+    """
+    rows = slice(None, None, -(-len(design.tasks.y) // _SCORED_ROWS))
+    tasks, y = design.tasks[rows], design.observations[1][rows]
+    nodes = likelihood.given(tasks.inputs).nodes(y, center[rows], variance[rows])
+    return lambda other: np.average(
+        other.given(tasks.inputs).log_probability(y, *nodes), weights=tasks.weights
     )
-    slope, curvature = (high - low) / 0.2, (2 * middle - low - high) / 0.01
-    step = slope / max(curvature, abs(slope) / _LONGEST_STEP, 1e-9)
-    return float(np.clip(old * np.exp(step), *DISPERSION_RANGE))
+
+
+def left_out_score(
+    design: Design, likelihood: NonGaussian, center: Array, variance: Array
+) -> float:
+    """Return the targets' mean log-probability, given their cavities."""
+    return float(_scorer(design, likelihood, center, variance)(likelihood))
+
+
+def _improved(design: Design, center: Array, variance: Array) -> NonGaussian:
+    """Take one of Newton's steps up that score, in each of the likelihood's parameters."""
+    likelihood = design.observations[0].given(None)
+    for direction in np.eye(len(likelihood.theta)):
+        score, theta = _scorer(design, likelihood, center, variance), likelihood.theta
+        low, middle, high = (
+            score(likelihood.with_theta(theta + h * direction)) for h in (-0.1, 0, 0.1)
+        )
+        slope, curvature = (high - low) / 0.2, (2 * middle - low - high) / 0.01
+        step = slope / max(curvature, abs(slope) / _LONGEST_STEP, 1e-12)
+        likelihood = likelihood.with_theta(np.clip(theta + step * direction, *likelihood.bounds.T))
+    return likelihood
 
 
 def row_marginals(design: Design, mean: Array, factor: Array) -> tuple[Array, Array]:
@@ -69,14 +77,13 @@ def row_cavities(design: Design, center: Array, variance: Array) -> tuple[Array,
 
 
 def _swept(design: Design, center: Array, variance: Array) -> Design:
-    """Move the sites, and any dispersion, toward those that the rows' marginals call for."""
-    (likelihood, y), power = design.discrete, np.minimum(design.tasks.counts, 1)
+    """Move the sites and the likelihood toward those that the rows' marginals call for."""
+    y, power = design.observations[1], np.minimum(design.tasks.counts, 1)
     center, variance = row_cavities(design, center, variance)
-    if isinstance(likelihood, NegativeBinomial):
-        dispersion = _next_dispersion(design, likelihood.dispersion, center, variance)
-        likelihood = NegativeBinomial(dispersion)
+    likelihood = _improved(design, center, variance)
+    own = likelihood.given(design.tasks.inputs)
     parts = [
-        likelihood.matched(y[part], center[part], variance[part], power[part])
+        own.at(part).matched(y[part], center[part], variance[part], power[part])
         for part in chunks(len(y), 32, BATCH_CELLS // 4)
     ]
     matched = Sites(
@@ -92,7 +99,7 @@ def settled(design: Design, max_turns: int = _ROUGH_TURNS) -> tuple[Design, Esti
     while fit is None or not (is_settled or turn == max_turns):
         stacks, turn = design.sample().stacks, turn + 1
         fit = fit_diagonal(stacks, design.blocks, max_iter=_STEPS_EACH, tol=0, start=fit)
-        at = Profile.of(design.stacks, fit.root, fit.penalty)
+        at = Profile.of(design.stacks, fit.relative_factor, fit.penalty)
         center, variance = row_marginals(design, at.mean, at.factor[:, design.blocks.varies])
         design = _swept(design, center, variance)
         moves = (center - before[0]) ** 2 / (variance + 1e-3)

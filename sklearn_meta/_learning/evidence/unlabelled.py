@@ -6,13 +6,14 @@ its columns may tell of that level, and pooled regressions, which ignore tasks, 
 
 import numpy as np
 
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._linalg.blend import blend
+from sklearn_meta._model.priors import Unlabelled
 from sklearn_meta._utils.typing import Array
 
 # In tasks. Each is tried on the columns alone, and on all the features.
 _LINEAR_PENALTIES, _FULL_PENALTIES = (0.01, 1, 10), (0.1, 1, 10)
-_N_FOLDS = 6
 # Smaller mean squared errors are lost in the rounding of the products.
 _EXACT = 1e-12
 
@@ -28,18 +29,18 @@ def _pooled_means(gram: Array, n_linear: int) -> list[Array]:
     return means
 
 
-def learn_unlabelled(design: Design, search: PriorFit, prior_mean: Array) -> tuple[Array, float]:
-    """Blend the prior mean with pooled ones; also return its error over the prior mean's."""
+def learn_unlabelled(
+    design: Design, folds: Folds, search: PriorFit, prior_mean: Array
+) -> Unlabelled:
+    """Blend the prior mean with pooled ones, and compare its error with the prior mean's."""
     tasks, n_linear = design.tasks, 1 + design.tasks.X.shape[1]
-    roots, grams = np.sqrt(tasks.counts / tasks.per_row(tasks.totals)), []
-    for fold in range(_N_FOLDS):
-        held = tasks.task_of_row % _N_FOLDS == fold
+    sqrt_weights, grams = np.sqrt(tasks.counts / tasks.per_row(tasks.totals)), []
+    for held in folds.masks(len(tasks))[:, tasks.task_of_row]:
         rows = np.column_stack([part[held] for part in (*design.parts, tasks.y)])
-        rows *= roots[held, None]
+        rows *= sqrt_weights[held, None]
         grams.append(rows.T @ rows)
     total, products = np.sum(grams, axis=0), []
-    for fold, gram in enumerate(grams):
-        (component,) = search.held_out[fold % len(search.held_out)]
+    for (component,), gram in zip(search.held_out, grams, strict=True):
         means = np.column_stack([component.mean, *_pooled_means(total - gram, n_linear)])
         errors = np.vstack([means, -np.ones(means.shape[1])])
         products.append(errors.T @ gram @ errors)
@@ -47,4 +48,4 @@ def learn_unlabelled(design: Design, search: PriorFit, prior_mean: Array) -> tup
     weights = blend(errors, np.full(len(errors), 1 / len(errors)), 1 / len(tasks))
     mean = np.column_stack([prior_mean, *_pooled_means(total, n_linear)]) @ weights
     blended, alone = np.maximum([weights @ errors @ weights, errors[0, 0]], _EXACT * len(tasks))
-    return mean, float(np.sqrt(blended / alone))
+    return Unlabelled(mean, float(np.sqrt(blended / alone)))

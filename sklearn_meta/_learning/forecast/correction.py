@@ -3,6 +3,7 @@
 import numpy as np
 from sklearn.tree import ExtraTreeRegressor
 
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.pooled import Forest
 from sklearn_meta._learning.forecast.episodes import Episodes
 from sklearn_meta._linalg.blend import blend
@@ -10,7 +11,7 @@ from sklearn_meta._linalg.clusters import GRID, snap
 from sklearn_meta._model.forecast.correction import Correction, nearness, starting_points
 from sklearn_meta._utils.typing import Array
 
-_N_FOLDS, _N_ROUNDS, _LEAF, _MAX_FEATURES = 5, 6, 10, 16
+_N_ROUNDS, _LEAF, _MAX_FEATURES = 6, 10, 16
 # Weights are fitted at horizons about so many times apart.
 _RATIO = 4
 # Shares fitted on few tasks carry over badly, so the usual ones count as much as ten tasks.
@@ -53,7 +54,9 @@ def _forest(
     return Forest.of(np.zeros(rows.shape[1]), trees, _N_ROUNDS), crossed
 
 
-def fit_correction(episodes: Episodes, rng: np.random.Generator) -> tuple[Correction, Array]:
+def fit_correction(
+    episodes: Episodes, folds: Folds, rng: np.random.Generator
+) -> tuple[Correction, Array]:
     """Return the correction, and its errors when each task is held out from the forests."""
     outlook, y = episodes.outlook, episodes.y[:, None]
     task = np.unique(episodes.task, return_inverse=True)[1]
@@ -67,7 +70,7 @@ def fit_correction(episodes: Episodes, rng: np.random.Generator) -> tuple[Correc
     forests, errors = [], [-left[:, 0]]
     for target, size in zip(left.T, (near @ sizes).T, strict=True):
         forest, crossed = _forest(
-            outlook.description, target / size, episodes.weights, task % _N_FOLDS, rng
+            outlook.description, target / size, episodes.weights, folds.labels(len(task))[task], rng
         )
         forests.append(forest)
         errors.append(size * crossed - target)

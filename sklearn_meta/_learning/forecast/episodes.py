@@ -1,14 +1,15 @@
 """Ask held-out past tasks the user's question: what comes after a task's first rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._model.forecast.history import History
+from sklearn_meta._features.folds import Folds
+from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.forecast.outlook import Outlook
 from sklearn_meta._model.forecast.series import Series
-from sklearn_meta._model.posterior import Batch
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
 
@@ -48,36 +49,37 @@ def _later_rows(n_left: Array, count: int, rng: np.random.Generator) -> Array:
 def run_episodes(
     tasks: Tasks,
     priors: list[Prior],
+    folds: Folds,
     series: Series,
     columns: Array,
     rng: np.random.Generator,
 ) -> Episodes:
     """Start each task from 1, 2, 3, 4, 6, 9, ... first rows, and predict a sample of the rest.
 
-    The tasks' rows are in time order, and hold the basis's held-out values. Task ``t`` had no part
-    in ``priors[t % len(priors)]``.
+    The tasks' rows are in time order, and hold the basis's held-out values. Each of the ``priors``
+    was learned without one fold.
     """
     assert tasks.time is not None
-    sizes, folds, found = tasks.sizes, np.arange(len(tasks)) % len(priors), []
+    sizes, labels, found = tasks.sizes, folds.labels(len(tasks)), []
     counts = _shot_counts(sizes.max())
     n_asked = int(np.clip(_N_ROWS // np.sum(sizes[:, None] > counts), *_ROWS_EACH))
-    batch = Batch(None, tasks.X, np.empty(0), np.empty(0), tasks.weights, tasks.time)
+    batch = Batch.of_values(replace(tasks, weights=None), tasks.X, tasks.weights)
     for n_shots in counts:
         for fold, prior in enumerate(priors):
-            if not len(task := np.flatnonzero((sizes > n_shots) & (folds == fold))):
+            if not len(task := np.flatnonzero((sizes > n_shots) & (labels == fold))):
                 continue
             first, n_left = tasks.offsets[task, None, None], sizes[task, None, None] - n_shots
             support = first + np.arange(n_shots)
             query = batch.at(first + n_shots + _later_rows(n_left, n_asked, rng))
-            posterior = prior.condition(batch.at(support), tasks.y[support])
-            plain, history = posterior.predict(query), History.of(posterior, columns)
+            conditioned = condition(prior, batch.at(support))
+            plain, history = conditioned.predict(query), conditioned.history(columns)
             values = query.values[query.index[..., None], columns]
-            outlook = Outlook.of(series, history, values, query.times, plain.mean())
-            kept = (np.diff(query.index, prepend=-1) > 0) & (query.times > history.end)
+            outlook = Outlook.of(series, history, values, query.time, plain.mean())
+            kept = (np.diff(query.index, prepend=-1) > 0) & (query.time > history.end)
             weights = tasks.counts[query.index] * kept
             weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
-            parts = query.index.ravel(), plain.spread().ravel(), weights.ravel()
+            parts = query.index.ravel(), plain.std().ravel(), weights.ravel()
             found.append([each[kept.ravel()] for each in (*vars(outlook).values(), *parts)])
-    forecasts, description, rows, spreads, weights = map(np.concatenate, zip(*found, strict=True))
+    forecasts, description, rows, stds, weights = map(np.concatenate, zip(*found, strict=True))
     outlook = Outlook(forecasts, description)
-    return Episodes(outlook, tasks.y[rows], tasks.task_of_row[rows], spreads**2, weights)
+    return Episodes(outlook, tasks.y[rows], tasks.task_of_row[rows], stds**2, weights)

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._features.folds import Folds
+from sklearn_meta._features.learned import LearnedBasis
 from sklearn_meta._learning.forecast.correction import fit_correction
 from sklearn_meta._learning.forecast.episodes import run_episodes
 from sklearn_meta._learning.forecast.series import choose_terms, common_drift, fit_series
 from sklearn_meta._linalg.blend import variance_parts
 from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
 
 _LEAST_TASKS = 3
@@ -33,36 +34,37 @@ def thinned(tasks: Tasks, n_tasks: int) -> Tasks:
     return tasks.regroup(order[rows], sizes, tasks.names)
 
 
-def _held_out_values(model: Model, tasks: Tasks) -> Array:
-    assert model.past is not None
-    folds = tasks.per_row(model.past.fold_of_task[: len(tasks)])
-    values = np.empty((len(folds), model.prior.basis.width))
-    for rows in group_equal(folds):
-        values[rows] = model.without(folds[rows[0]]).prior.basis(tasks.X[rows])
+def _held_out_values(model: Model, tasks: Tasks, folds: Folds) -> Array:
+    values = np.empty((len(tasks.y), model.prior.basis.width))
+    for rows, other in zip(
+        group_equal(tasks.per_row(folds.labels(len(tasks)))), model.without_folds, strict=False
+    ):
+        values[rows] = other.prior.basis(tasks.X[rows])
     return values
 
 
 def learn_forecaster(
-    model: Model, priors: list[Prior], tasks: Tasks, is_pooled: Array, rng: np.random.Generator
+    model: Model, tasks: Tasks, folds: Folds, rng: np.random.Generator
 ) -> Forecaster | None:
-    """Learn from the model's past tasks, unless too few of them move on in time.
-
-    Task ``t`` had no part in ``priors[t % len(priors)]``. ``is_pooled`` has an entry for each
-    function of the basis, after the constant, that a forecast may use; it marks the pooled model.
-    """
+    """Learn from the model's first past tasks, unless too few of them move on in time."""
+    basis = model.prior.basis
+    assert isinstance(basis, LearnedBasis)
+    # After the constant, a forecast may use the columns and the pooled model's prediction.
+    is_pooled = np.repeat([False, True], [len(basis.standardiser.center), basis.pooled is not None])
     assert model.scaling.clock is not None
     count = min(len(tasks), MOST_TASKS)
     tasks = thinned(tasks.take(np.arange(count)), count)
     assert tasks.time is not None
     if np.sum(tasks.time[tasks.offsets[1:] - 1] > tasks.time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None
-    tasks = replace(tasks, X=_held_out_values(model, tasks))
+    tasks = replace(tasks, X=_held_out_values(model, tasks, folds))
     slopes = model.prior.average_mean()[1 : 1 + len(is_pooled)]
     columns = 1 + np.sort(np.argsort(-np.abs(slopes))[:_MOST_COLUMNS])
     narrow = replace(tasks, X=tasks.X[:, columns])
     series = fit_series(narrow, choose_terms(tasks, model.scaling.clock.last))
-    episodes = run_episodes(tasks, priors, series, columns, rng)
-    correction, errors = fit_correction(episodes, rng)
+    priors = [replace(each.prior, outliers=None) for each in model.without_folds]
+    episodes = run_episodes(tasks, priors, folds, series, columns, rng)
+    correction, errors = fit_correction(episodes, folds, rng)
     horizon = episodes.outlook.horizon
     parts = np.column_stack([episodes.variances, np.ones(len(errors)), horizon, horizon**2])
     scale, noise, *own = variance_parts(parts, errors, episodes.weights).tolist()

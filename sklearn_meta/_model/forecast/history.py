@@ -1,13 +1,13 @@
 """What a forecast needs of a task's labelled rows."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from sklearn_meta._linalg.clusters import snap
 from sklearn_meta._linalg.ridge import matvec
-from sklearn_meta._model.posterior import Posterior
-from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
 # Earlier rows reach a forecast through the posterior alone, so its cost does not grow with a task.
@@ -15,11 +15,12 @@ WINDOW = 64
 
 
 def in_time_order(y: Array, time: Array) -> Array:
-    """Return the rows' order. In a tie, neither the order given nor high labels may decide."""
+    """Sort rows by time. Ties are broken by a hash of the label, which favours no row."""
     return np.lexsort((997 * snap(y) % 1, time))
 
 
-class History(Frozen, tag="history"):
+@dataclass(frozen=True, eq=False)
+class History:
     """The latest labelled rows in time order, shaped (tasks, draws, rows).
 
     ``start`` is the time of the very first row, and ``n_rows`` counts them all. ``columns`` has
@@ -34,16 +35,12 @@ class History(Frozen, tag="history"):
     n_rows: Array | float
 
     @classmethod
-    def of(cls, posterior: Posterior, columns: Array) -> "History":
-        """Keep the end of a posterior's support, and those of the basis's functions."""
-        support, y, time = posterior.support, posterior.y, posterior.support.times
-        latest = in_time_order(y, time)[..., -WINDOW:]
-        weights = np.broadcast_to(posterior.roots**2, y.shape)
-        index, *kept = (
-            np.take_along_axis(each, latest, axis=-1) for each in (support.index, time, y, weights)
-        )
-        values, start = support.values[index[..., None], columns], time.min(axis=-1, keepdims=True)
-        return cls(kept[0], kept[1], kept[2], values, start, posterior.n_rows)
+    def of(cls, time: Array, y: Array, weights: Array, columns: Array, n_rows: Any) -> "History":
+        """Keep the latest of a batch's labelled rows."""
+        latest, weights = in_time_order(y, time)[..., -WINDOW:], np.broadcast_to(weights, y.shape)
+        kept = [np.take_along_axis(each, latest, axis=-1) for each in (time, y, weights)]
+        columns = np.take_along_axis(columns, latest[..., None], axis=-2)
+        return cls(kept[0], kept[1], kept[2], columns, time.min(axis=-1, keepdims=True), n_rows)
 
     @property
     def end(self) -> Array:

@@ -129,7 +129,7 @@ class Indicators(Categories, tag="indicators"):
         return sparse.csr_array(cells, (len(codes), self.n_levels))
 
 
-class TargetEncoding(Categories, tag="effects"):
+class TargetEncoding(Categories, tag="target_encoding"):
     """One column: what the level adds to the target in any task. A new level adds nothing.
 
     Column ``k`` of ``effects`` was learned without fold ``k`` of the past tasks, and its last from

@@ -20,15 +20,15 @@ from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
 
 class Encoder(Part, tag="encoder"):
-    """Applies the user's fitted ``transformer``, the ``codings`` and ``gaps``, if it has them.
+    """Applies the user's fitted ``transformer``, the ``codings`` and ``imputer``, if it has them.
 
-    ``codings`` has ``None`` for a column of numbers, and is empty if all are. Without ``gaps``,
+    ``codings`` has ``None`` for a column of numbers, and is empty if all are. Without ``imputer``,
     missing numbers are refused. ``level_ratio`` is the variance of tasks' levels over the noise's.
     """
 
     codings: tuple[Coding | None, ...] = ()
     transformer: Any = None
-    gaps: Imputer | None = None
+    imputer: Imputer | None = None
     level_ratio: float = 0.0
     # Whether its rows mean something to the user's kernel alone.
     is_opaque = False
@@ -46,7 +46,9 @@ class Encoder(Part, tag="encoder"):
     @property
     def has_uneven_noise(self) -> bool:
         """Whether some rows say less about their task than others."""
-        return self.is_cross_fitted or (self.gaps is not None and self.gaps.variances is not None)
+        return self.is_cross_fitted or (
+            self.imputer is not None and self.imputer.variances is not None
+        )
 
     @cached_property
     def starts(self) -> Array:
@@ -56,7 +58,7 @@ class Encoder(Part, tag="encoder"):
     def owners(self, n_columns: int) -> Array:
         """Return the column of the table that each encoded column comes from."""
         owners = np.repeat(np.arange(n_columns), np.diff(self.starts) if self.codings else 1)
-        return owners if self.gaps is None else np.append(owners, owners[self.gaps.marked])
+        return owners if self.imputer is None else np.append(owners, owners[self.imputer.marked])
 
     def scales(self, inverse_std: Array) -> Array:
         """Return the factors that standardise the encoded columns.
@@ -68,8 +70,8 @@ class Encoder(Part, tag="encoder"):
         for start, coding in zip(self.starts, self.codings, strict=False):
             if isinstance(coding, Dates) and (count := len(coding.waves)):
                 scales[start + 1 : start + 1 + count] /= np.sqrt(count)
-        if self.gaps is not None:
-            scales[len(self.gaps.center) :] = inverse_std[len(self.gaps.center) :] > 0
+        if self.imputer is not None:
+            scales[len(self.imputer.center) :] = inverse_std[len(self.imputer.center) :] > 0
         return scales
 
     def output_names(self, names: Sequence[str]) -> list[str]:
@@ -91,18 +93,24 @@ class Encoder(Part, tag="encoder"):
         """Return numeric rows, dense unless they are both sparse and wide."""
         rows = self._coded(X := self.table(X), folds)
         if np.isfinite(_cells(rows)).all():
-            return self.gaps(rows) if self.gaps is not None and len(self.gaps.marked) else rows
-        self._refuse(np.isinf if self.gaps else lambda cells: ~np.isfinite(cells), rows, X, locate)
-        assert self.gaps is not None
+            return (
+                self.imputer(rows)
+                if self.imputer is not None and len(self.imputer.marked)
+                else rows
+            )
+        self._refuse(
+            np.isinf if self.imputer else lambda cells: ~np.isfinite(cells), rows, X, locate
+        )
+        assert self.imputer is not None
         owners = self.owners(X.shape[1])
         gaps = rows.indices[np.isnan(rows.data)] if sparse.issparse(rows) else np.isnan(rows).any(0)
-        if len(new := np.setdiff1d(owners[: rows.shape[1]][gaps], owners[self.gaps.marked])):
+        if len(new := np.setdiff1d(owners[: rows.shape[1]][gaps], owners[self.imputer.marked])):
             warn_of_unseen(
                 f"No past task had a missing value in {tables.column_label(X, new[0])}, but these "
                 "rows do. They get a typical value, and intervals do not allow for its error. "
                 "Fill them in, or fit on tasks with gaps there."
             )
-        return self.gaps(rows)
+        return self.imputer(rows)
 
     def read(self, X: Table, locate: Locate) -> Matrix:
         """Return the rows before their gaps are filled."""
@@ -122,11 +130,11 @@ class Encoder(Part, tag="encoder"):
         for j, coding in enumerate(self.codings):
             if coding is not None:
                 extra += coding.extra_variance(tables.get_column(X, j), kept)
-        if self.gaps is not None and self.gaps.variances is not None:
-            owners = self.owners(X.shape[1])[self.gaps.marked]
-            for j, variance in zip(owners.tolist(), self.gaps.variances, strict=True):
+        if self.imputer is not None and self.imputer.variances is not None:
+            owners = self.owners(X.shape[1])[self.imputer.marked]
+            for j, variance in zip(owners.tolist(), self.imputer.variances, strict=True):
                 extra += variance * tables.missing_cells(tables.get_column(X, j))
-            extra -= self.gaps.usual_variance
+            extra -= self.imputer.usual_variance
         return extra
 
     def _coded(self, X: Table, folds: Array | None) -> Matrix:

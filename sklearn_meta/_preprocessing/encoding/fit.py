@@ -64,19 +64,19 @@ def _fit_codings(
     """Return the encoder, and the columns of many levels whose effects differ between tasks."""
     observed, n_columns = contents.observed, len(contents.observed.counts) - 1
     encoder = Encoder(codings if any(codings) else ())
-    encoder = replace(encoder, gaps=(gaps := _mean_gaps(encoder, contents)))
+    encoder = replace(encoder, imputer=(imputer := _mean_imputer(encoder, contents)))
 
     # The columns that the rough model sees: all of them, or none.
     width = len(encoder.owners(n_columns))
-    center = np.pad(gaps.center, (0, len(gaps.marked)))
+    center = np.pad(imputer.center, (0, len(imputer.marked)))
     rows = partial(_centred, center if width <= _MAX_RELATED else None, observed.means[-1])
     sums = shards.sum(partial(_scatter, encoder, rows), "relate columns")
     if not all(np.isfinite(each).all() for each in sums):
         return encoder, []  # The caller's own measurements will say what overflows.
     rough = Intercepts.of(*sums)
     encoder = _with_indicator_variances(replace(encoder, level_ratio=rough.ratio), rough)
-    if len(gaps.marked) and width <= _MAX_RELATED:
-        encoder = replace(encoder, gaps=_related_gaps(encoder, n_columns, rough))
+    if len(imputer.marked) and width <= _MAX_RELATED:
+        encoder = replace(encoder, imputer=_regression_imputer(encoder, n_columns, rough))
     return _with_effects(encoder, shards, rows, rough, contents)
 
 
@@ -119,7 +119,7 @@ def _facts(j: int, contents: Contents) -> dict[str, Any]:
     return {"has_missing": bool(contents.observed.n_gaps[j]), "novelty": novelty}
 
 
-def _mean_gaps(encoder: Encoder, contents: Contents) -> Imputer:
+def _mean_imputer(encoder: Encoder, contents: Contents) -> Imputer:
     observed = contents.observed
     means, has_gaps = observed.means[:-1], observed.n_gaps[:-1] > 0
     if not encoder.codings:
@@ -165,11 +165,11 @@ def _with_indicator_variances(encoder: Encoder, rough: Intercepts) -> Encoder:
     return replace(encoder, codings=tuple(codings))
 
 
-def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Imputer:
+def _regression_imputer(encoder: Encoder, n_columns: int, rough: Intercepts) -> Imputer:
     """Learn how to fill gaps from the other columns. In ``rough`` they held the mean."""
-    assert encoder.gaps is not None
+    assert encoder.imputer is not None
     width, n_rows, owners = (
-        len(encoder.gaps.center),
+        len(encoder.imputer.center),
         rough.products[0, 0],
         encoder.owners(n_columns),
     )
@@ -188,7 +188,9 @@ def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Impute
     slopes = rough.scale[-1] * rough.slopes[coded] / rough.scale[coded] * scale
     variances = (slopes**2 / np.diag(precision) * ~stays_apart) @ is_marked_by
     usual = float(variances @ products[marks, 0] / n_rows)
-    return Imputer(encoder.gaps.center, encoder.gaps.marked, scale, precision, variances, usual)
+    return Imputer(
+        encoder.imputer.center, encoder.imputer.marked, scale, precision, variances, usual
+    )
 
 
 def _coded(encoder: Encoder, rows: Any, scale: Array, many: dict[int, Any], tasks: Tasks) -> Tasks:

@@ -15,7 +15,7 @@ from sklearn_meta._utils.typing import Array, Matrix
 _LEAST_EIGENVALUE = 0.05
 
 
-class Imputer(Frozen, tag="gaps"):
+class Imputer(Frozen, tag="imputer"):
     """Fills a gap in the encoded columns with its expected value, given the rest of its row.
 
     Attributes

@@ -1,43 +1,43 @@
-"""The prior for a discrete target."""
+"""Fit the prior's components to a design, in the way that the options ask for."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence import laplace, sites
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.shrunk import Estimate
 from sklearn_meta._learning.evidence.single import learn_single
-from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
 
-# In nats for each row. Poisson's 90% intervals then cover about 80%.
-_OVERDISPERSED = 0.05
+# In nats for each row. When Poisson loses this much, its 90% intervals cover about 80%.
+_MISFIT = 0.05
 # No slope that the rows determine is this large, on the link's scale and for a standardised column.
 _SEPARATED = 10
 _TOO_HIGH = 2
 
 
-def _warn_if_overdispersed(design: Design, prior: Component) -> None:
+def _warn_of_misfit(design: Design, prior: Component) -> None:
+    if not (likelihood := design.observations[0]).rivals:
+        return
     cavities = sites.row_cavities(design, *sites.row_marginals(design, prior.mean, prior.factor))
-    rivals = [Poisson(), *map(NegativeBinomial, np.geomspace(1e-4, 10, 8))]
-    own, *others = (sites.left_out_score(design, each, *cavities) for each in rivals)
+    own, *others = (
+        sites.left_out_score(design, each, *cavities) for each in (likelihood, *likelihood.rivals)
+    )
     # Twice the log-likelihood ratio is about chi-squared, on one degree of freedom.
-    if max(others) - own > max(_OVERDISPERSED, 5 / design.n_rows):
-        warn(
-            "likelihood='poisson' expects a variance equal to the mean, but these counts vary "
-            "more, so intervals will be too narrow. Use likelihood='negative_binomial'.",
-            FitWarning,
-        )
+    if max(others) - own > max(_MISFIT, 5 / design.n_rows):
+        warn(likelihood.misfit, FitWarning)
 
 
 def _warn_if_mean_is_off(design: Design, prior: Component) -> None:
-    (likelihood, y), values = design.discrete, np.hstack(design.parts)
-    spreads = np.linalg.norm(values @ prior.factor, axis=1)
-    means = likelihood.mean(values @ design.shifted(prior.mean), spreads)
+    (likelihood, y), values = design.observations, np.hstack(design.parts)
+    stds = np.linalg.norm(values @ prior.factor, axis=1)
+    means = likelihood.mean(values @ design.shifted(prior.mean), stds)
     expected, observed = (np.average(each, weights=design.tasks.weights) for each in (means, y))
     if expected > _TOO_HIGH * observed:
         warn(
@@ -48,7 +48,7 @@ def _warn_if_mean_is_off(design: Design, prior: Component) -> None:
         )
 
 
-def _by_maximum_likelihood(design: Design, options: Options) -> tuple[PriorFit, Design]:
+def _by_laplace(design: Design, options: Options) -> tuple[PriorFit, Design]:
     if design.extra:
         raise ValueError(
             f"With likelihood={design.likelihood.tag!r}, shrinkage=0 needs the linear form, got "
@@ -70,23 +70,33 @@ def _by_maximum_likelihood(design: Design, options: Options) -> tuple[PriorFit, 
     return found
 
 
-def learn_discrete(
-    design: Design, options: Options, rng: np.random.Generator
+def _by_gaussian_steps(
+    design: Design,
+    folds: Folds,
+    options: Options,
+    rng: np.random.Generator,
+    diagonal: Estimate | None = None,
+) -> PriorFit:
+    if options.shrinkage == "auto":
+        return learn_mixture(design, folds, options.max_iter, options.tol or 1e-2, rng, diagonal)
+    return learn_single(design, folds, options.shrinkage, options.max_iter, options.tol)
+
+
+def fit_prior(
+    design: Design, folds: Folds, options: Options, rng: np.random.Generator
 ) -> tuple[PriorFit, Design]:
-    """Return the prior on the link's scale, and the design with the likelihood as learned."""
-    if options.shrinkage == 0:
-        search, design = _by_maximum_likelihood(design, options)
+    """Return the prior's components, and the design with the likelihood and sites as learned."""
+    if not design.has_sites:
+        return _by_gaussian_steps(design, folds, options, rng), design
+    if options.is_maximum_likelihood:
+        search, design = _by_laplace(design, options)
     else:
         design, diagonal = sites.settled(design, options.max_iter)
-        if options.shrinkage == "auto":
-            search = learn_mixture(design, options.max_iter, options.tol or 1e-2, rng, diagonal)
-        else:
-            search = learn_single(design, options.shrinkage, options.max_iter, options.tol)
+        search = _by_gaussian_steps(design, folds, options, rng, diagonal)
         (prior,) = search.components
         value = laplace.log_likelihood(design, design.shifted(prior.mean), prior.factor)
         search = replace(search, log_likelihood=value)
-        if isinstance(design.likelihood, Poisson):
-            _warn_if_overdispersed(design, prior)
+        _warn_of_misfit(design, prior)
 
     def shifted(components: tuple[Component, ...]) -> tuple[Component, ...]:
         return tuple(replace(each, mean=design.shifted(each.mean)) for each in components)

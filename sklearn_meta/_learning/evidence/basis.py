@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection, soft_clipped
-from sklearn_meta._features.pooled import PooledFit, fit_forest, fit_regressor, within_slopes
+from sklearn_meta._features.pooled import fit_forest, fit_regressor, within_slopes
 from sklearn_meta._features.smooth import SmoothBlock, smooth_blocks
 from sklearn_meta._learning.evidence.design import Design
+from sklearn_meta._learning.evidence.every_row import with_every_row
 from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.sample import Sample
 from sklearn_meta._learning.evidence.shrunk import fit_diagonal
 from sklearn_meta._learning.evidence.sites import settled
-from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._preprocessing.scaling import Standardiser
+from sklearn_meta._preprocessing.scaling import Scaling, Standardiser
 from sklearn_meta._preprocessing.summaries import Moments
-from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array, Matrix
 
 # A standardised column that changes by less does so by rounding.
@@ -31,7 +32,7 @@ def column_relevance(design: Design) -> Array:
     X, columns = design.tasks.X, slice(1, design.tasks.X.shape[1] + 1)
     # A ranking needs no more than a rough fit.
     rough = fit_diagonal(design.stacks, design.blocks, max_iter=10, tol=0.05)
-    variation = np.diag(rough.root)[columns] ** 2 * design.tasks.within(X).var(axis=0)
+    variation = np.diag(rough.relative_factor)[columns] ** 2 * design.tasks.within(X).var(axis=0)
     variation = (variation + 1e-10) * design.blocks.varies[columns]
     return variation / variation.sum()
 
@@ -65,21 +66,19 @@ def _through_kernel(
     return X, readout, varies
 
 
-def learn_features(
-    tasks: Tasks,
-    likelihood: Likelihood,
+def fit_basis(
+    sample: Sample,
+    folds: Folds,
+    scaling: Scaling,
     choice: KernelChoice | None,
-    varies: Array | None,
     options: Options,
     rng: np.random.Generator,
-    everything: Shards | None = None,
-) -> tuple[LearnedBasis, Design, PooledFit | None]:
-    """Return the basis, its cross-fitted values at the tasks' rows, and the pooled model's fit.
-
-    ``varies`` marks the columns along which tasks may differ. With ``None``, that is any that
-    changes within a task, and tasks also differ in the features that all columns make together.
-    If the tasks are a sample, and the fit is to use all rows, ``everything`` has those.
-    """
+) -> tuple[LearnedBasis, Design]:
+    """Return the basis, and its cross-fitted values at the sample's rows."""
+    tasks, everything, likelihood = sample.tasks, sample.everything, scaling.likelihood
+    # By default tasks differ along any column that changes within a task, and also in the features
+    # that all columns make together.
+    varies = None if options.varying is None else scaling.mark(options.varying, "varying")
     nystroem, of_kernel, is_all = None, None, varies is None
     if choice is not None and choice.kernel.is_own:
         nystroem = choice.features(Design.of(tasks, likelihood).tasks)
@@ -95,7 +94,7 @@ def learn_features(
         standardiser = Standardiser.of(moments)
         varies = moves * standardiser.inverse_scale > _STILL if varies is None else varies
     X, reach = standardiser(X), None
-    if likelihood.link_name == "log" and not options.is_linear_form:
+    if options.clips_columns:
         X, reach = soft_clipped(X), np.abs(X).max(axis=0)
     standard, pooled = tasks.with_data(X, tasks.y), None
     if varies is None:
@@ -109,7 +108,7 @@ def learn_features(
             start, extra=tuple(block for block, _ in blocks), fixed=tuple(fixed.tolist())
         )
 
-    if likelihood.is_discrete and not options.is_linear_form:
+    if start.has_sites and not options.is_linear_form:
         # The pooled model then takes one of Newton's steps from a linear mixed model.
         start, _ = settled(design([]))
         weights = start.row_weights
@@ -118,7 +117,7 @@ def learn_features(
     # One row leaves nothing to cross-fit on.
     if options.mean != "linear" and len(X) > 1 and X.shape[1]:
         fit = fit_forest if options.mean == "auto" else partial(fit_regressor, options.mean)
-        pooled = fit(standard, rng, options.n_jobs)
+        pooled = fit(standard, folds, rng, options.n_jobs)
 
     extra = [] if pooled is None else [(pooled.crossed[:, None], is_all)]
     smooth: tuple[SmoothBlock, ...] = ()
@@ -136,7 +135,10 @@ def learn_features(
     is_linear = options.is_linear_form or tasks.X.shape[1] == 0
     basis = LearnedBasis(projection, standardiser, model, smooth, nystroem, is_linear, None, reach)
     is_own = choice is not None and choice.kernel.is_own
-    return replace(basis, is_through_kernel=is_own), design(extra), pooled
+    basis, found = replace(basis, is_through_kernel=is_own), design(extra)
+    if everything is not None:
+        found = with_every_row(found, everything, basis, sample.statistics)
+    return basis, found
 
 
 def _unexplained(tasks: Tasks, *extra: Array) -> Array:

@@ -1,0 +1,96 @@
+"""Check a prior on the folds that it never saw, and correct what those show."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._features.folds import Folds
+from sklearn_meta._features.learned import LearnedBasis
+from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.sample import Sample, prepared, series_of
+from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
+from sklearn_meta._learning.forecast.fit import MOST_TASKS, learn_forecaster, thinned
+from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.calibration import Calibration
+from sklearn_meta._model.conditioning import condition
+from sklearn_meta._model.model import Model
+from sklearn_meta._model.out_of_fold import OutOfFold, PastRows
+from sklearn_meta._shards.base import Shards
+
+# This many errors fix a 90% quantile to about half a point of coverage.
+_MEASURED_ROWS = 4000
+
+
+def _out_of_fold(model: Model, search: PriorFit, sample: Sample, folds: Folds) -> OutOfFold | None:
+    """Return a basis and a prior without each fold, if either was cross-fitted."""
+    basis, scaling = model.prior.basis, model.scaling
+    assert isinstance(basis, LearnedBasis)
+    if folds.count == 1 or (basis.pooled is None and not search.held_out):
+        return None
+    without = tuple(
+        (basis if basis.pooled is None else replace(basis, fold=fold), components)
+        for fold, components in enumerate(search.held_out or [search.components] * folds.count)
+    )
+    # A past task will come back with the target encoding that all tasks gave, not its fold's.
+    returning = sample.tasks
+    if scaling.encoder.is_cross_fitted:
+        returning = scaling.prepare(sample.raw.select(sample.used))
+    return OutOfFold(PastRows.of(returning), folds.labels(len(sample.tasks)), without)
+
+
+def _held_out_errors(model: Model, tasks: Tasks, folds: Folds) -> Calibration:
+    """Tabulate past rows' leave-one-out errors under what was learned without their tasks."""
+    tasks, scores = replace(tasks.select(tasks.sample(_MEASURED_ROWS)), weights=None), np.empty(0)
+    # A heavy tail that is only for rare cases would cost more here than it changes.
+    tail = model.prior.heavy_tail
+    outliers = model.prior.outliers if tail and tail.least_std == 0 else None
+    for members, other in zip(
+        group_equal(folds.labels(len(tasks))), model.without_folds, strict=False
+    ):
+        prior, some = replace(other.prior, outliers=outliers), tasks.take(members)
+        batch = Batch.of(prior, some)
+        for _, rows in some.batches(prior.basis.width):
+            labelled = batch.at(rows[:, None])
+            mean, std, _ = condition(prior, labelled).left_out().moments()
+            scores = np.append(scores, np.abs(labelled.y - mean) / std)
+    return Calibration.of(0, scores, np.ones(len(scores)), len(scores))
+
+
+def _series(shards: Shards, model: Model, sample: Sample, options: Options) -> Tasks:
+    """Return the first tasks' rows for a forecaster to learn from."""
+    if not sample.is_partial:
+        return sample.tasks
+    # A forecast learns most from the ends of a series, which a sample would thin out.
+    ids = sample.tasks.names[:MOST_TASKS]
+    thin = partial(thinned, n_tasks=len(ids))
+    found = series_of(shards, model.scaling, ids, thin, options.seed)
+    return prepared(found, model.scaling, options)[1]
+
+
+def correct_on_folds(
+    model: Model,
+    search: PriorFit,
+    design: Design,
+    sample: Sample,
+    folds: Folds,
+    shards: Shards,
+    options: Options,
+    rng: np.random.Generator,
+) -> Model:
+    """Add the out-of-fold models, their errors, a mean for no rows, and a forecaster."""
+    if (past := _out_of_fold(model, search, sample, folds)) is None:
+        return model
+    model = replace(model, past=past)
+    if design.has_sites:  # The corrections measure errors in standard deviations of the target.
+        return model
+    model = replace(model, past=replace(past, errors=_held_out_errors(model, sample.tasks, folds)))
+    if model.prior.basis.is_linear or not search.held_out:
+        return model
+    forecaster = None
+    if sample.tasks.time is not None:
+        forecaster = learn_forecaster(model, _series(shards, model, sample, options), folds, rng)
+    unlabelled = learn_unlabelled(design, folds, search, model.prior.average_mean())
+    return replace(model, prior=replace(model.prior, unlabelled=unlabelled, forecaster=forecaster))

@@ -1,0 +1,70 @@
+"""A prior conditioned on a batch of tasks, once it is known which of their rows are outliers."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.forecast.history import History
+from sklearn_meta._model.heavy_tail import HeavyTailSolution
+from sklearn_meta._model.latent import Latent
+from sklearn_meta._model.posterior import LatestRows, Posterior
+from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.solution import Solution
+from sklearn_meta._utils.typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Conditioned:
+    """The ``ordinary`` components' solution, and the ``heavy`` tail's if some task needs it."""
+
+    ordinary: Solution
+    heavy: HeavyTailSolution | None
+
+    @classmethod
+    def without(cls, prior: Prior, batch: Batch, dropped: Array | None = None) -> "Conditioned":
+        """Condition on all rows but those marked as ``dropped``."""
+        y = batch.y
+        if dropped is None or not dropped.any():
+            dropped = None
+        else:  # A dropped row keeps a trace of weight, which a huge label could still use.
+            y = np.where(dropped, np.where(dropped, np.inf, y).min(axis=-1, keepdims=True), y)
+        ordinary = Solution.of(prior, batch, y, dropped)
+        heavy = HeavyTailSolution.of(ordinary, y) if prior.heavy_tail and y.size else None
+        return cls(ordinary, heavy if heavy and heavy.share.any() else None)
+
+    def history(self, columns: Array) -> History:
+        """Return the latest labelled rows, with those of the basis's functions."""
+        own, batch = self.ordinary, self.ordinary.batch
+        values = batch.values[batch.index[..., None], columns]
+        return History.of(batch.time, own.y, own.sqrt_weights**2, values, batch.n_rows)
+
+    def posterior(self, with_covariance: bool = True, noises: Array | None = None) -> Posterior:
+        """Keep what predictions need. The ordinary members' ``noises`` may be given."""
+        prior, posterior = (
+            self.ordinary.prior,
+            self.ordinary.posterior(with_covariance, None, noises),
+        )
+        if not self.ordinary.y.size:
+            first = prior.unlabelled
+            return posterior if first is None else posterior.restated(first.mean, first.scale)
+        n_ordinary = posterior.shares.shape[1]
+        if self.heavy is not None:
+            heavy = self.heavy.posterior(with_covariance)
+            posterior = posterior.mixed_with(heavy, self.heavy.share.ravel())
+        if prior.forecaster is None:
+            return posterior
+        is_ordinary = np.arange(posterior.shares.shape[1]) < n_ordinary
+        latest = LatestRows.of(self.history(prior.forecaster.columns), is_ordinary)
+        return replace(posterior, latest=latest)
+
+    def predict(self, query: Batch, with_std: bool = True) -> Latent:
+        """Return the distribution at some rows of each task."""
+        return self.posterior(with_std).predict(self.ordinary.prior, query)
+
+    def left_out(self, free_intercept: bool = False) -> Latent:
+        """Return :meth:`Solution.left_out`, mixed with the heavy tail's at its present share."""
+        ordinary = self.ordinary.left_out(free_intercept)
+        if self.heavy is None or self.ordinary.y.shape[-1] == 1:
+            return ordinary
+        return ordinary.mixed_with(self.heavy.left_out(), self.heavy.share[..., None, None])

@@ -1,0 +1,73 @@
+"""Condition a prior on labelled rows: of a batch of like tasks, of any tasks, or of none."""
+
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sklearn_meta._data.rows import Rows
+from sklearn_meta._data.tasks import Tasks, pack_tasks, ranges
+from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.conditioned import Conditioned
+from sklearn_meta._model.outliers import find_outliers
+from sklearn_meta._model.posterior import Posterior
+from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.sufficient import SufficientStatistics, Sums, is_summed
+from sklearn_meta._utils import memory
+from sklearn_meta._utils.typing import Array
+
+_WITHOUT_ROWS: WeakKeyDictionary[Prior, Posterior] = WeakKeyDictionary()
+
+
+def condition(prior: Prior, batch: Batch) -> Conditioned:
+    """Condition on a batch of labelled rows, less any outliers that the prior leaves out."""
+    return Conditioned.without(
+        prior, batch, find_outliers(prior, batch) if prior.discounts else None
+    )
+
+
+def outliers_of(conditioned: Conditioned) -> Array:
+    """Mark the outliers among the labels of :func:`condition`, whether or not it left them out."""
+    solution = conditioned.ordinary
+    if not solution.prior.discounts:
+        return find_outliers(solution.prior, solution.batch)
+    return np.zeros(solution.y.shape, dtype=bool) if solution.dropped is None else solution.dropped
+
+
+def without_rows(prior: Prior) -> Posterior:
+    """Return the posterior of a task that has no labelled rows."""
+    if (posterior := _WITHOUT_ROWS.get(prior)) is None:
+        values = np.empty((0, prior.basis.width))
+        batch = Batch.of_values(Rows(values, np.empty(0)), values)
+        posterior = _WITHOUT_ROWS[prior] = condition(prior, batch).posterior()
+    return posterior
+
+
+def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
+    """Group tasks so that the basis's values at one group's rows fit in memory."""
+    return pack_tasks(sizes, prior.basis.width, min(memory.SHARD_CELLS, memory.working_cells()))
+
+
+def posteriors(
+    prior: Prior, tasks: Tasks, with_covariance: bool, sums: dict[Any, Sums]
+) -> Iterator[tuple[Array, Posterior, Array]]:
+    """Yield the positions of some tasks, their posterior, and the positions of their outliers.
+
+    Large tasks resume from the ``sums`` under their names, and leave theirs there.
+    """
+    sizes = tasks.sizes
+    is_large = is_summed(prior, sizes)
+    small = np.flatnonzero(~is_large)
+    for piece in map(small.__getitem__, memory_pieces(sizes[small], prior)):
+        some, place = tasks.take(piece), ranges(tasks.offsets[piece], sizes[piece])
+        everything = Batch.of(prior, some)
+        for members, rows in some.batches(prior.basis.width):
+            conditioned = condition(prior, everything.at(rows[:, None]))
+            outliers = place[rows[outliers_of(conditioned)[:, 0]]]
+            yield piece[members], conditioned.posterior(with_covariance), outliers
+    for task in np.flatnonzero(is_large).tolist():
+        (start, stop), name = tasks.offsets[task : task + 2], tasks.names[task].item()
+        statistics = SufficientStatistics(prior, tasks[start:stop], sums.get(name))
+        sums[name], outliers = statistics.sums, start + np.flatnonzero(statistics.outliers)
+        yield np.array([task]), statistics.posterior(with_covariance), outliers

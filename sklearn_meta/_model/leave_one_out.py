@@ -1,0 +1,74 @@
+"""Each labelled row's prediction from the others of its task.
+
+The closed form holds fixed what all rows gave: pseudo-targets, outliers and the heavy tail's share.
+It also knows nothing of forecasts. Where that matters, the task is solved again without the row.
+"""
+
+import numpy as np
+
+from sklearn_meta._model.conditioned import Conditioned
+from sklearn_meta._model.conditioning import condition
+from sklearn_meta._model.heavy_tail import LEAST_SHARE, HeavyTailSolution
+from sklearn_meta._model.outliers import OUTLYING
+from sklearn_meta._model.solution import Solution
+from sklearn_meta._utils.memory import chunks
+from sklearn_meta._utils.typing import Array
+
+# Margins, in standard deviations and in log-odds, beyond which one row changes none of those.
+_DEVIATIONS, _ODDS = 2.0, 5.0
+# In a task this small, one row can change anything.
+_MOST_REFITTED = 12
+
+
+def leave_one_out(
+    conditioned: Conditioned, with_std: bool, is_exact: bool = False, free_intercept: bool = False
+) -> Array:
+    """Return the :meth:`Latent.moments` of each row given the others; there is one draw.
+
+    If it ``is_exact``, they owe nothing at all to the row's own label, as a guarantee needs. That
+    has to come ``with_std``.
+    """
+    solution, moments = conditioned.ordinary, conditioned.left_out(free_intercept).moments(with_std)
+    prior, (n_tasks, _, size) = solution.prior, solution.y.shape
+    if prior.forecaster is not None or (prior.unlabelled is not None and size == 1):
+        time = solution.y if size == 1 else solution.batch.time
+        _refit(solution, moments, np.arange(n_tasks), time.argmax(axis=-1), keeps_outliers=True)
+    if is_exact and len(tasks := np.flatnonzero(~_is_settled(solution, moments))):
+        for part in chunks(size, len(tasks) * size * prior.basis.width):
+            out = np.tile(np.arange(size)[part], (len(tasks), 1))
+            _refit(solution, moments, tasks, out, keeps_outliers=False)
+    return moments
+
+
+def _refit(
+    solution: Solution, moments: Array, tasks: Array, out: Array, keeps_outliers: bool
+) -> None:
+    """Overwrite the moments of the rows ``out``, shaped (tasks, rows), with those of refits."""
+    prior, batch, task = solution.prior, solution.batch, tasks[:, None, None]
+    steps = np.arange(solution.y.shape[-1] - 1)
+    others = steps + (steps >= out[..., None])
+    labelled = batch.at(batch.index[task, 0, others])
+    if keeps_outliers:
+        dropped = None if solution.dropped is None else solution.dropped[task, 0, others]
+        refit = Conditioned.without(prior, labelled, dropped)
+    else:
+        refit = condition(prior, labelled)
+    predicted = refit.predict(
+        batch.at(batch.index[task, 0, out[..., None]]), with_std := len(moments) > 1
+    )
+    moments[:, tasks[:, None], 0, out] = predicted.moments(with_std)[..., 0]
+
+
+def _is_settled(solution: Solution, moments: Array) -> Array:
+    """Mark the tasks on which the closed form, which gave ``moments``, is that of a refit."""
+    prior, y = solution.prior, solution.batch.y
+    if solution.is_approximate or (prior.discounts and y.shape[-1] <= _MOST_REFITTED):
+        return np.zeros(len(y), dtype=bool)
+    if not prior.discounts:
+        return np.ones(len(y), dtype=bool)
+    is_settled = np.all(np.abs(y - moments[0]) < (OUTLYING - _DEVIATIONS) * moments[1], axis=(1, 2))
+    if solution.dropped is not None:
+        is_settled &= ~solution.dropped.any(axis=(1, 2))
+    if prior.heavy_tail is not None and (heavy := HeavyTailSolution.of(solution, y)):
+        is_settled &= heavy.log_odds[:, 0] < np.log(LEAST_SHARE) - _ODDS
+    return is_settled
