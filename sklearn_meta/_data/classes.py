@@ -1,4 +1,4 @@
-"""Class labels, and their places among the classes."""
+"""Class labels, and their encoding as indices into the sorted classes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from sklearn_meta._utils.typing import Array
 
 
 def two_classes(y: Array, locate: Callable[[int], str]) -> Array:
-    """Return the sorted labels of a yes-or-no target. A lone 0 or 1 implies the other."""
+    """Return the sorted labels of a binary target. A lone 0 or 1 implies the other."""
     labels = read_labels(y, "class label")
     classes, first, counts = np.unique(labels, return_index=True, return_counts=True)
     if len(classes) == 1 and classes.dtype.kind in "biuf" and classes[0] in (0, 1):
@@ -34,12 +34,12 @@ def two_classes(y: Array, locate: Callable[[int], str]) -> Array:
 
 
 def values_of(classes: Array) -> Array:
-    """Return the numbers that two classes stand for in a squared error: themselves, or 0 and 1."""
+    """Return the numeric values of two classes: the labels if they are numbers, else 0 and 1."""
     return classes.astype(float) if classes.dtype.kind in "biuf" else np.arange(2.0)
 
 
 def code_classes(y: Any, classes: Array, locate: Callable[[int], str] = by_row_number) -> Array:
-    """Return each label's place among the classes, as a float."""
+    """Return each label's index in ``classes``, as a float."""
     labels, inverse = np.unique(read_labels(y, "class label"), return_inverse=True)
     places = {label: place for place, label in enumerate(classes.tolist())}
     codes = np.array([places.get(label, -1.0) for label in labels.tolist()], float)[inverse]
@@ -53,5 +53,5 @@ def code_classes(y: Any, classes: Array, locate: Callable[[int], str] = by_row_n
 
 
 def as_targets(y: Any, classes: Array | None) -> Any:
-    """Return what a regressor's predictions compare with: the codes of any classes, or else y."""
+    """Return ``y`` as regression targets: class indices if ``classes`` is given, else unchanged."""
     return y if classes is None else code_classes(y, classes)

@@ -14,7 +14,7 @@ from sklearn_meta._utils.typing import Array, Locate, Table
 
 
 def find_time(X: Table, time: Any, task_positions: tuple[int, ...]) -> int | None:
-    """Return where the column ``time`` stands once the task columns are dropped."""
+    """Return the position of the column ``time`` after the task columns are dropped."""
     if time is None:
         return None
     if isinstance(time, bool) or not isinstance(time, str | int | np.integer):
@@ -64,7 +64,8 @@ def read_time(
 class Clock(Frozen, tag="clock"):
     """The time column's position among the features, its kind, and the last time in past tasks.
 
-    It has a ``reading`` if the column reaches it as the user gave it. Shards' clocks add up.
+    ``reading`` parses the column if it arrives unconverted. Adding the clocks of two shards keeps
+    the later ``last``.
     """
 
     position: int
@@ -74,7 +75,7 @@ class Clock(Frozen, tag="clock"):
 
     @classmethod
     def of(cls, X: Table, position: int, locate: Locate, reading: Reading | None) -> "Clock":
-        """Read past rows."""
+        """Build the clock from the time column of the past tasks' rows."""
         time, kind = read_time(X, position, locate, reading)
         return cls(position, kind, float(time.max()), reading)
 
@@ -92,7 +93,7 @@ class Clock(Frozen, tag="clock"):
         return time
 
     def show(self, time: float) -> str:
-        """Write a time as the user would."""
+        """Format a time for a message: as a date, a duration in days or a number."""
         if self.kind == tables.DATE:
             return str(np.datetime_as_string(np.datetime64(round(time * 86400), "s"), "auto"))
         return f"{time:.12g}" + " days" * (self.kind == tables.DURATION)

@@ -19,9 +19,10 @@ _FEW_ROWS = 64
 
 
 class Columns(Part, tag="columns"):
-    """The features' count and names, and where the task columns stood among them.
+    """The number and names of the features, and the positions of the task columns in the table.
 
-    Under the default encoding they have ``readings``; those at ``task_level`` describe the task.
+    ``readings`` says how the default encoding parses each feature. ``task_level`` holds the
+    positions of the features that are constant within a task.
     """
 
     count: int
@@ -52,14 +53,14 @@ class Columns(Part, tag="columns"):
 
     @cached_property
     def positions(self) -> Array:
-        """Where the features stood in the fitted table."""
+        """The positions of the features in the fitted table."""
         return read_only(np.delete(np.arange(self.table_width), self.task_positions))
 
     def read_few(self, X: Any, task: Any) -> tuple[Array, Array] | None:
-        """Return the features and ids of a few pandas rows, if nothing in them needs a look.
+        """Return the features and ids of a small pandas frame, or ``None`` if it needs full checks.
 
-        That is, the columns are the fitted ones, and hold finite numbers. Every step on a data
-        frame costs as much as predicting a row, so this takes only one.
+        This fast path needs the fitted columns, with finite numbers as features. Each data frame
+        operation costs as much as predicting a row, so the frame is converted only once.
         """
         if not (tables.is_pandas(X) and X.ndim == 2 and 0 < len(X) <= _FEW_ROWS):
             return None
@@ -124,7 +125,7 @@ class Columns(Part, tag="columns"):
         return tasks.with_data(X, tasks.y)
 
     def require_task(self, X: Table, task: Any, owner: str) -> None:
-        """Refuse a table too narrow to hold the features beside the columns numbered ``task``."""
+        """Raise if ``task`` is positional and ``X`` has the wrong width to include its columns."""
         width = self.count + len(tables.as_keys(task))
         if tables.has_positions(task) and X.shape[1] != width:
             raise ValueError(

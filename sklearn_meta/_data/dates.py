@@ -20,12 +20,12 @@ _STEP = 900
 
 
 def zone_named_for(offset: timedelta) -> str:
-    """Return a zone that every library knows, with this offset if it is whole hours."""
+    """Return the name of a fixed-offset time zone, or UTC if the offset is not whole hours."""
     return "UTC" if not offset or offset % _HOUR else f"Etc/GMT{-offset // _HOUR:+}"
 
 
 def _name(cell: datetime) -> str:
-    """Name a date's zone, whichever library made it; or else its offset."""
+    """Return the name of a datetime's time zone, from any library, or else its UTC offset."""
     zone, file = cell.tzinfo, _FILE.fullmatch(repr(cell.tzinfo))
     name = getattr(zone, "key", None) or getattr(zone, "zone", None) or (file and file[1])
     is_known = name and not name.startswith("/")
@@ -61,8 +61,7 @@ def zone_of(column: Any) -> str | None:
 def to_days(column: Any, zone: str | None = None) -> Array:
     """Return days since 1970 on the local clock, or a duration's days; NaN if missing.
 
-    Times with a zone are read on the clock of ``zone``, if that is given. A period counts as its
-    start.
+    Time-zone-aware values are converted to ``zone``, if it is given. A period counts as its start.
     """
     if hasattr(getattr(column, "array", None), "to_timestamp"):
         column = column.dt.to_timestamp()
@@ -70,7 +69,7 @@ def to_days(column: Any, zone: str | None = None) -> Array:
         return days_of(plain)
     series, own = tables.wrap(column), zone_of(column)
     if own is not None and series.dtype == nw.Datetime:
-        # The libraries agree on instants, but not on what a clock in some zone shows.
+        # Data frame libraries agree on UTC timestamps, but not on their conversion to local time.
         ticks = tables.to_floats(series.dt.timestamp("us").to_native())
         return _on_clock(ticks, _zone(zone or own))
     values = series.to_numpy() if series.dtype != nw.Time else np.empty(0)

@@ -23,7 +23,7 @@ from sklearn_meta._utils.typing import Array, Matrix, Table
 def mix(values: Array) -> Array:
     """Scramble 64-bit integers with the SplitMix64 finaliser.
 
-    Saved learners hold hashes, so no function that feeds one may change its result.
+    Saved learners store hashes, so the result of every function that feeds a hash must stay fixed.
     """
     z = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -38,8 +38,8 @@ def odd_multipliers(width: int, seed: int = 0) -> Array:
 
 
 def _bits(values: Array) -> Array:
-    # In single precision, so that a float32 copy is the same row. Adding zero removes the sign of
-    # -0.0, and zero has no bits set, so sparse and dense rows agree.
+    # Use single precision, so that a float32 copy has the same hash. Adding zero removes the sign
+    # of -0.0, and zero has no bits set, so sparse and dense rows agree.
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
     single += 0
@@ -57,7 +57,7 @@ def content_of(cell: Any) -> str:
     if isinstance(cell, str):
         return cell
     kind: Any = type(cell)
-    # Caches fill as an object is read, and a class from inside a function cannot be pickled.
+    # Hash only the attributes: cached properties fill on use, and local classes cannot be pickled.
     if _cached_names(kind) or "<locals>" in kind.__qualname__:
         cell = {
             name: value for name, value in vars(cell).items() if name not in _cached_names(kind)
@@ -68,7 +68,7 @@ def content_of(cell: Any) -> str:
 
 
 def _is_spelled_out(cell: Any) -> bool:
-    """Tell whether a cell's text is all of it. An array's is cut short, and a graph's a summary."""
+    """Tell whether ``str(cell)`` identifies the cell, as it does not for an array or a graph."""
     if isinstance(cell, list | tuple | dict):
         return all(map(_is_spelled_out, cell.items() if isinstance(cell, dict) else cell))
     if isinstance(cell, str | np.generic | Enum):
@@ -102,7 +102,7 @@ def _stand_in(column: Table, days: bool = False) -> Array:
 def as_numbers(X: Table, days: bool = False) -> Matrix:
     """Return any table as numbers that identify its cells: text becomes a checksum.
 
-    So do dates, unless ``days`` asks for numbers that are alike in every library.
+    Dates become checksums too, unless ``days`` is true: days are the same in every frame library.
     """
     if sparse.issparse(X):
         X = X.astype(np.float64)
@@ -135,7 +135,7 @@ def example_hashes(tasks: Tasks) -> Array:
 
 
 def fingerprints(tasks: Tasks) -> Array:
-    """Return two numbers for each task: a hash of its unordered rows, and that of one of them."""
+    """Return each task's sum of row hashes, which ignores row order, and its smallest row hash."""
     return fingerprints_of(example_hashes(tasks), tasks.offsets)
 
 
@@ -148,7 +148,7 @@ def fingerprints_of(examples: Array, offsets: Array) -> Array:
 
 
 def unit_free(y: Array) -> Array:
-    """Bring targets or labels into [0, 1], so that their units and their spelling do not count."""
+    """Rescale targets or labels to [0, 1], to remove their units or their spelling."""
     try:
         y = np.nan_to_num(y.astype(np.float64) / 2)
     except (TypeError, ValueError):
@@ -157,7 +157,7 @@ def unit_free(y: Array) -> Array:
 
 
 def portable_hashes(X: Table, y: Array | None) -> Array:
-    """Hash each row's target, and then the whole row, alike whichever library holds the table."""
+    """Return a hash of each row's target and of the whole row, equal across frame libraries."""
     rows = row_hashes(as_numbers(X, days=True))
     targets = mix(rows) if y is None else target_hashes(unit_free(y))
     return np.column_stack([targets, mix(rows + targets)])
@@ -179,10 +179,10 @@ def repeat_numbers(keys: Array) -> Array:
 def random_order(hashes: Array, seed: int) -> Array:
     """Return the positions of tasks in a pseudo-random order, given their :func:`task_hashes`.
 
-    A guarantee averages over the split, but all users have the same seed, and one shuffle of
-    positions is not random for sorted tasks. Targets alone are used if they tell all tasks apart,
-    so that other columns give the same order. All tasks go into the salt, so that a kind that
-    recurs has no fixed place, and equal ones are numbered, so that they scatter too.
+    A guarantee assumes a random split, but all users share the default seed, and one fixed
+    permutation is not random for sorted tasks. Only the targets are hashed if they distinguish all
+    tasks, so that the order does not depend on the features. The salt depends on all tasks, so that
+    a recurring task has no fixed position. Duplicates are numbered, so that they scatter too.
     """
     contents = hashes[:, int(len(np.unique(hashes[:, 0])) < len(hashes))]
     salt = mix(mix(contents).sum(keepdims=True) + mix(np.array([seed])))
@@ -190,7 +190,7 @@ def random_order(hashes: Array, seed: int) -> Array:
 
 
 def fold_by_content(tasks: Tasks, n_folds: int) -> Array:
-    """Deal tasks to folds by their rows alone, so that every shard does it alike."""
+    """Return each task's fold from a hash of its rows, so that it does not depend on the shard."""
     examples = mix(row_hashes(as_numbers(tasks.X, days=True)) + target_hashes(tasks.y))
     totals = np.add.reduceat(examples * np.ceil(tasks.counts).astype(np.uint64), tasks.offsets[:-1])
     return (mix(totals) % np.uint64(n_folds)).astype(np.intp)

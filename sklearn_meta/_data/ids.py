@@ -1,4 +1,4 @@
-"""Compare task ids exactly, and find those that differ only by a slip.
+"""Compare task ids exactly, and find those that differ only in formatting or rounding.
 
 The ids from several columns are a structured array, with a field for each column.
 """
@@ -23,7 +23,7 @@ def id_parts(ids: Array) -> list[Array]:
 
 
 def combine_ids(parts: Sequence[Array], names: Sequence[str] | None) -> Array:
-    """Undo :func:`id_parts`."""
+    """Combine id columns into one array; the inverse of :func:`id_parts`."""
     if len(parts) == 1:
         return parts[0]
     assert names is not None
@@ -92,7 +92,10 @@ def _rough(ids: Array) -> list[Any]:
 
 
 def _is_slip(left: Any, right: Any) -> bool:
-    """Tell whether two ids that are roughly equal may be one; numbers must differ by rounding."""
+    """Tell whether two ids with the same ``_rough`` key may be the same id.
+
+    Strings always may; floats only if they differ by rounding.
+    """
     if isinstance(left, tuple):
         return all(map(_is_slip, left, right))
     if not (isinstance(left, float) or isinstance(right, float)):
@@ -118,7 +121,7 @@ def _cleaned(ids: Array) -> Array:
 
 
 class Roster(Frozen, tag="roster"):
-    """Sorted ids."""
+    """The sorted ids of known tasks, with exact and approximate lookup."""
 
     ids: Array
 
@@ -127,7 +130,7 @@ class Roster(Frozen, tag="roster"):
         return dict(zip(_rough(self.ids), self.ids.tolist(), strict=True))
 
     def holds(self, ids: Array) -> Array:
-        """Mark the ids that are here, even if they were written in another type."""
+        """Return a mask of the ``ids`` that are known, comparing as text if the types differ."""
         if len(id_parts(ids)) != len(id_parts(known := self.ids)):
             return np.zeros(len(ids), dtype=bool)
         if id_type(ids) != id_type(known):
@@ -149,7 +152,7 @@ class Roster(Frozen, tag="roster"):
         return next((pair for pair in near if _is_slip(*pair)), None)
 
     def as_known(self, ids: Array) -> Array:
-        """Write clean ids as they stand here. Formats 1 and 2 kept ids as they were typed."""
+        """Map cleaned ids to their stored spelling, which save formats 1 and 2 did not clean."""
         if id_type(ids) != id_type(self.ids) or self._typed is None:
             return ids
         clean, typed = self._typed
@@ -166,7 +169,7 @@ class Roster(Frozen, tag="roster"):
     def find(self, ids: Array, are_exact: Callable[[], bool]) -> Array:
         """Return the position of each of a user's ids, or -1.
 
-        One that nearly matches is refused, unless the ids turn out to be declared as exact.
+        Raise if an unknown id nearly matches a known one, unless ``are_exact()`` is true.
         """
         known = self.ids
         if id_type(ids) != id_type(known):
@@ -186,7 +189,7 @@ class Roster(Frozen, tag="roster"):
         return places
 
     def with_ids(self, ids: Array) -> tuple["Roster", Array, Array]:
-        """Add sorted ids; also return where each is or belongs among the old, and mark the new."""
+        """Add sorted ids; return the new roster, their insertion points and a mask of new ids."""
         if not (is_new := (places := find_ids(self.ids, ids)) < 0).any():
             return self, places, is_new
         known, ids = np.split(join_ids(self.ids, ids), [len(self.ids)])

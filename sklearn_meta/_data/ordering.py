@@ -16,7 +16,7 @@ def project(X: Matrix, center: Array, inverse_scale: Array, seed: int = 0) -> Ar
     direction = inverse_scale * (odd_multipliers(X.shape[1], seed) / 2.0**64 + 0.5)
     if sparse.issparse(X):
         return X @ direction - center @ direction
-    # A matrix product may round a row differently depending on where it stands.
+    # A matrix product may round a row differently depending on its position in X.
     terms = np.subtract(X, center, order="C")
     terms *= direction
     return terms.sum(axis=1)
@@ -29,7 +29,7 @@ def sampling_keys(X: Matrix, center: Array, inverse_scale: Array, seed: int) -> 
 
 
 def opaque_keys(rows: Array, seed: int) -> Array:
-    """Do the same for rows of objects, or of whole numbers that only name something."""
+    """Return a pseudo-random key for each row of objects or of integer identifiers."""
     if rows.dtype == object:
         sums = [zlib.crc32(content_of(cell).encode()) for cell in rows.flat]
         rows = np.reshape(sums, rows.shape)
@@ -37,7 +37,7 @@ def opaque_keys(rows: Array, seed: int) -> Array:
 
 
 def _apart(keys: Array) -> Array:
-    """Give the repeats of a key other keys, so that the first few in their order are a sample."""
+    """Rehash repeated keys, so that duplicates scatter and any sorted prefix is a random sample."""
     repeats = repeat_numbers(keys)
     return np.where(repeats > 0, mix(keys + repeats), keys)
 
@@ -45,8 +45,8 @@ def _apart(keys: Array) -> Array:
 def canonical_order(tasks: Tasks, scatters_equals: bool = False) -> tuple[Array, Array]:
     """Return a pseudo-random order of the tasks, and one of all rows that follows it.
 
-    Both depend on ranks alone, so not on the order, form or units of the input. Equal tasks, and a
-    task's equal rows, stand together unless it ``scatters_equals``.
+    Both depend on ranks alone, so not on the order, form or units of the input. Duplicate tasks,
+    and duplicate rows of a task, are adjacent unless ``scatters_equals`` is true.
     """
     X = as_numbers(tasks.X, days=True)
     if sparse.issparse(X):

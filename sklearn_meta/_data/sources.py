@@ -1,4 +1,4 @@
-"""The user's tasks in the form they came in, from which some can be gathered at a time."""
+"""The user's tasks in their input format, from which subsets are gathered on demand."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ _NO_IDS = (
     "groups needs sklearn.set_config(enable_metadata_routing=True), and even then no scorer of "
     "scikit-learn's own passes it to predict."
 )
-# Whole weights may add this many rows; beyond that they are carried like any others.
+# Integer weights are expanded into repeated rows only if that adds at most this many rows.
 MOST_REPEATS = 500_000
 
 
@@ -45,13 +45,13 @@ class Source:
     Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
     the list ``X``. Any ``weights`` are in the order of ``y``.
-    ``time_position`` is that of the time among the features, if rows are to be drawn by it. With
-    ``classes``, the targets 0 and 1 stand for those. If ``X`` is one partition of the user's
-    table, ``numbers`` has its rows' places there.
+    ``time_position`` is the position of the time column among the features, if rows are drawn in
+    time order. If ``classes`` is set, the targets 0 and 1 index it. If ``X`` is one partition of
+    the user's table, ``numbers`` holds its rows' positions in the whole table.
 
-    ``X`` stays as it was given. Gathered rows are converted by the ``readings``, once those are
-    settled, and the gaps of their ``task_level`` columns are filled. Ids of a categorical type
-    ``are_exact``, however alike they look.
+    ``X`` is never modified. Gathered rows are converted by ``readings``, once those are set, and
+    missing values in the ``task_level`` columns are filled within each task. ``are_exact`` is true
+    for ids of a categorical dtype, which count as distinct however similar they look.
     """
 
     X: Any
@@ -88,28 +88,28 @@ class Source:
 
     @property
     def columns(self) -> Columns:
-        """What a model that learns from these tasks expects of a table."""
+        """The columns that a model fitted on these tasks expects."""
         columns = Columns.of(self.template, self.task_positions)
         return replace(columns, readings=self.readings or (), task_level=self.task_level)
 
     @property
     def positions(self) -> Array:
-        """The place of each row that :meth:`take` gathers, among those of ``y``."""
+        """The index in ``y`` of each row that :meth:`take` gathers."""
         rows = ranges(self.starts, self.sizes)
         return rows if self.order is None else self.order[rows]
 
     @property
     def origins(self) -> Array:
-        """The same among the user's rows."""
+        """The position in the user's whole table of each row that :meth:`take` gathers."""
         return self.positions if self.numbers is None else self.numbers[self.positions]
 
     def locate(self, row: int) -> str:
-        """Name one of the rows that :meth:`take` gathers. A list's rows are counted through."""
+        """Name a gathered row for a message. Rows of a task list are numbered across tasks."""
         task = np.searchsorted(offsets_of(self.sizes), row, "right") - 1
         return f"row {self.origins[row]} (task {self.names[task].item()!r})"
 
     def coded(self, classes: Array | None) -> "Source":
-        """Write two classes, if any are given, as 0 and 1."""
+        """Return the source with its targets encoded as 0 and 1, if ``classes`` is given."""
         if classes is None or self.classes is not None:
             return self
         y, rows = np.zeros(len(self.y)), self.positions
@@ -117,13 +117,13 @@ class Source:
         return replace(self, y=y, classes=classes)
 
     def binary(self) -> "Source":
-        """Find the two classes that the targets hold, and write them so."""
+        """Find the two classes in the targets; return the source with them encoded as 0 and 1."""
         if self.classes is not None:
             return self
         return self.coded(two_classes(self.y[self.positions], self.locate))
 
     def without(self, origins: Array) -> "Source":
-        """Leave out some of the user's rows, and the tasks that have no other."""
+        """Drop the rows at ``origins`` in the user's table, and any task left empty."""
         is_kept = ~np.isin(
             np.arange(len(self.y)) if self.numbers is None else self.numbers, origins
         )
@@ -144,7 +144,7 @@ class Source:
         return replace(self, starts=starts, sizes=sizes, names=names)
 
     def timed(self, time: Any) -> "Source":
-        """Note the time column, if one is named and none was before."""
+        """Return the source with ``time`` as its time column, unless it has one already."""
         if self.time_position is not None or time is None:
             return self
         position = find_time(self.template, time, self.task_positions)
@@ -167,7 +167,7 @@ class Source:
         return column[self.positions]
 
     def weighted(self, sample_weight: Any) -> "Source":
-        """Attach the user's weights, and keep the rows that there is something to learn from."""
+        """Attach the user's weights, and drop the rows of weight zero."""
         return self.with_weights(sample_weight).positive()
 
     def with_weights(self, sample_weight: Any) -> "Source":
@@ -183,7 +183,7 @@ class Source:
         return self if weights is None or (weights == 1).all() else replace(self, weights=weights)
 
     def positive(self) -> "Source":
-        """Leave out the rows of weight zero, and the tasks that have no other."""
+        """Drop the rows of weight zero, and any task left empty."""
         if self.weights is None or (weights := self.weights[self.positions]).all():
             return self
         if not weights.any():
@@ -194,9 +194,9 @@ class Source:
         return self._repeating((self.weights > 0).astype(np.intp))
 
     def repeated(self) -> "Source":
-        """Write whole weights out as repeated rows, unless those would be very many.
+        """Expand integer weights into repeated rows, unless that adds too many rows.
 
-        Samples, trees and draws depend on which rows there are, so only this makes them alike.
+        Subsamples, trees and draws depend on the rows, so weights alone would not equal repetition.
         """
         weights = self.weights
         if weights is None or (weights % 1).any() or weights.sum() > MOST_REPEATS + len(weights):
@@ -235,7 +235,7 @@ class Source:
 
 
 def without_named(X: Any, *given: Any) -> tuple[Any, ...]:
-    """Take the targets or weights out of a data frame, if they are given as its columns' names."""
+    """Return ``X`` and ``given``, moving any column that ``given`` names out of the data frame."""
     names = [each for each in given if isinstance(each, str)]
     if not (names and tables.is_frame(X)):
         return X, *given
@@ -394,7 +394,7 @@ def read_tasks(X: Any, y: Any = None, groups: Any = None, task: Any = None) -> S
 
 
 def has_exact_ids(X: Table, groups: Any, positions: tuple[int, ...]) -> bool:
-    """Tell whether ids have a categorical type, by which users declare that all of them differ."""
+    """Tell whether the ids have a categorical dtype, which declares similar ids to be distinct."""
     columns = [tables.get_column(X, j) for j in positions] or [groups]
     return any(map(tables.is_declared_category, columns))
 

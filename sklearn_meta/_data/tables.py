@@ -36,13 +36,13 @@ def is_frame(X: Any) -> bool:
 
 
 def is_pandas(X: Any) -> bool:
-    """Tell a table for which narwhals would take longer than a prediction does."""
+    """Tell whether ``X`` is a pandas object, for which a fast path avoids narwhals's overhead."""
     return hasattr(type(X), "iloc") and not is_dask(X)
 
 
 def wrap(data: Any) -> Any:
     """Wrap a data frame or a series in narwhals; leave anything else."""
-    if isinstance(data, np.ndarray | nw.DataFrame):  # narwhals is slow to tell.
+    if isinstance(data, np.ndarray | nw.DataFrame):  # narwhals's own type check is slow.
         return data
     return nw.from_native(data, allow_series=True, pass_through=True)
 
@@ -176,7 +176,7 @@ def find_column(X: Table, key: Any, argument: str) -> int:
 
 
 def find_columns(X: Table, keys: Any, argument: str) -> tuple[int, ...]:
-    """Do the same for one column, or a list of them."""
+    """Return the positions of the columns that ``keys`` gives by name or position."""
     positions = tuple(find_column(X, key, argument) for key in as_keys(keys))
     if len(set(positions)) < len(positions):
         raise ValueError(f"{argument}={keys!r} names a column twice. Name each one once.")
@@ -184,13 +184,13 @@ def find_columns(X: Table, keys: Any, argument: str) -> tuple[int, ...]:
 
 
 def as_keys(keys: Any) -> list[Any]:
-    """Return an argument that names no column, one or several as a list."""
+    """Return ``None``, one column key or a collection of keys as a list."""
     is_many = isinstance(keys, Collection) and not isinstance(keys, str)
     return [] if keys is None else list(keys) if is_many else [keys]
 
 
 def has_positions(keys: Any) -> bool:
-    """Tell whether such an argument gives any column by its number."""
+    """Tell whether ``keys`` gives any column by position rather than by name."""
     return not all(isinstance(key, str) for key in as_keys(keys))
 
 
@@ -203,12 +203,12 @@ def take_rows(X: Table, rows: Array | slice) -> Table:
         return X[rows]
     if is_pandas(X):
         return X.iloc[rows] if isinstance(rows, slice) else X.take(rows)
-    # narwhals takes a slice between NumPy integers for one between column names.
+    # narwhals mistakes a slice of NumPy integers for a slice of column names.
     return wrap(X)[slice(*rows.indices(len(X))) if isinstance(rows, slice) else rows].to_native()
 
 
 def renumbered(X: Table) -> Table:
-    """Return a table without its index, on which pandas would align two tables' rows."""
+    """Return the table with its index reset, so that pandas does not align rows on it."""
     return nw.maybe_reset_index(wrap(X)).to_native() if is_frame(X) else X
 
 
@@ -246,9 +246,9 @@ def with_column_from(X: Table, other: Table, position: int) -> Table:
 
 
 def with_cells(X: Table, position: int, cells: Array, zone: str | None = None) -> Table:
-    """Return a copy of a dense table with other cells in one column; categories stay such.
+    """Return a copy of a dense table with one column replaced; a categorical stays categorical.
 
-    Dates are taken to be in UTC, if they are to have a ``zone``.
+    If ``zone`` is given, the ``cells`` are dates in UTC and are converted to that time zone.
     """
     if not is_frame(X):
         X = X.copy()
@@ -281,7 +281,7 @@ def stack_rows(parts: Sequence[Table]) -> Table:
 
 
 def _stack_frames(frames: list[Any]) -> Any:
-    # Reading a schema costs more than joining a small frame, so like frames are read once.
+    # Reading a schema costs more than joining a small frame, so read one for each set of dtypes.
     distinct = {tuple(getattr(f.to_native(), "dtypes", [i])): f for i, f in enumerate(frames)}
     types = [
         set(each) for each in zip(*(f.schema.dtypes() for f in distinct.values()), strict=True)
@@ -316,7 +316,7 @@ def _is_number(dtype: Any) -> bool:
 
 
 def _is_numpy_backed(X: Table) -> bool:
-    """Tell that a table holds only NumPy's own numbers, which need no look at each column."""
+    """Tell whether all columns have numeric NumPy dtypes, so that none needs inspecting."""
     types = set(getattr(X, "dtypes", [None])) if is_frame(X) else {X.dtype}
     return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in types)
 
@@ -331,14 +331,14 @@ def untyped_columns(X: Table) -> list[int]:
 
 
 def plain_values(column: Any) -> Array | None:
-    """Return a column of NumPy's own numbers or times, which need no look through narwhals."""
+    """Return the column as an array if it has a numeric or time NumPy dtype, else ``None``."""
     dtype = getattr(column, "dtype", None)
     is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufmM"
     return np.asarray(unmasked(column)) if is_plain else None
 
 
 def kind_of(column: Any) -> str:
-    """Say what a data frame's column holds. Any text makes all of its cells categories."""
+    """Return the kind of a data frame's column. Any text in it makes it ``CATEGORY``."""
     if (values := plain_values(column)) is not None:
         return {"M": DATE, "m": DURATION}.get(values.dtype.kind, NUMBER)
     series = wrap(column)
@@ -398,7 +398,7 @@ def typed_numbers(X: Table) -> tuple[Array, list[int]]:
     if typed := sorted(set(range(X.shape[1])) - set(others)):
         block = frame[:, typed].to_native() if others else X
         if not _is_numpy_backed(block):
-            # Only whole columns say reliably which of their objects stand for a missing cell.
+            # In an object array, missing values can be identified reliably only column by column.
             array = wrap(block).to_numpy()
             block = to_values(block) if array.dtype == object else array
         values[:, typed] = np.asarray(block, dtype=np.float64)
@@ -450,7 +450,7 @@ def is_missing(values: Array) -> Array:
 
 
 def missing_cells(column: Any) -> Array:
-    """Mark those of any column, whether they are nulls or NaN."""
+    """Return a mask of the missing values in a column of any type, whether nulls or NaN."""
     if (values := plain_values(column)) is not None:
         return is_missing(values)
     if not isinstance(series := wrap(column), nw.Series):
@@ -502,7 +502,7 @@ def read_labels(column: Any, name: str) -> Array:
             "Replace the None or NaN, or remove those rows."
         )
     if values.dtype == np.uint64 and values.max(initial=0) < 2**63:
-        return values.astype(np.int64)  # The two types would otherwise meet as floats.
+        return values.astype(np.int64)  # NumPy promotes uint64 with int64 to float.
     if values.dtype != object:
         return values
     labels = _in_one_type(values, types, name)

@@ -145,5 +145,5 @@ def seed_from(random_state: Any) -> int:
 
 
 def fresh_seed_from(random_state: Any) -> int:
-    """Do the same, but take ``None`` for NumPy's global generator, as scikit-learn does."""
+    """Return an integer seed. As in scikit-learn, ``None`` uses NumPy's global generator."""
     return seed_from(check_random_state(None) if random_state is None else random_state)

@@ -1,4 +1,4 @@
-"""How much work is done at once, and what is refused."""
+"""Batch sizes, and checks against scikit-learn's ``working_memory``."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Clones that repeat their results."""
+"""Reproducible clones of estimators."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from sklearn.base import clone
 def seeded_clone(estimator: Any, seed: int) -> Any:
     """Clone an estimator, giving every ``random_state`` that is unset the seed."""
     copy = clone(estimator)
-    if copy is estimator:  # Frozen.
+    if copy is estimator:  # A FrozenEstimator clones to itself.
         return copy
     unset = [
         name

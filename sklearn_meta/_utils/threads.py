@@ -1,4 +1,4 @@
-"""Keep BLAS to one thread, since its threads fight over small matrices and slow them down."""
+"""Limit BLAS to one thread, since more threads slow down work on small matrices."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,8 +30,8 @@ def _use_callers_threads(on: bool) -> None:
 def single_threaded(function: Callable[P, T]) -> Callable[P, T]:
     """Run a function with one BLAS thread, and then put the caller's setting back.
 
-    All Python threads may share that setting. A call that finds it at one already leaves it alone,
-    or else it could restore that one after the call that lowered it has ended.
+    The setting may be shared by all Python threads. A call that finds it at one leaves it alone, or
+    it could "restore" one thread after a concurrent call has restored the original number.
     """
 
     @wraps(function)
@@ -52,7 +52,7 @@ def single_threaded(function: Callable[P, T]) -> Callable[P, T]:
 
 @contextmanager
 def threads_for(n_rows: int) -> Iterator[None]:
-    """Lift that limit while a square matrix is factorised, if it is large."""
+    """Restore the caller's BLAS threads while a square matrix is factorised, if it is large."""
     if n_rows > _LARGE:
         _use_callers_threads(True)
     try:

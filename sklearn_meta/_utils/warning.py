@@ -25,7 +25,7 @@ def warn(message: str, category: type[Warning]) -> None:
 
 @contextmanager
 def collecting() -> Iterator[_Said]:
-    """Yield a list that takes this package's warnings, for a worker to hand to its client."""
+    """Collect this package's warnings in a list, so that a worker can return them to the client."""
     collected: _Said = []
     token = _COLLECTED.set(collected)
     try:
@@ -36,7 +36,7 @@ def collecting() -> Iterator[_Said]:
 
 @contextmanager
 def quietly(category: type[Warning] = Warning) -> Iterator[None]:
-    """Silence this package's warnings, where other work has given them already."""
+    """Silence this package's warnings of ``category``, in the current thread only."""
     token = _SILENCED.set((*_SILENCED.get(), category))
     try:
         yield

@@ -22,7 +22,7 @@ _BAND = re.compile(r"[<>≤≥]=? ?\d+|\d+ ?(\+|- ?\d+|or more)")
 _WITH_WORD = re.compile(r"[\d.]+ ?[^\W\d]\D*")
 _CODE = re.compile(r"[A-Z\d]*\d[A-Z\d]*([- ][A-Z\d]{3,})?")
 _NAME = re.compile(r"[^\W_]+([- ][A-Z\d]+)*")
-# A scale has no more levels than this.
+# The most levels that an ordinal scale may have.
 _FEW = 20
 
 
@@ -35,7 +35,7 @@ def _look_like_numbers(labels: Sequence[str]) -> list[str]:
 
 
 def _are_codes(labels: Sequence[str]) -> bool:
-    """Tell postcodes and the like: digits padded with zeros, or four or more of them throughout."""
+    """Tell whether labels are codes, like postcodes: zero-padded, or all of one width >= 4."""
     digits = [each for each in labels if each.isdigit()]
     widths = set(map(len, digits))
     if 2 * len(digits) <= len(labels):
@@ -51,7 +51,10 @@ def _are_codes(labels: Sequence[str]) -> bool:
 
 
 def _is_scale(counts: Mapping[str, int], numbers: Sequence[str], odd: Sequence[str]) -> bool:
-    """Tell a few levels such as 0, 1, 2, 3+; or 16GB, 32GB; or K, 1, 2, where K is no slip."""
+    """Tell whether the labels form a short ordinal scale rather than a numeric column.
+
+    Examples are 0, 1, 2, 3+; 16GB, 32GB; and K, 1, 2 if K occurs more than once, so is no typo.
+    """
     are_words = all(
         each.isalpha() and counts[each] > 1 and not PLACEHOLDER.fullmatch(each) for each in odd
     )
@@ -65,7 +68,8 @@ def _is_scale(counts: Mapping[str, int], numbers: Sequence[str], odd: Sequence[s
 def are_numbers(counts: Mapping[str, int], judged: Sequence[str], column: str) -> bool:
     """Tell whether a column's cells are numbers, and raise if that is unclear.
 
-    ``counts`` has the rows of each distinct cell. ``judged`` is a sample, without placeholders.
+    ``counts`` maps each distinct cell to its number of rows. ``judged`` is a sample of the distinct
+    cells, without placeholders for missing values.
     """
     labels, numbers = sorted(counts), _look_like_numbers(judged)
     if 2 * len(numbers) <= len(judged) or _are_codes(labels):
@@ -89,7 +93,7 @@ def are_numbers(counts: Mapping[str, int], judged: Sequence[str], column: str) -
 
 
 def parse_numbers(column: Any, label: str, subject: str = "X") -> Array:
-    """Return a column of text as floats, with NaN for gaps."""
+    """Return a column of text as floats, with NaN for missing values."""
     codes, cells = clean_levels(column)
     cells = [{"true": "1", "false": "0"}.get(each.lower(), each) for each in cells]
     if odd := [each for each in cells if not _PLAIN.fullmatch(each)]:

@@ -15,12 +15,12 @@ from sklearn_meta._data.reading.text import KEEP_APART, clean, clean_levels, fir
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array, Table
 
-# So many distinct cells tell what most of a column's are.
+# A column's kind is inferred from a sample of at most this many distinct cells.
 _N_JUDGED = 500
 
 
 def kind_of(column: Any) -> str:
-    """Say what a column holds, also one of an array."""
+    """Return the kind of a column, which may be a series or a 1-D array."""
     if not isinstance(column, np.ndarray):
         return tables.kind_of(column)
     if column.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in column.tolist()):
@@ -35,11 +35,11 @@ def _levels(column: Any) -> tuple[Array, list[str]]:
 
 
 class Reading(Frozen, tag="reading"):
-    """The ``kind`` that a column is read as. One that has that type already stays as it is.
+    """How to convert a column to ``kind``. A column of that type already is left as it is.
 
-    Dates in text may have the ``day_first``. Those with offsets from UTC get the ``zone``, which is
-    ``None`` if the past dates had none. Numbers are dates too if they are ``from_digits``, or
-    count a ``unit``.
+    ``day_first`` is the order of day and month in text dates. Dates with UTC offsets are converted
+    to ``zone``, which is ``None`` if the past dates had none. Numbers are read as dates if
+    ``from_digits`` is true (as in 20140101), or if they count a time ``unit`` from its epoch.
     """
 
     kind: str
@@ -49,7 +49,7 @@ class Reading(Frozen, tag="reading"):
     unit: str | None = None
 
     def cells(self, column: Any, label: str) -> Array | None:
-        """Return the column's cells as that kind, or ``None`` if there is nothing to do."""
+        """Return the column's cells converted to ``kind``, or ``None`` if nothing would change."""
         if self.kind == tables.CATEGORY:
             if not any(clean(each) != each or not each for each in tables.factorize(column)[1]):
                 return None
@@ -82,16 +82,17 @@ class Reading(Frozen, tag="reading"):
             )
 
     def __call__(self, X: Table, position: int) -> Table:
-        """Return a data frame with that column converted."""
+        """Return the data frame with the column at ``position`` converted."""
         cells = self.cells(tables.get_column(X, position), tables.column_label(X, position))
         return X if cells is None else tables.with_cells(X, position, cells, self.zone)
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What some rows of a column hold. The surveys of several partitions add up.
+    """A summary of a column's values, which can be added across partitions.
 
-    ``cells`` counts the distinct ones, as clean text. Typed dates need none, and most numbers one.
+    ``cells`` counts the distinct values, as cleaned text. It is empty for a date dtype, and holds
+    only one value of a numeric column unless all could be dates such as 20140101.
     """
 
     kinds: frozenset[str] = frozenset()
@@ -104,7 +105,7 @@ class Survey:
 
     @classmethod
     def of(cls, column: Any) -> "Survey":
-        """Look at a column."""
+        """Summarise a column."""
         if not isinstance(column, np.ndarray) and tables.is_blank(column):
             return cls()
         kind, cells, ends = kind_of(column), Counter[str](), (np.inf, -np.inf)
@@ -115,7 +116,7 @@ class Survey:
             values = tables.to_floats(column)
             values = values[~np.isnan(values)]
             ends = values.min(initial=np.inf), values.max(initial=-np.inf)
-            # One number that is no date settles it.
+            # One number that cannot be a date is enough to rule out a column of dates.
             may_be_dates = times.may_be_digits(values)
             values = np.unique(values if may_be_dates.all() else values[~may_be_dates][:1])
             cells.update(f"{each:.15g}" for each in values.tolist())
@@ -125,7 +126,7 @@ class Survey:
 
     @classmethod
     def joined(cls, parts: Sequence["Survey"]) -> "Survey":
-        """Add surveys up, in time that grows with their cells however many parts there are."""
+        """Merge surveys, in time linear in their total number of distinct cells."""
         cells = Counter[str]()
         for part in parts:
             cells.update(part.cells)
@@ -143,7 +144,7 @@ class Survey:
         return self.joined([self, other])
 
     def counted_dates(self) -> Reading | None:
-        """Return a reading of numbers that count days as spreadsheets do, or seconds since 1970."""
+        """Return a date reading if the numbers could be spreadsheet days or Unix timestamps."""
         unit = times.unit_counted(self.low, self.high) if self.kinds == {tables.NUMBER} else None
         return None if unit is None else Reading(tables.DATE, unit=unit)
 

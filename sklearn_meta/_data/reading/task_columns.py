@@ -17,18 +17,20 @@ from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array, Table
 
-# So many tasks that repeat a value show that it belongs to the task, however many have none.
+# A column may be task-level if this many tasks repeat its value, however many tasks lack one.
 _LEAST_REPEATING = 5
-# Gaps mean something, as "no discount that day" does, if chance explains their targets this badly.
+# Below this p-value of a sign test on the targets, missing values are informative, as in "no
+# discount that day".
 _MEANINGFUL = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Constancy:
-    """For each column, how it behaves within tasks, and its range. Those of shards add up.
+    """Each column's behaviour within tasks, and its range; can be added across shards.
 
-    ``counts`` has the tasks of several rows; those in which the column changes, has a value, and
-    repeats it; and those whose targets are higher, and lower, where it is filled in.
+    The six rows of ``counts`` count, for each column, the tasks that: have several rows; vary in
+    the column; have several rows and a value; have a value in several rows; have higher targets
+    where the column is present; and have lower targets there.
     """
 
     counts: Array
@@ -37,7 +39,7 @@ class Constancy:
 
     @classmethod
     def of(cls, tasks: Tasks) -> "Constancy":
-        """Look at dense features."""
+        """Summarise tasks with dense features."""
         values, starts = np.asarray(as_numbers(tasks.X, days=True)), tasks.offsets[:-1]
         low, high = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
         is_present, sizes = ~np.isnan(values), tasks.sizes[:, None]
@@ -46,7 +48,7 @@ class Constancy:
         if len(partial := np.flatnonzero((n_present < sizes).any(axis=0))):
             y = tasks.within(unit_free(tasks.y))
             lift[:, partial] = np.add.reduceat(is_present[:, partial] * y[:, None], starts)
-            # Sheets put the value on the first row, whose target may well be a series' lowest.
+            # Skip a lone value on the first row, as in spreadsheets: a trend would bias its target.
             lift[(n_present == sizes) | ((n_present == 1) & is_present[starts])] = 0
         several = np.broadcast_to(sizes > 1, low.shape)
         marks = several, high > low, several & (n_present > 0), n_present > 1, lift > 0, lift < 0
@@ -63,7 +65,7 @@ class Constancy:
 
     @property
     def describes_task(self) -> Array:
-        """Mark those that also differ between tasks, and whose gaps are mere omissions."""
+        """Mark the columns that vary only between tasks, and whose missingness is uninformative."""
         n_several, _, n_with_value, n_repeating, n_higher, n_lower = self.counts
         is_shown = (2 * n_with_value > n_several) | (n_repeating >= _LEAST_REPEATING)
         chance = 2 * bdtr(np.minimum(n_higher, n_lower), n_higher + n_lower, 0.5)
@@ -71,7 +73,7 @@ class Constancy:
 
 
 def _cells(column: Any) -> Array | None:
-    """Return a column as floats, text or dates without a zone; or ``None`` if it is none such."""
+    """Return a column as floats, text or naive dates, or ``None`` for any other kind."""
     kind = kind_of(column)
     if kind == tables.NUMBER:
         return tables.to_floats(column)
@@ -85,7 +87,7 @@ def _cells(column: Any) -> Array | None:
 
 
 def _agreed(cells: Array, task: Array, n_tasks: int) -> Array:
-    """Return each task's value, or a gap if its rows have none or several."""
+    """Return each task's value, or a missing value if its rows have none or disagree."""
     rows = np.flatnonzero(~tables.is_missing(cells))
     values = np.full(n_tasks, None, cells.dtype)
     values[task[rows]] = cells[rows]
@@ -94,14 +96,14 @@ def _agreed(cells: Array, task: Array, n_tasks: int) -> Array:
 
 
 def _with_values(X: Table, position: int, values: Array) -> Table:
-    """Fill a column's gaps from values, one for each row."""
+    """Fill a column's missing values from ``values``, which has one entry for each row."""
     column = tables.get_column(X, position)
     is_gap = tables.missing_cells(column)
     if not (is_gap & ~tables.is_missing(values)).any():
         return X
     cells = values if is_gap.all() else _cells(column)
     if cells is None or cells.dtype != values.dtype:
-        return X  # The encoder will say that its type has changed.
+        return X  # The encoder will report that the column's type has changed.
     return tables.with_cells(X, position, np.where(is_gap, values, cells))
 
 
@@ -112,7 +114,7 @@ def _with_gaps(X: Table, positions: Sequence[int]) -> list[int]:
 
 
 def fill_within(X: Table, positions: Sequence[int], task: Array) -> Table:
-    """Fill those columns' gaps from the other rows of the same task, where these agree."""
+    """Fill missing values in the given columns from the same task's other rows, if they agree."""
     for j in _with_gaps(X, positions):
         if (cells := _cells(tables.get_column(X, j))) is not None:
             names, place = np.unique(task, return_inverse=True)
@@ -121,7 +123,7 @@ def fill_within(X: Table, positions: Sequence[int], task: Array) -> Table:
 
 
 class TaskValues(Frozen, tag="task_values"):
-    """What the tasks with these sorted ``ids`` hold in some columns, for their later rows."""
+    """The task-level column values of the tasks with these sorted ``ids``, to fill later rows."""
 
     ids: Array = field(default_factory=lambda: np.empty(0))
     positions: tuple[int, ...] = ()
@@ -129,7 +131,7 @@ class TaskValues(Frozen, tag="task_values"):
 
     @classmethod
     def of(cls, tasks: Tasks, positions: Sequence[int]) -> "TaskValues":
-        """Note them from checked features."""
+        """Record each task's values in the columns at ``positions`` of checked features."""
         positions = () if sparse.issparse(tasks.X) else positions
         columns = {j: _cells(tables.get_column(tasks.X, j)) for j in positions}
         if not (columns := {j: cells for j, cells in columns.items() if cells is not None}):
@@ -143,7 +145,7 @@ class TaskValues(Frozen, tag="task_values"):
     def __add__(self, other: "TaskValues") -> "TaskValues":
         if not (self.positions and other.positions):
             return self if self.positions else other
-        if self._holds(other):  # As after most updates, which must not take longer with more tasks.
+        if self._holds(other):  # Fast path: most updates add nothing, and need not copy all tasks.
             return self
         ids = Roster(self.ids).with_ids(other.ids)[0].ids
         joined: dict[int, Array] = {}
@@ -166,7 +168,7 @@ class TaskValues(Frozen, tag="task_values"):
         return True
 
     def fill(self, X: Table, ids: Array) -> Table:
-        """Fill the gaps of checked features, whose rows have these ids."""
+        """Fill the missing values of checked features, given each row's task id."""
         for j in _with_gaps(X, self.positions):
             places = find_ids(self.ids, ids)
             values = self.values[self.positions.index(j)][places]

@@ -1,4 +1,4 @@
-"""Names that are one name, however they were typed."""
+"""Normalise text, so that different spellings of one name can be matched."""
 
 import re
 import unicodedata
@@ -29,7 +29,7 @@ def clean_all(texts: Array) -> Array:
 
 
 def clean_levels(column: Any) -> tuple[Array, list[str]]:
-    """Return a code for each row, and each code's clean label. Both gaps and blanks get -1."""
+    """Return each row's code, -1 if missing or blank, and each code's cleaned label."""
     codes, labels = tables.factorize(column)
     places: dict[str, int] = {"": -1}
     merged = [places.setdefault(clean(label), len(places) - 1) for label in labels]

@@ -27,7 +27,7 @@ _DIGIT_RANGES = np.outer(100.0 ** np.arange(2, 7), [19, 21]).ravel()
 _TIME = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?", re.I)
 # The whole word, as in order_date or OrderDate, and not in UPDATE_COUNT.
 _NAMED_DATE = re.compile(r"((?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:date|timestamp)(?![a-z])")
-# Spreadsheets count days, and Unix seconds: each unit's origin, and its counts of 1980 and 2060.
+# Spreadsheet days and Unix times: each unit's epoch, and its values in roughly 1980 and 2060.
 COUNTS = {
     "D": ("1899-12-30", 3e4, 6e4),
     "s": ("1970-01-01", 3e8, 3e9),
@@ -46,7 +46,7 @@ def _parse(cell: str, day_first: bool = False) -> datetime | None:
             return None
         if quarter := _QUARTER.fullmatch(cell):
             return datetime(int(quarter[1]), 3 * int(quarter[2]) - 2, 1)
-        with suppress(ValueError):  # Far quicker, and it knows weeks.
+        with suppress(ValueError):  # Far quicker than dateutil, and parses ISO weeks.
             return datetime.fromisoformat(cell)
         # A zone's abbreviation may stand for several, so only an offset counts.
         return parser.parse(
@@ -64,7 +64,7 @@ def are_dates(judged: Sequence[str]) -> bool:
 
 
 def are_durations(judged: Sequence[str]) -> bool:
-    """Tell whether most are times of day, or durations."""
+    """Tell whether most of the cells are times of day or durations."""
     return 2 * sum(bool(_TIME.fullmatch(each)) for each in judged) > len(judged)
 
 
@@ -90,7 +90,7 @@ def are_digit_dates(cells: Sequence[str], column: str, is_time: bool) -> bool:
 
 
 def may_be_counted(name: object, is_time: bool) -> bool:
-    """Tell a column whose role or name says that it holds dates, whatever it looks like."""
+    """Tell whether a column's numbers may be dates: it is the time column, or named as a date."""
     return is_time or bool(_NAMED_DATE.search(str(name)))
 
 
@@ -100,13 +100,13 @@ def unit_counted(low: float, high: float) -> str | None:
 
 
 def from_counts(values: Array, unit: str) -> Array:
-    """Return the dates that numbers count, to the millisecond."""
+    """Convert counts of ``unit`` since its epoch to dates, rounded to the millisecond."""
     ticks = np.round(values * (np.array(1, f"timedelta64[{unit}]") / np.timedelta64(1, "ms")))
     return np.datetime64(COUNTS[unit][0], "us") + ticks.astype("timedelta64[ms]")
 
 
 def day_order(cells: Sequence[str], column: str, known: bool | None) -> bool | None:
-    """Tell whether the day comes before the month, if any cell has both as numbers up front."""
+    """Tell whether the day precedes the month; ``None`` if no cell decides it and none is known."""
     found = [match for match in map(_DAY_AND_MONTH.match, cells) if match]
     day_first, month_first = ([m for m in found if int(m[k]) > 12] for k in (1, 2))
     if (day_first or known) and (month_first or known is False):
@@ -135,7 +135,7 @@ def day_order(cells: Sequence[str], column: str, known: bool | None) -> bool | N
 def parse_dates(
     cells: Sequence[str], column: str, day_first: bool | None
 ) -> tuple[Array, timedelta | None]:
-    """Return the dates, in UTC if they have offsets; and then the largest of those."""
+    """Return the dates, in UTC if they have offsets, and the largest offset or ``None``."""
     day_first = bool(day_order(cells, column, day_first))
     dates: list[datetime] = []
     for cell in cells:
