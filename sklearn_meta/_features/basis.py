@@ -12,7 +12,7 @@ from sklearn_meta._utils.typing import Array, Matrix
 class Basis(Frozen):
     """Maps standardised rows to ``width`` numbers each.
 
-    The base kernel is the inner product of the first ``n_base`` of them, or else ``exact``.
+    The base kernel is ``exact`` if that is set, else the inner product of the first ``n_base``.
     """
 
     # Whether every function, and the base kernel, is affine in the row.
@@ -47,11 +47,11 @@ class Basis(Frozen):
         return np.empty((rows.shape[0], 0))
 
     def count_exact_features(self, n_columns: int) -> int:
-        """Return their number, for rows of this width."""
+        """Return the number of :meth:`exact_features` for rows of ``n_columns`` columns."""
         return 0
 
     def stand_in(self) -> "Basis | None":
-        """Return what may replace ``exact`` on a task too large for it, if that is allowed."""
+        """Return a basis that approximates ``exact`` on a task too large for it, if allowed."""
         return None
 
 
@@ -73,7 +73,7 @@ class LinearBasis(Basis, tag="linear_basis"):
 
     @property
     def width(self) -> int:
-        """The columns, and the constant if the kernel has one."""
+        """The number of columns, plus one if the kernel has a constant."""
         return self.n_columns + (self.kernel.offset > 0)
 
     def __call__(self, rows: Matrix) -> Array:
@@ -89,7 +89,7 @@ class PrimedBasis(Basis, tag="primed_basis"):
 
     @property
     def width(self) -> int:
-        """The inner functions and the primers."""
+        """The number of inner functions plus the number of primers."""
         return self.inner.width + len(self.primers)
 
     @property

@@ -76,7 +76,7 @@ class WideBasis(_DualBasis, tag="wide_basis"):
         return to_dense(wide_terms(self.kernel, rows) @ self.weights)
 
     def exact_features(self, rows: Matrix) -> Array:
-        """Return the centred rows, which have to be dense."""
+        """Return the linear kernel's features of the centred rows, as a dense array."""
         if self.kernel.center is not None:
             require_cells(
                 2 * rows.shape[0] * rows.shape[1],

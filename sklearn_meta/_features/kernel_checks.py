@@ -17,12 +17,13 @@ from sklearn_meta.exceptions import DataWarning, FitWarning
 # A user's kernel is checked on this many rows.
 _PROBE_ROWS, _PROBE_OBJECTS = 256, 64
 _MOST_NAMED = 40
-# Among so many columns, rows' squared lengths hardly differ unless some columns are mostly idle.
+# Beyond _MANY_COLUMNS columns, squared row norms differ by a factor of _UNEVEN only if some columns
+# are nearly always zero.
 _MANY_COLUMNS, _UNEVEN = 20, 10
 
 
 def check_kernel(kernel: Kernel, sample: Matrix, scaling: Scaling) -> None:
-    """Try a learner's kernel on some past rows. Only a named one gets them standardised."""
+    """Check a learner's kernel on some past rows, which are standardised only for named kernels."""
     if kernel.is_custom:
         probe_kernel(kernel, sample, scaling.encoded_names)
     elif scaling.standardiser.rescales:
@@ -30,7 +31,7 @@ def check_kernel(kernel: Kernel, sample: Matrix, scaling: Scaling) -> None:
 
 
 def _warn_if_uneven(kernel: Kernel, rows: Matrix) -> None:
-    """Say that standardising has thrown some rows too far for a kernel of distances to reach."""
+    """Warn if standardising has made some rows outliers for an RBF or Laplacian kernel."""
     if kernel.function not in ("rbf", "laplacian") or rows.shape[1] <= _MANY_COLUMNS:
         return
     typical, far = np.quantile(kernel.squared_norms(rows), [0.5, 0.99])

@@ -36,8 +36,9 @@ _ROWS_PER_CALL = 128
 class Kernel(Frozen, tag="kernel"):
     """A fitted kernel ``k(A, B)``, such as a ``SparseKernelClassifier``'s ``kernel_``."""
 
-    # It is offset + gain * function(a - center, b - center). center is set for sparse rows only,
-    # which would fill in if it were subtracted. "matern" (3/2) serves the default features alone.
+    # k(a, b) = offset + gain * function(a - center, b - center). center is set only for sparse
+    # rows, which subtracting it would make dense. "matern" (3/2) is used only by the default
+    # features.
     function: Any
     params: dict[str, Any]
     center: Array | None = None
@@ -51,24 +52,24 @@ class Kernel(Frozen, tag="kernel"):
 
     @property
     def is_custom(self) -> bool:
-        """Whether the user wrote it, so that nothing about it is known."""
+        """Whether the kernel is a callable or a kernel object, rather than a name."""
         return not isinstance(self.function, str)
 
     @property
     def is_own(self) -> bool:
-        """Whether any part of it is not scikit-learn's, so that its inputs may be mere names."""
+        """Whether any part is not from scikit-learn, so that its inputs may be identifiers."""
         return self.is_custom and not all(map(_is_stock, _parts(self.function)))
 
     @property
     def inputs(self) -> Inputs:
-        """What it is to get of a table. Standardising would change the meaning of some."""
+        """The form of input that the kernel needs, as standardising would break some kernels."""
         if takes_raw_cells(self.function):
             return "row numbers" if _is_precomputed(self.function) else "objects"
         return "raw" if self.is_custom or self._is("chi2") else "standardised"
 
     @property
     def part_that_measures(self) -> Any:
-        """Any of scikit-learn's kernels in it that takes its inputs for coordinates."""
+        """The first scikit-learn kernel inside this one that needs vector input, or ``None``."""
         leaves = (p for p in _parts(self.function) if not isinstance(p, _COMBINATIONS))
         return next((p for p in leaves if _is_stock(p) and p.requires_vector_input), None)
 
@@ -151,7 +152,7 @@ class Kernel(Frozen, tag="kernel"):
             return self._scaled(self._of_inner_products(A[left], B[right]))
         (n_blocks, height), width = left.shape, right.shape[1]
         result = np.empty((n_blocks, height, width))
-        # A kernel on objects pays for each pair, and not for each call.
+        # The cost of a kernel on objects is per pair, not per call, so batching gains nothing.
         per_call = 1 if A.dtype == object else _ROWS_PER_CALL
         for part in chunks(n_blocks, max(height, width), per_call):
             count = len(left[part])
@@ -170,7 +171,7 @@ class Kernel(Frozen, tag="kernel"):
 
 
 def _parts(function: Any) -> list[Any]:
-    """Return a kernel, and those of which it is a sum, a product or a power."""
+    """Return a kernel and all kernels nested in it by sums, products or powers."""
     inner = function.get_params().values() if isinstance(function, GaussianProcessKernel) else ()
     return [function, *(each for each in inner if isinstance(each, GaussianProcessKernel))]
 
@@ -181,7 +182,7 @@ def _is_stock(part: Any) -> bool:
 
 
 def _distinct_objects(rows: Array) -> tuple[Array, Array]:
-    """Return the objects as a kernel takes them, each once, and the place of each row's."""
+    """Return the distinct objects in the form that a kernel takes, and each row's index in them."""
     if rows.shape[1] > 1:
         return rows, np.arange(len(rows))
     seen: dict[Any, int] = {}
@@ -245,5 +246,5 @@ def _is_precomputed(kernel: Any) -> bool:
 
 
 def takes_raw_cells(kernel: Any) -> bool:
-    """Tell a user's ``kernel`` that reads row numbers or objects, which nothing may convert."""
+    """Tell whether ``kernel`` reads row numbers or objects, which must not be converted."""
     return _is_precomputed(kernel) or not getattr(kernel, "requires_vector_input", True)

@@ -8,10 +8,10 @@ from sklearn_meta._utils.typing import Array, Matrix
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
 
-# So many distinct rows are enough for the most landmarks, and for others to judge them on.
+# Enough distinct rows for the largest number of landmarks, plus rows to validate them on.
 SAMPLE_ROWS = 2000
 _FEWEST, _JUDGED_ROWS = 64, 128
-# Shares of the kernel's variation that the landmarks may miss: at all, and without a warning.
+# Shares of the kernel's variation left unexplained: the target, and the most without a warning.
 _ENOUGH, _TOLERABLE = 0.002, 0.1
 # Variation below this share of the diagonal has no effect beside the noise.
 _FAINT = 0.01
@@ -38,11 +38,12 @@ def _warn(count: int, missed: float, advice: str) -> None:
 def enough_landmarks(
     kernel: Kernel, sample: Matrix, n_rows: float, most: int, max_work: float = np.inf
 ) -> int:
-    """Double the landmarks until they give the kernel between other rows; warn if ``most`` do not.
+    """Return a number of landmarks, doubled until they approximate the kernel on other rows.
 
-    ``sample`` holds distinct ones of ``n_rows`` past rows, in random order. A row's value with
-    itself counts only as far as rows repeat: otherwise what is missed there is just more noise.
-    ``max_work`` limits the rows times the squared landmarks, which is what a fit costs.
+    Doubling stops at ``most``, with a warning if the approximation is still poor. ``sample`` holds
+    distinct rows among the ``n_rows`` past ones, in random order. The kernel's diagonal counts only
+    as far as rows repeat, as its error otherwise acts as noise. ``max_work`` limits the cost of a
+    fit, which is ``n_rows`` times the squared number of landmarks.
     """
     n_distinct, count = sample.shape[0], _FEWEST
     if n_distinct <= count:

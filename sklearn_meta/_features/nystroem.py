@@ -32,7 +32,7 @@ class NystroemBasis(Basis, tag="nystroem_basis"):
 
     @property
     def width(self) -> int:
-        """The landmarks, and any constant."""
+        """The number of landmarks, plus one for any constant."""
         return self.weights.shape[1]
 
     @property
@@ -58,12 +58,12 @@ class ApproximatedBasis(Basis, tag="approximated_basis"):
 
     @property
     def width(self) -> int:
-        """Both together."""
+        """The total number of functions in both bases."""
         return self.base.width + self.inner.width
 
     @property
     def n_base(self) -> int:
-        """The Nystroem features."""
+        """The number of Nystroem features."""
         return self.base.width
 
     def __call__(self, rows: Matrix) -> Array:

@@ -24,7 +24,7 @@ class SmoothBlock(Frozen, tag="smooth_block"):
     def of(
         cls, X: Array, relevance: Array, n_centres: int, rng: np.random.Generator
     ) -> "SmoothBlock":
-        """Weigh the columns' squared distances by their relevance, which adds up to 1."""
+        """Build the block, weighting the columns' squared distances by ``relevance`` (sum 1)."""
         columns = np.flatnonzero(relevance)
         scales = snap(np.sqrt(relevance[columns]) / _LENGTH_SCALE)
         centres, _ = k_means(X[:, columns] * scales, n_centres, 3, rng)

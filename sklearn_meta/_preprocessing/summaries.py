@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn_meta._data.tables import stack_rows
 from sklearn_meta._utils.typing import Array, Matrix
 
-# A spread below this share of the mean is rounding, not signal.
+# A standard deviation below this share of the mean is rounding, not signal.
 _CONSTANT = 16 * np.finfo(np.float64).eps
-# Below this spread, squares and their ratios lose their digits.
+# Below this standard deviation, squares and their ratios lose precision to underflow.
 _LEAST_SPREAD = 1e-140
 
 
@@ -24,7 +24,7 @@ def _is_faint(squares: Array, count: float) -> Array:
 class Moments:
     """Each column's mean and sum of squared deviations.
 
-    ``faint`` marks the columns that vary, but by too little for their squares to show it.
+    ``faint`` marks the columns that vary, but by so little that their squares underflow.
     """
 
     count: float
@@ -75,7 +75,7 @@ class Moments:
 
     @property
     def inverse_std(self) -> Array:
-        """What standardises each column. A constant one has no scale, and is zeroed."""
+        """One over each column's standard deviation, or zero for a constant column."""
         std = self.std
         return np.divide(1, std, out=np.zeros_like(std), where=std > 0)
 

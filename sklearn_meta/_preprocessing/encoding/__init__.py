@@ -1,1 +1,1 @@
-"""From a table as it is, with gaps, dates and text, to finite numbers."""
+"""Encode a table with missing values, dates and text as finite numbers."""

@@ -1,4 +1,4 @@
-"""Categories: an indicator for each of a few levels, or one shrunken effect for many."""
+"""Categorical columns: one-hot encoding for few levels, target encoding for many."""
 
 from dataclasses import field
 from functools import cached_property
@@ -13,9 +13,9 @@ from sklearn_meta._data.reading.text import KEEP_APART, clean, plain_text
 from sklearn_meta._preprocessing.encoding.coding import Coding, warn_of_unseen
 from sklearn_meta._utils.typing import Array, Matrix
 
-# New levels get a warning if the past tasks give so many of them less than this chance,
+# Warn if the probability of so many new levels, judging by the past tasks, is below this.
 _SURPRISING = 1e-3
-# or if they fill this many times as many rows as expected.
+# Also warn if new levels fill this many times as many rows as expected.
 _TOO_COMMON = 20
 
 
@@ -28,7 +28,7 @@ class Categories(Coding):
     """The past levels: sorted ``labels``, and then the missing value if there was one.
 
     ``novelty`` is the share of past rows whose level no other task had. ``variances`` holds each
-    level's :meth:`extra_variance`, and lastly a new level's; or only that.
+    level's :meth:`extra_variance` followed by that of a new level, or the new level's alone.
     """
 
     labels: tuple[str, ...]
@@ -39,7 +39,7 @@ class Categories(Coding):
 
     @property
     def n_levels(self) -> int:
-        """The labels, and any missing value."""
+        """The number of levels, counting the missing value if there was one."""
         return len(self.labels) + self.has_missing
 
     @property
@@ -53,7 +53,7 @@ class Categories(Coding):
 
     @cached_property
     def _clean_places(self) -> dict[str, int]:
-        # Formats 1 and 2 kept labels as they were typed.
+        # Save formats 1 and 2 stored labels without cleaning them.
         return {clean(label): place for label, place in self._places.items()}
 
     @cached_property
@@ -61,7 +61,10 @@ class Categories(Coding):
         return {_plain(label): label for label in self.labels}
 
     def codes(self, column: Any, label: str | None = None) -> Array:
-        """Return each row's level, or -1 for a new one. With a ``label``, look into new ones."""
+        """Return each row's level index, or -1 for a new level.
+
+        If the column's ``label`` is given, raise on a near match and warn of unexpected new levels.
+        """
         codes, found = tables.factorize(column)
         places = [self._places.get(each, -1) for each in found]
         if -1 in places:
@@ -96,7 +99,7 @@ class Categories(Coding):
             )
 
     def extra_variance(self, column: Any, kept: Array | float | None) -> Array | float:
-        """Return what is not known of each row's level."""
+        """Return the extra target variance of each row due to the uncertain effect of its level."""
         if not self.variances.any() or (kept is None and self.is_shared):
             return 0.0
         padded = np.pad(self.variances, (self.n_levels + 1 - len(self.variances), 0))
@@ -112,12 +115,12 @@ class Indicators(Categories, tag="indicators"):
 
     @property
     def suffixes(self) -> list[str]:
-        """The levels."""
+        """One suffix for each level."""
         return [f"_{label}" for label in self.labels] + ["_missing"] * self.has_missing
 
     @property
     def description(self) -> str:
-        """Their number."""
+        """The encoding and its number of levels, for a summary."""
         return f"indicators of {self.n_levels:,} levels"
 
     def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
@@ -130,10 +133,11 @@ class Indicators(Categories, tag="indicators"):
 
 
 class TargetEncoding(Categories, tag="effects"):
-    """One column: what the level adds to the target in any task. A new level adds nothing.
+    """One column: the level's shrunken effect on the target across tasks, zero for a new level.
 
-    Column ``k`` of ``effects`` was learned without fold ``k`` of the past tasks, and its last from
-    all. They are drawn from a distribution of this ``variance``; if it is zero, none are kept.
+    Column ``k`` of ``effects`` was learned without fold ``k`` of the past tasks, and the last
+    column from all of them. ``variance`` is the effects' prior variance; if it is zero, none are
+    stored.
     """
 
     effects: Array
@@ -142,13 +146,13 @@ class TargetEncoding(Categories, tag="effects"):
 
     @property
     def description(self) -> str:
-        """The number of levels."""
+        """The encoding and its number of levels, for a summary."""
         if not self.variance:
             return "ignored, as its levels show no effect across tasks"
         return f"shrunken effect of {self.n_levels:,} levels"
 
     def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
-        """Look the effects up."""
+        """Return each row's effect, out of fold if ``folds`` is given."""
         if not self.variance:
             return np.zeros((len(column), 1))
         codes = self.codes(column, label)

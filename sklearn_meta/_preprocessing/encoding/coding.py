@@ -1,4 +1,4 @@
-"""What becomes of one column that does not hold plain numbers."""
+"""The interface for encoding one column that does not hold plain numbers."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from sklearn_meta.exceptions import UnseenValueWarning
 
 
 def warn_of_unseen(message: str) -> None:
-    """Say that a column holds something that it never did in the past tasks."""
+    """Warn that a column holds a value that no past task had."""
     warn(message, UnseenValueWarning)
 
 
 def expecting_unseen_values() -> Any:
-    """Silence that warning where tasks were held out by us, and any fold may lack a rare value."""
+    """Silence ``UnseenValueWarning`` in internal splits, where a fold may lack a rare value."""
     return quietly(UnseenValueWarning)
 
 
@@ -25,25 +25,25 @@ class Coding(Frozen):
 
     @property
     def suffixes(self) -> list[str]:
-        """What each of those adds to the column's name."""
+        """The suffix that each encoded column adds to the input column's name."""
         return [""]
 
     @property
     def description(self) -> str:
-        """What they are, for a summary."""
+        """A description of the encoding, for a summary."""
         raise NotImplementedError
 
     def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
-        """Return the numeric columns, with NaN for any gap that is still to be filled.
+        """Return the numeric columns, with NaN for missing values that are left to the imputer.
 
-        ``label`` names the column in messages. ``folds`` has an entry for each row of past tasks.
+        ``label`` names the column in messages. ``folds`` is each row's fold, for past tasks only.
         """
         raise NotImplementedError
 
     def extra_variance(self, column: Any, kept: Array | float | None) -> Array | float:
         """Return this column's part in :meth:`Encoder.extra_variance`.
 
-        ``kept`` is the share of a shift in a whole task that its labelled rows leave unexplained.
+        ``kept`` is the share of a task-wide offset that the task's labelled rows leave unexplained.
         """
         return 0.0
 
@@ -54,5 +54,5 @@ class Blank(Coding, tag="blank"):
     description = "ignored, as it was empty"
 
     def __call__(self, column: Any, label: str, folds: Array | None) -> Matrix:
-        """Return zeros, whatever it holds now."""
+        """Return zeros, whatever the column holds."""
         return np.zeros((len(column), 1))

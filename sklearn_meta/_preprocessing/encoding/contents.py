@@ -18,7 +18,7 @@ from sklearn_meta._utils.typing import Array, Matrix
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """Each column's number of gaps; and the total weight, sum and range of its other cells."""
+    """Each column's number of missing values, and the total weight, sum and range of the rest."""
 
     n_gaps: Array
     counts: Array
@@ -28,7 +28,7 @@ class Observed:
 
     @classmethod
     def of(cls, rows: Matrix, weights: Array) -> "Observed":
-        """Summarise rows with NaN for gaps."""
+        """Summarise rows in which NaN marks a missing value."""
         if sparse.issparse(rows):
             gaps, filled, far = rows.copy(), rows.copy(), np.full(rows.shape[1], np.inf)
             gaps.data, filled.data = np.isnan(rows.data) * 1.0, np.nan_to_num(rows.data)
@@ -61,7 +61,7 @@ class Observed:
 class Tally:
     """For each level of a category, the number of tasks that have it and its rows' total weight.
 
-    Parts are merged only once they outgrow the first, so a row id costs linear time.
+    Parts are merged only once they outgrow the first, so even a row-id column takes linear time.
     """
 
     parts: tuple[tuple[list[str], Array], ...]
@@ -81,7 +81,7 @@ class Tally:
 
     @cached_property
     def merged(self) -> tuple[list[str], Array]:
-        """The sorted labels, and their two numbers."""
+        """The sorted labels, and an array of each one's number of tasks and total weight."""
         listed = [label for labels, _ in self.parts for label in labels]
         place_of = {label: place for place, label in enumerate(sorted(set(listed)))}
         places, numbers = [place_of[each] for each in listed], np.vstack([n for _, n in self.parts])
@@ -105,7 +105,7 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """By position: the kinds that shards found in a column, its levels and its calendar.
+    """The kinds, time zone, levels and calendar found in each column, keyed by its position.
 
     ``observed`` has dates as days, categories as codes that mean nothing, and the target as its
     last column.
@@ -119,7 +119,7 @@ class Contents:
 
     @classmethod
     def of(cls, tasks: Tasks, as_text: frozenset[int]) -> "Contents":
-        """Read raw tasks. The columns ``as_text`` are categories, whatever they hold here."""
+        """Summarise raw tasks, reading the columns in ``as_text`` as categories."""
         X, kinds, zones, levels, calendars = tasks.X, {}, {}, {}, {}
         values, others = (
             tables.typed_numbers(X) if tables.is_frame(X) else (Encoder().read(X, tasks.locate), [])

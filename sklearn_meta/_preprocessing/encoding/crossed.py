@@ -1,8 +1,9 @@
-"""The effects of categories with many levels, as random intercepts crossed with the tasks'.
+"""Target encoding of categories with many levels, as random effects crossed with the tasks.
 
-The model is ``y = X @ slopes + task's level + sum of the row's levels' effects + noise``. Task
-levels are integrated out, which weighs each task's rows by ``W - ratio w w' / (1 + ratio sum(w))``
-for weights ``w`` on the diagonal of ``W``. Every step is a sum over shards, so it runs on Dask too.
+The model is ``y = X @ slopes + task intercept + sum of the row's level effects + noise``. The task
+intercepts are integrated out, which weighs each task's rows by ``W - ratio w w' / (1 + ratio
+sum(w))`` for weights ``w`` on the diagonal of ``W``. Every step is a sum over shards, so it runs on
+Dask too.
 """
 
 from dataclasses import dataclass, replace
@@ -18,30 +19,30 @@ from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
 
 N_FOLDS = 10
-# The variances have all but settled after this many solutions.
+# Rounds of estimating the variances and solving for the effects; enough to nearly converge.
 _N_ROUNDS = 3
 # Conjugate gradients stop when the residual has fallen by this factor, or after so many steps.
 _TOLERANCE, _MAX_STEPS = 1e-3, 30
 # A column counts only if its variance is this many standard errors above zero. Its effects would
 # otherwise be noise, which standardising would give the weight of a real column.
 _SIGNIFICANT = 3
-# Tasks' own effects matter if they explain this share of what is left within tasks.
+# Task-specific effects matter if they explain this share of the residual variance within tasks.
 _OWN_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Crossed:
-    """The model, in the units of ``start``.
+    """The crossed random-effects model, in the scaled units of the initial fit ``start``.
 
     The shards' rows hold the constant and the columns, then a code for each category, then a fold.
-    Codes run on from one category to the next, and ``owners`` has the category of each.
+    Codes are numbered consecutively across categories, and ``owners`` has the category of each.
 
     Attributes
     ----------
     variances : ndarray of shape (n_categories,)
-        Those of each category's effects.
+        The prior variance of each category's effects.
     information : ndarray of shape (n_codes,)
-        The weight of each level's rows, once the tasks' levels have taken their part.
+        The effective weight of each level's rows, after the task intercepts are integrated out.
     solutions : ndarray of shape (width + n_codes, n_systems)
         The slopes and the effects. The last system has all tasks, and any other lacks one fold.
     is_task_level : ndarray of shape (n_categories,)
@@ -68,7 +69,7 @@ class Crossed:
         return self.solutions[self.width :]
 
     def posterior_variances(self) -> Array:
-        """Return about what is unknown of each effect."""
+        """Return the approximate posterior variance of each effect."""
         prior = self.variances[self.owners]
         return prior / (1 + prior * self.information / self.noise)
 
@@ -85,7 +86,7 @@ def fit_crossed(shards: Shards, start: Intercepts, n_levels: list[int]) -> Cross
         solutions = fit.solutions.copy()
         solutions[fit.width :] *= fit.variances[owners, None] > 0
         if done == _N_ROUNDS:
-            # From zero, so that no fold's effects keep a trace of its own tasks.
+            # Restart from zero, so that no fold's effects leak the targets of its own tasks.
             solutions[fit.width :] = 0
             solutions = np.tile(solutions, N_FOLDS + 1)
         fit = _solved(shards, replace(fit, solutions=solutions))
@@ -143,7 +144,7 @@ def _quotient(above: Array | float, below: Array) -> Array:
 
 
 def _level_sums(width: int, ratio: float, solution: Array, tasks: Tasks) -> Any:
-    """Sum, over the tasks that have a level, the weight and the evidence that each gives it."""
+    """Return the sufficient statistics for the variances: sums by level, and residual squares."""
     effects = solution[width:, 0]
     X, Z = _design(tasks, width, len(effects))
     residuals = tasks.y[:, None] - X @ solution[:width] - Z @ solution[width:]
@@ -166,8 +167,9 @@ def _level_sums(width: int, ratio: float, solution: Array, tasks: Tasks) -> Any:
 def _with_variances(shards: Shards, fit: Crossed) -> Crossed:
     """Estimate a category's variance from pairs of tasks that share a level.
 
-    Under the model, the product of their scores has the mean ``variance * weight * weight``. No row
-    is paired with itself or its own task, so neither noise nor a row id passes for an effect.
+    Under the model, the product of two tasks' scores has the mean ``variance * weight * weight``.
+    No row is paired with itself or its own task, so neither noise nor a row id passes for an
+    effect.
     """
     step = partial(_level_sums, fit.width, fit.ratio, fit.solutions)
     (by_level, within, between, n_rows, n_tasks, inverse_sizes) = shards.sum(step, "fit effects")

@@ -20,37 +20,38 @@ from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
 
 class Encoder(Part, tag="encoder"):
-    """Applies the user's fitted ``transformer``, the ``codings`` and ``gaps``, if it has them.
+    """Applies the user's fitted ``transformer``, the ``codings`` and the imputer, each if set.
 
-    ``codings`` has ``None`` for a column of numbers, and is empty if all are. Without ``gaps``,
-    missing numbers are refused. ``level_ratio`` is the variance of tasks' levels over the noise's.
+    ``codings`` has ``None`` for a numeric column, and is empty if all are numeric. Without the
+    imputer ``gaps``, missing values raise. ``level_ratio`` is the variance of the task intercepts
+    divided by the noise variance.
     """
 
     codings: tuple[Coding | None, ...] = ()
     transformer: Any = None
     gaps: Imputer | None = None
     level_ratio: float = 0.0
-    # Whether its rows mean something to the user's kernel alone.
+    # Whether the encoded rows are objects or row numbers that only the user's kernel can read.
     is_opaque = False
 
     @property
     def takes_numbers(self) -> bool:
-        """Whether an array of finite numbers serves it as well as a data frame of them."""
+        """Whether an array of finite numbers can be passed in place of a data frame."""
         return not (self.codings or self.is_opaque) and self.transformer is None
 
     @property
     def is_cross_fitted(self) -> bool:
-        """Whether it learned from the past targets, so that past tasks need their folds."""
+        """Whether any column is target encoded, so that past tasks must be encoded out of fold."""
         return any(isinstance(each, TargetEncoding) and each.variance for each in self.codings)
 
     @property
     def has_uneven_noise(self) -> bool:
-        """Whether some rows say less about their task than others."""
+        """Whether target encoding or imputation makes the noise variance differ between rows."""
         return self.is_cross_fitted or (self.gaps is not None and self.gaps.variances is not None)
 
     @cached_property
     def starts(self) -> Array:
-        """Where each coded column's numbers start, and where the last one's end."""
+        """The offset of each input column among the encoded columns, then their total number."""
         return np.cumsum([0, *(1 if each is None else len(each.suffixes) for each in self.codings)])
 
     def owners(self, n_columns: int) -> Array:
@@ -61,8 +62,8 @@ class Encoder(Part, tag="encoder"):
     def scales(self, inverse_std: Array) -> Array:
         """Return the factors that standardise the encoded columns.
 
-        A date's waves together weigh as one column, and marks of gaps stay 0 or 1. They would
-        otherwise crowd the other columns out of a kernel.
+        A date's seasonal features together weigh as one column, and missing-value indicators stay 0
+        or 1. They would otherwise dominate the other columns in a kernel.
         """
         scales = inverse_std.copy()
         for start, coding in zip(self.starts, self.codings, strict=False):
@@ -105,7 +106,7 @@ class Encoder(Part, tag="encoder"):
         return self.gaps(rows)
 
     def read(self, X: Table, locate: Locate) -> Matrix:
-        """Return the rows before their gaps are filled."""
+        """Return the encoded rows before imputation."""
         rows = self._coded(X := self.table(X), None)
         self._refuse(np.isinf, rows, X, locate)
         return rows
@@ -113,8 +114,9 @@ class Encoder(Part, tag="encoder"):
     def extra_variance(self, X: Table, n_labelled: Array | float | None) -> Array:
         """Return how much more each row's target varies than a typical past row's, in its units.
 
-        That is due to gaps, and to rare or new levels. It is the extra error of a prediction after
-        ``n_labelled`` rows; or with ``None``, only the part that a row shares with no other.
+        The extra variance comes from missing values and from rare or new levels. It is that of a
+        prediction after ``n_labelled`` rows; with ``None``, only the part that is independent
+        between rows.
         """
         extra = np.zeros(X.shape[0])
         X = self.table(X) if self.codings or self.has_uneven_noise else X

@@ -22,17 +22,17 @@ from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
 
-# A category with more levels than this becomes one effect.
+# A category with more levels than this is target encoded.
 MAX_INDICATORS = 20
-# Relations among more encoded columns than this are not measured, as their cost is quadratic.
+# Covariances are not computed for more encoded columns than this, as their cost is quadratic.
 _MAX_RELATED = 256
 _NO_EFFECT = TargetEncoding((), np.empty((0, 1)))
 
 
 def fit_encoder(shards: Shards, template: Table, all_indicators: bool) -> Encoder:
-    """Choose each column's coding, and learn what fills gaps and what many levels add.
+    """Choose each column's coding, and fit the imputer and the target encodings.
 
-    ``template`` has the features' types. ``all_indicators`` turns no category into an effect.
+    ``template`` has the features' types. ``all_indicators`` one-hot encodes every category.
     """
     contents = _read_contents(shards)
     n_columns = template.shape[1]
@@ -66,13 +66,13 @@ def _fit_codings(
     encoder = Encoder(codings if any(codings) else ())
     encoder = replace(encoder, gaps=(gaps := _mean_gaps(encoder, contents)))
 
-    # The columns that the rough model sees: all of them, or none.
+    # The random-intercept model uses all encoded columns, or none if there are too many.
     width = len(encoder.owners(n_columns))
     center = np.pad(gaps.center, (0, len(gaps.marked)))
     rows = partial(_centred, center if width <= _MAX_RELATED else None, observed.means[-1])
     sums = shards.sum(partial(_scatter, encoder, rows), "relate columns")
     if not all(np.isfinite(each).all() for each in sums):
-        return encoder, []  # The caller's own measurements will say what overflows.
+        return encoder, []  # The caller's later checks report which column overflows.
     rough = Intercepts.of(*sums)
     encoder = _with_indicator_variances(replace(encoder, level_ratio=rough.ratio), rough)
     if len(gaps.marked) and width <= _MAX_RELATED:
@@ -86,7 +86,7 @@ def _contents(as_text: frozenset[int], tasks: Tasks) -> Any:
 
 def _read_contents(shards: Shards) -> Contents:
     (contents,) = shards.sum(partial(_contents, frozenset()), "read columns")
-    # A stray text among numbers may lie in only one shard.
+    # Text among numbers may occur in only one shard; all shards must then read the column as text.
     mixed = [j for j, kinds in contents.kinds.items() if {tables.CATEGORY} < kinds]
     if mixed:
         (contents,) = shards.sum(partial(_contents, frozenset(mixed)), "read columns")
@@ -149,13 +149,13 @@ def _scatter(encoder: Encoder, rows: Any, tasks: Tasks) -> Any:
 
 
 def _with_indicator_variances(encoder: Encoder, rough: Intercepts) -> Encoder:
-    """Take a new level as one more draw from the distribution of the past levels' effects."""
+    """Set the variance of a new level's effect from the variance of the past levels' effects."""
     slopes, y_variance = rough.slopes / rough.scale[:-1], rough.scale[-1] ** 2
     codings = list(encoder.codings)
     for j, coding in enumerate(codings):
         if isinstance(coding, Indicators):
             own = slice(1 + encoder.starts[j], 1 + encoder.starts[j + 1])
-            # With nothing to compare, it may matter as much as all that is unexplained.
+            # With only one past level, fall back on the total unexplained variance.
             variance, is_task_level = rough.noise * (1 + rough.ratio), False
             if (count := len(slopes[own])) > 1:
                 variance = slopes[own].var(ddof=1) * (1 + 1 / count)
@@ -166,7 +166,7 @@ def _with_indicator_variances(encoder: Encoder, rough: Intercepts) -> Encoder:
 
 
 def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Imputer:
-    """Learn how to fill gaps from the other columns. In ``rough`` they held the mean."""
+    """Fit an imputer that conditions on the other columns. ``rough`` used mean imputation."""
     assert encoder.gaps is not None
     width, n_rows, owners = (
         len(encoder.gaps.center),
@@ -181,7 +181,7 @@ def _related_gaps(encoder: Encoder, n_columns: int, rough: Intercepts) -> Impute
     counts = np.maximum(n_rows - n_gaps - n_gaps[:, None] + both, 0)
     scale = np.sqrt(np.diag(products)[coded] / np.maximum(np.diag(counts), 1e-300))
     inverse = np.divide(1, scale, np.zeros(width), where=scale > 0)
-    # A column that is constant within every task stays so only if its gaps get the mean.
+    # A column that is constant within every task stays so only under mean imputation.
     stays_apart = rough.is_task_level[coded] & (n_gaps > 0)
     correlated = products[coded, coded] * inverse * inverse[:, None]
     precision = precision_of(correlated, counts, stays_apart)
@@ -219,7 +219,7 @@ def _with_effects(
     for index, (j, coding) in enumerate(many.items()):
         codings[j], own, variance = _NO_EFFECT, fit.owners == index, fit.variances[index]
         if variance:
-            # The learned noise includes what the other tasks left unknown of a past row's level.
+            # The learned noise already includes the out-of-fold error of a past row's effect.
             n_tasks, weights = contents.levels[j].n_tasks, contents.levels[j].weights
             prior = fit.information[own][: len(weights)] * (1 - 1 / n_tasks) * variance / fit.noise
             usual = np.average(variance / (1 + prior), weights=weights)

@@ -10,28 +10,28 @@ from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array, Matrix
 
-# Correlations from different rows need not fit together. This floor on their eigenvalues makes
-# them, and keeps nearly dependent columns from filling in wild values.
+# Pairwise correlations need not be positive definite. This floor on their eigenvalues makes them
+# so, and keeps nearly collinear columns from giving extreme imputed values.
 _LEAST_EIGENVALUE = 0.05
 
 
 class Imputer(Frozen, tag="gaps"):
-    """Fills a gap in the encoded columns with its expected value, given the rest of its row.
+    """Imputes each missing value in the encoded columns by its mean given the rest of its row.
 
     Attributes
     ----------
     center : ndarray of shape (width,)
         The means.
     marked : ndarray
-        The columns that had gaps. Each gets an indicator, after all other columns.
+        The columns that had missing values. Each gets an indicator, after all other columns.
     scale : ndarray of shape (width,)
         The standard deviations.
     precision : ndarray of shape (width, width), or None
-        The inverse of the correlations. Without it, gaps get the mean.
+        The inverse of the correlation matrix. Without it, the column means are imputed.
     variances : ndarray
-        What a gap in each marked column adds to the variance of the target.
+        The target variance that a missing value in each marked column adds.
     usual_variance : float
-        The mean of that over the past rows, which the learned noise includes.
+        The mean added variance over the past rows, which the learned noise includes.
     """
 
     center: Array
@@ -73,7 +73,7 @@ def _expected(scores: Array, missing: Array, precision: Array) -> Array:
 def precision_of(products: Array, counts: Array, stays_apart: Array) -> Array:
     """Invert the correlations, from the sums of products of standardised cells and their counts.
 
-    A correlation is shrunk as if as many more rows as there are columns had shown none.
+    Correlations are shrunk towards zero by adding the number of columns to each count.
     """
     correlations = products / (counts + len(products)) * ~(stays_apart | stays_apart[:, None])
     np.fill_diagonal(correlations, 1)

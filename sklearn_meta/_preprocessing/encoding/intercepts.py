@@ -1,6 +1,7 @@
 """A rough random-intercept model of the past rows, from one pass over them.
 
-It predicts nothing. It says what a gap or a new level is worth, and starts the search for effects.
+It is not used to predict. It estimates the variance that a missing value or a new level adds, and
+initialises the fit of the target encodings.
 """
 
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ import numpy as np
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array
 
-# For a target of unit variance.
+# The floor on the noise variance, for a target of unit variance.
 LEAST_VARIANCE = 1e-6
 
 
 def scatter(tasks: Tasks) -> tuple[Any, ...]:
-    """Return the sums from which :meth:`Intercepts.of` fits roughly centred rows and targets."""
+    """Return the sufficient statistics for :meth:`Intercepts.of`, from roughly centred data."""
     rows = np.column_stack([np.ones(len(tasks.y)), tasks.X, tasks.y])
     means, totals = tasks.means(rows), tasks.totals
     within = tasks.weigh(rows - tasks.per_row(means), 0.5)
@@ -26,22 +27,22 @@ def scatter(tasks: Tasks) -> tuple[Any, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Intercepts:
-    """The fit, on the constant, the columns and the target, each divided by its ``scale``.
+    """A random-intercept fit to the constant, columns and target, each divided by its ``scale``.
 
     Attributes
     ----------
     scale : ndarray of shape (width + 2,)
-        Their root mean squares, or 1 for zero.
+        The root mean square of the constant, each column and the target, or 1 where it is zero.
     products : ndarray of shape (width + 2, width + 2)
-        The sums of their products.
+        The Gram matrix of the scaled constant, columns and target.
     is_task_level : ndarray of shape (width + 2,)
-        Whether they are constant within every task.
+        Whether each is constant within every task.
     slopes : ndarray of shape (width + 1,)
-        Those of the constant and the columns, under a ridge penalty of ``noise``.
+        The coefficients of the constant and the columns, under a ridge penalty of ``noise``.
     covariance : ndarray of shape (width + 1, width + 1)
-        That of the slopes, over the noise.
+        The covariance of the slopes, divided by the noise variance.
     noise, ratio : float
-        The variance of the noise, and that of the tasks' levels over it.
+        The noise variance, and the variance of the task intercepts divided by it.
     """
 
     scale: Array
@@ -83,7 +84,8 @@ def variances(
 ) -> tuple[float, float]:
     """Return ``noise`` and ``ratio`` from sums of squares and their degrees of freedom.
 
-    Those are of the residuals within tasks, and of the tasks' mean residuals.
+    ``within`` is that pair for the residuals within tasks, ``between`` for the tasks' mean
+    residuals.
     """
     of_means = between[0] / max(between[1], 1)
     noise = max(

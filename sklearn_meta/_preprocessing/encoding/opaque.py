@@ -30,7 +30,7 @@ class OpaqueEncoder(Encoder, tag="opaque_encoder"):
         return np.delete(np.arange(n_columns), [] if self.time is None else self.time)
 
     def output_names(self, names: Sequence[str]) -> list[str]:
-        """Return their names."""
+        """Return the names of the columns that are passed on."""
         if self.transformer is not None:
             return super().output_names(names)
         return [names[j] for j in self.owners(len(names))]
@@ -47,7 +47,7 @@ class OpaqueEncoder(Encoder, tag="opaque_encoder"):
         if self.holds_objects:
             rows = _cells(X)
         else:
-            # Row numbers are names, so they may well come as categories.
+            # Row numbers are identifiers, so they may have a categorical dtype.
             is_coded = tables.untyped_columns(X) and not tables.holds_objects(X)
             rows = np.array(tables.to_dense(Encoder().read(_cells(X) if is_coded else X, locate)))
         is_missing = _is_missing(rows) if self.holds_objects else np.isnan(rows)
@@ -68,7 +68,7 @@ def _cells(X: Table) -> Array:
 
 
 def _is_missing(rows: Array) -> Array:
-    # Arrays and graphs cannot be asked whether they equal themselves.
+    # The usual NaN test, cell != cell, does not work on arrays and graphs.
     found = (
         type(cell).__name__ in _NULL_TYPES or (isinstance(cell, float) and cell != cell)
         for cell in rows.flat
@@ -84,7 +84,7 @@ def _look(encoder: OpaqueEncoder, tasks: Tasks) -> Any:
 def opaque_encoder(
     shards: Shards, transformer: Any, time: int | None, takes_objects: bool
 ) -> OpaqueEncoder | None:
-    """Return the encoder for row numbers, or for objects if the tasks hold any but numbers."""
+    """Return the encoder for row numbers or objects; ``None`` if the "objects" are all numbers."""
     encoder = OpaqueEncoder(transformer=transformer, time=time if transformer is None else None)
     if not takes_objects:
         return encoder

@@ -1,4 +1,4 @@
-"""Dates as a trend, and waves for the seasons that the past rows span."""
+"""Dates as a trend, and Fourier features for the seasonal cycles that the past rows span."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,8 @@ CYCLES = {"year": (365.2425, 365), "week": (7.0, 7), "day": (1.0, 96)}
 _N_HARMONICS = 3
 # Seven days span 6/7 of a week, and twelve months 11/12 of a year.
 _WHOLE_CYCLE = 0.85
-# A full wave has a spread of 0.7. One that adds less than this says little that is new.
+# A sinusoid has a standard deviation of 0.7. One is dropped if less than this is left after
+# regressing it on those already kept.
 _LEAST_SPREAD = 0.25
 # Monthly dates fall on at most four days of the month, and on any weekday by accident.
 _MONTHLY = 4
@@ -34,7 +35,7 @@ def _phases(cycle: str, days: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Calendar:
-    """Which steps of each cycle, and which days of the month, some dates fall on. These add up."""
+    """The steps of each cycle and the days of the month that dates fall on; added by union."""
 
     steps: dict[str, Array]
 
@@ -53,7 +54,7 @@ class Calendar:
         return Calendar({key: np.union1d(own, other.steps[key]) for key, own in self.steps.items()})
 
     def waves(self, span: float) -> tuple[Wave, ...]:
-        """Choose the waves that dates over ``span`` days can tell apart."""
+        """Choose the Fourier terms that are identifiable from dates spanning ``span`` days."""
         waves = []
         for cycle, (length, count) in CYCLES.items():
             is_accident = cycle == "week" and len(self.steps["month"]) <= _MONTHLY
@@ -84,7 +85,7 @@ class Dates(Coding, tag="dates"):
 
     @property
     def description(self) -> str:
-        """The cycles."""
+        """The trend and any seasonal cycles, for a summary."""
         cycles = ", ".join(dict.fromkeys(cycle for cycle, _, _ in self.waves))
         return f"trend in days, and seasons of the {cycles}" if cycles else "trend in days"
 

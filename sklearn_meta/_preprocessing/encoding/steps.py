@@ -19,8 +19,8 @@ from sklearn_meta._utils.typing import Table
 class Steps(Part, tag="steps"):
     """A fitted ``pipeline`` that expects the task columns, which a new task's rows need not have.
 
-    It is given zeros in their place, and they are dropped from its output. That has ``names``, and
-    is read as any table is.
+    The pipeline gets zeros in place of the task columns, which are then dropped from its output.
+    ``names`` are the output's column names, and ``readings`` convert its columns.
     """
 
     pipeline: Any
@@ -63,5 +63,5 @@ class Steps(Part, tag="steps"):
         return read_columns(X, self.readings)
 
     def get_feature_names_out(self) -> list[str]:
-        """Return the names of its columns."""
+        """Return the names of the output columns."""
         return list(self.names)
