@@ -11,9 +11,9 @@ from sklearn_meta._model.forecast.correction import Correction, nearness, starti
 from sklearn_meta._utils.typing import Array
 
 _N_FOLDS, _N_ROUNDS, _LEAF, _MAX_FEATURES = 5, 6, 10, 16
-# Weights are fitted at horizons about so many times apart.
+# The approximate ratio between successive horizons at which weights are fitted.
 _RATIO = 4
-# Shares fitted on few tasks carry over badly, so the usual ones count as much as ten tasks.
+# Shares fitted on few tasks generalise badly, so they are shrunk to defaults worth ten tasks.
 _USUAL_SHARES, _USUAL_TASKS = np.array([0, 0.5, 0.5]), 10
 
 
@@ -26,10 +26,10 @@ def _knots(horizon: Array) -> Array:
 
 
 def _blends(errors: Array, weights: Array, task: Array, usual: Array, pull: float) -> Array:
-    """Blend predictors once for each column of weights.
+    """Return blending coefficients for the predictors, one set for each column of ``weights``.
 
-    The ``usual`` blend counts as ``pull`` tasks. Where a few tasks make most of the error, only so
-    many count against it.
+    They are shrunk towards ``usual``, which is worth ``pull`` tasks. The data count as their
+    effective number of tasks, which is small if a few tasks make most of the error.
     """
     blends = []
     for each in weights.T:
@@ -42,7 +42,7 @@ def _blends(errors: Array, weights: Array, task: Array, usual: Array, pull: floa
 def _forest(
     rows: Array, target: Array, weights: Array, folds: Array, rng: np.random.Generator
 ) -> tuple[Forest, Array]:
-    """Return trees that each lack a fold, and each row's prediction by those that lack its own."""
+    """Return a forest whose trees each leave out one fold, and its out-of-fold predictions."""
     cells, target, crossed, trees = snap(rows).astype(np.float32), snap(target), 0 * target, []
     for held in [folds == fold for fold in range(folds.max() + 1)] * _N_ROUNDS:
         tree = ExtraTreeRegressor(

@@ -10,10 +10,11 @@ from sklearn_meta._model.forecast.series import Series, SeriesTerms
 from sklearn_meta._utils.typing import Array
 
 _N_KNOTS = 24
-# The likelihood takes a task in independent runs of so many rows, and about so many rows in all.
+# The likelihood treats runs of _RUN rows as independent. The variances are fitted on a subsample of
+# about _MOST_ROWS rows.
 _RUN, _MOST_ROWS = 24, 4000
 _N_STEPS, _STEP = 7, 0.85
-# Beside a task's level, of order one, this keeps every covariance invertible.
+# A floor on the noise variance, which keeps covariances of order one invertible.
 _LEAST_NOISE = 1e-8
 _WALK_PENALTIES = (0.01, 1e8)
 
@@ -29,7 +30,7 @@ def starts_of(tasks: Tasks) -> Array:
 
 
 def choose_terms(tasks: Tasks, last_time: float) -> SeriesTerms:
-    """Take the units from the tasks, so that neither the origin nor the scale of time matters."""
+    """Choose the time unit, knots and decay times, invariant to the origin and scale of time."""
     assert tasks.time is not None
     ages = tasks.time - starts_of(tasks)
     unit, steps = float(np.sqrt(np.mean(tasks.within(ages) ** 2))), np.diff(ages)
@@ -48,7 +49,7 @@ def _runs(tasks: Tasks) -> Array:
 
 
 def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
-    """Fit tasks whose rows are in time order, and hold the features that forecasts use."""
+    """Fit the series model to tasks with rows in time order and the features that forecasts use."""
     assert tasks.time is not None
     runs = _runs(tasks)
     is_real, time, start = runs >= 0, tasks.time[runs], starts_of(tasks)[runs[:, :1]]
@@ -67,8 +68,8 @@ def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
         whitened = (inverse @ design).reshape(flat.shape).T
         covariance = np.linalg.inv(whitened @ flat + np.diag(penalty))
         slopes = covariance @ (whitened @ y.ravel())
-        # MacKay's update. Walks that a straight path does not need would take part of its slope,
-        # and they stop at the last knot.
+        # MacKay's update of the random walks' penalties. On a linear trend, unneeded walks would
+        # absorb part of the slope, and they are constant beyond the last knot.
         for walk in terms.walks:
             n_used = np.sum(1 - penalty[walk] * np.diag(covariance)[walk])
             size = slopes[walk] @ slopes[walk] + 1e-100
@@ -82,9 +83,9 @@ def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
 
 
 def _common_path(tasks: Tasks, series: Series, is_pooled: Array) -> Array:
-    """Return the trend at each knot, for average columns and a task as old as the tasks then were.
+    """Return the trend at each calendar knot, at the mean features and the mean task age there.
 
-    The pooled model sees the time too, so what it adds to a linear fit is part of the path.
+    The pooled model also uses the time, so the non-linear part of its prediction is included.
     """
     assert tasks.time is not None
     calendar = series.terms.calendar
@@ -101,14 +102,14 @@ def _common_path(tasks: Tasks, series: Series, is_pooled: Array) -> Array:
 
 
 def common_drift(tasks: Tasks, series: Series, is_pooled: Array) -> Drift:
-    """Measure how far the tasks' common path strays from the straight line through its own past.
+    """Estimate how the error of linearly extrapolating the common trend grows with the horizon.
 
     ``is_pooled`` marks the column that holds the pooled model's prediction, if one does.
     """
     terms, path = series.terms, _common_path(tasks, series, is_pooled)
     knots = (terms.calendar - terms.calendar[0]) / terms.unit
     early, late = np.triu_indices(len(knots), 1)
-    # The line is drawn through a third of the past at least, if there is any room for that.
+    # Extrapolate from at least a third of the knots, if there are enough of them.
     kept = early >= min(len(knots) // 3, len(knots) - 2)
     early, late = early[kept], late[kept]
     lag = knots[late] - knots[early]

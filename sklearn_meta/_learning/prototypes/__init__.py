@@ -1,1 +1,1 @@
-"""Maurer's way: one prototype for each past task."""
+"""Maurer's method: one prototype for each past task."""

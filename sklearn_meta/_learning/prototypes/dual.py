@@ -61,7 +61,7 @@ def _kernel_product(setup: PrototypeSetup, tasks: Tasks) -> Callable[[Array], Ar
 def _preconditioner(
     setup: PrototypeSetup, tasks: Tasks, blocks: list[tuple[Array, Array]]
 ) -> Callable[[Array], Array]:
-    """Invert a system that is exact within tasks and of low rank across them."""
+    """Return the inverse of an approximate system: exact within tasks, low rank across them."""
     size = len(tasks.y)
     if setup.kernel.is_linear:
         low_rank = np.full((size, 1), np.sqrt(setup.kernel.offset))

@@ -63,13 +63,16 @@ class PrototypeFit(Frozen, tag="prototype_fit"):
         """Assemble the model, which holds nothing that only the learner needs."""
         prototypes, tasks = self.prototypes, self.prototypes.tasks
         prior = PrototypePrior(prototypes.basis, (prototypes.component,), mu, lam)
-        # Cross-fitted rows are not those that the same tasks will come with.
+        # Cross-fitted rows differ from the same rows encoded later, so they could not be matched.
         can_tell = self.flatters_its_tasks and not self.setup.scaling.encoder.is_cross_fitted
         past = OutOfFold.of(tasks) if tasks is not None and can_tell else None
         return Model(self.setup.scaling, prior, prototypes.n_tasks, past=past)
 
     def with_past(self, model: Model, past: Source) -> Model:
-        """Let a model recognise these past tasks; given all of them, learn it without each fold."""
+        """Return the model with a record by which it recognises the ``past`` tasks.
+
+        If these are all of its tasks, the prototypes are also refitted without each fold.
+        """
         if not (len(past) and self.flatters_its_tasks):
             return model
         tasks, without = past.take(), []

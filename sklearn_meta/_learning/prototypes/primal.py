@@ -1,4 +1,4 @@
-"""Prototypes under a kernel with finite features, from sums that merge across shards."""
+"""Prototypes for a kernel with finite features, from sufficient statistics summed over shards."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,9 +17,9 @@ from sklearn_meta._utils.typing import Array
 
 
 def _weighted(basis: Basis, tasks: Tasks) -> Iterator[tuple[Array, Array, Array, Array | None]]:
-    """Yield like tasks' positions, features, targets and mean weights.
+    """Yield the positions, features, targets and mean weights of batches of equal-sized tasks.
 
-    Rows are scaled as by weights whose mean is one, so that the tasks share one penalty.
+    Each task's weights are normalised to mean one, so that the tasks share one penalty.
     """
     for positions, rows in tasks.batches(basis.width):
         features, y, scales = _features(basis, tasks, rows), tasks.y[rows], None

@@ -1,4 +1,4 @@
-"""What fitting a prototype to each past task leaves behind."""
+"""The result of fitting a prototype to each past task."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class Prototypes(Frozen, tag="prototypes"):
     """The parts of a chorus, and what a learner needs to add more tasks.
 
     ``weights`` has a row of basis weights for each past task; it is ``None`` after a Dask fit.
-    ``progress`` belongs to the function that made this, which resumes from it.
+    ``progress`` is the state from which the fitting function resumes when tasks are added.
     """
 
     basis: Basis
@@ -50,7 +50,7 @@ def worst_case_gain(settings: Settings, prototype_lam: float, n_tasks: int) -> f
 
 
 def unit_gain(mean_diagonal: float) -> float:
-    """Return what gives the summed prototypes a mean diagonal of one, unless they vanish."""
+    """Return the factor that gives the prototypes' kernel mean diagonal 1, or 0 if it vanishes."""
     return 1 / mean_diagonal if mean_diagonal > _SILENT else 0.0
 
 

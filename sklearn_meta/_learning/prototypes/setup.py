@@ -20,7 +20,7 @@ from sklearn_meta._utils.typing import Array, Matrix
 
 # n_components="auto" is exact up to this many past rows, and approximate beyond.
 MAX_EXACT_ROWS = 2000
-# The second is the work of the most landmarks on 32,768 rows, which takes some seconds.
+# _MAX_WORK is the cost of _MOST_LANDMARKS landmarks on 32,768 rows, which takes some seconds.
 _MOST_LANDMARKS, _MAX_WORK = 1024, 2**35
 _UNIT_BALL = 1 + 1e-9
 
@@ -41,7 +41,10 @@ class Settings(Part, tag="settings"):
 
 
 class PrototypeSetup(Frozen, tag="prototype_setup"):
-    """``basis`` holds the kernel's finite features, or ``None``; ``sample`` some past rows."""
+    """The settings, scaling and base kernel that a learner's prototypes share.
+
+    ``basis`` holds the kernel's finite features, or ``None``. ``sample`` holds some past rows.
+    """
 
     settings: Settings
     scaling: Scaling
@@ -50,7 +53,7 @@ class PrototypeSetup(Frozen, tag="prototype_setup"):
     sample: Matrix
 
     def reaching(self, shards: Shards) -> "PrototypeSetup":
-        """Move the last time seen on to that of more tasks."""
+        """Return the setup with its last seen time advanced to cover the tasks in ``shards``."""
         if (clock := self.scaling.clock) is None:
             return self
         clock += measure_time(shards, clock.position, clock.reading)
@@ -110,7 +113,7 @@ def fit_setup(shards: Shards, settings: Settings) -> tuple[PrototypeSetup, Array
         sample = measured.sample(shards, max(SAMPLE_ROWS, n_given), settings.seed)
         check_kernel(kernel, sample, measured.scaling)
     if not settings.fixed:
-        # The constant half is a task's own intercept; the other half has mean diagonal 1/2.
+        # Half of the kernel is constant, for a task's intercept; the rest has mean diagonal 1/2.
         size = measured.mean_squared_norm if kernel.is_linear else np.mean(kernel.diagonal(sample))
         kernel = replace(kernel, offset=0.5, gain=0.5 / float(size or 1))
 

@@ -9,7 +9,7 @@ from sklearn_meta._utils.typing import Array
 
 
 def nearness(horizon: Array, knots: Array) -> Array:
-    """Return each row's shares in the knots, which interpolate on a logarithmic scale."""
+    """Return each row's weights on the knots, for linear interpolation in the log horizon."""
     logs = np.log(np.clip(horizon, knots[0], knots[-1]))
     return np.column_stack([np.interp(logs, np.log(knots), each) for each in np.eye(len(knots))])
 
@@ -17,14 +17,15 @@ def nearness(horizon: Array, knots: Array) -> Array:
 def starting_points(outlook: Outlook, mixing: Array) -> Array:
     """Return what each forest corrects: the blend, and the last value.
 
-    The second owes nothing to a model that extrapolates badly on an unusual task.
+    The last value is unaffected if a model extrapolates badly on an unusual task.
     """
     return np.column_stack([np.sum(outlook.forecasts * mixing, axis=1), outlook.last_value])
 
 
 class Correction(Frozen, tag="correction"):
-    """The arrays have a row for each of ``horizons``, as near and far rows want other weights.
+    """Blends the forecasts, and corrects the result with forests.
 
+    The arrays have a row for each of ``horizons``, as the best weights depend on the horizon.
     ``mixing`` blends the forecasts. The forests predict errors in units of ``sizes``. ``shares``
     weighs the blend itself, then each corrected starting point.
     """

@@ -1,4 +1,4 @@
-"""Three forecasts of later rows, and a description of each row from which to correct them."""
+"""Three forecasts of later rows, and the features from which their errors are predicted."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,8 @@ from sklearn_meta._utils.typing import Array
 class Outlook:
     """For some rows: ``forecasts`` by the last value, the series model and the posterior.
 
-    A row's ``description`` compares it, and those forecasts, with its task's latest labelled rows.
+    ``description`` holds features that compare each row and its forecasts with the task's latest
+    labelled rows.
     """
 
     forecasts: Array
@@ -21,7 +22,7 @@ class Outlook:
 
     @property
     def last_value(self) -> Array:
-        """The first of the forecasts."""
+        """The naive forecast: the task's last labelled value."""
         return self.forecasts[:, 0]
 
     @property
@@ -33,9 +34,9 @@ class Outlook:
     def of(
         cls, series: Series, history: History, columns: Array, time: Array, posterior: Array
     ) -> "Outlook":
-        """Look ahead to rows shaped (tasks, draws, rows), given the posterior's means there.
+        """Forecast rows shaped (tasks, draws, rows), given their ``posterior`` means.
 
-        The result lists them one below the other.
+        The result is flattened over those three axes.
         """
         terms, start, latest = series.terms, history.start, history.shares(0)
 

@@ -12,7 +12,7 @@ from sklearn_meta._utils.typing import Array
 
 
 def ramps(time: Array, knots: Array) -> Array:
-    """Return features of a random walk with steps between the knots, and of variance one in all."""
+    """Return features of a random walk that is linear between knots and has total variance one."""
     steps = np.diff(knots)
     return np.clip((time[..., None] - knots[:-1]) / steps, 0, 1) * np.sqrt(steps / np.ptp(knots))
 
@@ -20,8 +20,8 @@ def ramps(time: Array, knots: Array) -> Array:
 class SeriesTerms(Frozen, tag="series_terms"):
     """The model's features and kernels. A task's age is the time since its first row, in ``unit``s.
 
-    The trend is free between ``calendar`` knots and between ``ages`` knots, and straight beyond.
-    ``memories`` are the ages over which each of the fading errors fades.
+    The trend is piecewise linear between ``calendar`` and ``ages`` knots, and linear beyond them.
+    ``memories`` are the decay times of the autocorrelated errors, in ``unit``s.
     """
 
     unit: float
@@ -31,7 +31,7 @@ class SeriesTerms(Frozen, tag="series_terms"):
 
     @property
     def walks(self) -> tuple[slice, slice]:
-        """Where the steps of the calendar, and those of age, stand among the features."""
+        """The slices of the features that hold the random walks in calendar time and in age."""
         n_calendar, n_ages = len(self.calendar) - 1, len(self.ages) - 1
         return slice(-n_calendar - n_ages, -n_ages), slice(-n_ages, None)
 
@@ -45,7 +45,11 @@ class SeriesTerms(Frozen, tag="series_terms"):
         return np.concatenate([np.stack(own, axis=-1), *blocks], axis=-1)
 
     def kernels(self, left: Array, right: Array, start: Array) -> Iterator[Array]:
-        """Yield a task's own level, slope, random walk, wandering slope, and fading errors."""
+        """Yield the kernels of a task's own deviation from the trend.
+
+        They are its intercept, slope, random walk and integrated random walk, then an exponential
+        kernel for each of ``memories``.
+        """
         a, b = ((time - start) / self.unit for time in (left, right))
         a, b = a[..., :, None], b[..., None, :]
         early, late = np.minimum(a, b), np.maximum(a, b)
@@ -61,7 +65,7 @@ class Series(Frozen, tag="series"):
     variances: Array
 
     def trend(self, columns: Array, time: Array, start: Array) -> Array:
-        """Predict a task that started then, from no labels."""
+        """Predict the shared trend, without labels, for a task whose first row is at ``start``."""
         return self.terms.features(columns, time, start) @ self.slopes
 
     def own_part(self, history: History, residuals: Array, time: Array) -> Array:
@@ -71,7 +75,7 @@ class Series(Frozen, tag="series"):
             parts = self.terms.kernels(left, history.time, history.start)
             return np.asarray(sum(map(np.multiply, self.variances[:-1], parts)))
 
-        # Fading errors may have left the noise no variance, and a light row must still count less.
+        # The fitted noise variance may be near zero, but a row of low weight must still count less.
         lightness = np.maximum(history.full_weight / history.weights - 1, 0)
         noise = self.variances[-1] / history.weights + self._step_variance * lightness
         noise = np.eye(residuals.shape[-1]) * noise[..., None]
@@ -80,7 +84,7 @@ class Series(Frozen, tag="series"):
 
     @cached_property
     def _step_variance(self) -> float:
-        """The variance of a task's own change over a usual first step."""
+        """The variance of the change in a task's own deviation over a first step of median size."""
         ends, change = np.array([0, self.terms.memories[0] * self.terms.unit]), np.array([-1, 1])
         parts = [change @ kernel @ change for kernel in self.terms.kernels(ends, ends, ends[:1])]
         return float(self.variances[:-1] @ parts)
