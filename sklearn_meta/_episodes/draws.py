@@ -1,4 +1,4 @@
-"""Which rows of some tasks are learned from, and averages over the others."""
+"""Splits of tasks into support and query rows, and averages over the query rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Draws:
         return self.episode_means(losses).mean(axis=0)
 
     def batches(self, width: int) -> Iterator[tuple[Array, Array]]:
-        """Yield the rows (tasks, size) and support rows (tasks, draws, shots) of like tasks.
+        """Yield rows (tasks, size) and support rows (tasks, draws, shots) of equal-sized tasks.
 
         Under leave-one-out, all of a task's rows are its support.
         """

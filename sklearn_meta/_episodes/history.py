@@ -1,4 +1,4 @@
-"""What the parts of an estimator learned before it was fitted, and from which tasks."""
+"""Find an estimator's pre-fitted parts, and the tasks that they were fitted on."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -52,7 +52,7 @@ def _knows_most(chorus: Chorus, tasks: Tasks) -> bool:
 
 @dataclass(frozen=True)
 class History:
-    """The seen of parts that were fitted beforehand, and the names of those with none.
+    """Records of the tasks that pre-fitted parts have seen, and the names of parts without one.
 
     A chorus has no record, but may recognise its past tasks.
     """

@@ -18,7 +18,7 @@ def count_at_limits(source: Source, limits: Limits) -> tuple[int, int]:
 
 
 def _is_round(end: float) -> bool:
-    """Tell numbers such as 0, 0.5, 63, 100 and 255, at which scales end."""
+    """Tell whether ``end`` is a round number that ends a scale, such as 0, 0.5, 63, 100 or 255."""
     return any(
         float(f"{value:.1g}") == value or (value % 1 == 0 and float(f"{value:.2g}") == value)
         for value in (end, 2 * end)

@@ -44,7 +44,7 @@ def _fitted(estimator: Any, X: Table, y: Array, everything: Array) -> Any:
             fitted = clone(estimator, safe=False).fit(X, y)
             if np.shape(getattr(fitted, "classes_", ())) != (1,):
                 return fitted
-    # One that cannot learn from it, or then knows no other class, always gives that class.
+    # If the classifier fails on one class, or learns only that class, predict it constantly.
     classes = np.unique(everything)
     return DummyClassifier().fit(classes, classes, sample_weight=classes == y[0])
 
@@ -94,7 +94,7 @@ def clipped_predictions(learner: Any, draws: Draws, limits: tuple[float, float] 
     require_in_range(draws.tasks.y, limits, draws.tasks.locate)
     model, classes = learned_model(learner), classes_of(learner)
     if model and classes is not None:
-        # In the labels' own units, so that it compares with a learner that takes them for numbers.
+        # Use the labels' units, to be comparable with a learner that treats them as numbers.
         low, high = values = values_of(classes)
         predictions = low + (high - low) * _chances(model, draws, values)
     elif model:
@@ -127,7 +127,7 @@ def mistakes(learner: Any, draws: Draws) -> Array:
 def episode_losses(
     learner: Any, draws: Draws, loss: Loss, limits: Any, classes: Array | None = None
 ) -> Array:
-    """Return the mean loss of each draw on each task, whose targets may be coded ``classes``."""
+    """Return each draw's mean loss on each task. Targets are indices into ``classes``, if given."""
     draws = decoded(draws, classes, labels=loss.is_of_labels)
     if loss.is_of_labels:
         return draws.episode_means(mistakes(learner, draws))

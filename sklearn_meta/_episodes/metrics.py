@@ -33,7 +33,7 @@ from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly
 
-# These would put 0 or 1 in the place of a ratio that does not exist.
+# By default these scorers return 0 or 1 where the score is undefined, so use force_finite=False.
 _STRICT = {
     repr(make_scorer(function)): make_scorer(function, force_finite=False)
     for function in (r2_score, explained_variance_score)
@@ -43,18 +43,21 @@ _Case = tuple[int, Any, Table, Array]
 
 
 class FewShotRegressor(RegressorMixin, BaseEstimator):
-    """Predictions that were made in bulk, which a scorer asks for by row number."""
+    """A stand-in regressor for scorers, which looks up precomputed predictions by row number."""
 
     def __init__(self, values: Array):
         self.values = values
 
     def predict(self, rows: Array) -> Array:
-        """Look them up."""
+        """Return the stored predictions at these row numbers."""
         return self.values[rows]
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
-    """The same for two classes, from predictions of 0 for the first and 1 for the second."""
+    """A stand-in binary classifier for scorers, which looks up precomputed predictions.
+
+    ``values`` are on a scale on which 0 is the first class and 1 the second.
+    """
 
     def __init__(self, values: Array, classes: Array):
         self.values, self.classes = values, classes
@@ -69,7 +72,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[(self.values[rows] > 0.5).astype(int)]
 
     def predict_proba(self, rows: Array) -> Array:
-        """Take the predictions for probabilities."""
+        """Return the predictions, clipped to [0, 1], as class probabilities."""
         second = np.clip(self.values[rows], 0, 1)
         return np.column_stack([1 - second, second])
 
@@ -95,11 +98,11 @@ class Metric:
 
     @property
     def needs_only_predictions(self) -> bool:
-        """Whether ``make_scorer`` made it. Any other may ask an estimator for anything."""
+        """Whether the scorer is from ``make_scorer``; other callables may need a real estimator."""
         return isinstance(self.scorer, type(get_scorer("r2")))
 
     def is_of_labels(self, y: Array) -> bool:
-        """Tell, by trying it, a metric that wants these targets classified."""
+        """Tell whether this is a classification metric for ``y``, by trying it on toy data."""
         if y.dtype.kind == "f" and (y % 1).any():
             return False
         rows, values = np.arange(4), np.array([0.2, 0.7, 0.6, 0.4])
@@ -122,11 +125,11 @@ class Metric:
         return False
 
     def _on_one_value(self, estimator: Any, X: Table, y: Array) -> float:
-        """Score rows whose targets are all equal; a complaint means that there is no score."""
+        """Score rows whose targets are all equal; return NaN if the scorer raises or warns."""
         classes = getattr(estimator, "classes_", y[:1])
         with warnings.catch_warnings(action="error"), quietly():
             try:
-                # Log loss, for one, exists but must be shown both classes: here, at no weight.
+                # Log loss, for one, needs both classes in y: add the other at weight zero.
                 if len(classes) == 2 and self.needs_only_predictions:
                     rows, weights = np.arange(-1, len(y)), np.append(0.0, np.ones(len(y)))
                     padded = take_rows(X, rows % len(y)), np.append(classes[classes != y[0]][0], y)
@@ -137,7 +140,7 @@ class Metric:
                 return np.nan
 
     def _on_any_values(self, estimator: Any, X: Table, y: Array) -> float:
-        """Score rows, but not with a value that scikit-learn would only fill in."""
+        """Score rows; return NaN where scikit-learn warns that the metric is undefined."""
         with warnings.catch_warnings(action="error", category=UndefinedMetricWarning):
             try:
                 return float(self.scorer(estimator, X, y))
@@ -157,7 +160,10 @@ class Metric:
         return np.divide(sums, counts, out=np.full(n_tasks, np.nan), where=counts > 0)
 
     def of_predictions(self, predictions: Array, draws: Draws, classes: Array | None) -> Array:
-        """Score numbers, shaped like the query; with ``classes``, as evidence for the second."""
+        """Return each task's mean score of ``predictions``, which are shaped like the query.
+
+        With ``classes``, a higher prediction favours the second class.
+        """
         y, estimators = draws.tasks.y, list(map(FewShotRegressor, predictions))
         if classes is not None:
             low, high = values_of(classes)
@@ -181,7 +187,7 @@ class Metric:
             ) from error
 
     def _named(self, classes: Array) -> Array:
-        """Return the labels to show the scorer. By default, one takes 1 for the positive class."""
+        """Return the labels to pass the scorer: 0 and 1 for text, unless it has a ``pos_label``."""
         knows_them = classes.dtype.kind in "biuf" or "pos_label" in repr(self.scorer)
         return classes if knows_them else np.arange(2)
 
@@ -200,7 +206,7 @@ class Metric:
         return self.needs_only_predictions and is_numeric
 
     def of_learner(self, learner: Any, draws: Draws, view: "View") -> Array:
-        """Score a learner on draws whose targets are as they came, or coded as the view says."""
+        """Return each task's mean score for a learner. ``view.codes`` decodes any coded targets."""
         if not self.takes_predictions_of(learner, view):
             return self.of_own_estimator(learner, draws, view)
         draws = decoded(draws, view.codes)
@@ -208,7 +214,7 @@ class Metric:
         return self.of_predictions(predictions, draws, view.two_classes)
 
     def of_own_estimator(self, learner: Any, draws: Draws, view: "View") -> Array:
-        """Do the same with the learner's regressor or classifier itself."""
+        """Return each task's mean score, fitting the learner's estimator to every episode."""
         regressor, is_probabilistic = learner.make_regressor(), classes_of(learner) is not None
         if not (view.is_of_labels or is_probabilistic or is_classifier(regressor)):
             return self._of_estimator(regressor, decoded(draws, view.codes))
@@ -225,10 +231,10 @@ def _asked(draws: Draws, query: Array) -> list[Array]:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """How a metric sees some targets.
+    """How the targets are to be passed to a metric: as numbers or as class labels.
 
-    ``codes`` are the labels that 0 and 1 stand for among them, if any. ``two_classes`` are those
-    that all tasks share, if the metric is of labels and there are two.
+    ``codes`` are the labels that the targets 0 and 1 stand for, if they are coded. ``two_classes``
+    are the labels that all tasks share, if this is a classification metric and there are two.
     """
 
     is_of_labels: bool
@@ -242,7 +248,7 @@ class View:
 
     @classmethod
     def of(cls, metric: Metric, source: Source, per_class: bool = False) -> "View":
-        """Look at the tasks' targets, of which any two classes may be coded already."""
+        """Choose the view from the metric and the targets, which may be coded as 0 and 1."""
         y = source.classes
         y = read_labels(source.y[source.positions], "target") if y is None else y
         if not (per_class or source.from_pool or metric.is_of_labels(y)):

@@ -7,13 +7,13 @@ from sklearn.pipeline import Pipeline
 
 
 class Wrapping:
-    """A learner of this package whose ``meta`` is another."""
+    """Marks a learner of this package that wraps another learner, its ``meta``."""
 
     meta: Any
 
 
 def is_search(estimator: Any) -> bool:
-    """Tell a search over parameters, fitted or not."""
+    """Tell whether an estimator is a hyperparameter search, fitted or not."""
     return hasattr(estimator, "param_grid") or hasattr(estimator, "param_distributions")
 
 

@@ -1,4 +1,4 @@
-"""What a learner remembers of the tasks that it has met."""
+"""A learner's record of the tasks that it has been given."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,33 +20,34 @@ from sklearn_meta._utils.typing import Array
 def _has_two_shared_values(source: Source) -> bool:
     if source.classes is not None or source.shares_rows or source.from_pool:
         return False
-    # Nearly all other targets show a third value at once.
+    # Try a few tasks first, as nearly all non-binary targets show a third value there.
     first = source.subset(np.arange(min(len(source), 8)))
     parts = (each.y[each.positions].astype(float) for each in (first, source))
     return len(np.unique(next(parts))) <= 2 and len(np.unique(next(parts))) == 2
 
 
 class Record(Frozen, tag="record"):
-    """The tasks that a learner has met, by the part that they played.
+    """The tasks that a learner has been given, by how they were used.
 
     Attributes
     ----------
     seen : Seen or None
-        Those that it learned from, or that a sieve chose it on.
+        The tasks that the learner was fitted on, or that a sieve selected it on.
     is_lost : bool
-        Whether there are some of those that could not be recorded, as after a Dask fit.
+        Whether some seen tasks could not be recorded, as after a Dask fit.
     calibrated_on : Seen or None
-        Those that its intervals were calibrated on.
+        The tasks that its intervals were calibrated on.
     ignored : Seen or None
-        Those that it was given and learned nothing from, though a search may have chosen it there.
+        The tasks given to ``fit`` but not learned from, on which a search may have selected it.
     was_selected : bool
         Whether its settings were chosen by looking at tasks.
     was_weighted : bool
         Whether it learned from rows with sample weights.
     folds_by_id : tuple
-        Sorted ids of past tasks, with their folds in the model. Content changes with rounding.
+        Sorted ids of past tasks, with their folds in the model. Ids, unlike hashes of the rows, are
+        unaffected by rounding.
     had_two_values : bool
-        Whether it took two labels that all tasks share for numbers.
+        Whether it treated a binary target, shared by all tasks, as numeric.
     was_searched : bool
         Whether a search outside it chose its parameters, so that its clones carry that choice.
     n_at_limits : (int, int)
@@ -66,7 +67,7 @@ class Record(Frozen, tag="record"):
 
     @classmethod
     def of(cls, source: Source, limits: Limits, hashes: Array | None) -> "Record":
-        """Record past tasks. Their ``hashes`` may be known, unless weights repeated their rows."""
+        """Record past tasks. Precomputed ``hashes`` are reused unless the rows have weights."""
         is_weighted = source.weights is not None
         seen = Seen.of(source, None if is_weighted else hashes)
         return cls(
@@ -125,13 +126,13 @@ class Record(Frozen, tag="record"):
 
 
 class Recording:
-    """A learner of this package."""
+    """Marks a learner of this package, which keeps a :class:`Record` of its tasks."""
 
     _task_record = Record()
 
 
 def record_of(estimator: Any) -> Record:
-    """Return a learner's record. That of a learner from elsewhere counts as lost."""
+    """Return a learner's record, or one marked as lost for a third-party learner."""
     return estimator._task_record if isinstance(estimator, Recording) else Record(is_lost=True)
 
 
@@ -141,7 +142,7 @@ def mark_selected(learner: Recording, seen: Seen | None) -> None:
 
 
 def classes_of(learner: Any) -> Array | None:
-    """Return the two labels that a fitted learner's targets have, if it reads them as such."""
+    """Return a fitted learner's two class labels, or ``None`` unless it models them as classes."""
     model = learned_model(learner)
     return None if model is None else model.scaling.likelihood.labels
 
@@ -153,7 +154,7 @@ def learned_model(learner: Any) -> Model | None:
 
 
 def read_like(model: Model, source: Source) -> Source:
-    """Return tasks that are gathered as the model's past ones were, if their columns allow."""
+    """Return the source set to convert columns as the model does, if their number matches."""
     columns = model.scaling.columns
     if source.columns.count != columns.count:
         return source
@@ -161,6 +162,6 @@ def read_like(model: Model, source: Source) -> Source:
 
 
 def seen_as_by(learner: Any, source: Source) -> Seen:
-    """Record tasks as a fitted learner reads them, since that is how it will meet them again."""
+    """Record tasks with their columns converted as the learner will convert them in later calls."""
     model = learned_model(learner)
     return Seen.of(source if model is None else read_like(model, source))

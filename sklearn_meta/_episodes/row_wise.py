@@ -26,7 +26,7 @@ def agree(alone: Any, in_company: Any) -> bool:
 
 
 def parts_of(n_rows: int) -> list[Array]:
-    """Return small sets of rows: any one may happen to come out the same in company."""
+    """Return several small sets of rows, as one alone could pass the row-wise test by chance."""
     rows = np.arange(n_rows)
     return [rows[:1], rows[n_rows // 2 :][:3], rows[-1:]]
 

@@ -15,7 +15,7 @@ SUPPORTS = ["auto", "first", "random"]
 
 
 class Sampler(Part):
-    """Chooses the rows to learn from, and says in a certificate's words how."""
+    """Chooses each task's labelled rows, and describes that choice for a certificate."""
 
     # The number of rows, if it is the same for every task.
     n_shots: int | None
@@ -32,12 +32,12 @@ class Sampler(Part):
         return self
 
     def settled(self, tasks: Tasks) -> "Sampler":
-        """Return the sampler that this one stands for on these tasks."""
+        """Return the concrete sampler for these tasks, resolving ``support="auto"``."""
         return self
 
     @property
     def training(self) -> str:
-        """The end of the phrase "after learning from"."""
+        """The text that follows "after learning from" in a certificate."""
         raise NotImplementedError
 
     @property
@@ -47,7 +47,7 @@ class Sampler(Part):
 
     @property
     def covered(self) -> str:
-        """The tasks that a claim is about."""
+        """A description of the tasks that a certificate covers."""
         return f"tasks with more than {self.too_few} rows"
 
     @property
@@ -91,7 +91,7 @@ class LeaveOneOut(Sampler, tag="leave_one_out", eq=True):
     training = "all but one of a task's rows"
 
     def choose(self, tasks: Tasks) -> None:
-        """Choose nothing."""
+        """Return ``None``, which stands for leave-one-out."""
 
 
 class RandomRows(Sampler, tag="random_rows", eq=True):
@@ -104,16 +104,16 @@ class RandomRows(Sampler, tag="random_rows", eq=True):
 
     @property
     def training(self) -> str:
-        """The number of random rows."""
+        """A description of the labelled rows, for a certificate."""
         return f"{self.n_shots} random rows" + " of each class" * self.per_class
 
     @property
     def covered(self) -> str:
-        """The tasks with more rows than that."""
+        """A description of the covered tasks: those with more than ``n_shots`` rows."""
         return super().covered + " of each class" * self.per_class
 
     def usable(self, tasks: Tasks) -> Array:
-        """Mark the tasks that have a row to spare, in each class if classes count."""
+        """Mark the tasks with more than ``n_shots`` rows, in each class if ``per_class``."""
         if not self.per_class:
             return super().usable(tasks)
         classes = tasks.class_of_row
@@ -136,13 +136,13 @@ class RandomRows(Sampler, tag="random_rows", eq=True):
 
 
 class FirstRows(RandomRows, tag="first_rows", eq=True):
-    """The earliest rows instead. Only ties are left to chance."""
+    """The earliest ``n_shots`` rows of each task or class, with ties broken at random."""
 
     support = "first"
 
     @property
     def training(self) -> str:
-        """The number of first rows."""
+        """A description of the labelled rows, for a certificate."""
         return f"the first {self.n_shots} rows in time" + " of each class" * self.per_class
 
     @property
@@ -163,7 +163,7 @@ class FirstRows(RandomRows, tag="first_rows", eq=True):
         return shuffled[np.argsort(tasks.time[shuffled], kind="stable")]
 
     def choose(self, tasks: Tasks) -> Array:
-        """Keep only one of the draws if all are alike."""
+        """Mark the earliest rows, returning a single draw if all draws are equal."""
         support = super().choose(tasks)
         return support[:1] if (support == support[0]).all() else support
 
@@ -174,13 +174,13 @@ class FirstIfTimed(RandomRows, tag="first_if_timed", eq=True):
     support = "auto"
 
     def asking(self, support: Any) -> Sampler:
-        """Return the sampler of that name."""
+        """Return the sampler that ``support`` names, with the same settings."""
         check_option(support, "support", SUPPORTS)
         kind = {"auto": FirstIfTimed, "first": FirstRows, "random": RandomRows}[support]
         return kind(self.n_shots, self.n_draws, self.seed, self.per_class)
 
     def settled(self, tasks: Tasks) -> Sampler:
-        """Decide by the tasks."""
+        """Return :class:`FirstRows` if the tasks have a time, else :class:`RandomRows`."""
         return self.asking("random" if tasks.time is None else "first")
 
 

@@ -26,8 +26,8 @@ from sklearn_meta.bounds._losses import Loss
 class LossScorer:
     """A scorer that needs only each task's loss, which a search can compute for it in bulk.
 
-    This is all that :class:`~sklearn_meta.MetaRidgeCV` knows of scorers. By itself it is that
-    learner's default: minus the mean loss.
+    This is the interface through which :class:`~sklearn_meta.MetaRidgeCV` scores in bulk. The base
+    class is that learner's default scorer: minus the mean loss.
     """
 
     sampler: Sampler
@@ -37,7 +37,7 @@ class LossScorer:
 
     @property
     def works_in_bulk(self) -> bool:
-        """Whether the losses of a regressor are all that it needs."""
+        """Whether the score needs only a regressor's losses, so can be computed in bulk."""
         return not self.measure.is_of_labels
 
     @property
@@ -46,7 +46,7 @@ class LossScorer:
         return Loss(self.loss, self.tolerance)
 
     def checked_tasks(self, learner: Any, source: Source) -> Tasks:
-        """Gather one fold's held-out tasks, refusing those that the score cannot rest on."""
+        """Return one fold's held-out tasks. Subclasses raise on tasks that invalidate the score."""
         return source.take()
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:

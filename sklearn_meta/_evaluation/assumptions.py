@@ -1,4 +1,4 @@
-"""The conditions of a certificate that no record can settle, in words."""
+"""The assumptions of a certificate that cannot be checked, as sentences."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def _around_learner(estimator: Any, X: Any) -> list[str]:
     layers, assumptions = layers_of(estimator), []
     has_no_record = isinstance(layers[-1], PerTaskLearner) and record_of(layers[-1]).ignored is None
     for place, layer in enumerate(layers):
-        # Around a frozen learner, they were fitted on tasks that are not in its record.
+        # Layers around a frozen learner were fitted on tasks that are not in its record.
         is_apart = any(isinstance(inner, FrozenEstimator) for inner in layers[place:])
         if isinstance(layer, Pipeline) and len(layer) > 1:
             if not is_task_list(X) and not is_row_wise(layer[:-1].transform, X):
@@ -58,7 +58,10 @@ def refuse_search_winners(estimator: Any, source: Source) -> None:
 
 
 def _of_filled_columns(source: Source) -> list[str]:
-    """Scoring fills a task's gaps from all of its rows, and a new task will have only a few."""
+    """Return an assumption for each task-level column that has missing values.
+
+    Scoring fills them from all of a task's rows, but a new task will have only a few.
+    """
     positions = on_source(with_task_level, source, None).task_level
     names = [source.columns.labels[j] for j in positions if missing_cells(source.column(j)).any()]
     return [
@@ -70,9 +73,9 @@ def _of_filled_columns(source: Source) -> list[str]:
 def certifying_tasks(
     estimator: Any, X: Any, learners: list[Any], source: Source, labels: bool, assume_unseen: bool
 ) -> tuple[Tasks, list[str]]:
-    """Return tasks that can bear a guarantee, and the conditions that could not be checked.
+    """Return the tasks, checked as valid for a certificate, and the unchecked assumptions.
 
-    ``learners`` holds the one inside ``estimator``, then any baseline.
+    ``learners`` holds the learner inside ``estimator``, then any baseline.
     """
     learner = with_searches(estimator, learners[0])
     assumptions = _around_learner(estimator, X)

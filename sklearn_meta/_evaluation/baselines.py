@@ -1,4 +1,4 @@
-"""What a user would do without a learner, on the same draws."""
+"""Baselines without meta-learning, scored on the same draws as the learners."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -42,7 +42,7 @@ def per_task_ridge(tasks: Tasks, draws: Draws) -> Array:
         cross = cross - cross.mean(axis=-1, keepdims=True)
         cross -= np.take_along_axis(cross, place, axis=2).mean(axis=2, keepdims=True)
         gram, level = np.take_along_axis(cross, place, axis=2), tasks.y[support].mean(-1)[..., None]
-        # The constant is a null vector; giving it a size keeps rounding from looking indefinite.
+        # Centring makes the constant a null vector; add it back so rounding cannot look indefinite.
         spectrum = Spectrum.of(np.ones((n_shots, 1)), tasks.y[support] - level, gram)
         residuals, complements = spectrum.residuals(ALPHAS)
         complements -= ALPHAS / (n_shots + ALPHAS) / n_shots
@@ -100,7 +100,7 @@ class KernelFeatures(BaseEstimator):
 class Baselines:
     """Per-task ridge, pooled ridge, and pooled ridge with a shrunken offset for each task.
 
-    After first rows there is also the last value.
+    With ``support="first"``, the last labelled value is a fourth baseline.
     """
 
     scaling: Scaling

@@ -62,7 +62,7 @@ def _convex_loss(loss: Any, tolerance: Any) -> Loss:
 
 
 def _with_stages(plain: Model, stages: list[tuple[float, Any]]) -> Model:
-    """Let a model predict by the learners' models; one that has stages gives way to them."""
+    """Return ``plain`` set to predict by the stages' weighted average, flattening nested stages."""
     models = [(weight, model_of(learner.chorus_)) for weight, learner in stages]
     flat = (
         (weight * share, replace(each, past=None, calibrations=()))
@@ -94,22 +94,22 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
     The regressor averages the stages' predictions, and that average is what ``certificate_``
     covers. See :doc:`/guarantees`.
 
-    Intervals, spreads, samples, suggestions and features come from one more fit, on all tasks.
-    They exist only around this package's three learners, or a search among them.
+    Intervals, standard deviations, samples, suggestions and features come from one more fit, on all
+    tasks. They exist only around this package's three learners, or a search among them.
 
     Parameters
     ----------
     meta : learner, search, pipeline or plain regressor
         Cloned and fitted in each stage, a whole search or pipeline included. Nothing may have been
-        chosen or fitted on these tasks beforehand, so a search's winner is refused, and so is a
-        place after an unfrozen step of a pipeline. A plain regressor is fitted to each task alone.
+        chosen or fitted on these tasks beforehand, so a search's winner is refused, and so is use
+        after an unfrozen step of a pipeline. A plain regressor is fitted to each task alone.
     n_shots : int or None, default=5
         The labelled rows that a new task will have; ``None`` is all but one. Tasks with no more
         are learned from, and neither scored nor covered.
     loss : {"squared", "absolute"}, default="squared"
         Both need a ``target_range``. The proof holds for no other loss of :func:`certify`.
     tolerance : None
-        Any other value is refused, as ``loss="miss"`` is, with the way to certify that loss.
+        Any other value raises, as does ``loss="miss"``; the error says how to certify that loss.
     delta : float in (0, 1), default=0.05
         The probability that the certificate is false.
     support : {"auto", "first", "random"}, default="auto"
@@ -242,13 +242,13 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
     def _checked_tasks(
         self, meta: Any, source: Source, loss: Loss
     ) -> tuple[Source, Any, Tasks, list[str]]:
-        """Return the source with any labels coded, its range, its tasks, and what is assumed."""
+        """Return the source with labels coded, the target range, the tasks and the assumptions."""
         if source.weights is not None and learns(meta) and not isinstance(meta, Recording):
             raise ValueError(
                 f"sample_weight reaches only this package's learners, got {self.meta!r}. Leave it "
                 "unset, or use MetaRidgeCV for the search."
             )
-        # What has learned nothing yet has an empty record, whatever kind of learner it is.
+        # An unfitted CertifiedLearner stands in for any unfitted learner, as its record is empty.
         before = CertifiedLearner(meta) if learns(meta) else wrappers.unwrap(meta)
         limits = checks.check_target_range(setting_of(self, "target_range"))
         if wrappers.wants_classes(meta):
@@ -281,7 +281,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         meta, random = self._configured(seed), np.random.default_rng(seed)
         sampler = make_sampler(self.n_shots, self.n_draws, seed, self.support)
         source, limits, tasks, unchecked = self._checked_tasks(meta, source, loss)
-        sampler = sampler.settled(tasks)  # Once for all, as a search may give a stage another time.
+        sampler = sampler.settled(tasks)  # Resolve once: a search may change `time` in a stage.
         usable = sampler.require_usable(tasks)
         n_usable = int(usable.sum())
         cuts = self._cuts(n_usable, sampler) if learns(meta) else [0, n_usable]
@@ -368,7 +368,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         Returns
         -------
         CPRegressor or VotingRegressor
-            The first if there is a ``chorus_``. Later fits of this learner do not affect it.
+            A ``CPRegressor`` if there is a ``chorus_``. Later fits of the learner do not affect it.
         """
         state = snapshot(self)
         check_is_fitted(state)

@@ -59,7 +59,7 @@ def _named(learners: Any) -> dict[str, Any]:
 
 
 def _preprocessor(learners: dict[str, Any], fitted: dict[str, Any]) -> Any:
-    """Return the baselines'. They must not read row numbers, and cannot read objects."""
+    """Return the baselines' preprocessor: kernel features if rows are objects or row numbers."""
     for learner in fitted.values():
         if (model := learned_model(learner)) and model.scaling.encoder.is_opaque:
             return KernelFeatures(learner.chorus_)
@@ -70,11 +70,11 @@ def _preprocessor(learners: dict[str, Any], fitted: dict[str, Any]) -> Any:
 def _judge(
     fitted: dict[str, Any], baselines: Baselines, draws: Draws, is_first: bool, judge: _Judge
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Return each task's mean squared error by learner, and likewise any score."""
+    """Return each task's mean squared error and any score, as two dicts keyed by learner."""
     numeric = decoded(draws, classes_of(next(iter(fitted.values()), None)))
     predictions, asked = baselines.predictions(numeric, is_first), {}
     for name, learner in fitted.items():
-        # With no rows to fit, a plain regressor knows what per-task ridge knows.
+        # With no labelled rows, a plain regressor gets per-task ridge's prediction, the past mean.
         if draws.query.all() and isinstance(learner, PerTaskLearner):
             predictions[name] = predictions[PER_TASK]
         else:
@@ -90,7 +90,7 @@ def _judge(
             scores[name] = metric.of_own_estimator(asked[name], draws, view)
             continue
         scores[name] = np.full(len(draws.tasks), np.nan)
-        # A baseline may lack what a scorer asks for, or predict what it cannot take.
+        # A baseline may lack a method that the scorer needs, or give predictions that it rejects.
         with suppress(*(() if name in asked else (AttributeError, TypeError, ValueError))):
             scores[name] = metric.of_predictions(predictions[name], numeric, view.two_classes)
     return errors, scores
@@ -115,7 +115,7 @@ def _fold_results(
 
 
 def _by_task(folds: tuple[dict[str, Array], ...], place: Array) -> dict[str, Array]:
-    """Average what a task got in each fold that held it out."""
+    """Average each task's values over the folds that held it out, ignoring NaN."""
     means = {}
     for name in folds[0]:
         values = np.concatenate([fold[name] for fold in folds])
@@ -128,7 +128,7 @@ def _by_task(folds: tuple[dict[str, Array], ...], place: Array) -> dict[str, Arr
 
 
 def _with_targets(source: Source, learners: dict[str, Any], scoring: Any) -> tuple[Source, _Judge]:
-    """Code any two labels that are not numbers, and say how a metric is to see the targets."""
+    """Return the source with non-numeric binary labels coded, and any metric with its view."""
     metric = None if scoring is None else Metric.checked(scoring)
     is_binary = any(map(wrappers.wants_classes, learners.values()))
     if metric is not None and (view := View.of(metric, source)).is_of_labels:
@@ -251,13 +251,14 @@ def compare(
 ) -> Comparison:
     """Cross-validate learners over tasks, beside baselines, on the same draws.
 
-    The baselines are ``RidgeCV`` on each task alone, ridge on all past rows pooled, and that plus
-    a shrunken offset for the task. They get standardised columns, and the first ``preprocessor``
-    and ``target_range`` that a learner has; or, if a learner's kernel reads objects or row numbers,
-    that kernel's features. After first rows there is also the last value.
+    The baselines are ``RidgeCV`` on each task alone, ridge on all past rows pooled, and pooled
+    ridge plus a shrunken offset for the task. They get standardised columns, and the first
+    ``preprocessor`` and ``target_range`` that a learner has; or, if a learner's kernel reads
+    objects or row numbers, that kernel's features. If the labelled rows are a task's earliest, the
+    last labelled value is a baseline too.
 
-    If a learner has ``likelihood="bernoulli"``, labels that are not numbers reach all as 0 and 1.
-    The squared error of a probability is then its Brier score.
+    If a learner has ``likelihood="bernoulli"``, non-numeric labels are passed to all learners as 0
+    and 1. The squared error of a probability is then its Brier score.
 
     Parameters
     ----------
@@ -281,7 +282,8 @@ def compare(
     task : str, int or list of them, default=None
         A long table's task column, if the learners do not name it.
     time : str or int, default=None
-        The time column, likewise. All learners get the same rows, whichever of them names it.
+        The time column, if the learners do not name it. All learners get the same labelled rows,
+        whichever of them names it.
     cv : int, splitter or iterable, default=3
         Splits tasks, never rows. An integer means :class:`TaskKFold`.
     n_draws : int, default=5

@@ -29,7 +29,7 @@ _SAME_ROWS = "from the same rows"
 def checked_sampler(
     n_shots: Any, n_draws: Any, random_state: Any, support: Any, loss: Loss, per_class: bool
 ) -> Sampler:
-    """Check the arguments that say what is measured."""
+    """Check the sampling arguments against the loss, and return the sampler."""
     if per_class and (not loss.is_of_labels or n_shots is None):
         raise ValueError(
             f"per_class=True needs loss='zero_one' and a number of shots, got loss={loss.name!r} "
@@ -39,7 +39,7 @@ def checked_sampler(
 
 
 def _read_baseline(baseline: Any) -> tuple[Any, str]:
-    """Return the baseline as a learner, and what it is and has learned from, in words."""
+    """Return the baseline as a learner, and a sentence on what it is and how it was trained."""
     given = wrappers.unwrap(baseline)
     learner, name = wrappers.as_learner(given), " ".join(repr(given).split())
     if wrappers.forgets_when_cloned(given):
@@ -124,7 +124,7 @@ class HeldOutLosses:
         return self.state_mean(bound, method, delta)
 
     def state_mean(self, bound: float, method: str, delta: float) -> Certificate:
-        """Put such a bound into words."""
+        """Return the certificate for a given ``bound`` on the mean loss or mean excess."""
         estimate = float(self.losses.mean(axis=0).mean())
         if not self.is_paired:
             finding = f"is at most {self.loss.amount(bound)}"
@@ -293,8 +293,8 @@ def certify(
     random_state : int, default=0
         The seed of the draws. Do not pick among seeds.
     assume_unseen : bool, default=False
-        Skip the checks for seen and copied tasks, where they err or there is no record, as after
-        a Dask fit. The claim then says so.
+        Skip the checks for seen and copied tasks, if they give a false alarm or there is no record,
+        as after a Dask fit. The claim then says so.
 
     Returns
     -------

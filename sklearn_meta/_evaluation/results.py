@@ -61,7 +61,7 @@ class Comparison(_Tabular):
     tasks : ndarray of shape (n_tasks,)
         The ids, or list positions, of the tasks that were scored.
     task_errors : dict of str to ndarray of shape (n_tasks,)
-        Each one's mean squared error, by learner.
+        Each task's mean squared error, by learner.
     n_left_out : int
         Tasks too small to be scored.
     support : {"first", "random"}
@@ -69,7 +69,7 @@ class Comparison(_Tabular):
     scoring : str or None
         The name of the metric, if one was given.
     task_scores : dict of str to ndarray of shape (n_tasks,), or None
-        Each task's score under it, by learner: greater is better, and NaN is undefined.
+        Each task's score under ``scoring``, by learner: greater is better, and NaN is undefined.
     """
 
     n_shots: int
@@ -102,7 +102,7 @@ class Comparison(_Tabular):
 
     @property
     def score_standard_error(self) -> dict[str, float]:
-        """The standard error of ``score`` over those tasks."""
+        """The standard error of ``score`` over the tasks on which it is defined."""
         return self._of_defined(_standard_error)
 
     @property
@@ -127,7 +127,8 @@ class Comparison(_Tabular):
         -------
         pandas.DataFrame
             Indexed by ``learner``, with the columns ``rmse``, ``mse``, ``standard_error`` and
-            ``share_improved``; after any ``score``, ``score_standard_error`` and ``n_undefined``.
+            ``share_improved``. With ``scoring``, the columns ``score``, ``score_standard_error``
+            and ``n_undefined`` come first.
         """
         import pandas as pd
 
@@ -182,7 +183,7 @@ class FewShotCurve(_Tabular):
 
     @property
     def standard_error(self) -> dict[str, Array]:
-        """Their standard errors over tasks."""
+        """The standard errors of ``mse`` over tasks."""
         return self._along([point.standard_error for point in self.comparisons])
 
     @property
@@ -192,7 +193,7 @@ class FewShotCurve(_Tabular):
 
     @property
     def score_standard_error(self) -> dict[str, Array]:
-        """Their standard errors over tasks."""
+        """The standard errors of ``score`` over tasks."""
         return self._along([point.score_standard_error for point in self.comparisons])
 
     def to_frame(self) -> Any:

@@ -52,7 +52,7 @@ class FewShotScorer(TaskScorer, LossScorer):
 
     @property
     def works_in_bulk(self) -> bool:
-        """Whether the losses of a regressor are all that it needs."""
+        """Whether the score needs only a regressor's losses, so can be computed in bulk."""
         return self.scoring is None and super().works_in_bulk
 
     def _draw(self, tasks: Tasks) -> Draws:
@@ -123,7 +123,7 @@ class BoundScorer(TaskScorer):
         raise NotImplementedError
 
     def asking(self, support: str) -> "BoundScorer":
-        """Return the scorer under a search's ``support``."""
+        """Return a scorer that uses the ``support`` requested by a search."""
         raise NotImplementedError
 
     @stops_searches
@@ -151,11 +151,11 @@ class HeldOutScorer(BoundScorer, LossScorer):
         return measured.bound_mean(self.method, delta)
 
     def asking(self, support: str) -> "HeldOutScorer":
-        """Return the scorer under a search's ``support``."""
+        """Return a scorer that uses the ``support`` requested by a search."""
         return replace(self, sampler=self.sampler.asking(support))
 
     def checked_tasks(self, learner: Any, source: Source) -> Tasks:
-        """Gather the tasks, if they can bear a guarantee."""
+        """Return the tasks, raising if they are not valid for a certificate."""
         return guaranteeing_tasks([learner], source, assume_unseen=self.assume_unseen)[0]
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
@@ -176,7 +176,7 @@ class StabilityScorer(BoundScorer):
     held_out: ClassVar[bool] = False
 
     def asking(self, support: str) -> "StabilityScorer":
-        """Return the scorer under a search's ``support``."""
+        """Return a scorer that uses the ``support`` requested by a search."""
         return self if support == "auto" else replace(self, support=support)
 
     def certify(
@@ -227,7 +227,8 @@ def make_few_shot_scorer(
     random_state : int, default=0
         The seed. Every candidate gets the same draws.
     assume_unseen : bool, default=False
-        Skip the check for seen tasks, where it errs or there is no record, as after a Dask fit.
+        Skip the check for seen tasks, if it gives a false alarm or there is no record, as after a
+        Dask fit.
 
     Returns
     -------

@@ -60,7 +60,7 @@ class _Problem:
 
 
 class _Trial(CallbackSupportMixin, BaseEstimator):
-    """One candidate, for ``GridSearchCV``, whose scorers cannot tell which one they score."""
+    """Fits and certifies candidate ``index``, as a ``GridSearchCV`` scorer cannot get its index."""
 
     def __init__(self, problem: _Problem, index: int = 0):
         self.problem = problem
@@ -120,7 +120,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
     task : str, int or list of them, default=None
         A long table's task column, if the learners do not name it.
     time : str or int, default=None
-        Its time column, likewise.
+        A long table's time column, if the learners do not name it.
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if there is a ``time``, unless the scorer says otherwise.
@@ -367,7 +367,7 @@ def _after_search(certificate: Certificate, delta: float, count: int) -> Certifi
 
 
 def _describe(results: dict[str, Any], described: list[dict[str, Any]]) -> dict[str, Any]:
-    """Put the candidates' parameters in the place of their numbers."""
+    """Return ``cv_results_`` with each candidate's parameters in place of its index."""
     results = {key: value for key, value in results.items() if key != "param_index"}
     for name in dict.fromkeys(name for params in described for name in params):
         column = np.ma.masked_all(len(described), dtype=object)

@@ -30,7 +30,7 @@ _OR_HELD_OUT = "or use certify on held-out tasks, which has no such condition."
 
 
 def stable_learner(meta: Any) -> MetaRidge:
-    """Refuse a learner in which one past task can change more than its own prototype."""
+    """Return the fitted ``MetaRidge``; raise if one task can affect more than its own prototype."""
     meta = meta.estimator if isinstance(meta, FrozenEstimator) else meta
     if isinstance(meta, MetaRidge):
         check_is_fitted(meta)

@@ -35,7 +35,7 @@ def cuts_for(n_tasks: int, min_tasks: int) -> list[int]:
 def split_in_stages(usable: Array, cuts: list[int], order: Array) -> list[tuple[Array, Array]]:
     """Return the positions of the tasks that each stage learns from, and is scored on.
 
-    Tasks that are too small to score are independent of the others, so every stage may have them.
+    Tasks too small to score are independent of the others, so every stage learns from them.
     """
     small, order = np.flatnonzero(~usable), order[usable[order]]
     return [
@@ -46,7 +46,7 @@ def split_in_stages(usable: Array, cuts: list[int], order: Array) -> list[tuple[
 
 @dataclass(frozen=True, eq=False)
 class Stager:
-    """What all stages share. ``is_quiet`` says that a fit on all tasks gives the warnings."""
+    """Fits and scores one stage. ``is_quiet`` silences warnings that the full fit has given."""
 
     meta: Any
     loss: Loss
@@ -54,7 +54,7 @@ class Stager:
     is_quiet: bool
 
     def __call__(self, past: Source, coming: Source, sampler: Sampler) -> tuple[Any, Array]:
-        """Return a learner of the past tasks, and its loss on each of the coming ones."""
+        """Return a learner fitted on ``past``, and its loss on each task of ``coming``."""
         try:
             with quietly() if self.is_quiet else nullcontext():
                 learner = fitted_clone(self.meta, past)
@@ -79,7 +79,7 @@ class Stager:
                 "Expected likelihood='bernoulli' in all candidates or in none, but a grid sets it. "
                 "Set it on the learner that is searched."
             )
-        # All tasks were checked for copies at once, and these are others than the past ones.
+        # All tasks were already checked for copies, and these are disjoint from the past ones.
         tasks = unseen_tasks([learner], coming, assume_unseen=True)
         if model := learned_model(learner):
             require_row_wise(model, tasks.X)

@@ -37,13 +37,13 @@ def layers_of(estimator: Any) -> list[Any]:
 
 
 def is_stock_search(layer: Any) -> bool:
-    """Tell a fitted search that keeps no record of the tasks on which it chose."""
+    """Tell whether ``layer`` is a fitted search that keeps no record of its tasks."""
     has_chosen = not isinstance(layer, FrozenEstimator) and hasattr(layer, "best_estimator_")
     return has_chosen and not hasattr(layer, "certificate_")
 
 
 def with_searches(estimator: Any, learner: Any) -> Any:
-    """Return the learner, knowing that it has seen the tasks on which a search chose it."""
+    """Return the learner, with the tasks on which a search selected it recorded as seen."""
     if isinstance(learner, PerTaskLearner) and any(map(is_stock_search, layers_of(estimator))):
         learner = snapshot(learner)
         mark_selected(learner, record_of(learner).ignored)
@@ -73,7 +73,7 @@ def forgets_when_cloned(estimator: Any) -> bool:
 
 
 def as_learner(estimator: Any, target_range: Any = None) -> Any:
-    """Return a learner as it is, and a plain regressor as one that fits it to each task."""
+    """Return a learner unchanged, and wrap a plain regressor in ``PerTaskLearner``."""
     if is_learner(estimator):
         return estimator
     if isinstance(estimator, Pipeline) and is_learner(estimator[-1]):
@@ -87,7 +87,7 @@ def as_learner(estimator: Any, target_range: Any = None) -> Any:
 
 
 def with_steps_inside(estimator: Any) -> Any:
-    """Turn a pipeline that ends in a learner into a clone of that learner, with the other steps."""
+    """Turn a pipeline that ends in a learner into a clone with the steps as ``preprocessor``."""
     if not isinstance(estimator, Pipeline):
         return estimator
     *steps, last = steps_of(estimator)
@@ -113,7 +113,7 @@ def with_steps_inside(estimator: Any) -> Any:
 
 
 def learns(learner: Any) -> bool:
-    """Tell a learner on which past tasks have any effect."""
+    """Tell whether fitting on past tasks has any effect on the learner."""
     return not isinstance(learner, PerTaskLearner | FrozenEstimator)
 
 
@@ -144,7 +144,7 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
 
 
 def read_for_all(learners: Iterable[Any], source: Source, time: Any) -> Source:
-    """Note the time, and settle what the columns hold if every learner would do that itself."""
+    """Return the source with its time column set, and its readings if all learners parse text."""
     if all(map(reads_text, learners)):
         source = on_source(with_readings, source, time)
     return source.timed(time)
@@ -175,12 +175,12 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
 
 
 def wants_classes(learner: Any) -> bool:
-    """Tell a learner of yes-or-no targets, also in a search."""
+    """Tell whether a learner, or any that it wraps, has ``likelihood="bernoulli"``."""
     return any(getattr(each, "likelihood", None) == "bernoulli" for each in nested(learner))
 
 
 def pass_on(estimator: Any, name: str, value: Any) -> None:
-    """Give a setting to the estimators of this package in a clone, refusing one that differs."""
+    """Set a parameter in place on this package's nested estimators; raise on a conflict."""
     if value is None or isinstance(estimator, FrozenEstimator):
         return
     if isinstance(estimator, Versioned) and hasattr(estimator, name):
@@ -195,12 +195,12 @@ def pass_on(estimator: Any, name: str, value: Any) -> None:
 
 
 def fit_on(learner: Any, source: Source) -> Any:
-    """Fit a learner. One from elsewhere, or a search, gets a list of ``(X, y)`` pairs."""
+    """Fit a learner. A third-party learner or a search gets a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):
-        return snapshot(unwrap(learner))  # What is noted on it later must not reach the original.
+        return snapshot(unwrap(learner))  # Later changes to its record must spare the original.
     if isinstance(learner, Learner | PerTaskLearner):
         return learner.fit(source)
-    # Ours may number their other columns, so the task column that they name stays.
+    # This package's learners may give other columns by position, so keep their task column.
     task = first_setting("task", (each for each in nested(learner) if isinstance(each, Versioned)))
     tasks = (
         source if task is None else replace(source, task_positions=(), time_position=None)
@@ -216,5 +216,5 @@ def fit_on(learner: Any, source: Source) -> Any:
 
 
 def fitted_clone(learner: Any, source: Source) -> Any:
-    """Fit a clone, and return it or, of a search, its winner."""
+    """Return a fitted clone of the learner, or the winner if it is a search."""
     return unwrap(fit_on(clone(learner), source))
