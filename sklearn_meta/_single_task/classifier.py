@@ -32,7 +32,7 @@ ONE_TASK_ASSUMPTIONS = (
 
 
 def bound_in_form(bound: Callable[..., float], error: float, form: str, delta: float) -> float:
-    """Evaluate a luckiness bound, paying for a form that is chosen after seeing the error."""
+    """Evaluate a luckiness bound, at ``delta / 2`` if the form is chosen from the error."""
     if form == "auto":
         return bound(error, delta=delta / 2, form="agnostic" if error else "realizable")
     return bound(error, delta=delta, form=form)

@@ -1,4 +1,4 @@
-"""Read fitted scikit-learn models as kernel expansions, and check that the reading is right."""
+"""Convert fitted scikit-learn models to kernel expansions, checked against their output."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from sklearn_meta._single_task.sparsify import Expansion
 from sklearn_meta._utils.typing import Array, Matrix, Table
 
 _SUPPORT_VECTOR_MACHINES = (SVC, NuSVC, SVR, NuSVR)
-# How far a refit may lie from the model, in margins: fixed here, as a bound requires.
+# The most that a refit may differ from the model, in margins. A bound needs it fixed in advance.
 REBUILD_TOLERANCE = 0.5
 
 _PROBED_ROWS = 200
@@ -67,7 +67,7 @@ def checked_kernel(function: Any, params: dict[str, Any] | None, rows: Matrix) -
 
 
 def _read_kernel(model: Any, rows: Matrix) -> Kernel:
-    """Return the kernel that a model's parameters name, if the data had no say in it."""
+    """Return the kernel that a model's parameters name; raise if it depends on the data."""
     if callable(model.kernel):
         return checked_kernel(model.kernel, None, rows)
     if model.kernel not in PARAMETERS:
@@ -87,7 +87,7 @@ def _read_kernel(model: Any, rows: Matrix) -> Kernel:
 
 
 def _other_rows_error(model: Any, evidence: str) -> ValueError:
-    """Return the refusal of data that are not the model's training data."""
+    """Return the error to raise for data that are not the model's training data."""
     name = type(model).__name__
     return ValueError(f"Expected the training data of this {name}, but {evidence}. {_SAME_ROWS}")
 
@@ -215,7 +215,11 @@ def _nearest_outside(model: Any, values: Array, targets: Array) -> Array:
 def _refit(
     model: Any, original: Expansion, rows: Matrix, targets: Array, indices: Array
 ) -> tuple[Expansion, float, float]:
-    """Refit on some rows. Return the result, their largest norm, and its gap within that norm."""
+    """Refit on ``rows[indices]``; return the expansion, a radius and a distance.
+
+    The radius is the largest norm of those rows in feature space. The distance bounds the
+    difference between the two models at any point within that radius.
+    """
     # Sorting by content makes the result a function of the set of rows, whatever their order.
     order = np.array(sorted(indices, key=lambda i: (to_dense(rows[[i]]).tobytes(), targets[i])))
     refit = clone(model).fit(rows[order], targets[order])

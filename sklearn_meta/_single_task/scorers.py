@@ -120,10 +120,11 @@ def _read_binary(model: Any, X: Table, y: Any) -> tuple[Expansion, Matrix, Array
 
 
 def _compression_losses(model: Any, X: Table, y: Any) -> tuple[Array, Array, float]:
-    """Return the compression set, the rebuilt model's doubtful rows and the training error.
+    """Return the compression set, the rebuilt model's 0/1 losses and the training error.
 
-    The fitted model can err only where the rebuilt one is wrong or within its allowance of being
-    so. That loss is a function of the compression set alone, so the bounds apply to it exactly.
+    A row has loss 1 if the rebuilt model is wrong there, or within its allowance of being wrong;
+    the fitted model can err nowhere else. That loss is a function of the compression set alone, so
+    the bounds apply to it exactly.
     """
     _, rows, signs, error = _read_binary(model, X, y)
     compression = machines.compress(model, X, y)
@@ -354,7 +355,7 @@ class RidgeStabilityScorer(_TrainingSetScorer):
         exact = bounds.ridge_risk_bound(
             error, lam=lam, n_samples=len(targets), delta=delta, clipped=self.clipped
         )
-        # The gap can move both the training error and the risk.
+        # The solver's inexactness can move both the training error and the risk.
         solver = 2 * gap * (2 * math.sqrt(largest) + gap)
         subject = "this model, clipped to [0, 1]," if self.clipped else "this model"
         return Certificate(

@@ -68,7 +68,7 @@ def farthest_first(kernel: Kernel, rows: Matrix, n_centers: int) -> tuple[Array,
 def _orders(expansion: Expansion, n_draws: int, rng: np.random.Generator) -> Iterator[Array]:
     """Yield orders of the terms: some centres, then draws in proportion to the absolute weights.
 
-    Drawing without replacement reaches a superset of what as many draws with it would.
+    Drawing without replacement gives a superset of the terms of as many draws with replacement.
     """
     n_terms = len(expansion.weights)
     centers, _ = farthest_first(expansion.kernel, expansion.points, n_terms)
@@ -95,7 +95,7 @@ def _shortest_projection(
     """
     gram = columns[:, support]
     diagonal = gram.diagonal()
-    # What each term has outside the span so far: its squared norm, and its product with w.
+    # Each term's component orthogonal to the current span: its squared norm and product with w.
     leftover, overlap = diagonal.copy(), gram @ expansion.weights
     values = np.full(len(signs), expansion.intercept or 0.0)
     basis = np.empty((max_terms, len(signs)))
@@ -133,7 +133,7 @@ def sparsify(
     n_draws: int,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """Return the rows and weights of the shortest expansion found that errs as little.
+    """Return the rows and weights of the shortest expansion found within ``extra_errors``.
 
     The expansion's points are ``rows[support]``. Centres and random draws give a vector near w
     (see ``bounds.sparse_terms_needed``); projecting w on those terms gives one at least as near.
@@ -151,7 +151,7 @@ def sparsify(
 
     best = np.arange(len(support)), expansion.weights
     max_errors = count_errors(*best) + extra_errors
-    # The greedy order is usually the best, and going first it cuts the others short.
+    # The greedy order is usually the best, so trying it first lets the others stop early.
     for order in [None, *_orders(expansion, n_draws, rng)]:
         found = _shortest_projection(
             columns, support, expansion, signs, order, max_errors, len(best[0]) - 1

@@ -92,5 +92,5 @@ def rounded_up(bound: float, digits: int = 4) -> float:
 
 
 def with_rmse(bound: float) -> str:
-    """Write a bound on a mean squared error, and its root."""
+    """Format a bound on a mean squared error together with its RMSE, both rounded up."""
     return f"{rounded_up(bound):g} (RMSE {rounded_up(bound**0.5):g})"

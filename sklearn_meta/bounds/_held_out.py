@@ -28,7 +28,7 @@ def _betting_bound(
         log_wealth = np.logaddexp.reduce(_LOG_SHARES + np.log1p(returns) @ counts)
         return float(log_wealth) + math.log(delta)
 
-    # A loss of 1 ruins the bettor who stakes everything, whose log wealth is then -inf.
+    # At a stake of 1, a loss of 1 makes the wealth 0 and its logarithm -inf.
     with np.errstate(divide="ignore"):
         return invert_mean_test(log_wealth_excess, mean)
 
@@ -36,7 +36,7 @@ def _betting_bound(
 def unit_upper_bound(
     values: NDArray[np.float64], counts: NDArray[np.float64], delta: float, method: str
 ) -> float:
-    """Bound the mean of values in [0, 1], each seen a positive, maybe fractional, count."""
+    """Bound the mean of ``values`` in [0, 1], given positive, possibly fractional, ``counts``."""
     n = float(counts.sum())
     mean = min(1.0, float(values @ counts) / n)
     if method == "betting":

@@ -1,4 +1,4 @@
-"""The losses that can be certified: their values, their ranges and their words."""
+"""The losses that can be certified: their values, ranges and descriptions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +37,7 @@ class Loss:
 
     @property
     def is_of_labels(self) -> bool:
-        """Whether it judges a classifier."""
+        """Whether this is a classification loss."""
         return self.name == "zero_one"
 
     @property
@@ -68,13 +68,13 @@ class Loss:
 
     @property
     def quantity(self) -> str:
-        """What its mean is called."""
+        """The name of the mean loss, for a certificate's statement."""
         if self.name == "miss":
             return f"share of predictions off by more than {self.tolerance:.15g}"
         return "error rate" if self.is_of_labels else f"mean {self.name} error"
 
     def amount(self, bound: float) -> str:
-        """Write a bound on its mean, rounded on the safe side."""
+        """Format a bound on the mean loss, rounded up."""
         if self.name == "squared":
             return with_rmse(bound)
         shown = rounded_up(bound)

@@ -62,7 +62,7 @@ def least_value(function: Callable[[float], float], low: float, high: float) -> 
 
 
 def least_count(enough: Callable[[int], bool], start: int, failure: str) -> int:
-    """Return the least count from `start` on that is enough, given that more is never worse."""
+    """Return the least count from `start` on that satisfies `enough`, which must be monotone."""
     low, high = start - 1, start
     while not enough(high):
         if high >= MAX_COUNT:

@@ -13,14 +13,14 @@ from sklearn_meta.bounds._held_out import METHODS, unit_upper_bound
 from sklearn_meta.bounds._losses import LOSSES, Loss
 from sklearn_meta.bounds._numerics import least_count
 
-# Stands for a count without limit: every term that falls with it vanishes in rounding.
+# Stands for an unlimited count: every term that decreases with the count rounds to zero.
 _UNLIMITED = 10**100
 
 
 def _slack_test(
     slack: float, error: float, lam: float, mu: float, delta: float, form: str, clipped: bool
 ) -> Callable[[int, int], bool]:
-    """Return a test of whether so many tasks, of so many rows, bring the bound within a slack."""
+    """Return a test of whether n tasks of m rows each bring the bound within `slack`."""
     checks.check_option(form, "form", FORMS)
     slack = checks.check_positive(slack, "slack")
     error = checks.check_error(error, "training_error")
@@ -135,7 +135,7 @@ def cp_samples_needed(
 
 
 def _largest_loss(loss_range: Any, loss: Any, tolerance: Any, target_range: Any) -> float:
-    """Return the range of the loss, from whichever of these the user gave."""
+    """Return the largest possible loss, from `loss_range` or from the loss and `target_range`."""
     if loss is None and tolerance is None and target_range is None:
         return 1.0 if loss_range is None else checks.check_positive(loss_range, "loss_range")
     loss = "squared" if loss is None else loss
@@ -155,7 +155,7 @@ def _largest_loss(loss_range: Any, loss: Any, tolerance: Any, target_range: Any)
 def _tasks_needed(
     target: float, mean: float, std: Any, low: float, high: float, delta: float, method: str
 ) -> int:
-    """Count the values in ``[low, high]``, with this mean and spread, that certify the target."""
+    """Count the values in ``[low, high]``, with this `mean` and `std`, that certify `target`."""
     checks.check_option(method, "method", METHODS)
     delta = checks.check_probability(delta)
     widest = math.sqrt((mean - low) * (high - mean))

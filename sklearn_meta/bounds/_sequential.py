@@ -1,4 +1,4 @@
-"""A bound on the mean of expectations that change along the way."""
+"""A bound on the average conditional expectation of a sequence of dependent losses."""
 
 import math
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn_meta._utils import checks
 from sklearn_meta.bounds._numerics import invert_mean_test
 
-# Below 1, so that one loss of the largest size does not ruin the boldest bettor.
+# The stakes are below 1, so that one loss of the largest size cannot make the wealth zero.
 STAKES = np.array([0.999, 0.5, 0.25, 0.12, 0.06])
 SHARES = np.array([0.5, 0.2, 0.1, 0.1, 0.1])
 
@@ -16,12 +16,12 @@ SHARES = np.array([0.5, 0.2, 0.1, 0.1, 0.1])
 def sequential_upper_bound(losses: ArrayLike, *, delta: float, loss_range: float) -> float:
     """Bound the mean over ``i`` of the expectation of loss ``i`` given all that came before it.
 
-    Scale the n losses to u in [0, 1], and call those expectations r. For a stake b < 1, each
-    factor ``(1 - b u_i) / (1 - b r_i)`` is positive, with expectation 1 given the same.
-    So the products, mixed over the stakes, have expectation 1, and by Markov's inequality reach
-    ``1 / delta`` with probability at most ``delta``. As the logarithm is concave, putting the mean
-    of the r in place of each one can only lower that wealth. It then increases with that mean, and
-    the bound is the least mean at which it reaches ``1 / delta``.
+    Scale the n losses to u in [0, 1], and call their conditional expectations r. For a stake b < 1,
+    each factor ``(1 - b u_i) / (1 - b r_i)`` is positive, with conditional expectation 1. So the
+    wealth, a mixture over the stakes of the products of these factors, has expectation 1, and by
+    Markov's inequality reaches ``1 / delta`` with probability at most ``delta``. As the logarithm
+    is concave, replacing each r by their mean can only lower the wealth. The wealth then increases
+    with that mean, and the bound is the least mean at which it reaches ``1 / delta``.
     """
     values = checks.check_values(losses, "losses", 0.0, loss_range) / loss_range
     won = np.log(SHARES) + np.log1p(-np.multiply.outer(STAKES, values)).sum(axis=1)

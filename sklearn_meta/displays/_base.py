@@ -43,7 +43,7 @@ class Display:
 
 
 def literal(text: Any) -> str:
-    """Keep a user's name from being read as mathematics, or hidden from a legend."""
+    """Escape text, so that matplotlib neither reads it as mathtext nor hides it from a legend."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
 
@@ -55,7 +55,7 @@ def on_axis(values: Any) -> Any:
 
 
 def styled(defaults: dict[str, Any], style: dict[str, Any], artist: str) -> dict[str, Any]:
-    """Put a user's keywords for a matplotlib class over ours, however they spell them."""
+    """Return ``defaults`` overridden by the user's ``style``, resolving matplotlib's aliases."""
     from matplotlib import cbook, lines, patches
 
     kind = {"line": lines.Line2D, "bar": patches.Rectangle}[artist]

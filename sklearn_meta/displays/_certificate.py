@@ -32,7 +32,7 @@ def _is_staged_on(learner: Any, source: Source) -> bool:
 
 
 def _in_stages(learner: Any, subsets: list[Source], params: dict[str, Any]) -> list[Certificate]:
-    """Refit on the subsets that have tasks enough for a stage; the largest always counts."""
+    """Return the certificates of refits on each subset large enough, and always on the last."""
     learner = as_fitted(learner).set_params(**params)
     too_few = make_sampler(learner.n_shots, 1, 0).too_few
     enough = [tasks for tasks in subsets[:-1] if np.sum(tasks.sizes > too_few) > learner.min_tasks]
@@ -42,7 +42,8 @@ def _in_stages(learner: Any, subsets: list[Source], params: dict[str, Any]) -> l
 class CertificateDisplay(Display):
     """Certificates as stacks of their terms, one for each number of tasks.
 
-    It shows what more tasks buy. Each bar holds on its own; picking the lowest voids it.
+    It shows how the bound tightens with more tasks. Each bar is valid on its own, but picking the
+    lowest voids the guarantee.
 
     Parameters
     ----------
@@ -71,8 +72,9 @@ class CertificateDisplay(Display):
         Parameters
         ----------
         estimator : fitted learner
-            With ``method="stability"``, a clone is fitted on each subset. So is one of a
-            :class:`~sklearn_meta.CertifiedLearner` that is given its own tasks, where they suffice.
+            With ``method="stability"``, a clone is fitted on each subset. A
+            :class:`~sklearn_meta.CertifiedLearner` that is given its own tasks is refitted too, on
+            each subset that is large enough.
         X : list of (X, y), or long table
             Unseen tasks, or in those two cases the past ones.
         y, groups : array-like of shape (n_samples,), default=None
@@ -110,7 +112,7 @@ class CertificateDisplay(Display):
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         first, places = self.certificates[0], np.arange(len(self.certificates))
-        # A paired certificate starts below zero, and its slack climbs back over the same span.
+        # A paired certificate has a negative term, so stacked bars would overlap: draw them apart.
         width = 0.7 if all(min(c.terms.values()) >= 0 for c in self.certificates) else 0.35
         level = np.zeros(len(places))
         for index, name in enumerate(first.terms):

@@ -115,7 +115,7 @@ class ChorusDisplay(Display):
 
     def _draw_bars(self, ax: Any, labels: list[str], style: dict[str, Any]) -> None:
         loadings, names = self.directions, list(self.positions)
-        # Tasks differ most in their level, whose bar would dwarf the slopes'.
+        # Tasks differ most in their intercept, whose bar would dwarf those of the slopes.
         if len(names) > 1 and names[0] == "intercept":
             levels, loadings, names = loadings[:, 0], loadings[:, 1:], names[1:]
             labels = [f"{a}\nintercept {b:+z.2f}" for a, b in zip(labels, levels, strict=True)]

@@ -18,7 +18,7 @@ _LOG_RATIO = 10
 
 
 def _limits(values: dict[str, Array], errors: dict[str, Array], sign: int) -> tuple[float, float]:
-    """Span the learners' bands, and the best baseline at each number of rows."""
+    """Return axis limits that span the learners' bands and the best baseline at each point."""
     baselines = [sign * each for name, each in values.items() if name in _BASELINE_LINES]
     shown = [sign * np.fmax.reduce(baselines)]
     for name in values.keys() - _BASELINE_LINES.keys():

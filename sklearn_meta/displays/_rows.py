@@ -8,7 +8,7 @@ from sklearn_meta._data import tables
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly
 
-# So many columns, and rows to hold the others at, are tried, on so many of the rows.
+# Limits on the columns tried, the candidate rows to fix other columns at, and the rows evaluated.
 _COLUMNS, _CANDIDATES, _ROWS = 100, 16, 200
 
 
@@ -36,7 +36,10 @@ def _held_at(X: Table, row: Table, position: int) -> Table:
 
 
 def held(X: Table, position: int, function: Callable[[Table], Array]) -> Table:
-    """Hold all columns but one at the row with which ``function`` changes least."""
+    """Return ``X`` with all columns but ``position`` fixed at the values of one typical row.
+
+    That row is the candidate that changes the output of ``function`` least.
+    """
     some = tables.take_rows(X, _evenly(X.shape[0], _ROWS))
     rows = [tables.take_rows(X, i) for i in _evenly(X.shape[0], _CANDIDATES)[:, None]]
     with quietly():
@@ -46,7 +49,10 @@ def held(X: Table, position: int, function: Callable[[Table], Array]) -> Table:
 
 
 def leading_column(X: Table, positions: Array, function: Callable[[Table], Array]) -> int:
-    """Return the one that moves ``function`` most. Any with values enough for a curve go first."""
+    """Return the column among ``positions`` along which ``function`` varies most.
+
+    Columns that are not text and have more than two values are preferred, as they give a curve.
+    """
     X = tables.take_rows(X, _evenly(X.shape[0], _ROWS))
 
     def merit(position: int) -> tuple[bool, bool, float]:

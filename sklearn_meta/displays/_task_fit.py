@@ -18,7 +18,7 @@ _LABELLED, _OTHER = {"color": "C3", "zorder": 3}, {"color": "0.6", "s": 10}
 
 
 def _layout(estimator: CPRegressor, X: Table) -> tuple[Array, int | None]:
-    """Return where the features stand in a table that may have task columns, and the time."""
+    """Return the positions in ``X``, which may have task columns, of the features and the time."""
     if estimator.chorus is None:
         return np.arange(X.shape[1]), None
     scaling = model_of(estimator.chorus).scaling
