@@ -40,14 +40,11 @@ HEURISTICS = {
     ),
 }
 FIRST_ROW_HEURISTICS = {
-    "forecaster": ("_learning.evidence.fit.learn_forecaster", lambda *_: None),
+    "forecaster": ("_learning.evidence.corrections.learn_forecaster", lambda *_: None),
     "persistent errors": ("_model.forecast.series.Series.own_part", lambda *_: 0.0),
     "correcting trees": ("_learning.forecast.correction._LEAF", 10**6),
     "usual shares": ("_learning.forecast.correction._USUAL_TASKS", 0),
-    "pooled means": (
-        "_learning.evidence.fit.learn_unlabelled",
-        lambda design, search, prior_mean: (prior_mean, 1.0),
-    ),
+    "pooled means": ("_learning.evidence.corrections.learn_unlabelled", lambda *_: None),
 }
 # likelihoods.py measures these.
 COUNT_HEURISTICS = {

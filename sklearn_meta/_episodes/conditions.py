@@ -3,22 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.enclosing import is_being_scored
 from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of, learned_model, record_of
 from sklearn_meta._episodes.row_wise import agree, is_row_wise, parts_of, probed_rows
 from sklearn_meta._episodes.seen import refuse_copies
 from sklearn_meta._model.model import Model
-from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.typing import Matrix, Table
 from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import EvaluationWarning, SeenTaskWarning
-
-_HALVING = "sklearn.model_selection._search_successive_halving"
+from sklearn_meta.exceptions import SeenTaskWarning
 
 
 def _is_pairwise(kernel: Any, rows: Matrix) -> bool:
@@ -92,8 +88,8 @@ def _as_read_by(learner: Any, tasks: Tasks) -> Tasks:
 
 
 def warn_unless_searching(message: str, category: type[Warning]) -> None:
-    """Warn, unless the call is one of the many that a search or an estimator check makes."""
-    if not is_called_from("sklearn.model_selection._validation", "sklearn.utils.estimator_checks"):
+    """Warn, unless the call is one of the many that a search or a cross-validation makes."""
+    if not is_being_scored():
         warn(message, category)
 
 
@@ -115,17 +111,6 @@ def scored_tasks(
             )
             return tasks
     return unseen_tasks([learner], source, labels, assume_unseen)
-
-
-def warn_if_thinned(tasks: Tasks, too_few: int) -> None:
-    """Say that a halving search has cut most tasks down to fewer rows than a score needs."""
-    if np.median(tasks.sizes) <= too_few and is_called_from(_HALVING):
-        warn(
-            f"A halving search samples a long table's rows, and has left most tasks {too_few} or "
-            "fewer, so its first rounds may drop the best candidate. Give it a list of tasks, "
-            "which it samples whole, or raise min_resources.",
-            EvaluationWarning,
-        )
 
 
 def guaranteeing_tasks(

@@ -1,7 +1,7 @@
 """What scikit-learn is doing around a fit, where a certificate or a search's winner depends on it.
 
 A pipeline does not tell its last step what came before, and a search does not tell its winner that
-it was chosen. Only the call stack shows either.
+it was chosen. Only the call stack shows either, and no other module decides anything by it.
 """
 
 from collections.abc import Callable, Iterator
@@ -107,6 +107,12 @@ def chosen_among() -> int:
     return count
 
 
+def is_being_scored() -> bool:
+    """Tell whether a search or a cross-validation is scoring one of its folds."""
+    names = (frame.f_code.co_name for module, frame in callers() if module == _FOLDS)
+    return next(names, None) == "_score"
+
+
 def stops_searches(score: F) -> F:
     """Make a score end a search or a cross-validation whose folds split tasks.
 
@@ -119,8 +125,7 @@ def stops_searches(score: F) -> F:
         try:
             return score(*args, **kwargs)
         except TaskSplitError as error:
-            names = (frame.f_code.co_name for module, frame in callers() if module == _FOLDS)
-            if next(names, None) == "_score":
+            if is_being_scored():
                 return error
             raise
 

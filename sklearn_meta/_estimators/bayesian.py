@@ -107,7 +107,7 @@ class BayesianMetaRidge(Learner):
         In the target's units squared; the weighted mean if there are several priors. Under another
         likelihood it is on the link's scale, and for a discrete target only stands for the noise.
     discounted_rows_ : ndarray of shape (n_discounted,)
-        The positions of the past rows that were left out as blunders; a list's are counted through.
+        The positions of the past rows that were left out as outliers; a list's are counted through.
     log_marginal_likelihood_ : float
         The log density of the past targets, in their units. With several priors it is that of the
         single Gaussian from which they were split, and of the sampled rows. For a discrete

@@ -17,7 +17,6 @@ from sklearn_meta._episodes.conditions import (
     scored_tasks,
     timed_for,
     unseen_tasks,
-    warn_if_thinned,
     warn_unless_searching,
 )
 from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
@@ -38,7 +37,6 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._preprocessing.column_types import read_all
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._shards.local import LocalShards
-from sklearn_meta._utils.callers import is_called_from
 from sklearn_meta._utils.checks import check_shot_counts, seed_from
 from sklearn_meta._utils.progress import CallbackSupportMixin
 from sklearn_meta._utils.state import snapshot, updating
@@ -198,11 +196,11 @@ class Learner(
 
     @property
     def _flatters_its_tasks(self) -> bool:
-        """Whether past tasks' spreads are too narrow until :meth:`_cross_fit` has seen them."""
+        """Whether past tasks' intervals are too narrow until :meth:`_cross_fit` has seen them."""
         return False
 
     def _cross_fit(self, past: Source) -> None:
-        """Prepare honest spreads for these past tasks, if ``fit`` did not."""
+        """Learn the out-of-fold models for these past tasks, if ``fit`` did not."""
 
     def make_regressor(self) -> CPRegressor:
         """Return an unfitted regressor for a new task.
@@ -268,9 +266,6 @@ class Learner(
         ndarray of str
             The names.
         """
-        # A notebook would list them all, and they say nothing of what was learned.
-        if is_called_from("sklearn.utils._repr_html"):
-            raise AttributeError("The generated names are left out of the HTML.")
         self._fitted_model()
         return super().get_feature_names_out(input_features)
 
@@ -329,7 +324,6 @@ class Learner(
         if sample_weight is not None and not record_of(state).was_weighted:
             with quietly():  # Weights of zero could hide that a task was seen.
                 scored_tasks(state, source)
-        warn_if_thinned(tasks, 5)
         n_shots: int | None = 5
         if tasks.sizes.max() <= 5:
             n_shots = None if tasks.sizes.max() > 1 else 0

@@ -43,7 +43,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         Each row's prediction by an exact refit on the other rows. Under a
         :class:`BayesianMetaRidge`, what the whole fit made of discrete or odd labels stays fixed.
     discounted_rows_ : ndarray of shape (n_discounted,)
-        The positions of the labels that were left out as blunders: see :doc:`/robustness`.
+        The positions of the labels that were left out as outliers: see :doc:`/robustness`.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)

@@ -131,7 +131,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     def _keep(
         self, known: KnownTasks, found: Outliers, values: TaskValues, reported: Array
     ) -> None:
-        """Store tasks, and report the blunders just found, unless they have been."""
+        """Store tasks, and report the outliers just found, unless they have been."""
         discounts = known.prior.discounts
         report_outliers(
             np.flatnonzero(~np.isin(found.origins, reported)),
@@ -216,12 +216,14 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             learner._task_record = learner._task_record.with_folds(by_id.names, folds)
         return known, found, values
 
-    def _adapt_shard(self, all_seen: bool, spreads: bool, source: Source) -> Any:
+    def _adapt_shard(self, all_seen: bool, for_intervals: bool, source: Source) -> Any:
         """Return a shard's posteriors without their prior, its outliers, values and warnings."""
         with collecting() as said:
             arrival, _, values = self._arrival(source, all_seen)
-            known, outliers = KnownTasks.of(self.meta_._fitted_model(), arrival, None, spreads)
-            return self._without_rows(known, spreads).linked(None), outliers, values, said
+            known, outliers = KnownTasks.of(
+                self.meta_._fitted_model(), arrival, None, for_intervals
+            )
+            return self._without_rows(known, for_intervals).linked(None), outliers, values, said
 
     def _adapt_on_workers(
         self, table: Shards, all_seen: bool
@@ -231,8 +233,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         require_compact(model.prior)
         (cells,) = table.sum(partial(_cells, model, all_seen))
         cells.require_room(for_intervals=False)
-        spreads = cells.intervals_fit
-        found = table.each(partial(self._adapt_shard, all_seen, spreads))
+        for_intervals = cells.intervals_fit
+        found = table.each(partial(self._adapt_shard, all_seen, for_intervals))
         parts, outliers, values, said = zip(*found, strict=True)
         for message, category in dict.fromkeys(warning for each in said for warning in each):
             warn(message, category)
@@ -292,9 +294,9 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             draft._n_given += len(source.y)
         return self
 
-    def _without_rows(self, known: KnownTasks, spreads: bool) -> KnownTasks:
+    def _without_rows(self, known: KnownTasks, for_intervals: bool) -> KnownTasks:
         by_id = record_of(self.meta_).folds_of(known.ids)
-        return known.without_rows(self.meta_._fitted_model(), by_id, spreads)
+        return known.without_rows(self.meta_._fitted_model(), by_id, for_intervals)
 
     @single_threaded
     def without_rows(self, *, spreads: bool = False, latest_rows: bool = False) -> Self:

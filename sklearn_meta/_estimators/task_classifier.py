@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.classes import code_classes, two_classes
 from sklearn_meta._data.sources import without_named
 from sklearn_meta._data.tables import is_dask
+from sklearn_meta._episodes.enclosing import is_being_scored
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
@@ -114,7 +115,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
     def _chances(self, X: Table, groups: Any, is_scored: bool = False) -> Array:
         rows, _, task = self._read(X, groups)
-        if task.max() < 0 and is_scored:
+        if task.max() < 0 and (is_scored or is_being_scored()):
             warn_of_unknown_tasks()
         return self._predict(rows, task)
 

@@ -11,6 +11,7 @@ from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
 from sklearn_meta._data.sources import without_named
 from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.enclosing import is_being_scored
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
@@ -52,7 +53,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     tasks_ : ndarray of shape (n_tasks,)
         The ids of the known tasks, sorted. Several id columns give a field each.
     discounted_rows_ : ndarray of shape (n_discounted,)
-        The labels left out as blunders, by their positions among all the rows given to ``fit``
+        The labels left out as outliers, by their positions among all the rows given to ``fit``
         and then to ``partial_fit``: see :doc:`/robustness`.
     n_features_in_ : int
         The number of columns seen in ``fit``, a task column included.
@@ -125,6 +126,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             found = state._lazily(method, X, groups, ["prediction", "std"] if return_std else None)
             return (found["prediction"], found["std"]) if return_std else found
         rows, ids, task = state._read(X, groups)
+        if task.max() < 0 and is_being_scored():
+            warn_of_unknown_tasks()
         wanted = {"return_std": return_std, "return_cov": return_cov, "noise": noise}
         return state._predictor.mean_with(rows, task, ids, **wanted)
 

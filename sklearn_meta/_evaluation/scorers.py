@@ -9,7 +9,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn_meta import bounds
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.conditions import guaranteeing_tasks, scored_tasks, warn_if_thinned
+from sklearn_meta._episodes.conditions import guaranteeing_tasks, scored_tasks
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.enclosing import stops_searches
 from sklearn_meta._episodes.losses import episode_losses, range_of
@@ -56,7 +56,6 @@ class FewShotScorer(TaskScorer, LossScorer):
         return self.scoring is None and super().works_in_bulk
 
     def _draw(self, tasks: Tasks) -> Draws:
-        warn_if_thinned(tasks, self.sampler.too_few)
         return self.sampler.draw(tasks)
 
     def _mean_score(self, learner: Any, source: Source) -> float:

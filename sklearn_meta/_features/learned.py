@@ -101,7 +101,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
 
     All but the last see the columns standardised, whatever the preprocessor did, and narrowed if
     they are many. With a ``fold``, the pooled model is the part that never saw those past tasks.
-    With a ``reach``, how far out each standardised column went in the past, they are tamed.
+    With a ``reach``, how far out each standardised column went in the past, they are clipped.
     If it ``is_through_kernel``, the projection is of the kernel's features, and not of the rows.
     """
 

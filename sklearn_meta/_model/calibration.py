@@ -22,11 +22,13 @@ def conformal_quantiles(scores: Array, weights: Array, n_tasks: int, levels: Arr
 
     One more task's weight sits at infinity, for the task that is yet to come.
     """
-    order = np.argsort(scores)
-    mass = np.cumsum(weights[order])
-    mass *= n_tasks / mass[-1]
-    places = np.searchsorted(mass, levels * (n_tasks + 1) - _ROUNDING)
-    return np.append(scores[order], np.inf)[places]
+    scores, weights = np.append(scores, np.inf), np.append(weights * n_tasks / weights.sum(), 1)
+    return np.quantile(
+        scores,
+        np.maximum(levels - _ROUNDING / (n_tasks + 1), 0),
+        method="inverted_cdf",
+        weights=weights,
+    )
 
 
 class Calibration(Frozen, tag="calibration"):

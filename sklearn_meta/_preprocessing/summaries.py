@@ -13,11 +13,11 @@ from sklearn_meta._utils.typing import Array, Matrix
 # A standard deviation below this share of the mean is rounding, not signal.
 _CONSTANT = 16 * np.finfo(np.float64).eps
 # Below this standard deviation, squares and their ratios lose precision to underflow.
-_LEAST_SPREAD = 1e-140
+_LEAST_STD = 1e-140
 
 
 def _is_faint(squares: Array, count: float) -> Array:
-    return squares < count * _LEAST_SPREAD**2
+    return squares < count * _LEAST_STD**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def require_measurable(moments: Moments, label: Callable[[int], str]) -> None:
     """Refuse a column that would pass for constant, because its squares underflow."""
     if moments.faint.any():
         raise ValueError(
-            f"Expected values that vary by at least {_LEAST_SPREAD:g}, or not at all, but those of "
+            f"Expected values that vary by at least {_LEAST_STD:g}, or not at all, but those of "
             f"{label(int(moments.faint.argmax()))} vary by less, and their squares underflow. "
             "Rescale them."
         )

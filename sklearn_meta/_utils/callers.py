@@ -14,11 +14,6 @@ def callers() -> Iterator[tuple[str, FrameType]]:
         frame = frame.f_back
 
 
-def is_called_from(*modules: str) -> bool:
-    """Tell whether code in one of these modules or packages is among the callers."""
-    return any(module.startswith(modules) for module, _ in callers())
-
-
 def depth_in_package() -> int:
     """Return the ``stacklevel`` of the line that made the outermost call to this package."""
     levels = enumerate(callers(), start=2)

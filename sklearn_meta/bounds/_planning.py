@@ -219,7 +219,7 @@ def held_out_tasks_needed(
     Returns
     -------
     int
-        The least number of tasks, if their losses have just this mean and spread.
+        The least number of tasks, if their losses have just this mean and variance.
 
     Notes
     -----
@@ -272,7 +272,7 @@ def paired_tasks_needed(
     Returns
     -------
     int
-        The least number of tasks, if their differences have just this mean and spread. The gain
+        The least number of tasks, if their differences have just this mean and variance. The gain
         observed falls short of the true one about half of the time, so plan for a smaller one.
 
     Examples

@@ -49,8 +49,8 @@ class Environment:
         self.mean, self.covariance = mean, factor @ factor.T
         self.noise_variance = check_number(noise, "noise") ** 2
         # Every row's features have squared norm n_terms, and the task's own part of w is bounded.
-        spread = np.linalg.norm(factor, 2) * np.sqrt(factor.shape[1])
-        reach = float(np.sqrt(len(mean)) * (np.linalg.norm(mean) + spread) + np.sqrt(3) * noise)
+        deviation = np.linalg.norm(factor, 2) * np.sqrt(factor.shape[1])
+        reach = float(np.sqrt(len(mean)) * (np.linalg.norm(mean) + deviation) + np.sqrt(3) * noise)
         self.target_range = (-reach, reach)
 
     def __repr__(self) -> str:

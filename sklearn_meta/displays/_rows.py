@@ -58,8 +58,8 @@ def leading_column(X: Table, positions: Array, function: Callable[[Table], Array
     def merit(position: int) -> tuple[bool, bool, float]:
         values = feature_values(X, position)[0]
         count = len(np.unique(values))
-        spread = float(np.std(function(_held_at(X, middle, position))))
-        return count > 2 and values.dtype.kind != "U", count > 1, spread
+        std = float(np.std(function(_held_at(X, middle, position))))
+        return count > 2 and values.dtype.kind != "U", count > 1, std
 
     with quietly():
         middle = tables.take_rows(X, np.argsort(function(X))[[X.shape[0] // 2]])

@@ -24,6 +24,7 @@ from sklearn_meta._features.learned import Projection
 from sklearn_meta._preprocessing.encoding import crossed
 from sklearn_meta._preprocessing.encoding.intercepts import Intercepts, scatter
 from sklearn_meta._shards import base as shards
+from sklearn_meta._shards.local import LocalShards
 
 EFFECTS = np.random.default_rng(7).normal(size=2000)
 three_learners = pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])
@@ -80,7 +81,7 @@ def test_effects_solve_the_mixed_model_equations(monkeypatch):
     start = Intercepts.of(*scatter(read_tasks(x[:, None], y, task).weighted(w).take()))
     X, y, fold = np.c_[np.ones(n), x] / start.scale[:2], y / start.scale[2], task % crossed.N_FOLDS
     source = read_tasks(np.c_[X, a, b, fold], y, task).weighted(w)
-    fit = crossed.fit_crossed(shards.LocalShards(source), start, [30, 25])
+    fit = crossed.fit_crossed(LocalShards.of(source).gathered(), start, [30, 25])
 
     W = np.c_[X, np.eye(55)[a] + np.eye(55)[b], np.eye(60)[task]]
     priors = np.r_[1, 1, fit.variances[fit.owners], np.full(60, fit.ratio * fit.noise)]

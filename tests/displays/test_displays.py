@@ -16,7 +16,6 @@ from support import (
     in_unit_ball,
     learner,
     long_table,
-    make_tasks,
     messy_table,
     plain_table,
     series_table,
@@ -232,11 +231,6 @@ def test_plot_takes_matplotlibs_keywords(past, unseen, new):
         assert display.plot(lw=7).ax_.containers[0][0].get_linewidth() == 7
     sieve = displays.SieveDisplay.from_estimator(learner("cv").fit(past))
     assert sieve.plot(cmap="gray").ax_.images[0].get_cmap().name == "gray"
-
-
-def test_a_learners_html_lists_no_generated_names():
-    meta = learner("bayesian").fit(make_tasks(20, 10))
-    assert meta.get_feature_names_out()[1] not in meta._repr_html_()
 
 
 def test_levels_on_an_axis_stay_text():

@@ -12,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from support import RANGE, learner, series_table
 
 from sklearn_meta import CertifiedLearner, TaskClassifier, TaskRegressor
-from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.solution import Solution
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lie after")
 TARGETS = {
@@ -74,30 +74,49 @@ def test_kept_posteriors_give_each_tasks_own_regressor(name):
     assert_allclose(full.predict_interval(query), model.predict_interval(query), rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The learner was fitted on these")
 @pytest.mark.parametrize("name", NAMES)
-def test_predict_solves_no_known_task_and_an_update_only_its_own(name, monkeypatch):
+def test_intervals_solve_no_known_task_and_an_update_only_its_own(name, monkeypatch):
     (model, query), (X, y, _) = served(name), ragged(name)
-    model, lift, sizes = pickle.loads(pickle.dumps(model)), Prior.lift, set()
+    model, solve, sizes = pickle.loads(pickle.dumps(model)), Solution.of, set()
 
-    def spy(prior, component, batch):
+    def spy(prior, batch, *others):
         sizes.add(batch.index.shape[::2])
-        return lift(prior, component, batch)
+        return solve(prior, batch, *others)
 
-    monkeypatch.setattr(Prior, "lift", spy)
-    model.predict(query[query["store"] >= 0])
+    monkeypatch.setattr(Solution, "of", spy)
+    for method in [model.predict, model.predict_interval]:
+        method(query[query["store"] >= 0])
     assert not sizes
     model.partial_fit(X[26:27], y[26:27])
     assert sizes - {(1, 0)} == {(1, 3)}
+    sizes.clear()
+    model.partial_fit(X[:1], y[:1]).predict_interval(query[query["store"] >= 0])
+    assert sizes - {(1, 0)} == {(1, 13)}
+
+
+@pytest.mark.filterwarnings("ignore:The learner was fitted on these")
+@pytest.mark.parametrize("name", ["linear", "bayesian", "forecast", "poisson"])
+def test_a_table_that_outgrows_the_room_for_intervals_solves_them_when_asked(name, monkeypatch):
+    (expected, query), (X, y, _) = served(name), ragged(name)
+    model = TaskRegressor(expected.meta).fit(X[:-1], y[:-1])
+    assert model._known.stored.for_intervals
+    monkeypatch.setattr("sklearn_meta._model.table.stored._INTERVALS_SHARE", -1)
+    assert not model.partial_fit(X[-1:], y[-1:])._known.stored.for_intervals
+    for each in [model, model.without_rows(spreads=True, latest_rows=True)]:
+        found, wanted = (m.predict(query, return_std=True) for m in (each, expected))
+        assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:The learner was fitted on these")
 @pytest.mark.parametrize("name", ["linear", "rbf", "forecast", "poisson"])
-def test_small_pages_and_pieces_change_nothing(name, monkeypatch):
+def test_small_chunks_and_pieces_change_nothing(name, monkeypatch):
     (model, query), (X, y, _) = served(name), ragged(name)
     expected = model.predict(query), *model.predict(query, return_std=True)
     monkeypatch.setattr("sklearn_meta._model.chunks.CHUNK_CELLS", 20)
     monkeypatch.setattr("sklearn_meta._model.chunks._CHUNKS_AT_ONCE", 2)
-    monkeypatch.setattr("sklearn_meta._model.table.answers._ENCODED_CELLS", 60)
+    monkeypatch.setattr("sklearn_meta._model.predictor.ENCODED_CELLS", 60)
+    monkeypatch.setattr("sklearn_meta._model.table.predictor.ENCODED_CELLS", 60)
     pieced = TaskRegressor(FrozenEstimator(fitted(name))).fit(X[:24], y[:24])
     for start in [26, 24, 25]:
         pieced.partial_fit(X[start::3], y[start::3])
@@ -145,9 +164,9 @@ def test_a_model_without_rows_takes_new_tasks(spreads):
 @pytest.mark.parametrize("name", ["linear", "lognormal"])
 def test_posteriors_too_large_to_keep_are_solved_when_needed(name, monkeypatch):
     (expected, query), (X, y, _) = served(name), ragged(name)
-    monkeypatch.setattr("sklearn_meta._model.table.known._KEPT_SHARE", 1e-9)
+    monkeypatch.setattr("sklearn_meta._model.table.stored._MEANS_SHARE", 1e-9)
     model = TaskRegressor(expected.meta).fit(X[:-1], y[:-1]).partial_fit(X[-1:], y[-1:])
-    assert model._known.kept is None
+    assert model._known.stored is None
     for each in [model, model.without_rows()]:
         assert_allclose(each.predict(query), expected.predict(query))
     with config_context(working_memory=1e-4), pytest.raises(ValueError, match="several models"):

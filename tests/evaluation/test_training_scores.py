@@ -50,15 +50,6 @@ def test_a_halving_search_takes_a_list_of_tasks(scoring):
     assert np.isfinite(search.cv_results_["mean_train_score"]).all()
 
 
-def test_a_halving_search_is_told_when_it_thins_a_tables_tasks():
-    cv, table = TaskKFold(2, task="store"), long_table(make_tasks(60, 12))
-    search = HalvingGridSearchCV(
-        MetaRidge(task="store"), {"lam": LAMS}, cv=cv, min_resources=200, random_state=0
-    )
-    with pytest.warns(UserWarning, match="samples a long table's rows"):
-        assert search.fit(*table).best_params_ == {"lam": 0.01}
-
-
 @each_learner
 def test_a_training_score_asked_for_by_hand_says_what_it_is(past, name):
     meta = learner(name).fit(past)

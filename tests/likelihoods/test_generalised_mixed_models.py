@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from support import LINEAR, linked_table
 
 from sklearn_meta import BayesianMetaRidge
-from sklearn_meta._learning.evidence import laplace, maximum
+from sklearn_meta._learning import lbfgs
 
 
 def glmer(likelihood, varying=(), **settings):
@@ -139,12 +139,12 @@ def test_huge_counts_reach_the_maximum(level, varying):
     assert_allclose([meta.intercept_, meta.covariance_[0, 0]], [levels.mean(), levels.var()], 2e-3)
 
 
-@pytest.mark.parametrize(("module", "likelihood"), [(laplace, "poisson"), (maximum, "gaussian")])
-def test_a_stalled_optimiser_is_not_called_converged(monkeypatch, module, likelihood):
+@pytest.mark.parametrize("likelihood", ["poisson", "gaussian"])
+def test_a_stalled_optimiser_is_not_called_converged(monkeypatch, likelihood):
     def stalled(loss, start, **settings):
         return OptimizeResult(x=start, jac=loss(start)[1], nit=0, status=2)
 
-    monkeypatch.setattr(module, "minimize", stalled)
+    monkeypatch.setattr(lbfgs, "minimize", stalled)
     meta = BayesianMetaRidge(task="store", likelihood=likelihood, shrinkage=0, **LINEAR)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         meta.fit(*linked_table("poisson", 60))

@@ -236,7 +236,7 @@ def test_lognormal_is_the_gaussian_model_of_the_logarithms():
 @pytest.mark.filterwarnings("ignore:Expected labels like the others", "ignore:Some of these rows")
 @pytest.mark.parametrize(
     ("heuristic", "form", "tails", "power"),
-    [("tamed columns", {}, (0.7, 1.2), 2), ("ceiling", LINEAR, (1.5, 1.5), 0.7)],
+    [("clipped columns", {}, (0.7, 1.2), 2), ("truncation", LINEAR, (1.5, 1.5), 0.7)],
 )
 def test_a_long_tailed_column_does_not_make_counts_explode(heuristic, form, tails, power):
     def table(seed):

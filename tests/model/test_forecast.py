@@ -12,7 +12,10 @@ from sklearn.frozen import FrozenEstimator
 from support import series_table, timed
 
 from sklearn_meta import TaskRegressor
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import model_of
+from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.forecast.history import WINDOW, History
 from sklearn_meta._model.priors import MixturePrior
 
@@ -29,9 +32,8 @@ def predictive(meta, n_known, plain=False):
     model, rows = model_of(meta.chorus_), X[["week", "x"]][:12]
     prior, rows = model.prior, rows.assign(week=2 * rows["week"])
     prior = MixturePrior(prior.basis, prior.components) if plain else prior
-    batch = prior.embed(model.scaling.matrix(rows), time=model.scaling.time(rows))
-    known = np.arange(n_known)[None, None]
-    return prior.condition(batch.at(known), model.scaling.targets(Y)[known]).predict(batch)
+    batch = Batch.of(prior, model.scaling.prepare(Tasks.single(rows, Y[:12])))
+    return condition(prior, batch.at(np.arange(n_known)[None, None])).predict(batch)
 
 
 def test_the_series_model_is_a_gaussian_process_over_ages(meta):
@@ -53,7 +55,7 @@ def test_the_series_model_is_a_gaussian_process_over_ages(meta):
 def test_rows_up_to_the_last_labelled_one_keep_the_posterior(meta):
     found, plain = predictive(meta, 5), predictive(meta, 5, plain=True)
     assert_allclose(found.mean()[..., :5], plain.mean()[..., :5])
-    assert_allclose(found.spread()[..., :5], plain.spread()[..., :5])
+    assert_allclose(found.std()[..., :5], plain.std()[..., :5])
     assert np.all(abs(found.mean() - plain.mean())[..., 5:] > 1e-6)
 
 
@@ -64,17 +66,17 @@ def test_the_variance_of_a_forecast_adds_up_from_its_parts(meta):
         for since in (week[4], forecaster.last_time)
     )
     assert unseen.min() == 0 < unseen.max()
-    expected = forecaster.scale**2 * predictive(meta, 5, True).spread()[0, 0, 5:] ** 2
+    expected = forecaster.scale**2 * predictive(meta, 5, True).std()[0, 0, 5:] ** 2
     for drift, lag in [(forecaster.own, ahead), (forecaster.common, unseen)]:
         expected += drift.walk * lag + drift.slope * lag**2
-    assert_allclose(predictive(meta, 5).spread()[0, 0, 5:] ** 2, expected + forecaster.noise)
+    assert_allclose(predictive(meta, 5).std()[0, 0, 5:] ** 2, expected + forecaster.noise)
 
 
 @pytest.mark.parametrize("n_known", [0, 1, 5])
 def test_the_covariance_agrees_with_the_spread(meta, n_known):
     found = predictive(meta, n_known)
     covariance = found.covariance()[0, 0]
-    assert_allclose(np.diag(covariance), found.spread()[0, 0] ** 2)
+    assert_allclose(np.diag(covariance), found.std()[0, 0] ** 2)
     assert np.linalg.eigvalsh(covariance).min() > 0
 
 

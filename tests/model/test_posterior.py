@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 from support import learner, make_tasks
 
+from sklearn_meta._data.rows import Rows
+from sklearn_meta._model import conditioning
+from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import model_of
-from sklearn_meta._model.posterior import fitted_weights
 from sklearn_meta._model.priors import MixturePrior
 
 ((X, Y),) = make_tasks(1, 14, seed=2)
@@ -57,11 +59,11 @@ def dense(prior, support, query):
     return special.logsumexp(logits), shares @ means, covariance
 
 
-def condition(prior, support, y=Y, counts=None):
-    """Return the posteriors for support rows shaped (tasks, draws, rows), and the query."""
-    batch, support = prior.embed(X), np.asarray(support, dtype=int)
+def condition(prior, support, weights=None):
+    """Return the prior conditioned on support rows shaped (tasks, draws, rows), and the query."""
+    batch, support = Batch.of(prior, Rows(X, Y, weights=weights)), np.asarray(support, dtype=int)
     query = batch.at(np.tile(QUERY, (len(support), 1, 1)))
-    return prior.condition(batch.at(support), y[support], counts), query
+    return conditioning.condition(prior, batch.at(support)), query
 
 
 @each_prior
@@ -73,9 +75,9 @@ def test_a_batch_of_posteriors_equals_the_dense_formulas(name, n_rows):
     for place in np.ndindex(2, 2):
         evidence, mean, covariance = dense(prior, support[place], QUERY)
         std = np.sqrt(np.diag(covariance))
-        assert_allclose(posterior.log_evidence()[place], evidence, atol=1e-7)
+        assert_allclose(posterior.ordinary.log_evidence()[place], evidence, atol=1e-7)
         assert_allclose(predictive.mean()[place], mean, atol=1e-7)
-        assert_allclose(predictive.spread()[place], std, atol=1e-7)
+        assert_allclose(predictive.std()[place], std, atol=1e-7)
         assert_allclose(predictive.covariance()[place], covariance, atol=1e-7)
     assert prior.degrees(n_rows) == (np.inf if prior.lam is None else 4 + n_rows)
 
@@ -83,34 +85,49 @@ def test_a_batch_of_posteriors_equals_the_dense_formulas(name, n_rows):
 @each_prior
 def test_leave_one_out_equals_refitting(name):
     prior, rows = prior_of(name), np.arange(5)
-    left_out = condition(prior, [[rows]])[0].leave_one_out()
+    left_out = condition(prior, [[rows]])[0].left_out()
     _, means, variances = zip(*(dense(prior, np.delete(rows, i), [i]) for i in rows), strict=True)
     assert_allclose(left_out.mean().ravel(), np.ravel(means), atol=1e-7)
     if prior.lam is None:
-        assert_allclose(left_out.spread().ravel() ** 2, np.ravel(variances), atol=1e-7)
+        assert_allclose(left_out.std().ravel() ** 2, np.ravel(variances), atol=1e-7)
 
 
 @each_prior
-def test_a_count_repeats_a_row(name):
-    counted, query = condition(prior_of(name), [[[0, 1, 2]]], counts=np.array([2.0, 1.0, 3.0]))
-    repeated, _ = condition(prior_of(name), [[[0, 0, 1, 2, 2, 2]]])
-    assert_allclose(counted.log_evidence(), repeated.log_evidence())
-    assert_allclose(counted.predict(query).mean(), repeated.predict(query).mean())
+def test_each_task_of_a_batch_has_weights_of_its_own_that_repeat_its_rows(name):
+    weights = np.r_[2.0, 1, 3, 1, 1, 2, np.ones(8)]
+    counted, query = condition(prior_of(name), [[[0, 1, 2]], [[3, 4, 5]]], weights)
+    for task, rows in enumerate([[0, 0, 1, 2, 2, 2], [3, 4, 5, 5]]):
+        repeated, own = condition(prior_of(name), [[rows]])
+        assert_allclose(counted.ordinary.log_evidence()[task], repeated.ordinary.log_evidence()[0])
+        assert_allclose(
+            counted.predict(query).moments()[:, task], repeated.predict(own).moments()[:, 0]
+        )
 
 
-@pytest.mark.parametrize("counts", [None, np.array([2, 1, 0.5, 3, 1])])
-def test_the_direct_solve_gives_the_posterior_mean(counts):
-    posterior, query = condition(prior_of("linear"), np.arange(10).reshape(2, 1, 5), counts=counts)
-    weights = fitted_weights(posterior.prior, posterior.support, posterior.y, counts)
-    found = query.values[query.index] @ weights[:, None, :, None]
-    assert_allclose(found[..., 0], posterior.predict(query).mean())
+@pytest.mark.parametrize("name", ["linear", "mixed", "bayesian"])
+@pytest.mark.parametrize("n_rows", [1, 10])
+def test_merging_the_members_keeps_the_mean_and_the_covariance(name, n_rows):
+    prior = prior_of(name)
+    conditioned, query = condition(prior, np.arange(2).reshape(2, 1, 1) + np.arange(n_rows))
+    merged, whole = conditioned.posterior().merged(prior), conditioned.predict(query)
+    assert merged.means.shape[1] == 1 and merged.covariance.terms.sizes.max() <= prior.basis.width
+    assert_allclose(merged.predict(prior, query).moments(), whole.moments(), atol=1e-9)
+    assert_allclose(merged.predict(prior, query).covariance(), whole.covariance(), atol=1e-9)
+
+
+@each_prior
+def test_the_covariance_of_more_rows_than_features_has_that_of_a_few_in_it(name):
+    prior, rows = prior_of(name), np.tile(QUERY, 60)[None, None]
+    conditioned, query = condition(prior, [[[0, 1, 2]]])
+    many, few = (conditioned.predict(each).without_noise() for each in (query.at(rows), query))
+    assert_allclose(many.covariance()[..., :4, :4], few.covariance(), atol=1e-7)
 
 
 @pytest.mark.parametrize("name", ["rbf", "bayesian"])
 def test_samples_have_the_predictive_mean_and_covariance(name):
     posterior, query = condition(prior_of(name), [[[0, 1]]])
     predictive = posterior.predict(query)
-    samples, scale = predictive.sample(20_000, np.random.default_rng(0)), predictive.spread()[0, 0]
+    samples, scale = predictive.sample(20_000, np.random.default_rng(0)), predictive.std()[0, 0]
     gaps = (samples - predictive.mean()[0, 0, :, None]) / scale[:, None]
     assert_allclose(gaps.mean(axis=1), 0, atol=0.03)
     assert_allclose(np.cov(gaps), predictive.covariance()[0, 0] / np.outer(scale, scale), atol=0.06)

@@ -13,7 +13,7 @@ from support import learner, messy_table, series_table
 
 from sklearn_meta import CPRegressor, TaskRegressor
 from sklearn_meta._features.learned import LearnedBasis
-from sklearn_meta._model import sufficient as tall
+from sklearn_meta._model import sufficient
 
 
 @cache
@@ -67,12 +67,16 @@ def test_sums_give_what_the_rows_give(name, change, is_weighted, monkeypatch):
     (X, y), meta = one_task(name), None if name == "plain" else fitted(name)
     query = X[::40] if name == "gaps" else X[::40].assign(week=X["week"][::40] + 10)
     weights = 0.5 + np.arange(len(y)) % 3 if is_weighted else None
-    monkeypatch.setattr(tall, "_LEAST_CELLS", 10**9)
+    monkeypatch.setattr(sufficient, "_LEAST_CELLS", 10**9)
     expected = answers(meta, X, y := CHANGES[change](y), weights, query)
-    monkeypatch.setattr(tall, "_LEAST_CELLS", 0)
-    monkeypatch.setattr(tall, "chunks", lambda n, _: (slice(i, i + 150) for i in range(0, n, 150)))
+    monkeypatch.setattr(sufficient, "_LEAST_CELLS", 0)
+    monkeypatch.setattr(
+        sufficient, "chunks", lambda n, _: (slice(i, i + 150) for i in range(0, n, 150))
+    )
     found = answers(meta, X, y, weights, query)
-    assert meta is None or tall.is_tall(meta.make_regressor().chorus._model.prior, np.array(400))
+    assert meta is None or sufficient.is_summed(
+        meta.make_regressor().chorus._model.prior, np.array(400)
+    )
     for own, other in zip(found[:3], expected[:3], strict=True):
         assert_allclose(own, other, rtol=1e-5, atol=1e-6)
     assert_array_equal(found[3], expected[3])
@@ -82,7 +86,7 @@ def test_sums_give_what_the_rows_give(name, change, is_weighted, monkeypatch):
 @pytest.mark.filterwarnings("ignore:Expected labels like", "ignore:.*lie after")
 @pytest.mark.parametrize("name", ["linear", "bayesian", "forecast"])
 def test_a_task_that_grows_tall_equals_one_fitted_at_once(name, monkeypatch):
-    monkeypatch.setattr(tall, "_LEAST_CELLS", 0)
+    monkeypatch.setattr(sufficient, "_LEAST_CELLS", 0)
     (X, y), meta = one_task(name, 500), fitted(name)
     y, query = y if name == "linear" else with_typos(y), X[-3:].assign(week=[1, 30, 40])
     model = TaskRegressor(FrozenEstimator(meta))

@@ -21,8 +21,8 @@ _PRIOR_TASKS = 8
 _PRIOR_ROWS = 4
 # Tasks' functions are compared at this many rows.
 _N_PROBES = 128
-# Multiples of a cluster's noise, and their probabilities. They stand for a log-normal spread of
-# tasks' noise variances of about 0.5, at the price of no further decomposition.
+# Multiples of a cluster's noise, and their probabilities. They stand for a standard deviation
+# of about 0.5 in the logarithms of tasks' noise variances, and need no further decomposition.
 _NOISE_LEVELS = ((1 / 3, 0.1), (1.0, 0.8), (3.0, 0.1))
 
 

@@ -25,9 +25,9 @@ from sklearn_meta._model.outliers import MAD_TO_STD
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array, Matrix, Table
 
-# At most this share of the rows can be blunders, and fewer rows than this show no pattern.
+# At most this share of the rows can be outliers, and fewer rows than this show no pattern.
 _LARGEST_SHARE, _LEAST_ROWS = 0.05, 30
-# Blunders lie this many times as far out as that share begins,
+# Outliers lie this many times as far out as that share begins,
 _FAR = 3.5
 # and beyond a gap of this ratio: among the rows of their task, or among all rows.
 _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
@@ -52,7 +52,7 @@ def _task_medians(values: Array, tasks: Tasks) -> Array:
 
 
 def _usual(distances: Array) -> float:
-    """Return the distance beyond which blunders may lie. If nearly all are zero, use the rest."""
+    """Return the distance beyond which outliers may lie. If nearly all are zero, use the rest."""
     usual = np.sort(distances)[int((1 - _LARGEST_SHARE) * (len(distances) - 1))]
     return float(usual or (np.median(distances[distances > 0]) if distances.any() else 1))
 
@@ -106,7 +106,7 @@ class _Rule:
 
     @_may_overflow()
     def within(self, own: Targets) -> Array:
-        """Return the distances within tasks. One that spreads widely has a right to large gaps."""
+        """Return the distances within tasks, relative to the task's or the table's usual one."""
         return self._lightness(own) * own.gaps / np.maximum(own.own_gaps, self.usual_gap)
 
     def _is_far_within(self, own: Targets) -> Array:
@@ -213,7 +213,7 @@ def _far_and_compared(rule: _Rule, own: Targets) -> tuple[Tasks, Array, Array]:
 
 
 def past_outliers(targets: Shards, likelihood: Likelihood) -> tuple[Array, Array, Array]:
-    """Return the origins, values and task ids of the blunders among shards of targets."""
+    """Return the origins, values and task ids of the outliers among shards of targets."""
     in_counts = not likelihood.has_gaussian_noise
     if likelihood.labels is not None or (rule := _find_rule(targets, in_counts)) is None:
         return np.empty(0, dtype=np.intp), np.empty(0), np.empty(0)

@@ -72,9 +72,9 @@ def _preconditioner(
         (rows, np.linalg.inv(block - low_rank[rows] @ low_rank[rows].mT)) for rows, block in blocks
     ]
     within = _block_diagonal(inverses, size)
-    spread = within @ low_rank
-    core = np.linalg.inv(np.eye(low_rank.shape[1]) + low_rank.T @ spread)
-    return lambda v: within @ v - spread @ (core @ (spread.T @ v))
+    solved = within @ low_rank
+    core = np.linalg.inv(np.eye(low_rank.shape[1]) + low_rank.T @ solved)
+    return lambda v: within @ v - solved @ (core @ (solved.T @ v))
 
 
 def _solve_for_mean(setup: PrototypeSetup, tasks: Tasks, lam: float) -> tuple[Array, float]:

@@ -109,7 +109,7 @@ class Encoder(Part, tag="encoder"):
             warn_of_unseen(
                 f"No past task had a missing value in {tables.column_label(X, new[0])}, but these "
                 "rows do. They get a typical value, and intervals do not allow for its error. "
-                "Fill them in, or fit on tasks with gaps there."
+                "Fill them in, or fit on tasks with missing values there."
             )
         return self.imputer(rows)
 

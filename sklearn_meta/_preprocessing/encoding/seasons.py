@@ -18,7 +18,7 @@ _N_HARMONICS = 3
 _WHOLE_CYCLE = 0.85
 # A sinusoid has a standard deviation of 0.7. One is dropped if less than this is left after
 # regressing it on those already kept.
-_LEAST_SPREAD = 0.25
+_LEAST_STD = 0.25
 # Monthly dates fall on at most four days of the month, and on any weekday by accident.
 _MONTHLY = 4
 
@@ -65,7 +65,7 @@ class Calendar:
             for harmonic in range(1, _N_HARMONICS + 1):
                 for function in ("sin", "cos"):
                     values = _wave(function, harmonic, phases)
-                    if (values - kept @ np.linalg.lstsq(kept, values)[0]).std() > _LEAST_SPREAD:
+                    if (values - kept @ np.linalg.lstsq(kept, values)[0]).std() > _LEAST_STD:
                         kept = np.column_stack([kept, values])
                         waves.append((cycle, function, harmonic))
         return tuple(waves)

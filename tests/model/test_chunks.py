@@ -15,7 +15,7 @@ class Entries(ByTask):
 
 
 def entries(sizes):
-    """Each task's rows hold its id, and a size of eight fills a page."""
+    """Each task's rows hold its id, and a size of eight fills a chunk."""
     ids, sizes = np.array(sorted(sizes)), [sizes[key] for key in sorted(sizes)]
     rows = np.repeat(ids, sizes)[:, None] * np.ones(CHUNK_CELLS // 8, dtype=np.int8)
     return Entries(ids, Ragged(offsets_of(sizes), (rows,)))
@@ -25,20 +25,23 @@ def entries(sizes):
 @given(st.lists(st.dictionaries(st.integers(0, 30), st.integers(0, 9), min_size=1), min_size=2))
 def test_updates_leave_what_a_dictionary_would_hold(updates):
     expected = updates[0]
-    pages, roster = Chunks.of(entries(expected)), Roster(entries(expected).ids)
+    chunks, roster = Chunks.of(entries(expected)), Roster(entries(expected).ids)
     for update in updates[1:]:
         roster, places, is_new = roster.with_ids(entries(update).ids)
-        pages, expected = pages.updated(places, is_new, entries(update)), expected | update
+        chunks, expected = (
+            chunks.updated(places, is_new, Chunks.of(entries(update))),
+            expected | update,
+        )
     for step in [1, 3]:
-        found = pages.take(np.arange(0, len(expected), step))
+        found = chunks.take(np.arange(0, len(expected), step))
         wanted = entries({key: expected[key] for key in sorted(expected)[::step]})
         assert_array_equal(found.ids, roster.ids[::step])
         assert_array_equal(found.rows.offsets, wanted.rows.offsets)
         assert_array_equal(found.rows.arrays[0], wanted.rows.arrays[0])
 
 
-def test_an_update_copies_one_page():
-    pages = Chunks.of(entries(dict.fromkeys(range(100), 2)))
-    updated = pages.updated(np.array([50]), np.array([False]), entries({50: 1}))
-    assert len(pages.pages) > 20
-    assert len(set(pages.pages) - set(updated.pages)) == 1
+def test_an_update_copies_one_chunk():
+    chunks = Chunks.of(entries(dict.fromkeys(range(100), 2)))
+    updated = chunks.updated(np.array([50]), np.array([False]), Chunks.of(entries({50: 1})))
+    assert len(chunks.chunks) > 20
+    assert len(set(chunks.chunks) - set(updated.chunks)) == 1
