@@ -5,7 +5,7 @@ Each test raises a false alarm with probability at most ``FALSE_ALARM``.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,41 @@ _MANY_COPIES = 5
 _MUCH_FEWER = 0.75
 
 
+def _splits(past: Array, new: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the past and new counts of repeated hashes: as observed, then under permutations."""
+    _, place, totals = np.unique(np.append(new, past), return_inverse=True, return_counts=True)
+    observed = np.bincount(place[: len(new)], minlength=len(totals))[totals > 1]
+    # Hashes that came once are drawn as one group, which keeps a large record cheap.
+    groups, random = np.append(totals[totals > 1], np.sum(totals == 1)), np.random.default_rng(0)
+    yield groups[:-1] - observed, observed
+    for _ in range(round(1 / FALSE_ALARM) - 1):
+        drawn = random.multivariate_hypergeometric(groups, len(new))[:-1]
+        yield groups[:-1] - drawn, drawn
+
+
+def too_many_matches(past: Array, new: Array) -> bool:
+    """Tell whether more new hashes pair off with past ones than under every permutation."""
+    n_matches = (np.minimum(*counts).sum() for counts in _splits(past, new))
+    observed = next(n_matches)
+    return all(observed > each for each in n_matches)
+
+
+def too_few_distinct(past: Array, new: Array) -> bool:
+    """Tell whether far fewer new hashes are distinct than under every permutation."""
+    n_distinct = (len(new) - np.sum(n[n > 0] - 1) for _, n in _splits(past, new))
+    observed = next(n_distinct)
+    return all(observed < _MUCH_FEWER * each for each in n_distinct)
+
+
+def have_common_factor(hashes: Array) -> bool:
+    """Tell whether the hashes' counts share a factor beyond chance, as in ``tasks * 2``."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    factor = max(int(np.gcd.reduce(counts)), 1)
+    # No Poisson count above zero is a multiple of the factor more often than this.
+    chance = max(1 / factor, (math.pi * factor) ** -0.5)
+    return bool(chance ** (len(counts) - 1) < FALSE_ALARM / 4)
+
+
 def _counts(*keys: Array) -> Array:
     """Return how many entries share all keys with each entry, itself included."""
     joined = np.zeros(len(keys[0]), dtype=np.uint64)
@@ -62,13 +97,6 @@ def _collision_rate(counts: Array) -> float:
     return min(1.0, (np.sum(counts == 2) / 2 + _UNSEEN_COLLISIONS) / max(n_pairs, 1))
 
 
-def _are_multiples(counts: Array) -> bool:
-    factor = int(np.gcd.reduce(counts))
-    # No Poisson count above zero is a multiple of the factor more often than this.
-    chance = max(1 / factor, (math.pi * factor) ** -0.5)
-    return bool(chance ** (len(counts) - 1) < FALSE_ALARM / 4)
-
-
 def _rows_come_together(x: Array, pattern: Array) -> bool:
     """Tell whether two tasks share most of their rarer rows, as on one form or the same days."""
     is_rare = _counts(x) <= _RARE
@@ -78,31 +106,6 @@ def _rows_come_together(x: Array, pattern: Array) -> bool:
     shared, sizes = sparse.triu(has @ has.T, 1), np.bincount(pattern)
     larger = np.maximum(sizes[shared.row], sizes[shared.col])
     return bool(np.any((shared.data > 1) & (2 * shared.data >= larger)))
-
-
-@dataclass(frozen=True, eq=False)
-class Repetition:
-    """Whether past tasks, or their rows, may well repeat. The defaults stand for no record.
-
-    ``common`` holds the hashes of patterns that came more than once, unless all were copied.
-    """
-
-    of_tasks: bool = True
-    of_rows: bool = False
-    row_rate: float = 1.0
-    few_kinds: bool = False
-    common: Array = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
-
-    @classmethod
-    def of(cls, fingerprints: Array) -> "Repetition":
-        """Read it from each task's hash and its least row hash, which two tasks may share."""
-        hashes, first, counts = np.unique(fingerprints[:, 0], True, return_counts=True)
-        n_equal = np.sum(_counts(fingerprints[first, 1]) - 1) / 2
-        rate = (n_equal + _UNSEEN_COLLISIONS) / max(math.comb(len(first), 2), 1)
-        of_tasks = len(first) < max(len(fingerprints), _ENOUGH_PATTERNS / 2)
-        common = hashes[(counts > 1) & (not _are_multiples(counts))]
-        few_kinds = len(common) > max(_MOST_SPECIAL, _MANY_REPEAT * len(counts))
-        return cls(of_tasks, n_equal > 0, min(1.0, rate), few_kinds, common)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,32 +133,21 @@ class Patterns:
         rows = ranges(self.tasks.offsets[self.first], sizes)
         return rows, np.repeat(np.arange(len(sizes)), sizes)
 
-    def _surprise_of_targets(self, past: Repetition) -> tuple[Array, Array]:
+    def _surprise_of_targets(self, row_rate: float) -> tuple[Array, Array]:
         """Return minus the log of a generous estimate of the chance of each pattern's targets.
 
         The first estimate counts only values that no other row has; the second, all.
         """
         rows, pattern = self._rows
-        x, size = row_hashes(self.tasks.X)[rows], _counts(pattern)
-        y = target_hashes(self.tasks.y)[rows]
-        own_x, own_y, own_both = _counts(pattern, x), _counts(pattern, y), _counts(pattern, x, y)
-        all_x, all_y = _counts(x), _counts(y)
-        # A common value gets the best of three guesses: by its row, all tasks, and its own task.
-        guesses = [
-            (_counts(x, y) - own_both + 1) / (all_x - own_x + 1) * (all_x > own_x),
-            (all_y - own_y + 1) / (len(rows) - size + 1),
-            (own_y - 1) / np.maximum(size - 1, 1),
-        ]
-        rate = min(_collision_rate(all_y), past.row_rate)
-        # Rows with equal features can swap their targets and give the same task.
-        swaps = gammaln(own_x + 1) / own_x - gammaln(own_both + 1) / own_both
-        of_rare, of_all = (
-            np.bincount(pattern, -np.log(np.where(all_y == 1, rate, common)) - swaps)
-            for common in (1.0, np.max(guesses, axis=0))
-        )
-        return of_rare, of_all
+        y, size = target_hashes(self.tasks.y)[rows], _counts(pattern)
+        n_own, n_all = _counts(pattern, y), _counts(y)
+        in_others = (n_all - n_own + 1) / (len(rows) - size + 1)
+        frequency = np.maximum(in_others, (n_own - 1) / np.maximum(size - 1, 1))
+        rate = min(_collision_rate(n_all), row_rate)
+        of_rare = np.bincount(pattern, n_all == 1) * -math.log(rate)
+        return of_rare, of_rare - np.bincount(pattern, np.log(frequency) * (n_all > 1))
 
-    def _surprise_of_features(self, past: Repetition) -> Array:
+    def _surprise_of_features(self, row_rate: float, past_rows_repeat: bool) -> Array:
         """Do the same for the features, from the rows that no other task has."""
         rows, pattern = self._rows
         X = as_numbers(self.tasks.X)[rows]
@@ -166,11 +158,11 @@ class Patterns:
         x, pattern = np.unique(np.column_stack([x, pattern.astype(np.uint64)]), axis=0).T
         pattern, n_tasks = pattern.astype(np.intp), _counts(x)
         # A small sample may hide that rows come in sets, as codes and day numbers often do.
-        may_hide = past.of_rows or not np.any((X.data if sparse.issparse(X) else X) % 1 > 0)
+        may_hide = past_rows_repeat or not np.any((X.data if sparse.issparse(X) else X) % 1 > 0)
         if (len(self.counts) < _ENOUGH_PATTERNS and may_hide) or _rows_come_together(x, pattern):
             return np.zeros(len(self.counts))
         n_own = np.bincount(pattern, n_tasks == 1)
-        return -n_own * np.log(min(_collision_rate(n_tasks), past.row_rate)) - gammaln(n_own + 1)
+        return -n_own * np.log(min(_collision_rate(n_tasks), row_rate)) - gammaln(n_own + 1)
 
     def _has_near_twin(self, suspect: int) -> bool:
         rows, pattern = self._rows
@@ -179,8 +171,11 @@ class Patterns:
         shared[suspect] = 0
         return bool(np.any((sizes == sizes[suspect]) & (shared >= _NEARLY_EQUAL * sizes)))
 
-    def too_rich(self, suspects: Array, n_pairs: float, past: Repetition) -> bool:
-        """Tell whether a marked pattern is too improbable to come twice in so many pairs."""
+    def too_improbable(self, suspects: Array, n_pairs: float, past: Array) -> bool:
+        """Tell whether a marked pattern is too improbable to come twice in so many pairs.
+
+        This is the birthday bound. ``past`` holds fingerprints, which show what often repeats.
+        """
         limit = math.log(max(n_pairs, 1) / FALSE_ALARM)
 
         def count(surprise: Array, among: Array) -> int:
@@ -188,15 +183,21 @@ class Patterns:
             ranked = ranked[among[ranked] & (surprise[ranked] > limit)]
             return sum(not self._has_near_twin(suspect) for suspect in ranked)
 
+        hashes, first, counts = np.unique(past[:, 0], True, return_counts=True)
+        n_collisions = np.sum(_counts(past[first, 1]) - 1) / 2
+        row_rate = (n_collisions + _UNSEEN_COLLISIONS) / max(math.comb(len(hashes), 2), 1)
         # Features and targets are judged apart, since the one may determine the other.
-        if count(self._surprise_of_features(past), suspects):
+        if count(self._surprise_of_features(row_rate, n_collisions > 0), suspects):
             return True
-        if past.few_kinds:
+        # Past tasks that were all copied say nothing about chance.
+        common = hashes[(counts > 1) & (not have_common_factor(past[:, 0]))]
+        if len(common) > max(_MOST_SPECIAL, _MANY_REPEAT * len(hashes)):
             return False
-        suspects = suspects & ~np.isin(self.hashes, past.common)
-        of_rare, of_all = self._surprise_of_targets(past)
-        shows_kinds = len(self.counts) >= _ENOUGH_PATTERNS or not past.of_tasks
-        telling = suspects & (shows_kinds | (self.counts >= _MANY_COPIES))
+        suspects = suspects & ~np.isin(self.hashes, common)
+        of_rare, of_all = self._surprise_of_targets(row_rate)
+        none_repeats = len(hashes) == len(past) >= _ENOUGH_PATTERNS / 2
+        is_enough = none_repeats or len(self.counts) >= _ENOUGH_PATTERNS
+        telling = suspects & (is_enough | (self.counts >= _MANY_COPIES))
         return count(of_rare, suspects) > 0 or count(of_all, telling) > _MOST_SPECIAL
 
     def holds_too_many_of(self, recorded: Array) -> bool:
@@ -214,40 +215,3 @@ class Patterns:
         n_trials = max(len(self.counts), np.sum(_counts(y) == 1))
         chance = min(1.0, 2 * share + _UNSEEN_COLLISIONS / n_trials)
         return bool(binom.sf(n_found - 1, len(recorded), chance) < FALSE_ALARM)
-
-
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """Past and new tasks together. If all are fresh, any of them could have been the new ones."""
-
-    totals: Array
-    new: Array
-
-    @classmethod
-    def of(cls, past: Array, patterns: Patterns) -> "Pool":
-        """Count each pattern among the past tasks' hashes and the new tasks."""
-        both = np.concatenate([np.repeat(patterns.hashes, patterns.counts), past])
-        _, place, totals = np.unique(both, return_inverse=True, return_counts=True)
-        return cls(totals, np.bincount(place[: len(patterns.tasks)], minlength=len(totals)))
-
-    def _dealt(self) -> Iterator[tuple[Array, Array, int]]:
-        """Deal the tasks out afresh: yield repeated patterns' totals, new counts, and the rest."""
-        totals, n_new = self.totals[self.totals > 1], int(self.new.sum())
-        colours, random = np.append(totals, np.sum(self.totals == 1)), np.random.default_rng(0)
-        for _ in range(round(1 / FALSE_ALARM) - 1):
-            new = random.multivariate_hypergeometric(colours, n_new)
-            yield totals, new[:-1], new[-1]
-
-    def are_multiples(self) -> bool:
-        """Tell whether counts share a factor, as those of ``tasks * 2`` do, also once split."""
-        return _are_multiples(self.new[self.new > 0]) or _are_multiples(self.totals)
-
-    def overlaps_too_much(self) -> bool:
-        """Tell whether more new tasks can be paired off with past ones than in every other deal."""
-        observed = np.minimum(self.new, self.totals - self.new).sum()
-        return all(np.minimum(new, all_ - new).sum() < observed for all_, new, _ in self._dealt())
-
-    def repeats_too_much(self) -> bool:
-        """Tell whether the new tasks have far fewer patterns than in every other deal."""
-        observed = np.count_nonzero(self.new) / _MUCH_FEWER
-        return all(observed < np.count_nonzero(new) + rest for _, new, rest in self._dealt())

@@ -10,7 +10,12 @@ from sklearn_meta._data.ids import Roster, find_ids
 from sklearn_meta._data.reading.text import KEEP_APART
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._episodes.chance import Patterns, Pool, Repetition
+from sklearn_meta._episodes.chance import (
+    Patterns,
+    have_common_factor,
+    too_few_distinct,
+    too_many_matches,
+)
 from sklearn_meta._persistence.parts import Frozen, read_only
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.exceptions import TaskSplitError
@@ -29,16 +34,17 @@ def refuse_copies(tasks: Tasks, past: "Seen | None" = None) -> int:
     """
     patterns = Patterns.of(tasks)
     repeated, n_patterns = patterns.counts > 1, len(patterns.counts)
-    hashes = np.empty(0, np.uint64) if past is None else past.fingerprints[:, 0]
+    record = np.empty((0, 2), np.uint64) if past is None else past.fingerprints
+    hashes, new = record[:, 0], patterns.hashes[patterns.of_task]
     n_equal = int(patterns.counts[repeated | np.isin(patterns.hashes, hashes)].sum())
     if not repeated.any():
         return n_equal
-    repetition = Repetition() if past is None else Repetition.of(past.fingerprints)
-    pool = Pool.of(hashes, patterns)
     if (
-        pool.are_multiples()
-        or patterns.too_rich(repeated, n_patterns * (n_patterns - 1) / 2, repetition)
-        or pool.repeats_too_much()
+        have_common_factor(new)
+        # The tasks may have been copied before they were split.
+        or have_common_factor(np.append(hashes, new))
+        or patterns.too_improbable(repeated, n_patterns * (n_patterns - 1) / 2, record)
+        or too_few_distinct(hashes, new)
     ):
         copied = repeated[patterns.of_task]
         raise ValueError(
@@ -104,8 +110,8 @@ class Seen(Frozen, tag="seen"):
         hashes, by_task, recorded = self._distinct
         equal = (places := find_ids(hashes, patterns.hashes)) >= 0
         if equal.any() and (
-            patterns.too_rich(equal, len(equal) * len(hashes), Repetition.of(self.fingerprints))
-            or Pool.of(self.fingerprints[:, 0], patterns).overlaps_too_much()
+            patterns.too_improbable(equal, len(equal) * len(hashes), self.fingerprints)
+            or too_many_matches(self.fingerprints[:, 0], patterns.hashes[patterns.of_task])
         ):
             return equal[patterns.of_task]
         # Part of a task has another hash, but often still holds the one row on record for it.

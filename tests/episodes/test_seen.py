@@ -4,7 +4,17 @@ from functools import partial
 
 import numpy as np
 import pytest
-from seen_tasks import MISTAKES, SIZES, WORLDS, caught, false_alarms, measurements, raters
+from seen_tasks import (
+    MISTAKES,
+    SIZES,
+    WORLDS,
+    caught,
+    false_alarms,
+    is_refused,
+    measurements,
+    on_one_design,
+    raters,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -147,6 +157,36 @@ def test_many_copies_of_discrete_tasks_are_refused_with_no_record_and_no_common_
     *tasks, other = raters(21, np.random.default_rng(0), n_items=20, n_levels=10)
     with pytest.raises(ValueError, match="copies of one another"):
         certify(PerTaskLearner(Ridge(), target_range=RANGE), [*tasks * 25, other])
+
+
+def test_a_few_seen_tasks_are_refused_where_no_permutation_test_could_tell():
+    random = np.random.default_rng(0)
+    short = measurements(200, random, n_rows=3)
+    assert is_refused(short, short[:1])
+    ratings = raters(250, random, n_items=20, n_levels=10)
+    assert is_refused(ratings[:200], ratings[195:])
+
+
+def one_default_curve(random):
+    return np.where(random.random((400, 1)) < 0.05, random.random(8), random.random((400, 8)))
+
+
+def one_rating_for_every_item(random):
+    ratings = random.integers(10, size=(400, 20))
+    return np.where(random.random((400, 1)) < 0.1, ratings[:, :1], ratings)
+
+
+def fifty_parties(random):
+    lines = random.choice(random.integers(3, size=(50, 30)), 400)
+    return np.where(random.random(lines.shape) < 0.1, random.integers(3, size=lines.shape), lines)
+
+
+@pytest.mark.parametrize("targets", [one_default_curve, one_rating_for_every_item, fifty_parties])
+def test_common_kinds_of_task_may_repeat_among_improbable_ones(targets):
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        tasks = on_one_design(targets(random))
+        assert not is_refused(tasks[:200], tasks[200:])
 
 
 def test_values_too_small_to_hash_are_not_taken_for_seen(past, unseen):
