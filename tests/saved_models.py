@@ -23,6 +23,7 @@ from sklearn.svm import SVC
 from support import LINEAR, SharedLetters
 
 import sklearn_meta as sm
+from sklearn_meta._persistence import format_2
 from sklearn_meta.kernels import Precomputed
 from sklearn_meta.metrics import (
     CompressionScorer,
@@ -373,6 +374,16 @@ SINCE_3 = {
     ),
 }
 UNRELEASED_PARTS = {"reading", "steps", "task_values"}
+# The migration from format 2 makes these, of parts that do have fixtures.
+MIGRATED_PARTS = {
+    "posterior",
+    "covariance",
+    "exact_support",
+    "latest_rows",
+    "stored",
+    "fold_posteriors",
+}
+MIGRATED_PARTS |= {"unlabelled", *format_2._TAGS.values()} - {"mixture_prior"}
 PORTABLE = OWN_PARTS | OWN_PARTS_SINCE_2
 BY_FORMAT = {1: MODELS, 2: MODELS | OWN_PARTS_SINCE_2 | WITH_SKLEARN_PARTS_SINCE_2}
 BY_FORMAT[3] = BY_FORMAT[2] | SINCE_3

@@ -3,6 +3,8 @@
 import ast
 import importlib
 import inspect
+import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -90,6 +92,51 @@ def test_imports_point_one_way_and_at_nothing_private(path):
         elif parts[0] != own:
             assert LAYER_OF.get(parts[0], LAYER_OF["__init__"]) < LAYER_OF[own], parts
             assert not is_private(parts[-1]), parts
+
+
+def module_of(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+def test_no_modules_import_one_another_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    modules = {module_of(path): path for path in SOURCES}
+    graph = {name: set() for name in modules}
+    for name, path in modules.items():
+        for parts in imports(path):
+            candidates = ".".join(parts), ".".join(parts[:-1])
+            graph[name].update([each for each in candidates if each in modules][:1])
+    assert sum(map(len, graph.values())) > len(graph)
+    TopologicalSorter(graph).prepare()
+
+
+def users_of(pattern):
+    found = (path for path in SOURCES if re.search(pattern, path.read_text(), re.MULTILINE))
+    return {module_of(path).removeprefix("sklearn_meta.") for path in found}
+
+
+def test_only_one_package_calls_dask():
+    assert {name.split(".")[0] for name in users_of(r"^\s*(from|import) dask")} == {"_dask"}
+
+
+def test_the_call_stack_is_read_only_for_warnings_and_for_what_encloses_a_fit():
+    assert users_of(r"currentframe|_getframe|inspect\.stack|f_back") == {"_utils.callers"}
+    assert users_of(r"_utils\.callers") == {"_utils.warning", "_episodes.enclosing"}
+
+
+def test_callers_do_not_ask_which_likelihood_they_have():
+    def outside(names):
+        return {name for name in names if not name.startswith("_likelihoods")}
+
+    kinds = r"Discrete|Bernoulli|Counts|Poisson|NegativeBinomial|LogNormal|LogLink"
+    assert not outside(users_of(rf"import .*\b({kinds})\b"))
+    assert outside(users_of("has_gaussian_noise")) == {
+        "_learning.evidence.options",
+        "_learning.evidence.past_outliers",
+        "_model.sufficient",
+    }
 
 
 @pytest.mark.parametrize("package", LAYER_OF)

@@ -41,7 +41,7 @@ def _block_diagonal(blocks: Sequence[Array]) -> Array:
     return joined
 
 
-class Support(Frozen, tag="support"):
+class Support(Frozen, tag="exact_support"):
     """Under an exact kernel, each task's labelled rows: those of ``X`` in its row of ``index``."""
 
     X: Matrix

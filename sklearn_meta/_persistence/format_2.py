@@ -111,7 +111,7 @@ def _one_posterior(adapted: Data, solution: Data) -> Data:
         )
     if solution["support"] is not None:
         posterior["support"] = _part(
-            "support", X=solution["support_rows"], index=solution["support"][0]
+            "exact_support", X=solution["support_rows"], index=solution["support"][0]
         )
     if history := solution.get("history"):
         rows = [history[name][0, 0] for name in ["time", "y", "weights", "columns"]]

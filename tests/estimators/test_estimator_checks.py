@@ -51,7 +51,10 @@ BY_DESIGN = {
     "check_fit_score_takes_y": "partial_fit adds new tasks",
 }
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:The noise is not identified", "ignore:Expected labelled rows of at least two classes"
+    "ignore:The noise is not identified",
+    "ignore:Expected labelled rows of at least two classes",
+    "ignore:.*this is a training score",
+    "ignore:.*this is the leave-one-out score",
 )
 
 

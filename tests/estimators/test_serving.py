@@ -149,7 +149,7 @@ def test_a_model_without_rows_is_small_and_says_what_it_cannot_do():
     with pytest.raises(TypeError, match="spreads must be"):
         model.without_rows(spreads="yes")
     with config_context(working_memory=1e-4), pytest.raises(ValueError, match="spreads=False"):
-        model.without_rows(spreads=True)
+        model.fit(X, y).without_rows(spreads=True)
 
 
 @pytest.mark.parametrize("spreads", [False, True])

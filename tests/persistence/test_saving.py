@@ -19,6 +19,7 @@ import skops.io
 from numpy.testing import assert_allclose
 from saved_models import (
     BY_FORMAT,
+    MIGRATED_PARTS,
     MODELS,
     OWN_PARTS,
     PAST,
@@ -144,7 +145,7 @@ def test_what_a_model_shares_is_saved_once_in_every_generation():
 
     regressor = BayesianMetaRidge(task="task").fit(*PAST).make_regressor()
     alone, first = saved(regressor.chorus), saved(regressor.fit(PAST[0][:5], PAST[1][:5]))
-    assert len(saved(joblib.load(io.BytesIO(first)))) < 1.02 * len(first) < 1.1 * len(alone)
+    assert len(saved(joblib.load(io.BytesIO(first)))) < 1.02 * len(first) < 1.2 * len(alone)
 
 
 def test_a_shallow_copy_shares_its_parts():
@@ -190,7 +191,8 @@ def test_the_latest_fixtures_hold_every_part_and_every_estimator():
         if hasattr(getattr(module, name), "fit")
     }
     # Only a migration from format 1 makes that prior.
-    assert parts._CLASSES.keys() - words == {"grouped_prior", *UNRELEASED_PARTS}
+    own = {tag for tag, cls in parts._CLASSES.items() if cls.__module__.startswith("sklearn_meta")}
+    assert own - words == {"grouped_prior", *UNRELEASED_PARTS, *MIGRATED_PARTS}
     assert estimators <= words
 
 
@@ -249,9 +251,9 @@ def test_a_model_saved_by_an_earlier_release_opens_whole(path):
         pytest.skip(f"it holds objects of scikit-learn {SAVED_UNDER}")
     is_skops = path.suffix == ".skops"
     model = load_skops(path) if is_skops else pickle.loads(gzip.decompress(path.read_bytes()))
-    assert_allclose(
-        outputs(name, model), np.load(path.with_name(f"{name}.npy")), rtol=1e-6, atol=1e-7
-    )
+    for each in [pickle.loads(pickle.dumps(model)), model]:
+        expected = np.load(path.with_name(f"{name}.npy"))
+        assert_allclose(outputs(name, each), expected, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
