@@ -92,7 +92,7 @@ class BayesianMetaRidge(Learner):
     n_jobs : int, default=None
         Workers, through joblib. It changes no result.
     random_state : int, default=None
-        Seeds the trees and the landmarks. ``None`` means 0.
+        Seeds the folds, the trees and the landmarks. ``None`` means 0.
 
     Attributes
     ----------

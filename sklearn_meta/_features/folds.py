@@ -10,29 +10,23 @@ from sklearn_meta._utils.typing import Array
 _LEAST_TO_VALIDATE = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Folds:
-    """Tasks in random order are dealt to ``count`` folds in turn.
+    """The fold of each task. A sample takes the first tasks, which keep their folds."""
 
-    A sample takes the first tasks, so each task has the same fold in every sample.
-    """
-
+    labels: Array
     count: int
 
     @classmethod
-    def of(cls, n_tasks: int, most: int) -> "Folds":
-        """Return as many as the tasks allow."""
-        return cls(min(n_tasks, most))
+    def of(cls, n_tasks: int, most: int, rng: np.random.Generator) -> "Folds":
+        """Deal the tasks at random to as many folds as they allow."""
+        return cls(rng.permutation(n_tasks) % most, min(n_tasks, most))
 
     @property
     def can_validate(self) -> bool:
         """Whether a prior can be learned without each fold."""
         return self.count >= _LEAST_TO_VALIDATE
 
-    def labels(self, n_tasks: int) -> Array:
-        """Return the fold of each of the first tasks."""
-        return np.arange(n_tasks) % self.count
-
     def masks(self, n_tasks: int) -> Array:
         """Return a row for each fold, which marks its tasks among the first ones."""
-        return self.labels(n_tasks) == np.arange(self.count)[:, None]
+        return self.labels[:n_tasks] == np.arange(self.count)[:, None]

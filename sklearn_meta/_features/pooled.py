@@ -182,7 +182,7 @@ def _masks(tasks: Tasks, folds: Folds, rng: np.random.Generator) -> Array:
     if len(tasks) > 1:
         return folds.masks(len(tasks))[:, tasks.task_of_row]
     n_rows = len(tasks.y)
-    return Folds.of(n_rows, _ROW_FOLDS).masks(n_rows)[:, rng.permutation(n_rows)]
+    return Folds.of(n_rows, _ROW_FOLDS, rng).masks(n_rows)
 
 
 def within_slopes(tasks: Tasks) -> Array:

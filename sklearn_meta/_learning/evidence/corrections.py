@@ -38,7 +38,7 @@ def _out_of_fold(model: Model, search: PriorFit, sample: Sample, folds: Folds) -
     returning = sample.tasks
     if scaling.encoder.is_cross_fitted:
         returning = scaling.prepare(sample.raw.select(sample.used))
-    return OutOfFold(PastRows.of(returning), folds.labels(len(sample.tasks)), without)
+    return OutOfFold(PastRows.of(returning), folds.labels, without)
 
 
 def _held_out_errors(model: Model, tasks: Tasks, folds: Folds) -> Calibration:
@@ -47,9 +47,8 @@ def _held_out_errors(model: Model, tasks: Tasks, folds: Folds) -> Calibration:
     # A heavy tail that is only for rare cases would cost more here than it changes.
     tail = model.prior.heavy_tail
     outliers = model.prior.outliers if tail and tail.least_std == 0 else None
-    for members, other in zip(
-        group_equal(folds.labels(len(tasks))), model.without_folds, strict=False
-    ):
+    for members in group_equal(folds.labels[: len(tasks)]):
+        other = model.without_folds[folds.labels[members[0]]]
         prior, some = replace(other.prior, outliers=outliers), tasks.take(members)
         batch = Batch.of(prior, some)
         for _, rows in some.batches(prior.basis.width):

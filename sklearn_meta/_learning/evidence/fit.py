@@ -54,7 +54,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     rng, kernel = np.random.default_rng(options.seed), KernelChoice.of(shards, measured, options)
 
     sample = draw_sample(shards, measured, options)
-    folds = Folds.of(len(sample.tasks), options.n_folds)
+    folds = Folds.of(len(sample.tasks), options.n_folds, rng)
     basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng)
     search, design = fit_prior(design, folds, options, rng)
     model = _assembled(measured.scaling, basis, search, design, sample, options)

@@ -60,6 +60,9 @@ def fit_correction(
     """Return the correction, and its errors when each task is held out from the forests."""
     outlook, y = episodes.outlook, episodes.y[:, None]
     task = np.unique(episodes.task, return_inverse=True)[1]
+    labels = np.unique(folds.labels[episodes.task], return_inverse=True)[1]
+    # The few tasks that move on in time may all share a fold.
+    labels = labels if labels.any() else task % folds.count
     horizons = _knots(outlook.horizon)
     near, n_forecasts = nearness(outlook.horizon, horizons), outlook.forecasts.shape[1]
     weights, alike = near * episodes.weights[:, None], np.full(n_forecasts, 1 / n_forecasts)
@@ -69,9 +72,7 @@ def fit_correction(
     sizes = np.sqrt(weights.T @ left**2 / weights.sum(axis=0)[:, None]) + GRID
     forests, errors = [], [-left[:, 0]]
     for target, size in zip(left.T, (near @ sizes).T, strict=True):
-        forest, crossed = _forest(
-            outlook.description, target / size, episodes.weights, folds.labels(len(task))[task], rng
-        )
+        forest, crossed = _forest(outlook.description, target / size, episodes.weights, labels, rng)
         forests.append(forest)
         errors.append(size * crossed - target)
     shares = _blends(np.transpose(errors), weights, task, _USUAL_SHARES, _USUAL_TASKS)

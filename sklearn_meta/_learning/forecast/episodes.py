@@ -60,7 +60,7 @@ def run_episodes(
     was learned without one fold.
     """
     assert tasks.time is not None
-    sizes, labels, found = tasks.sizes, folds.labels(len(tasks)), []
+    sizes, labels, found = tasks.sizes, folds.labels[: len(tasks)], []
     counts = _shot_counts(sizes.max())
     n_asked = int(np.clip(_N_ROWS // np.sum(sizes[:, None] > counts), *_ROWS_EACH))
     batch = Batch.of_values(replace(tasks, weights=None), tasks.X, tasks.weights)

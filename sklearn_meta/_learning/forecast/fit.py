@@ -35,11 +35,10 @@ def thinned(tasks: Tasks, n_tasks: int) -> Tasks:
 
 
 def _held_out_values(model: Model, tasks: Tasks, folds: Folds) -> Array:
-    values = np.empty((len(tasks.y), model.prior.basis.width))
-    for rows, other in zip(
-        group_equal(tasks.per_row(folds.labels(len(tasks)))), model.without_folds, strict=False
-    ):
-        values[rows] = other.prior.basis(tasks.X[rows])
+    labels = tasks.per_row(folds.labels[: len(tasks)])
+    values = np.empty((len(labels), model.prior.basis.width))
+    for rows in group_equal(labels):
+        values[rows] = model.without_folds[labels[rows[0]]].prior.basis(tasks.X[rows])
     return values
 
 
