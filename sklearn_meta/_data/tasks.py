@@ -17,7 +17,7 @@ _LEAST_ROWS = 24
 
 def offsets_of(sizes: ArrayLike) -> Array:
     """Return where each task starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(sizes)])
+    return np.concatenate([[0], np.asarray(sizes).cumsum()])
 
 
 def ranges(starts: Array, sizes: Array) -> Array:
@@ -29,7 +29,9 @@ def ranges(starts: Array, sizes: Array) -> Array:
 def group_equal(keys: Array) -> list[Array]:
     """Return the positions of each distinct key, in ascending order of key."""
     order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+    if len(keys) < 2 or keys[order[0]] == keys[order[-1]]:
+        return [order] if len(keys) else []
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
 def pack_tasks(sizes: Array, width: int, cells: int) -> list[Array]:
@@ -78,7 +80,7 @@ class Tasks(Rows, tag="tasks"):
     @property
     def sizes(self) -> Array:
         """The number of rows in each task."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def totals(self) -> Array:

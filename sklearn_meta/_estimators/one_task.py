@@ -90,5 +90,8 @@ class OneTaskEstimator(Versioned, BaseEstimator):
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""
-        check_is_fitted(self)
+        if not hasattr(
+            self, "_adapted"
+        ):  # The check builds all tags, which is slow beside one row.
+            check_is_fitted(self)
         return snapshot(self)

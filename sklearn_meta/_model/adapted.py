@@ -144,8 +144,7 @@ class _OneTask(Predictor):
         return latent.with_level(1 / self.adapted.n_rows) if has_level else latent
 
     def latents(self, rows: Rows, task: Array, with_std: bool) -> Latents:
-        posterior = self.posterior(0) if with_std else self.posterior(0).without_covariance()
-        for positions, latent in predict_task(self.model.prior, posterior, rows):
+        for positions, latent in predict_task(self.model.prior, self.posterior(0), rows, with_std):
             yield positions, self._with_level(latent) if with_std else latent
 
     def joint(self, rows: Rows, task: int) -> Latent:

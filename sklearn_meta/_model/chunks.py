@@ -1,5 +1,6 @@
 """Anything with an entry for each task, kept in chunks so that a change copies only a few."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -32,7 +33,7 @@ class Ragged(Frozen, tag="ragged"):
     @property
     def sizes(self) -> Array:
         """Each task's number of entries."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     def stacked(self) -> list[Array]:
         """Undo :meth:`of`, if all tasks are of one size."""
@@ -81,7 +82,9 @@ def join(parts: Sequence[Any]) -> Any:
 def in_order(parts: Sequence[tuple[Array, Any]]) -> Any:
     """Join parts that come with keys for their tasks, and sort the tasks by those."""
     keys, joined = np.concatenate([keys for keys, _ in parts]), join([part for _, part in parts])
-    return joined if (np.diff(keys) >= 0).all() else take(joined, np.argsort(keys, kind="stable"))
+    return (
+        joined if (keys[1:] >= keys[:-1]).all() else take(joined, np.argsort(keys, kind="stable"))
+    )
 
 
 def cells(value: Any) -> Any:
@@ -89,16 +92,18 @@ def cells(value: Any) -> Any:
     if isinstance(value, ByTask):
         return sum(cells(each) for each in _values(value) if each is not None)
     if isinstance(value, np.ndarray):
-        return np.full(len(value), np.prod(value.shape[1:], dtype=int))
+        return np.full(len(value), math.prod(value.shape[1:]))
     if isinstance(value, Tasks):
         X = value.X
         return value.sizes * (1 + (X.nnz // X.shape[0] if sparse.issparse(X) else X.shape[1]))
-    return value.sizes * sum(np.prod(each.shape[1:], dtype=int) for each in value.arrays)
+    return value.sizes * sum(math.prod(each.shape[1:]) for each in value.arrays)
 
 
 def _cut(whole: Any) -> list[tuple[Any, int]]:
     """Return about equal chunks, with their numbers of tasks. A large task has one to itself."""
     sizes = cells(whole)
+    if sizes.sum() <= CHUNK_CELLS:
+        return [(whole, len(sizes))]
     starts, is_large = offsets_of(sizes), sizes > CHUNK_CELLS
     chunk = starts[:-1] // -(-starts[-1] // -(-starts[-1] // CHUNK_CELLS))
     cuts = np.flatnonzero((np.diff(chunk) > 0) | is_large[1:]) + 1
@@ -120,9 +125,11 @@ class Chunks(Frozen, tag="chunks"):
         return cls(chunks, offsets_of(counts))
 
     def _by_chunk(self, tasks: Array) -> list[tuple[int, slice]]:
-        cuts = np.searchsorted(tasks, self.starts)
+        cuts = tasks.searchsorted(self.starts)
         cuts[-1] = len(tasks)
-        return [(c, slice(cuts[c], cuts[c + 1])) for c in np.flatnonzero(np.diff(cuts)).tolist()]
+        return [
+            (c, slice(cuts[c], cuts[c + 1])) for c in (cuts[1:] > cuts[:-1]).nonzero()[0].tolist()
+        ]
 
     def take(self, tasks: Array, field: str | None = None) -> Any:
         """Return one or more tasks, or just a field of theirs, by ascending distinct positions."""

@@ -13,6 +13,7 @@ from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.outliers import find_outliers
 from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.solution import ridge_means
 from sklearn_meta._model.sufficient import SufficientStatistics, Sums, is_summed
 from sklearn_meta._utils import memory
 from sklearn_meta._utils.typing import Array
@@ -63,9 +64,16 @@ def posteriors(
         some, place = tasks.take(piece), ranges(tasks.offsets[piece], sizes[piece])
         everything = Batch.of(prior, some)
         for members, rows in some.batches(prior.basis.width):
-            conditioned = condition(prior, everything.at(rows[:, None]))
-            outliers = place[rows[outliers_of(conditioned)[:, 0]]]
-            yield piece[members], conditioned.posterior(with_covariance), outliers
+            batch = everything.at(rows[:, None])
+            if prior.is_plain_ridge and not with_covariance:
+                posterior, outliers = ridge_means(prior, batch), find_outliers(prior, batch)
+            else:
+                conditioned = condition(prior, batch)
+                posterior, outliers = (
+                    conditioned.posterior(with_covariance),
+                    outliers_of(conditioned),
+                )
+            yield piece[members], posterior, place[rows[outliers[:, 0]]]
     for task in np.flatnonzero(is_large).tolist():
         (start, stop), name = tasks.offsets[task : task + 2], tasks.names[task].item()
         statistics = SufficientStatistics(prior, tasks[start:stop], sums.get(name))

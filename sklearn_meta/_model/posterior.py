@@ -141,7 +141,7 @@ class Posterior(ByTask, tag="posterior"):
 
     def without_covariance(self) -> "Posterior":
         """Return what the mean of the function needs."""
-        return replace(self, covariance=None)
+        return Posterior(self.means, self.shares, None, self.latest, self.support)
 
     def restated(self, mean: Array, scale: float) -> "Posterior":
         """Move the mixture's mean to these coefficients, and scale its standard deviation."""
@@ -181,6 +181,8 @@ class Posterior(ByTask, tag="posterior"):
         can then be stored together, in at most the square of the basis's width for each Gaussian.
         """
         latest, covariance, width = self.latest, self.covariance, self.means.shape[-1]
+        if latest is None and covariance is None:
+            return Posterior(self.shares[:, None] @ self.means, np.ones((len(self.means), 1)))
         groups = np.ones((1, self.shares.shape[1]), dtype=bool)
         if latest is not None:
             groups = np.stack([latest.is_ordinary[0], ~latest.is_ordinary[0]])

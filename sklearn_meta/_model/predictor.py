@@ -34,9 +34,9 @@ ENCODED_CELLS = 4 * SHARD_CELLS
 Latents = Iterator[tuple[Array, Latent]]
 
 
-def predict_task(prior: Prior, posterior: Posterior, rows: Rows) -> Latents:
+def predict_task(prior: Prior, posterior: Posterior, rows: Rows, with_std: bool = True) -> Latents:
     """Predict rows of one task, a bounded number at a time."""
-    n_rows = rows.X.shape[0]
+    n_rows, posterior = rows.X.shape[0], posterior if with_std else posterior.without_covariance()
     for part in chunks(n_rows, posterior.means.shape[-1]):
         batch = Batch.of(prior, rows[part] if part.start or part.stop < n_rows else rows)
         yield part.start + batch.index, posterior.predict(prior, batch)
@@ -88,7 +88,7 @@ class Predictor:
 
     def _encoded(self, X: Table, task: Array, timed: bool) -> Iterator[tuple[Any, Rows]]:
         """Yield the positions of some rows, in ascending order of task, and those rows encoded."""
-        scaling, order = self.model.scaling, np.argsort(task, kind="stable")
+        scaling, order = self.model.scaling, task.argsort(kind="stable")
         width = 1 if scaling.standardiser.is_sparse else len(scaling.standardiser.center)
         if len(parts := list(chunks(len(task), width, ENCODED_CELLS))) == 1:
             rows = scaling.rows(X, timed=timed)
@@ -103,9 +103,10 @@ class Predictor:
     ) -> Array:
         """Predict encoded rows, and return a column of figures for each."""
         prior, n_unknown, result = self.model.prior, int(task.searchsorted(0)), np.empty(0)
-        parts = (
-            [(0, predict_task(prior, without_rows(prior), rows[:n_unknown]))] if n_unknown else []
-        )
+        parts = []
+        if n_unknown:
+            unknown = rows[:n_unknown] if n_unknown < len(task) else rows
+            parts.append((0, predict_task(prior, without_rows(prior), unknown, with_std)))
         if n_unknown < len(task):
             known = rows[n_unknown:] if n_unknown else rows
             parts.append((n_unknown, self.latents(known, task[n_unknown:], with_std)))

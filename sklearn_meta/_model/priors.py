@@ -101,6 +101,18 @@ class Prior(Frozen):
         return len(self.components) == len(self.components[0].noises) == 1
 
     @property
+    def is_conjugate(self) -> bool:
+        """Whether a posterior depends on its rows only through their sums of products."""
+        return self.likelihood.has_gaussian_noise and not self.exact_share
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Whether a posterior's mean is one ridge regression on finite features."""
+        return (
+            self.is_conjugate and self.is_one_gaussian and not (self.discounts or self.forecaster)
+        )
+
+    @property
     def discounts(self) -> bool:
         """Whether outliers are left out."""
         return self.outliers is not None and self.outliers.discounts

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_meta._linalg.ridge import Spectrum
+from sklearn_meta._linalg.ridge import Spectrum, coefficients
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.latent import TINY, Latent
 from sklearn_meta._model.posterior import Covariance, Posterior, Support
@@ -188,3 +188,22 @@ class Solution:
             self.prior.likelihood.link_noise(row_noises),
             lambda: row_noises * np.maximum(1 / complements - 1, 0),
         )
+
+
+def ridge_means(prior: Prior, batch: Batch) -> Posterior:
+    """Return the posterior without a covariance, if the prior is a plain ridge.
+
+    That needs no decomposition, and a direct solve is several times quicker.
+    """
+    (component,), weights = prior.components, _product(batch.weights, batch.factors_without(None))
+    features, y = (
+        batch.features(prior, component.factor),
+        batch.y - batch.combination(component.mean),
+    )
+    penalty = prior.penalties(component, batch.n_rows)
+    if weights is not None:  # Each task may have a penalty of its own, so bring all to one.
+        scales, penalty = np.sqrt(weights / penalty), np.ones(1)
+        features, y = features * scales[..., None], y * scales
+    on_features = coefficients(features[:, 0], y[:, 0], penalty.item())
+    means = component.mean + prior.coefficients(on_features, component.factor)
+    return Posterior(means[:, None], np.ones((len(means), 1)))

@@ -30,11 +30,8 @@ _FAR = 100
 
 def is_summed(prior: Prior, sizes: Array) -> Array:
     """Mark the tasks whose rows sufficient statistics can and should replace."""
-    width, has_sums = (
-        prior.basis.width,
-        prior.likelihood.has_gaussian_noise and not prior.exact_share,
-    )
-    return has_sums & (sizes > max(_LEAST_CELLS // width, _ROWS_PER_FEATURE * width))
+    width = prior.basis.width
+    return prior.is_conjugate & (sizes > max(_LEAST_CELLS // width, _ROWS_PER_FEATURE * width))
 
 
 @dataclass(frozen=True, eq=False)

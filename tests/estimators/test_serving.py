@@ -1,7 +1,7 @@
 """Kept posteriors must give what solving each task afresh gives."""
 
 import pickle
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ from sklearn.frozen import FrozenEstimator
 from support import RANGE, learner, series_table
 
 from sklearn_meta import CertifiedLearner, TaskClassifier, TaskRegressor
-from sklearn_meta._model.solution import Solution
+from sklearn_meta._model import conditioning
+from sklearn_meta._model.solution import Solution, ridge_means
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lie after")
 TARGETS = {
@@ -78,25 +79,27 @@ def test_kept_posteriors_give_each_tasks_own_regressor(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_intervals_solve_no_known_task_and_an_update_only_its_own(name, monkeypatch):
     (model, query), (X, y, _) = served(name), ragged(name)
-    model, solve, sizes = pickle.loads(pickle.dumps(model)), Solution.of, set()
+    model, sizes = pickle.loads(pickle.dumps(model)), set()
 
-    def spy(prior, batch, *others):
+    def spy(solve, prior, batch, *others):
         sizes.add(batch.index.shape[::2])
         return solve(prior, batch, *others)
 
-    monkeypatch.setattr(Solution, "of", spy)
-    for method in [model.predict, model.predict_interval]:
+    monkeypatch.setattr(Solution, "of", partial(spy, Solution.of))
+    monkeypatch.setattr(conditioning, "ridge_means", partial(spy, ridge_means))
+    # A linear ridge solves for its intervals when asked, unless it gives up its rows.
+    is_linear_ridge = name in ["linear", "mixed", "certified"]
+    method = model.predict if is_linear_ridge else model.predict_interval
+    for rows, size in [(slice(26, 27), 3), (slice(1), 13)]:
+        sizes.clear()
         method(query[query["store"] >= 0])
-    assert not sizes
-    model.partial_fit(X[26:27], y[26:27])
-    assert sizes - {(1, 0)} == {(1, 3)}
-    sizes.clear()
-    model.partial_fit(X[:1], y[:1]).predict_interval(query[query["store"] >= 0])
-    assert sizes - {(1, 0)} == {(1, 13)}
+        assert not sizes
+        model.partial_fit(X[rows], y[rows])
+        assert sizes - {(1, 0)} == {(1, size)}
 
 
 @pytest.mark.filterwarnings("ignore:The learner was fitted on these")
-@pytest.mark.parametrize("name", ["linear", "bayesian", "forecast", "poisson"])
+@pytest.mark.parametrize("name", ["nystroem", "bayesian", "forecast", "poisson"])
 def test_a_table_that_outgrows_the_room_for_intervals_solves_them_when_asked(name, monkeypatch):
     (expected, query), (X, y, _) = served(name), ragged(name)
     model = TaskRegressor(expected.meta).fit(X[:-1], y[:-1])

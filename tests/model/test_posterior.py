@@ -13,6 +13,7 @@ from sklearn_meta._model import conditioning
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.priors import MixturePrior
+from sklearn_meta._model.solution import ridge_means
 
 ((X, Y),) = make_tasks(1, 14, seed=2)
 QUERY = np.arange(10, 14)
@@ -102,6 +103,14 @@ def test_each_task_of_a_batch_has_weights_of_its_own_that_repeat_its_rows(name):
         assert_allclose(
             counted.predict(query).moments()[:, task], repeated.predict(own).moments()[:, 0]
         )
+
+
+@pytest.mark.parametrize("name", ["linear", "mixed"])
+@pytest.mark.parametrize("weights", [None, 0.5 + np.arange(14) % 3])
+def test_the_direct_solve_gives_the_posterior_mean(name, weights):
+    conditioned, query = condition(prior_of(name), np.arange(10).reshape(2, 1, 5), weights)
+    direct = ridge_means(prior_of(name), conditioned.ordinary.batch)
+    assert_allclose(direct.predict(prior_of(name), query).mean(), conditioned.predict(query).mean())
 
 
 @pytest.mark.parametrize("name", ["linear", "mixed", "bayesian"])

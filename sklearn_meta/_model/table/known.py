@@ -85,7 +85,8 @@ class KnownTasks(Frozen, tag="known_tasks"):
         if before or (earlier is None and model.prior.is_compact and cells.means_fit):
             if for_intervals is None:
                 cells += before.cells if before else Cells(0, 0, 0)
-                for_intervals = cells.intervals_fit and (not before or bool(before.for_intervals))
+                is_wanted = bool(before.for_intervals) if before else not _is_quick(model.prior)
+                for_intervals = is_wanted and cells.intervals_fit
             like = bool(before and before.has_covariance)
             stored, found = Stored.of(model, tasks, folds if for_intervals else None, sums, like)
         else:
@@ -196,6 +197,11 @@ class KnownTasks(Frozen, tag="known_tasks"):
             stages=tuple(each.without_rows(stage, by_id, False) for each, (_, stage) in stages),
             sums={},
         )
+
+
+def _is_quick(prior: Prior) -> bool:
+    """Tell a linear ridge. Storing its intervals would double a fit, and save next to nothing."""
+    return prior.is_plain_ridge and prior.basis.is_linear
 
 
 def require_compact(prior: Prior) -> None:

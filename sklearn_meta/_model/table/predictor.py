@@ -20,6 +20,12 @@ from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
 
+def _runs(task: Array) -> tuple[Array, Array, Array]:
+    """Return the distinct tasks among sorted ones, where each starts, and how often it comes."""
+    starts = np.flatnonzero(np.diff(task, prepend=-1))
+    return task[starts], starts, np.diff(starts, append=len(task))
+
+
 def _aligned(shapes: Array, counts: Array, width: int) -> Iterator[tuple[Array, Array]]:
     """Yield tasks of one shape, and the positions of the ``counts`` rows asked of each.
 
@@ -47,7 +53,7 @@ def _predict_tasks(
     cells_each = width * (1 if first.covariance is None and first.latest is None else width)
     for part in chunks(len(task), width):
         batch = Batch.of(prior, rows[part])
-        tasks, starts, counts = np.unique(task[part], return_index=True, return_counts=True)
+        tasks, starts, counts = _runs(task[part])
         for some in chunks(len(tasks), cells_each, ENCODED_CELLS):
             posterior, start = posterior_of(tasks[some]), starts[some.start]
             for members, index in _aligned(posterior.shapes, counts[some], width):
@@ -87,7 +93,7 @@ class TablePredictor(Predictor):
         if stored and (found := stored.find(self.fold, task, known.ids, with_std)):
             yield from _predict_tasks(prior, found[0].take, rows, found[1])
             return
-        tasks, starts, counts = np.unique(task, return_index=True, return_counts=True)
+        tasks, starts, counts = _runs(task)
         for some in [np.arange(len(tasks))] if known.rows is None else known.rows.pieces(tasks):
             for members, posterior, _ in self._solved(
                 tasks[some], with_std, "Adapting a task anew"
