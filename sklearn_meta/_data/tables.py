@@ -121,7 +121,8 @@ def _without_views(X: Table) -> Table:
 
 def _with_unique_labels(X: Table) -> Table:
     labels = column_labels(X)
-    if column_names(X) is None:  # Such labels are never used, but narwhals has to compare them.
+    if not all(isinstance(each, str) for each in labels):
+        # Such labels are never used, but narwhals has to compare them.
         texts = set(map(str, labels))
         is_odd = len(texts) < len(labels) or texts & {"nan", "None", "<NA>", "NaT"}
         return X.set_axis(range(len(labels)), axis=1) if is_odd else X

@@ -72,6 +72,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     __metadata_request__predict = {"groups": True}
     __metadata_request__score = {"groups": True}
 
+    # Whether to store what intervals need; ``None`` means if there is room.
+    _stores_intervals: bool | None = None
     _known: KnownTasks
     _n_given: int
     _task_values: TaskValues
@@ -210,7 +212,9 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         arrival, fitted, values = self._arrival(by_id, all_seen)
         past = read_like(learner._fitted_model(), by_id.subset(np.flatnonzero(fitted)))
         learner._cross_fit(past.repeated())
-        known, found = KnownTasks.of(model := learner._fitted_model(), arrival)
+        known, found = KnownTasks.of(
+            model := learner._fitted_model(), arrival, None, self._stores_intervals
+        )
         if model.past is not None:
             folds = known.facts.take(np.arange(len(known)), "folds")
             learner._task_record = learner._task_record.with_folds(by_id.names, folds)
@@ -233,7 +237,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         require_compact(model.prior)
         (cells,) = table.sum(partial(_cells, model, all_seen))
         cells.require_room(for_intervals=False)
-        for_intervals = cells.intervals_fit
+        for_intervals = cells.intervals_fit and self._stores_intervals is None
         found = table.each(partial(self._adapt_shard, all_seen, for_intervals))
         parts, outliers, values, said = zip(*found, strict=True)
         for message, category in dict.fromkeys(warning for each in said for warning in each):

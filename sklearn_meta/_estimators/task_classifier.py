@@ -60,6 +60,8 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
     __metadata_request__predict_proba = {"groups": True}
     __metadata_request__decision_function = {"groups": True}
 
+    _stores_intervals = False
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False

@@ -66,7 +66,7 @@ def take(value: Any, tasks: Array) -> Any:
     if isinstance(value, ByTask):
         return type(value)(*(take(each, tasks) for each in _values(value)))
     if isinstance(value, np.ndarray):
-        return value[tasks]
+        return value.take(tasks, axis=0)
     return None if value is None else value.take(tasks)
 
 
