@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import ExtraTreeRegressor
 from support import adapt, draw, waves
 
-from sklearn_meta import BayesianMetaRidge
+from sklearn_meta import BayesianMetaRidge, TaskRegressor
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.pooled import PooledRegressor
 from sklearn_meta._learning.evidence.clusters import split_prior
@@ -115,3 +116,19 @@ def test_bad_options_are_refused():
             learn(X, y, ids, **options)
     with pytest.raises(ValueError, match="one finite number"):
         PooledRegressor(DummyRegressor().fit(X, X))(X)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"mean": KNeighborsRegressor(4)}, {"shrinkage": 50}], ids=repr
+)
+@pytest.mark.filterwarnings("ignore:shrinkage=")
+def test_the_pooled_feature_does_not_leak_targets_where_tasks_share_their_rows(settings):
+    noises, covered = [], []
+    for random in map(np.random.default_rng, range(3)):
+        X = np.c_[np.arange(6).repeat(30), np.tile(random.normal(size=(30, 3)), (6, 1))]
+        y, later = np.sin(2 * X[:, 1]) + random.normal(size=(2, len(X)))
+        model = TaskRegressor(BayesianMetaRidge(task=0, **settings)).fit(X, y)
+        low, high = model.predict_interval(X).T
+        noises.append(model.meta_.noise_variance_)
+        covered.append((low < later) & (later < high))
+    assert np.mean(noises) > 0.8 and np.mean(covered) > 0.85

@@ -331,3 +331,14 @@ def test_a_certificate_counts_the_error_on_blunders_too():
     X, y = slope_tasks(100, seed=2)
     y = pd.Series(y).mask(X.index % 20 == 0, 100)
     assert certify(slope_learner(), X, y, method="conformal").estimate > 90**2 / 25
+
+
+def test_a_number_as_shrinkage_switches_off_nothing_else():
+    (X, y), settings = slope_tasks(40), {"kernel": "linear", "mean": "auto", "shrinkage": 20}
+    with pytest.warns(UserWarning, match="row 3 .*are left out"):
+        meta = quick(**settings).fit(X, y := spoiled(y, [3], 400))
+    with pytest.warns(UserWarning, match="row 3. Such labels are left out"):
+        regressor = meta.make_regressor().fit(X[:5], y[:5])
+    assert meta.discounted_rows_.tolist() == regressor.discounted_rows_.tolist() == [3]
+    counts = quick(likelihood="poisson", **settings).fit(*linked_table("poisson", 40))
+    assert counts.chorus_._model.scaling.truncation is not None

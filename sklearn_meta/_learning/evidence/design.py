@@ -114,6 +114,12 @@ class Design:
         """The number of rows, each counted by its weight."""
         return float(self.tasks.totals.sum())
 
+    def without_pooled(self) -> "Design":
+        """Drop the first of the ``extra`` blocks, which is the pooled model's prediction."""
+        place = 1 + self.tasks.X.shape[1]
+        fixed = tuple(j - (j > place) for j in self.fixed if j != place)
+        return replace(self, extra=self.extra[1:], fixed=fixed)
+
     def select(self, rows: Array) -> "Design":
         """Return some rows, by ascending position."""
         if len(rows) == len(self.tasks.y):

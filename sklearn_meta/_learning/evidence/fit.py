@@ -56,7 +56,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     sample = draw_sample(shards, measured, options)
     folds = Folds.of(len(sample.tasks), options.n_folds, rng)
     basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng)
-    search, design = fit_prior(design, folds, options, rng)
+    basis, search, design = fit_prior(basis, design, folds, options, rng)
     model = _assembled(measured.scaling, basis, search, design, sample, options)
     model = correct_on_folds(model, search, design, sample, folds, shards, options, rng)
 

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_meta._features.folds import Folds
+from sklearn_meta._features.learned import LearnedBasis
 from sklearn_meta._learning.evidence import laplace, sites
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.mixture import learn_mixture
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.shrunk import Estimate
 from sklearn_meta._learning.evidence.single import learn_single
-from sklearn_meta._model.priors import Component
-from sklearn_meta._utils.warning import warn
+from sklearn_meta._model.priors import Component, MixturePrior
+from sklearn_meta._utils.warning import collecting, warn
 from sklearn_meta.exceptions import FitWarning
 
 # In nats for each row. When Poisson loses this much, its 90% intervals cover about 80%.
@@ -83,9 +84,28 @@ def _by_gaussian_steps(
 
 
 def fit_prior(
+    basis: LearnedBasis, design: Design, folds: Folds, options: Options, rng: np.random.Generator
+) -> tuple[LearnedBasis, PriorFit, Design]:
+    """Return the basis, the components, and the design with the likelihood and sites as learned.
+
+    As in stacking, the pooled model's weight must not be negative. Where tasks share their rows,
+    the mean target there less the other folds' prediction is a fold's own mean target, so a
+    negative weight would read the targets back. The prior is then fitted without that model.
+    """
+    with collecting() as said:
+        search, fitted = _fit_components(design, folds, options, rng)
+    mean = MixturePrior(basis, search.components).average_mean()
+    if basis.pooled is not None and mean[1 + design.tasks.X.shape[1]] < 0:
+        found = _fit_components(design.without_pooled(), folds, options, rng)
+        return replace(basis, pooled=None), *found
+    for message, category in said:
+        warn(message, category)
+    return basis, search, fitted
+
+
+def _fit_components(
     design: Design, folds: Folds, options: Options, rng: np.random.Generator
 ) -> tuple[PriorFit, Design]:
-    """Return the prior's components, and the design with the likelihood and sites as learned."""
     if not design.has_sites:
         return _by_gaussian_steps(design, folds, options, rng), design
     if options.is_maximum_likelihood:
