@@ -4,7 +4,7 @@
 
 Each FOLDER holds SET.csv.gz, with the columns task, y, then features. Up to 450 tasks of up to 150
 rows are split into three folds. A held-out task is met three times with five random rows; or once
-with its first five, if the set has a column "time". A blunder is ten standard deviations of y.
+with its first five, if the set has a column "time". A outlier is ten standard deviations of y.
 """
 
 import argparse
@@ -65,9 +65,9 @@ def row(path):
     return {
         "clean / not robust": clean / plain,
         "1 + rows discounted": 1 + alarms[0],
-        "blunder / dropped": guarded / dropped,
+        "outlier / dropped": guarded / dropped,
         "the same, not robust": unguarded / dropped,
-        "past blunder / clean": misled / clean,
+        "past outlier / clean": misled / clean,
     }
 
 

@@ -48,16 +48,16 @@ def predict(folder):
     model, past, later = fitted(folder)
     trees = LGBMRegressor(n_estimators=300, n_jobs=1, verbose=-1)
     trees.fit(*split(past), categorical_feature=["task"])
-    X, light = split(later)[0], model.without_rows(spreads=True)
+    X = split(later)[0]
     for name, tables in [
         (f"one row for each of {N_TASKS} tasks", 20 * [X]),
         ("one row", [X[i : i + 1] for i in range(N_TASKS)]),
     ]:
         ours, peer = (each_call(work, tables, 7) for work in [model.predict, trees.predict])
-        solved, kept = (each_call(each.predict_interval, tables[:2], 2) for each in [model, light])
+        intervals = each_call(model.predict_interval, tables[:20], 3)
         print(
             f"{name}: {ours:.2f} ms, {ours / peer:.2f} times LightGBM's time; intervals "
-            f"{solved:.0f} ms, or {kept:.1f} ms from kept spreads"
+            f"{intervals:.1f} ms, {intervals / peer:.1f} times"
         )
 
 
@@ -86,11 +86,11 @@ def memory(folder):
         many = peak(lambda tall=tall, X=X: tall.predict(X)) / MIB
         print(
             f"one task of {n_rows:,} rows ({X.size * 8 / MIB:.0f} MiB): fit {fitting:.0f} MiB, "
-            f"spreads of 10 rows {asking:.0f} MiB, predict all {many:.0f} MiB"
+            f"intervals of 10 rows {asking:.0f} MiB, predict all {many:.0f} MiB"
         )
     forms = [model.meta_, model, model.without_rows(), model.without_rows(spreads=True)]
     sizes = ", ".join(f"{len(pickle.dumps(each)) / MIB:.1f}" for each in forms)
-    print(f"saved learner, model, without rows, and that with spreads: {sizes} MiB")
+    print(f"saved learner, model, without rows, and that with intervals: {sizes} MiB")
 
 
 if __name__ == "__main__":

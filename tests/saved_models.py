@@ -227,7 +227,7 @@ def numbered(data):
     return data[0][["task"]].assign(row=np.arange(len(data[1])) % 11), data[1]
 
 
-def with_stranger(data):
+def with_far_task(data):
     """Add a new task, far from all others."""
     X, y = table(30, 1)
     return pd.concat([data[0], X], ignore_index=True), np.append(data[1], y + 50)
@@ -261,15 +261,15 @@ def table_example(form, kind=sm.TaskRegressor, **settings):
 
 def forecasting():
     meta = FrozenEstimator(bayesian(time="week").fit(*series(PAST)))
-    model = sm.TaskRegressor(meta).fit(*series(with_stranger(PAST)))
-    X, y = series(with_stranger(PAST))
+    model = sm.TaskRegressor(meta).fit(*series(with_far_task(PAST)))
+    X, y = series(with_far_task(PAST))
     model.meta = model.meta_  # The wrapper would tie the file to one scikit-learn.
     fits = (model.meta_.make_regressor().fit(X[k : k + 5], y[k : k + 5]) for k in (0, 64))
     return model, model.without_rows(spreads=True, latest_rows=True), *fits
 
 
 def use_forecasting(models):
-    X = series(with_stranger(PAST))[0].eval("week = week + 4")
+    X = series(with_far_task(PAST))[0].eval("week = week + 4")
     return [each.predict(X, return_std=True) for each in models] + [models[2].suggest(X, 2)]
 
 

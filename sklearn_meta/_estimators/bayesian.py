@@ -43,9 +43,9 @@ class BayesianMetaRidge(Learner):
         more than Poisson's, or positive amounts. See :doc:`/likelihoods`. Predictions are means in
         the target's units; coefficients and variances are on the logit or log scale.
     robust : bool, default=True
-        Whether to look for labels that cannot be right, and warn of them. With
-        ``shrinkage="auto"`` they are also left out, and a new task may have a level and a scale
-        unlike any past one's. See :doc:`/robustness`.
+        Whether to warn of labels that cannot be right and leave them out, and to let a new task
+        have a level and a scale unlike any past one's. The mixed model, which is the linear form
+        with a number as ``shrinkage``, only warns. See :doc:`/robustness`.
     kernel : "auto", str, Gaussian-process kernel or callable, default="auto"
         The source of non-linear features: learned ones, none (``"linear"``), or Nystroem
         features of any kernel that :class:`MetaRidge` takes. If you wrote the kernel, all other

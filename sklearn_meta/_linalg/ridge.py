@@ -1,6 +1,7 @@
 """Ridge regression on stacks of equally sized problems.
 
-Arrays carry any leading batch axes. ``penalty`` is scikit-learn's ``alpha``.
+Arrays carry any leading batch axes. ``penalty`` is scikit-learn's ``alpha``. Eigenvalues below
+rounding are zeroed: their vectors count in leave-one-out residuals, and not in predictions.
 """
 
 from dataclasses import dataclass

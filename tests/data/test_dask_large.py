@@ -126,7 +126,7 @@ def test_bad_targets_are_named_by_their_row_in_the_whole_table():
 
 
 @pytest.mark.parametrize("quantile_rows", [200, 10**6])
-def test_blunders_are_judged_against_the_whole_table(quantile_rows, monkeypatch):
+def test_outliers_are_judged_against_the_whole_table(quantile_rows, monkeypatch):
     monkeypatch.setattr("sklearn_meta._dask.shards._QUANTILE_ROWS", quantile_rows)
     X, y, _ = plain_table(5, 200)
     X, y, wrong = X[:803], y[:803], [*range(0, 24, 2), 801]  # The last task has three rows.

@@ -213,7 +213,7 @@ def test_what_learns_nothing_is_certified_on_all_tasks(past, unseen, new):
         meta.fit(past)
 
 
-def test_a_messy_table_warns_once_of_a_blunder_and_never_of_what_a_stage_lacks():
+def test_a_messy_table_warns_once_of_a_outlier_and_never_of_what_a_stage_lacks():
     X, y = messy_table(24, 10)
     X.loc[7, "colour"], y[50] = "pink", 29.0
     with pytest.warns(UserWarning, match="labels like the others") as caught:

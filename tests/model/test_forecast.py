@@ -116,8 +116,8 @@ def test_a_weight_counts_as_copies_of_a_row(meta):
 def test_a_row_of_almost_no_weight_has_almost_no_effect(meta, row):
     weights, regressor = np.where(np.arange(5) == row, 1e-9, 1), meta.make_regressor()
     found = [
-        regressor.fit(X[:5], Y[:5] + blunder * (weights < 1), weights).predict(X[5:12])
-        for blunder in (0, 25)
+        regressor.fit(X[:5], Y[:5] + outlier * (weights < 1), weights).predict(X[5:12])
+        for outlier in (0, 25)
     ]
     assert_allclose(*found, atol=1e-4)
 

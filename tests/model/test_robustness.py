@@ -1,4 +1,4 @@
-"""Blunders among past and new labels, and tasks with a level or a scale of their own."""
+"""Outliers among past and new labels, and tasks with a level or a scale of their own."""
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ def spoiled(y, rows, by):
     ("rows", "by"), [([123], 1e6), ([123], 25), (range(5, 4000, 97), -999), (range(20), 1000)]
 )
 @pytest.mark.simulation
-def test_past_blunders_are_named_and_left_out(rows, by):
+def test_past_outliers_are_named_and_left_out(rows, by):
     X, y = slope_tasks(200)
     X = X[::-1]
     with pytest.warns(
@@ -95,7 +95,7 @@ def test_past_extremes_that_make_sense_are_kept(case):
 
 @pytest.mark.parametrize(("size", "rows"), [(2, [1]), (5, [3]), (5, [0, 4]), (20, [1, 2, 9])])
 @pytest.mark.parametrize("by", [22, -1e9])
-def test_a_new_tasks_blunders_are_as_good_as_dropped(size, rows, by):
+def test_a_new_tasks_outliers_are_as_good_as_dropped(size, rows, by):
     X, y, regressor = NEW[0][:size], NEW[1][:size], slope_learner().make_regressor()
     expected = regressor.fit(X.drop(rows), np.delete(y, rows)).predict(NEW[0], return_std=True)
     assert len(regressor.discounted_rows_) == 0
@@ -109,7 +109,7 @@ def test_a_new_tasks_blunders_are_as_good_as_dropped(size, rows, by):
 
 @quietly
 @pytest.mark.parametrize("shift", [0, 1000])
-def test_one_blunder_in_every_task_costs_no_more_than_its_row(shift):
+def test_one_outlier_in_every_task_costs_no_more_than_its_row(shift):
     (X, y), is_first = NEW, NEW[0].index % 20 == 0
     known, y = X.index % 20 < 5, y + shift
     model = TaskRegressor(FrozenEstimator(slope_learner()))
@@ -120,7 +120,7 @@ def test_one_blunder_in_every_task_costs_no_more_than_its_row(shift):
     assert errors[0] < 1.05 * errors[1]
 
 
-def test_a_table_reports_each_blunder_once_by_its_place_among_all_rows():
+def test_a_table_reports_each_outlier_once_by_its_place_among_all_rows():
     X, y = NEW[0][:60][::-1], spoiled(NEW[1][:60][::-1], [12, 40], 50)
     model = TaskRegressor(FrozenEstimator(slope_learner()))
     with pytest.warns(UserWarning, match=rf"{y[12]:.6g} in row 12 \(task 1002\)\."):
@@ -148,7 +148,7 @@ def test_maximum_likelihood_stays_exact_and_warns():
 
 
 @pytest.mark.parametrize("likelihood", ["poisson", "negative_binomial", "lognormal"])
-def test_other_likelihoods_discount_blunders_and_follow_odd_tasks(likelihood):
+def test_other_likelihoods_discount_outliers_and_follow_odd_tasks(likelihood):
     (X, y), regressor = (
         linked_table(likelihood, 60, seed=1),
         linked_learner(likelihood).make_regressor(),
@@ -167,7 +167,7 @@ def test_other_likelihoods_discount_blunders_and_follow_odd_tasks(likelihood):
 
 
 @pytest.mark.parametrize(("size", "effect"), [(20, 8), (20, 30), (500, 8), (500, 30)])
-def test_an_effect_that_several_rows_confirm_is_no_blunder(size, effect):
+def test_an_effect_that_several_rows_confirm_is_no_outlier(size, effect):
     (X, y), (X_new, y_new) = slope_tasks(100), slope_tasks(1, size, seed=1)
     X, X_new = (each.assign(sale=each.index % 5 == 0) for each in (X, X_new))
     y_new = y_new + effect * X_new["sale"]
@@ -199,7 +199,7 @@ def discounted(y, rows):
 
 
 @quietly
-def test_a_gross_blunder_changes_nothing_for_a_milder_one():
+def test_a_gross_outlier_changes_nothing_for_a_milder_one():
     place = NEW[0].index % 20
     y = NEW[1] + 6 * (place == 1) + 1e4 * (place == 0)
     both = discounted(y, place < 6)
@@ -219,7 +219,7 @@ def surprising_countries(robust=True):
 
 
 @quietly
-def test_a_mild_surprise_does_not_hide_a_blunder():
+def test_a_mild_surprise_does_not_hide_a_outlier():
     model, X, y = surprising_countries()
     model.fit(X, spoiled(y, range(0, 1500, 5), 130))
     assert np.sum(model.discounted_rows_ % 5 == 0) >= 298
@@ -252,7 +252,7 @@ def test_two_odd_past_tasks_do_not_make_every_task_suspect():
     assert np.mean(np.abs(own - plain) > 1e-3) < 0.02
 
 
-def test_in_time_a_change_that_lasts_is_no_blunder():
+def test_in_time_a_change_that_lasts_is_no_outlier():
     (X, y), regressor = series_table(1, seed=1), timed("bayesian").make_regressor()
     assert regressor.fit(X[:10], spoiled(y, [8, 9], 18)[:10]).predict(X[10:11]) > y[10] + 9
     with pytest.warns(UserWarning, match=FAR):
@@ -317,17 +317,17 @@ def test_clean_tasks_are_predicted_as_without_robustness():
 
 @quietly
 @pytest.mark.parametrize("size", [4, 40])
-@pytest.mark.parametrize("case", ["clean", "blunder", "scaled"])
+@pytest.mark.parametrize("case", ["clean", "outlier", "scaled"])
 def test_a_leave_one_out_score_never_sees_the_row_left_out(size, case):
     X, y = slope_tasks(1, size, seed=5)
-    y = {"clean": y, "blunder": spoiled(y, [0], 30), "scaled": 100 * y}[case]
+    y = {"clean": y, "outlier": spoiled(y, [0], 30), "scaled": 100 * y}[case]
     regressor = slope_learner().make_regressor()
     refits = [regressor.fit(X.drop(i), np.delete(y, i)).predict(X[i : i + 1]) for i in range(size)]
     expected = np.mean((np.ravel(refits) - y) ** 2)
     assert -make_loo_scorer()(slope_learner(), X, y) == pytest.approx(expected)
 
 
-def test_a_certificate_counts_the_error_on_blunders_too():
+def test_a_certificate_counts_the_error_on_outliers_too():
     X, y = slope_tasks(100, seed=2)
     y = pd.Series(y).mask(X.index % 20 == 0, 100)
     assert certify(slope_learner(), X, y, method="conformal").estimate > 90**2 / 25

@@ -94,8 +94,9 @@ def fit_prior(
     """
     with collecting() as said:
         search, fitted = _fit_components(design, folds, options, rng)
-    mean = MixturePrior(basis, search.components).average_mean()
-    if basis.pooled is not None and mean[1 + design.tasks.X.shape[1]] < 0:
+    mean, j = MixturePrior(basis, search.components).average_mean(), 1 + design.tasks.X.shape[1]
+    # Within its standard error of zero the weight reads nothing, and tasks may differ along it.
+    if basis.pooled is not None and mean[j] < -np.sqrt(search.uncertainty[j, j]):
         found = _fit_components(design.without_pooled(), folds, options, rng)
         return replace(basis, pooled=None), *found
     for message, category in said:
