@@ -13,7 +13,7 @@ from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tasks import offsets_of
 from sklearn_meta._utils.typing import Array, Table
 
-# A row's partition in the user's table, shifted by so many bits, plus its place there.
+# The _PLACE column holds a row's original partition shifted by _BITS, plus its position there.
 _PLACE, _BITS = "sklearn_meta place", 40
 _KEY = "sklearn_meta key"
 
@@ -23,7 +23,7 @@ def _features(frame: Any) -> Any:
 
 
 def _placed(frame: Any, positions: tuple[int, ...], partition_info: Any = None) -> Any:
-    """Give each row its place, and ids that look alike one key, so that they meet."""
+    """Add columns for each row's original position and a shuffle key, hashed from its id's text."""
     first = 0 if partition_info is None else partition_info["number"] << _BITS
     keys = np.zeros(len(frame), np.int64)
     for j in positions:
@@ -74,13 +74,13 @@ def require_task_column(X: Any, groups: Any, task: Any) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """Reads one partition on a worker. The user's partitions began at the rows ``starts``."""
+    """Reads one partition on a worker. ``starts`` has each original partition's first row."""
 
     task_positions: tuple[int, ...]
     starts: Array
 
     def __call__(self, frame: Any) -> list[Source]:
-        """Return its tasks as one source, or as none if it has no row with any weight."""
+        """Return a list of one source, or an empty list if no row has a nonzero weight."""
         weights, places = frame.get(WEIGHT), frame[_PLACE].to_numpy()
         if not len(frame) or (weights is not None and not tables.to_floats(weights).any()):
             return []
@@ -103,7 +103,7 @@ def partitions_of(
     frame, positions = _with_targets(X, y, sample_weight, task)
     empty = make_meta(frame)
     frame = frame.map_partitions(_placed, positions, meta=_placed(empty, positions))
-    # After a task-based shuffle, what a lost worker held is simply computed again.
+    # A task-based shuffle lets Dask recompute the partitions of a lost worker.
     shuffled = frame.shuffle(on=_KEY, shuffle_method="tasks", ignore_index=True)
     frames = persist(*map(delayed(in_given_order), shuffled.to_delayed()))
     counts = sum(compute(*(delayed(_count_rows)(each, frame.npartitions) for each in frames)))

@@ -18,7 +18,7 @@ T = TypeVar("T")
 # Makes any number of shards from a partition, or from one shard.
 _Expansion: TypeAlias = Callable[[Any], Iterable[Any]]
 _FAN_IN = 8
-# In rows: a table that one process can easily hold, and a sample that is enough for a quantile.
+# The rows that one process can easily hold, and the rows that are enough for a quantile.
 _SMALL, _QUANTILE_ROWS = 60_000, 200_000
 
 
@@ -77,7 +77,7 @@ class DaskShards(Shards):
 
     @property
     def stride(self) -> int:
-        """One in so many rows is enough for a quantile, and few enough for one process."""
+        """The step between the rows sampled for a quantile, so that they fit in one process."""
         return -(-self.n_rows // _QUANTILE_ROWS)
 
     @property
@@ -116,7 +116,7 @@ class DaskShards(Shards):
         return replace(self, partitions=lists, expansions=(iter,), track=untracked)
 
     def each(self, function: Callable[[Any], T]) -> list[T]:
-        """Return what a function makes of each shard."""
+        """Return ``function(shard)`` for each shard."""
         from dask import compute
 
         if not (found := list(chain(*compute(*self.then(function)._delayed(_listed))))):

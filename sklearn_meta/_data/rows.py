@@ -1,4 +1,4 @@
-"""Rows, with all that belongs to each."""
+"""Rows with their targets, times, weights and other per-row arrays."""
 
 from collections.abc import Sequence
 from dataclasses import field
@@ -11,7 +11,7 @@ from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.typing import Array, Locate, Table
 
 _PER_ROW = ("y", "time", "weights", "extra_noise", "inputs")
-# What rows that lack one of those have in its place.
+# The values to fill in when stacking rows that lack one of these arrays with rows that have it.
 _NEUTRAL = {"weights": 1.0, "extra_noise": 0.0}
 
 

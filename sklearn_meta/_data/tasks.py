@@ -42,9 +42,10 @@ def pack_tasks(sizes: Array, width: int, cells: int) -> list[Array]:
 
 
 def even_share(sizes: Array, counts: Array, max_rows: int) -> int:
-    """Return the most rows that a task keeps in a sample, given how many have each ascending size.
+    """Return the cap on each task's rows that keeps a sample within about ``max_rows``.
 
-    Smaller tasks are kept whole.
+    ``counts`` is the number of tasks with each of the ascending ``sizes``. Tasks below the cap are
+    kept whole, and the cap is at least ``_LEAST_ROWS``.
     """
     caps = (max_rows - offsets_of(sizes * counts)[:-1]) // np.cumsum(counts[::-1])[::-1]
     return max(int(caps.max()), _LEAST_ROWS)
@@ -139,7 +140,7 @@ class Tasks(Rows, tag="tasks"):
         return self.regroup(rows, sizes[sizes > 0], self.names[sizes > 0])
 
     def sample(self, max_rows: int) -> Array:
-        """Return the positions of the first rows of the first tasks, as evenly as possible."""
+        """Return up to ``max_rows`` positions: the first tasks' first rows, under one cap."""
         sizes = self.sizes
         sizes = np.minimum(sizes, even_share(*np.unique(sizes, return_counts=True), max_rows))
         sizes = sizes[np.cumsum(sizes) <= max_rows]
@@ -158,7 +159,7 @@ class Tasks(Rows, tag="tasks"):
 
     @classmethod
     def joined(cls, parts: Sequence["Tasks"]) -> "Tasks":
-        """Return the tasks of all parts."""
+        """Concatenate the tasks of all parts."""
         sizes, names = zip(*((part.sizes, part.names) for part in parts), strict=True)
         return cls.of(Rows.stacked(parts), np.concatenate(sizes), np.concatenate(names))
 

@@ -42,7 +42,7 @@ def require_row_wise(model: Model, X: Table) -> None:
 
 
 def timed_for(learner: Any, source: Source) -> Source:
-    """Note a learner's time column. A model knows where it stands, with or without the task's."""
+    """Set the source's time column from the learner, unless a fitted model will locate it."""
     return source if learned_model(learner) else source.timed(setting_of(learner, "time"))
 
 
@@ -51,12 +51,13 @@ def unseen_tasks(
 ) -> Tasks:
     """Gather the tasks, refusing any that a learner, or a frozen part of one, has seen.
 
-    They have the source's time, or else the first learner's; and its classes as 0 and 1, if any.
+    Times come from the source, or else from the first learner. That learner's classes, if it has
+    any, are coded as 0 and 1.
     """
     given = source.coded(classes_of(learners[0]) if learners else None).take(labels)
     views = [_as_read_by(learner, given) for learner in learners] or [given]
     models = list(map(learned_model, learners))
-    # Where only some of the learners convert columns, each must be given them as they are.
+    # If only some of the learners parse columns, all must be given the unparsed ones.
     is_alike = len({bool(model and model.scaling.columns.readings) for model in models}) == 1
     tasks = views[0] if is_alike else given
     if models and (model := models[0]) is not None:
@@ -96,9 +97,9 @@ def warn_unless_searching(message: str, category: type[Warning]) -> None:
 def scored_tasks(
     learner: Any, source: Source, labels: bool = False, assume_unseen: bool = False
 ) -> Tasks:
-    """Gather unseen tasks, or exactly those of ``fit``, for a training score.
+    """Gather tasks to score: unseen ones, or exactly those of ``fit``, with a warning.
 
-    Part of those is refused, as that is what a split of a table's rows gives.
+    A partial overlap with the tasks of ``fit`` is refused, as it comes from splitting by rows.
     """
     seen = None if assume_unseen else record_of(learner).seen
     if seen is not None and len(seen.fingerprints) == len(source):
@@ -116,7 +117,7 @@ def scored_tasks(
 def guaranteeing_tasks(
     learners: list[Any], source: Source, labels: bool = False, assume_unseen: bool = False
 ) -> tuple[Tasks, int]:
-    """Gather tasks that can bear a guarantee, and count those that are equal by chance."""
+    """Gather tasks that are valid for a guarantee, and count those that are equal by chance."""
     source.require_independent()
     tasks = unseen_tasks(learners, source, labels, assume_unseen)
     for model in filter(None, map(learned_model, learners)):

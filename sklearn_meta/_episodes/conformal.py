@@ -63,7 +63,7 @@ def cross_fitted(
     folds: list[tuple[Array, Array]],
     samplers: list[Sampler],
 ) -> tuple[Calibration, ...]:
-    """Do the same with past tasks, each scored by a learner that was refitted without its fold.
+    """Return a calibration for each sampler from past tasks, scored by out-of-fold refits.
 
     ``tasks`` are those of ``source``, gathered. Their time decides the labelled rows in every fold.
     """
@@ -72,7 +72,7 @@ def cross_fitted(
         sampler.require_usable(tested)
     found: list[list[tuple[Array, ...]]] = [[] for _ in samplers]
     for train, test in folds:
-        with quietly():  # The fit on all tasks has said what is amiss with them.
+        with quietly():  # The fit on all tasks has already given any warnings.
             learner = refit(source.subset(train))
         some = replace(tasks.take(test), weights=None)
         for sampler, parts in zip(samplers, found, strict=True):

@@ -22,7 +22,8 @@ from sklearn_meta.exceptions import TaskSplitError
 
 F = TypeVar("F", bound=Callable[..., Any])
 _FOLDS = "sklearn.model_selection._validation"
-# A fit on a fold is no refit, and this package's own searches pay for their choices.
+# The stack is not read beyond these modules: a fit on a fold is not a search's refit, and this
+# package's own searches account for their selection themselves.
 _BOUNDARIES = (_FOLDS, "sklearn_meta._evaluation.wrappers")
 
 
@@ -45,7 +46,7 @@ def steps_of(estimator: Any) -> list[Any]:
 
 
 def learns_from_rows(step: Any) -> bool:
-    """Tell a step whose fit changes what it does."""
+    """Tell whether a step's transform depends on the data that it was fitted on."""
     # PolynomialFeatures learns only the number of columns.
     is_fixed = isinstance(step, FrozenEstimator | PolynomialFeatures)
     return not is_fixed and (not hasattr(step, "__sklearn_tags__") or get_tags(step).requires_fit)
@@ -69,12 +70,12 @@ def earlier_steps(estimator: Any) -> Iterator[Any]:
 
 
 def learning_step(estimator: Any) -> Any:
-    """Return one of those that learned from the very same data, if any did."""
+    """Return the first earlier step that was fitted on this estimator's data, or ``None``."""
     return next(filter(learns_from_rows, earlier_steps(estimator)), None)
 
 
 def refuse_learning_step(estimator: Any) -> None:
-    """Raise if an estimator that certifies its own tasks comes after such a step."""
+    """Raise if a self-certifying estimator follows a step that was fitted on the same tasks."""
     if (step := learning_step(estimator)) is not None:
         name = type(estimator).__name__
         raise ValueError(
@@ -114,10 +115,10 @@ def is_being_scored() -> bool:
 
 
 def stops_searches(score: F) -> F:
-    """Make a score end a search or a cross-validation whose folds split tasks.
+    """Wrap ``score`` so that folds which split a task stop a search or a cross-validation.
 
-    scikit-learn turns whatever a score raises into NaN and goes on, but it stops at a result that
-    is no number, and shows it.
+    scikit-learn turns an exception in a score into NaN and goes on, but raises on a non-numeric
+    result and shows it. So the ``TaskSplitError`` is returned instead of raised.
     """
 
     @wraps(score)

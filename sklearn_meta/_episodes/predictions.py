@@ -18,7 +18,7 @@ from sklearn_meta.bounds._losses import Loss
 
 
 def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Batch | None]]:
-    """Yield like tasks: their rows' positions (tasks, rows), the labelled rows, and all rows.
+    """Yield batches of tasks: their rows' positions (tasks, rows), labelled rows, and all rows.
 
     The last is ``None`` under leave-one-out. The tasks' columns have been checked.
     """
@@ -28,7 +28,7 @@ def _batches(model: Model, draws: Draws) -> Iterator[tuple[Array, Batch, Batch |
         chosen = None if draws.support is None else draws.support[:, place]
         prepared = model.scaling.prepare_labelled(tasks.take(piece))
         batch = Batch.of(prior, replace(prepared, weights=None))
-        if prepared.weights is not None:  # They weigh a task's rows against one another.
+        if prepared.weights is not None:  # Weights are only relative within a task.
             relative = prepared.weights * prepared.per_row(prepared.sizes / prepared.totals)
             batch = replace(
                 batch, factors=relative * (1 if batch.factors is None else batch.factors)

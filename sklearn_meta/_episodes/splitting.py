@@ -111,17 +111,17 @@ class TaskKFold(BaseCrossValidator):
 
 
 def wants_groups(cv: Any) -> bool:
-    """Tell a splitter that keeps groups together."""
+    """Tell whether a splitter uses ``groups``."""
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
 def shuffled(source: Source, seed: int) -> Array:
-    """Return the tasks' positions in a random order, on which the given one has no effect."""
+    """Return the tasks' positions in a random order that does not depend on the input order."""
     return random_order(task_hashes(source.take(labels=True)), seed)
 
 
 def shuffled_folds(cv: Any, source: Source, seed: int) -> list[tuple[Array, Array]]:
-    """Split tasks, taking an integer for a :class:`TaskKFold`."""
+    """Split tasks by ``cv``; an integer means a shuffled :class:`TaskKFold`."""
     cv = TaskKFold(int(cv), random_state=seed) if isinstance(cv, Integral) else cv
     return split_tasks(cv, source)
 

@@ -84,7 +84,7 @@ class Learner(
         tags.input_tags.sparse = True
         fills_gaps = setting_of(self, "preprocessor") is None
         fills_gaps &= setting_of(self, "scaling") != "fixed"
-        # The tag speaks of every column of an array, and ids must not be missing.
+        # allow_nan covers every column of an array, but task ids must not be missing.
         tags.input_tags.allow_nan = fills_gaps and not has_positions(self._task)
         return tags
 
@@ -179,7 +179,7 @@ class Learner(
         return source.with_weights(sample_weight)
 
     def _refitted(self, source: Source) -> Any:
-        """Return a learner that gives intervals as this one does, from other tasks."""
+        """Return a learner with the same kind of intervals as this one, fitted to ``source``."""
         return as_fitted(self).fit(source)
 
     def _store(self, model: Model, record: Record, template: Table) -> None:
@@ -196,7 +196,7 @@ class Learner(
 
     @property
     def _flatters_its_tasks(self) -> bool:
-        """Whether past tasks' intervals are too narrow until :meth:`_cross_fit` has seen them."""
+        """Whether past tasks' intervals are too narrow until :meth:`_cross_fit` is called."""
         return False
 
     def _cross_fit(self, past: Source) -> None:
@@ -424,7 +424,7 @@ class Learner(
         tasks = unseen_tasks([self], source, assume_unseen=True)
         if not is_unchecked:
             record.require_same(tasks)
-            # No refit may know a held-out task, through a copy of it or a frozen part.
+            # A held-out task must not reach a refit through a duplicate or a frozen part.
             guaranteeing_tasks([as_fitted(self)], source)
         require_row_wise(model, tasks.X)
         return cross_fitted(self._refitted, read_like(model, source), tasks, folds, samplers)
@@ -438,7 +438,10 @@ def as_fitted(learner: Learner) -> Any:
 
 
 def reads_text(learner: Any) -> bool:
-    """Tell a learner with the default encoding. A user's preprocessor or kernel gets raw cells."""
+    """Tell whether a learner uses the default encoding, rather than passing on raw cells.
+
+    A user's preprocessor or kernel gets the raw cells.
+    """
     if not isinstance(learner, Learner):
         return False
     if isinstance(learner, Wrapping):

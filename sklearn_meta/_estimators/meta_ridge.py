@@ -123,7 +123,7 @@ def fitted_settings(learner: PrototypeLearner) -> Settings:
 
 
 def _gathered(given: Shards, track: Tracker) -> Shards:
-    # On a cluster, whole weights are carried like any others.
+    # Integer weights may become repeated rows in memory, but always stay weights on Dask.
     return (given.then(Source.repeated) if given.is_local else given).gathered(track)
 
 

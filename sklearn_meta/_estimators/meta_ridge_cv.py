@@ -207,7 +207,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         past = self._with_readings(self._read_shards(X, y, groups, sample_weight)).collect("")
         source = past.repeated().timed(self.time)
         folds = split_tasks(self.cv, source)
-        # A fold with no row to predict is skipped. If all are so, drawing from one says why.
+        # Skip folds with no row to predict. If none has any, keep them, so that the sampler raises.
         usable = source.sizes > sampler.too_few
         folds = [(train, test) for train, test in folds if usable[test].any()] or folds
         shared = MetaRidge().get_params().keys() - grid.keys()

@@ -92,6 +92,6 @@ class OneTaskEstimator(Versioned, BaseEstimator):
         """Return a snapshot of the fitted estimator."""
         if not hasattr(
             self, "_adapted"
-        ):  # The check builds all tags, which is slow beside one row.
+        ):  # check_is_fitted builds all tags, slow next to predicting one row.
             check_is_fitted(self)
         return snapshot(self)

@@ -94,7 +94,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
                 f"Without fit, {method} needs a chorus, but chorus is None. Use a fitted "
                 "learner's make_regressor()."
             )
-        prior = model_of(self.chorus).prior.tuned(self.mu, self.lam)  # Refuses what fit would.
+        prior = model_of(self.chorus).prior.tuned(self.mu, self.lam)  # Checks mu and lam.
         return Adapted(self.chorus, prior.mu, prior.lam)
 
     def _current(self, method: str) -> Adapted:

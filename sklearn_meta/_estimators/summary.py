@@ -31,7 +31,7 @@ class _Line(NamedTuple):
 
 
 def _visible(text: str) -> str:
-    """Keep a user's name from moving the cursor, or breaking a line."""
+    """Escape unprintable characters, which could move the cursor or break a line."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
@@ -113,7 +113,7 @@ class Summary:
 def summarise(
     model: Model, explanation: Explanation, form: str, noise: float, log_likelihood: float
 ) -> Summary:
-    """Gather the facts. ``noise`` and ``log_likelihood`` are in the target's units."""
+    """Build the summary. ``noise`` is on the link's scale, ``log_likelihood`` in the target's."""
     columns, (smallest, largest) = model.scaling.columns, explanation.size_range
     between = model.scaling.y_scale**2 * explanation.between
     share = between / (between + noise)
@@ -160,7 +160,7 @@ def summarise(
 
 
 def _column_notes(model: Model, explanation: Explanation) -> list[str]:
-    """Say how each of the table's columns entered."""
+    """Return a note for each of the table's columns on its encoding, imputation and slope."""
     encoder, count = model.scaling.encoder, model.scaling.columns.count
     notes: list[list[str]] = [[] for _ in range(count)]
     if encoder.transformer is None:

@@ -55,7 +55,7 @@ def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
 
 
 def warn_of_unknown_tasks() -> None:
-    """Say that a score tells nothing of adapting to a task."""
+    """Warn that no scored row is of a known task, so the score says nothing of adaptation."""
     warn(
         "No scored row belongs to a known task, so the score is that of the prior mean alone, and "
         "settings such as mu and lam will tie. To choose settings for known tasks, split rows with "
@@ -106,9 +106,10 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             self._known = self._known.reopened(model_of(self.meta_.chorus_))
 
     def _arrival(self, source: Source, all_seen: bool = False) -> tuple[Arrival, Array, TaskValues]:
-        """Return tasks sorted by id in the model's units, and what describes each.
+        """Prepare tasks, sorted by id, for storage.
 
-        Between those, mark the tasks that the learner was fitted on.
+        Return them in the model's units, a mask of those that the learner was fitted on, and their
+        values in the task-level columns.
         """
         model, record = self.meta_._fitted_model(), record_of(self.meta_)
         source = source.coded(classes_of(self.meta_))
@@ -133,7 +134,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     def _keep(
         self, known: KnownTasks, found: Outliers, values: TaskValues, reported: Array
     ) -> None:
-        """Store tasks, and report the outliers just found, unless they have been."""
+        """Store the tasks, and report the outliers ``found`` that are not already ``reported``."""
         discounts = known.prior.discounts
         report_outliers(
             np.flatnonzero(~np.isin(found.origins, reported)),
@@ -173,7 +174,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             check_is_fitted(learner)
             chosen_among()  # As a learner's fit does, stop a search that has no scores.
         given = self._read_past(learner, X, y, groups, sample_weight)
-        # Refitting a frozen learner's original must not reach this model.
+        # Snapshot a frozen learner, so that refitting the original cannot change this model.
         learner = snapshot(learner) if is_frozen else clone(learner).fit(given)
         with updating(self) as draft:
             draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
@@ -203,11 +204,11 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         y, groups, sample_weight = others
         table = DaskShards.read(X, y, groups, sample_weight, learner._task)
-        # A small table's rows may as well be held, with all that this allows.
+        # A small table is read into memory, so that the model can keep its rows.
         return table.in_one_if_small().each(replace)[0] if table.is_small else table
 
     def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Outliers, TaskValues]:
-        """Adapt to the tasks of ``fit``, and let the learner know which of them are past ones."""
+        """Adapt to the tasks of ``fit``, and cross-fit the learner on those it learned from."""
         learner, by_id = self.meta_, source.subset(np.argsort(source.names, kind="stable"))
         arrival, fitted, values = self._arrival(by_id, all_seen)
         past = read_like(learner._fitted_model(), by_id.subset(np.flatnonzero(fitted)))
@@ -232,7 +233,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     def _adapt_on_workers(
         self, table: Shards, all_seen: bool
     ) -> tuple[KnownTasks, Outliers, TaskValues]:
-        """Adapt to every task where it lies. Only the posteriors come back."""
+        """Adapt to every task on its Dask worker, so that the rows need not be gathered."""
         model = self.meta_._fitted_model()
         require_compact(model.prior)
         (cells,) = table.sum(partial(_cells, model, all_seen))
@@ -289,7 +290,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             known.roster.find(source.names, lambda: source.are_exact)
             source = replace(source, names=known.roster.as_known(source.names))
             arrival, _, values = draft._arrival(source.subset(np.argsort(source.names)))
-            # Without its rows, a model cannot give up what intervals need, however large it grows.
+            # A model without rows cannot recompute covariances, so it keeps any that it has.
             for_intervals = known.gives_intervals if known.rows is None else None
             changed, found = KnownTasks.of(model, arrival, known, for_intervals)
             if for_intervals is not None:
@@ -340,7 +341,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     def _fitted(self) -> Self:
         """Return a snapshot of the fitted estimator."""
-        if not hasattr(self, "meta_"):  # The check builds all tags, which is slow beside one row.
+        if not hasattr(self, "meta_"):  # check_is_fitted is slow next to predicting one row.
             check_is_fitted(self)
         state = snapshot(self)
         state.meta_ = snapshot(state.meta_)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_meta._utils.typing import Array
 
-# With fewer, too few tasks are left to learn a covariance from.
+# With fewer folds, too few tasks are left to learn a covariance from.
 _LEAST_TO_VALIDATE = 3
 
 
@@ -28,5 +28,5 @@ class Folds:
         return self.count >= _LEAST_TO_VALIDATE
 
     def masks(self, n_tasks: int) -> Array:
-        """Return a row for each fold, which marks its tasks among the first ones."""
+        """Return a mask of each fold's tasks among the first ``n_tasks``, shaped (folds, tasks)."""
         return self.labels[:n_tasks] == np.arange(self.count)[:, None]

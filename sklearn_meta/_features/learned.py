@@ -21,12 +21,12 @@ from sklearn_meta._utils.typing import Array, Matrix
 # A covariance over more columns than this is learned over their leading principal components.
 MAX_COLUMNS = 512
 _N_PRINCIPAL = 128
-# In standard deviations.
+# In standard deviations: where soft clipping starts, and how far past the seen range to warn.
 _USUAL, _BEYOND = 3, 2
 
 
 def _principal_components(rows: Matrix, seed: int) -> Array:
-    """Return their weights on the centred rows, by randomised subspace iteration."""
+    """Return principal components' weights on centred rows, by randomised subspace iteration."""
     moments = Moments.of(rows)
     scales, shape = moments.inverse_std[:, None], (rows.shape[1], min(_N_PRINCIPAL, rows.shape[0]))
     directions = np.random.default_rng(seed).standard_normal(shape)
@@ -48,7 +48,7 @@ def _has_two_values(rows: Matrix) -> Array:
 
 
 def soft_clipped(X: Array) -> Array:
-    """Let standardised values grow only logarithmically beyond the usual ones.
+    """Clip standardised values softly: beyond ``_USUAL`` they grow only logarithmically.
 
     Under a log link, a slope on a long-tailed column would otherwise predict astronomic targets.
     """
@@ -99,10 +99,10 @@ class Projection(Frozen, tag="projection"):
 class LearnedBasis(Basis, tag="learned_basis"):
     """``[1, columns, pooled prediction, smooth features, the user's kernel's features]``.
 
-    All but the last see the columns standardised, whatever the preprocessor did, and narrowed if
-    they are many. With a ``fold``, the pooled model is the part that never saw those past tasks.
-    With a ``reach``, how far out each standardised column went in the past, they are clipped.
-    If it ``is_through_kernel``, the projection is of the kernel's features, and not of the rows.
+    All but the last use the columns standardised, whatever the preprocessor did, and projected if
+    they are many. With a ``fold``, the pooled model is that fold's out-of-fold model. With a
+    ``reach``, each standardised column's largest past magnitude, the columns are softly clipped.
+    With ``is_through_kernel``, the projection applies to the kernel's features instead of the rows.
     """
 
     projection: Projection | None
@@ -124,7 +124,7 @@ class LearnedBasis(Basis, tag="learned_basis"):
 
     @property
     def origin(self) -> tuple[Kernel, Matrix | None]:
-        """The user's kernel, or else ``"auto"`` and the landmarks of the surface."""
+        """The user's kernel and its landmarks, or ``"auto"`` and the last smooth block's."""
         if self.smooth:
             return Kernel("auto", {}), self.smooth[-1].nystroem.landmarks
         return super().origin if self.nystroem is None else self.nystroem.origin

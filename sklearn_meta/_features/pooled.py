@@ -21,19 +21,19 @@ from sklearn_meta._utils.typing import Array
 
 # A lone task has no folds, so its rows are split into this many.
 _ROW_FOLDS = 5
-# Each round grows a tree without each fold. Few rows make noisy trees, and cheap ones, so rounds
-# go on until they have met so many rows.
+# Each round grows one tree without each fold. On few rows trees are noisy but cheap, so rounds are
+# added, within these bounds, until rounds times rows reaches _ROWS_IN_ALL.
 _N_ROUNDS, _MOST_ROUNDS, _ROWS_IN_ALL = 8, 16, 64_000
-# A split tries this many columns at most, which bounds that time on wide tables.
+# A split tries this many columns at most, which bounds the fit time on wide tables.
 _MAX_FEATURES = 20
-# Looking for the walks that have ended costs as much as a step.
+# Checking which rows have reached a leaf costs as much as a step, so it is done every few steps.
 _ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 5
 
 
 class Forest(Frozen, tag="forest"):
     """A linear trend plus the mean of some trees, which are held as flat arrays of nodes.
 
-    A node sends a row to the second of its ``successors`` if it is above ``values`` in ``columns``.
+    Node ``i`` sends a row ``x`` to its second successor if ``x[columns[i]] > values[i]``.
     A leaf has a negative column, the prediction as its value, and itself as both successors. On a
     few rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
     """
@@ -115,7 +115,7 @@ class PooledRegressor(Part, tag="pooled_regressor"):
 
 @dataclass(frozen=True, eq=False)
 class PooledFit:
-    """A pooled model, and each row's prediction by the part of it that never saw the row's task."""
+    """A pooled model, and its out-of-fold prediction for each row."""
 
     model: Forest | PooledRegressor
     crossed: Array
@@ -128,8 +128,8 @@ def fit_forest(
     X, y = tasks.X, tasks.y
     slopes = within_slopes(tasks)
     trend, cells = X @ slopes, snap(X).astype(np.float32)
-    # All rounds share the folds. Fresh ones would add up to leaving one task out, and where tasks
-    # share their rows, a task's own targets can be read back from such a feature.
+    # All rounds share the folds. Fresh folds would average to leave-one-task-out, which leaks a
+    # task's own targets where tasks share their rows.
     masks, total, trees = _masks(tasks, folds, rng), np.zeros(len(y)), []
     n_rounds = min(max(_ROWS_IN_ALL // len(y), _N_ROUNDS), _MOST_ROUNDS)
 
@@ -142,7 +142,8 @@ def fit_forest(
 
     with Parallel(n_jobs, require="sharedmem") as parallel:
         for done in range(n_rounds):
-            # The trees so far tell a task's own level from the effect of where its rows lie.
+            # Estimate task intercepts from the residuals of the trees so far, so that they do not
+            # absorb the effect of the task's columns.
             target = snap(y - trend - task_levels(y - trend - total / max(done, 1), tasks))
             grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in masks)
             for tree, held in zip(grown, masks, strict=True):
@@ -155,7 +156,7 @@ def fit_forest(
 def fit_regressor(
     regressor: Any, tasks: Tasks, folds: Folds, rng: np.random.Generator, n_jobs: int | None
 ) -> PooledFit:
-    """Fit clones of a regressor to the targets less their task's level: per fold, and to all."""
+    """Fit clones of a regressor to targets less task intercepts: without each fold, and to all."""
     X, y = tasks.X, tasks.y
     regressor = clone(regressor)
     for name, value in regressor.get_params().items():
@@ -178,7 +179,7 @@ def fit_regressor(
 
 
 def _masks(tasks: Tasks, folds: Folds, rng: np.random.Generator) -> Array:
-    """Return a row for each fold, which marks the rows that it holds out."""
+    """Return a mask of the held-out rows, shaped (folds, rows)."""
     if len(tasks) > 1:
         return folds.masks(len(tasks))[:, tasks.task_of_row]
     n_rows = len(tasks.y)

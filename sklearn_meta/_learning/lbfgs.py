@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeResult, minimize
 from sklearn_meta._utils.typing import Array
 
 P = TypeVar("P")
-# From a step to the point that it reaches, the log-likelihood there, and its gradient in the step.
+# Maps a step to the point that it reaches, the log-likelihood there, and its gradient in the step.
 Objective: TypeAlias = Callable[[Array], tuple[P, float, Array]]
 # L-BFGS restarts after this many iterations, in coordinates that suit the point it has reached.
 _ROUND = 30
@@ -23,7 +23,7 @@ def minimise(loss: Any, start: Array, bounds: Array, **options: float) -> Optimi
 
 
 def largest_slope(x: Array, gradient: Array, bounds: Array) -> float:
-    """Return the largest entry of a loss's gradient that the bounds leave room to follow."""
+    """Return the largest absolute entry of a loss's gradient, projected onto the bounds."""
     return float(np.abs(np.clip(x - gradient, *bounds.T) - x).max())
 
 

@@ -1,4 +1,4 @@
-"""What every likelihood answers, and the answers for Gaussian noise."""
+"""The interface of a likelihood, and its implementation for Gaussian noise."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
@@ -25,12 +25,12 @@ class Sites:
 class Likelihood(Part):
     """The distribution of a target, given a task's latent function. Its tag is its public name.
 
-    This class has the answers for Gaussian noise on the scale of the link. Predictions start from
-    a Gaussian on that scale, with a ``center`` and a ``std`` that includes any such noise. Without
-    ``noise``, their subject is a row's expected target.
+    This base class implements Gaussian noise on the scale of the link. Predictive methods take a
+    Gaussian on that scale, whose ``center`` and ``std`` include any such noise. With
+    ``noise=False`` they describe a row's expected target instead of an observed one.
 
-    ``columns`` names any columns of X that are inputs of the likelihood, and so no features. Once
-    it is :meth:`given` some rows, ``inputs`` has an array for each, shaped like their targets.
+    ``columns`` names any columns of X that are inputs of the likelihood rather than features. After
+    :meth:`given`, ``inputs`` has an array for each, shaped like the rows' targets.
     """
 
     columns: tuple[str | int, ...] = field(default=(), kw_only=True)
@@ -42,7 +42,7 @@ class Likelihood(Part):
     has_gaussian_noise: ClassVar[bool] = True
     # The scale on which a task's function is linear in its features, if not the target's.
     link_name: ClassVar[str | None] = None
-    # What the targets must be, and what to do if they are not.
+    # For error messages: what the targets must be, and what to do if they are not.
     support: ClassVar[str] = ""
     remedy: ClassVar[str] = ""
 
@@ -53,7 +53,7 @@ class Likelihood(Part):
         return replace(self, inputs=tuple(np.moveaxis(inputs, -1, 0)))
 
     def at(self, key: Any) -> Self:
-        """Index the inputs, in the way that the rows' other arrays are indexed."""
+        """Return the likelihood of the rows ``key``, by indexing each of the inputs."""
         return replace(self, inputs=tuple(a[key] for a in self.inputs)) if self.inputs else self
 
     @property
@@ -104,7 +104,7 @@ class Likelihood(Part):
         return y
 
     def stabilised(self, y: Array) -> Array:
-        """Put targets on a scale where their noise has about one variance."""
+        """Apply a variance-stabilising transform to the targets."""
         return self.link(y)
 
     def log_jacobian(self, total: float) -> float:
@@ -116,7 +116,7 @@ class Likelihood(Part):
         return mean, std or 1.0
 
     def standardised(self, y: Array, origin: float, unit: float) -> Array:
-        """Return new targets, as a prior in those :meth:`units` is conditioned on them."""
+        """Return the targets in the model's units, given the result of :meth:`units`."""
         return (self.link(y) - origin) / unit
 
     def restored(self, y: Array, origin: float, unit: float) -> Array:
@@ -143,7 +143,7 @@ class Likelihood(Part):
         return None
 
     def link_noise(self, variance: Any) -> Any:
-        """Return the part of a noise variance that a new target has on the scale of the link."""
+        """Return the part of a noise variance that is additive on the scale of the link."""
         return variance
 
     def information(self, mean: Array) -> Array:
@@ -151,7 +151,7 @@ class Likelihood(Part):
         return np.ones(mean.shape)
 
     def label_noise(self, variance: Any, mean: Array) -> Any:
-        """Return the variance with which a label shows the function, at an expected target."""
+        """Return a label's effective noise variance on the link's scale, at this mean target."""
         return variance
 
     def typical_noise(self, variance: float, mean: float) -> float:
@@ -168,7 +168,7 @@ class Likelihood(Part):
         return center
 
     def recentred(self, center: Array, std: Array, other: Array) -> Array:
-        """Return the center that has about the same mean under an ``other`` standard deviation."""
+        """Return the center that keeps about the same mean when ``std`` becomes ``other``."""
         return center
 
     def std(self, center: Array, std: Array, noise: bool) -> Array:
@@ -194,7 +194,7 @@ class Likelihood(Part):
         return center - width * std, center + width * std
 
     def enclosing(self, low: Array, high: Array, prediction: Array) -> tuple[Array, Array]:
-        """Widen intervals to hold a prediction that was made otherwise."""
+        """Widen intervals to contain a prediction from elsewhere, such as an average of stages."""
         return np.minimum(low, prediction), np.maximum(high, prediction)
 
 

@@ -1,4 +1,4 @@
-"""Yes or no."""
+"""The Bernoulli likelihood, for binary targets."""
 
 from dataclasses import replace
 from typing import Self
@@ -40,11 +40,11 @@ class Bernoulli(Discrete, tag="bernoulli"):
         return replace(self, classes=np.array(classes))
 
     def allows(self, y: Array) -> Array:
-        """Mark the codes."""
+        """Mark the targets that are 0 or 1."""
         return (y == 0) | (y == 1)
 
     def link(self, y: Array) -> Array:
-        """Return Newton's first step from even odds."""
+        """Return the working response of one Newton step from log-odds of zero."""
         return 4 * y - 2
 
     def log_kernel(self, y: Array, f: Array) -> Array:
@@ -74,7 +74,7 @@ class Bernoulli(Discrete, tag="bernoulli"):
         return np.zeros(y.shape), np.full(y.shape, np.pi / np.sqrt(3))
 
     def log_threshold_density(self, y: Array, f: Array) -> Array:
-        """Return that distribution's log-density."""
+        """Return the log-density of the logistic distribution."""
         return f - 2 * _softplus(f)
 
     def information(self, mean: Array) -> Array:
@@ -103,7 +103,7 @@ class Bernoulli(Discrete, tag="bernoulli"):
         polynomials = np.polynomial.hermite_e.hermevander(nodes, _N_TERMS)[:, 1:]
         polynomials /= np.sqrt(np.cumprod(np.arange(1.0, _N_TERMS + 1)))
         terms = expit(center[:, None] + std[:, None] * nodes) * weights @ polynomials
-        # The terms' squares add up to the variance at most, whatever the rounding of the rules.
+        # Rescale so that, despite quadrature error, the squared terms never exceed the variance.
         sizes = np.linalg.norm(terms, axis=1) + 1e-300
         terms *= np.minimum(1 / weights.sum(), self.std(center, std, False) / sizes)[:, None]
         total = np.zeros_like(correlation)
@@ -113,6 +113,6 @@ class Bernoulli(Discrete, tag="bernoulli"):
         return total
 
     def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
-        """Return codes, or their probabilities."""
+        """Return draws of 0 or 1, or without ``noise`` their probabilities."""
         chances = expit(values)
         return (random.random(values.shape) < chances).astype(float) if noise else chances

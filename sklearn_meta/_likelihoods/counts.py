@@ -11,7 +11,7 @@ from sklearn_meta._utils.typing import Array
 
 
 class Counts(LogLink, Discrete):
-    """Their variance is ``mean + dispersion * mean ** 2``."""
+    """A count with variance ``mean + dispersion * mean ** 2``."""
 
     support = "counts (whole numbers from 0)"
     remedy = "For positive amounts use likelihood='lognormal', and otherwise 'gaussian'."
@@ -22,7 +22,7 @@ class Counts(LogLink, Discrete):
         return (y >= 0) & (y < self.largest) & (y % 1 == 0)
 
     def link(self, y: Array) -> Array:
-        """Take logarithms, of which half a count removes most of the bias."""
+        """Return ``log(y + 0.5)``; the half count removes most of the logarithm's bias."""
         return np.log(y + 0.5)
 
     def stabilised(self, y: Array) -> Array:
@@ -61,7 +61,7 @@ class Counts(LogLink, Discrete):
 
 
 class Poisson(Counts, tag="poisson", eq=True):
-    """No dispersion."""
+    """Counts whose variance equals their mean."""
 
     misfit = (
         "likelihood='poisson' expects a variance equal to the mean, but these counts vary more, so "
@@ -74,12 +74,12 @@ class Poisson(Counts, tag="poisson", eq=True):
         return tuple(map(NegativeBinomial, np.geomspace(1e-4, 10, 8)))
 
     def log_kernel(self, y: Array, f: Array) -> Array:
-        """Return the terms in ``f``, less their size near the mode, which would cost digits."""
+        """Return the terms in ``f``, less their value near the mode, to keep precision."""
         gap = f - self.link(y)
         return y * gap - (y + 0.5) * expm1(gap)
 
     def log_constant(self, y: Array) -> Array:
-        """Return the other terms."""
+        """Return the terms of the log-probability that :meth:`log_kernel` leaves out."""
         return y * self.link(y) - (y + 0.5) - special.gammaln(y + 1)
 
     def derivatives(self, y: Array, f: Array) -> tuple[Array, Array]:
@@ -96,7 +96,7 @@ class Poisson(Counts, tag="poisson", eq=True):
         return (special.gammainc if above else special.gammaincc)(y + 1, exp(f))
 
     def threshold(self, y: Array) -> tuple[Array, Array]:
-        """Return those of the logarithm of the waiting time for event ``y + 1``."""
+        """Return the mean and standard deviation of the log waiting time for event ``y + 1``."""
         return special.digamma(y + 1), np.sqrt(special.polygamma(1, y + 1))
 
 
@@ -112,13 +112,13 @@ class NegativeBinomial(Counts, tag="negative_binomial", eq=True):
         return f + np.log(self.dispersion)
 
     def log_kernel(self, y: Array, f: Array) -> Array:
-        """Return the terms in ``f``."""
+        """Return the terms of the log-probability that depend on ``f``."""
         odds = self._odds(f)
         both = np.log1p(np.exp(-np.abs(odds)))
         return y * (np.minimum(odds, 0) - both) - (np.maximum(odds, 0) + both) / self.dispersion
 
     def log_constant(self, y: Array) -> Array:
-        """Return the other terms."""
+        """Return the terms of the log-probability that do not depend on ``f``."""
         size = 1 / self.dispersion
         return -special.betaln(y + 1, size) - np.log(y + size)
 
@@ -140,7 +140,7 @@ class NegativeBinomial(Counts, tag="negative_binomial", eq=True):
         return special.betainc(size, y + 1, special.expit(-odds))
 
     def threshold(self, y: Array) -> tuple[Array, Array]:
-        """Return those of the logarithm of a ratio of two gamma variables."""
+        """Return the mean and standard deviation of the log of a ratio of two gamma variables."""
         size = 1 / self.dispersion
         mean = special.digamma(y + 1) - special.digamma(size) + np.log(size)
         return mean, np.sqrt(special.polygamma(1, y + 1) + special.polygamma(1, size))

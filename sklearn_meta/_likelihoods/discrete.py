@@ -37,7 +37,7 @@ class Discrete(NonGaussian):
         """Return :meth:`tail`, averaged over the Gaussian."""
         y, center, std = np.broadcast_arrays(y, center, std)
         (middle, width), result = self.threshold(y), np.empty(y.shape)
-        # Integrate over whichever is narrower, so that the other is smooth between the nodes.
+        # Integrate over the narrower of the Gaussian and the threshold, so the other is smooth.
         some = std <= width
         f = center[some, None] + std[some, None] * STANDARD_NODES
         result[some] = self.at(np.s_[some, None]).tail(y[some, None], f, above) @ STANDARD_WEIGHTS
@@ -50,7 +50,7 @@ class Discrete(NonGaussian):
         return np.clip(result, 0, 1)
 
     def _excess(self, y: Array, center: Array, std: Array, upward: bool) -> Array:
-        """Return how rare a target this high is, or this low, as a standard normal's quantile."""
+        """Return the normal score of the tail probability from ``y`` upward, or downward."""
         is_sure = y <= 0 if upward else y >= self.largest
         edge = np.clip(y - upward, 0, self.largest - 1)
         chances = np.maximum(self.chance(edge, center, std, upward), 1e-300)
@@ -63,7 +63,7 @@ class Discrete(NonGaussian):
 
     def interval(self, center: Array, std: Array, width: Array | float) -> tuple[Array, Array]:
         """Return the least and the largest target whose :meth:`surprise` is at most ``width``."""
-        # A calibrated width is one of those very surprises, which must not be lost to rounding.
+        # A calibrated width equals some target's surprise exactly, so allow for rounding.
         width = np.broadcast_to(width + 1e-9, center.shape)
 
         def last(upward: bool) -> Array:
@@ -80,5 +80,5 @@ class Discrete(NonGaussian):
         return last(False) + 1, last(True)
 
     def enclosing(self, low: Array, high: Array, prediction: Array) -> tuple[Array, Array]:
-        """Leave the ends whole: an expected count need not lie between two likely ones."""
+        """Return the ends unchanged, as integers: an expected count need not lie between them."""
         return low, high

@@ -5,7 +5,7 @@ import numpy as np
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._utils.typing import Array
 
-# Far outside the past rows a function can be anything. Squares of this stay finite.
+# Exponents are clipped here, so that squares stay finite however far a function extrapolates.
 _LARGEST_LOG = 170.0
 
 
@@ -29,7 +29,7 @@ class LogLink(Likelihood):
         return exp(center + std**2 / 2)
 
     def recentred(self, center: Array, std: Array, other: Array) -> Array:
-        """Keep the mean exactly."""
+        """Return the center that keeps the same mean when ``std`` becomes ``other``."""
         return center + (std**2 - other**2) / 2
 
     def std(self, center: Array, std: Array, noise: bool) -> Array:

@@ -7,7 +7,7 @@ from sklearn_meta._likelihoods.bernoulli import Bernoulli
 from sklearn_meta._likelihoods.counts import NegativeBinomial, Poisson
 from sklearn_meta._likelihoods.logarithmic import LogNormal
 
-# Each as it starts; a fit gives it its classes or its dispersion.
+# Initial values; a fit sets the classes or the dispersion.
 LIKELIHOODS: dict[str, Likelihood] = {
     each.tag: each
     for each in (GAUSSIAN, Bernoulli(np.arange(2)), Poisson(), NegativeBinomial(), LogNormal())

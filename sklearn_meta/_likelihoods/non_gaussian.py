@@ -13,7 +13,7 @@ from sklearn_meta._likelihoods.propagation import STEP, cavities, marginals, nar
 from sklearn_meta._likelihoods.quadrature import NEAR_MODE, normalised
 from sklearn_meta._utils.typing import Array
 
-# A row that says less than this still keeps its gradient, and its pseudo-target stays finite.
+# The floor on a site's precision, which keeps its gradient and leaves its pseudo-target finite.
 LEAST_PRECISION = 1e-6
 _NEWTON_STEPS, _LONGEST_STEP = 60, 3.0
 _MOST_SWEEPS, _TOLERANCE = 200, 1e-5
@@ -39,7 +39,7 @@ class NonGaussian(Likelihood):
         raise NotImplementedError
 
     def log_constant(self, y: Array) -> Array:
-        """Return the other terms."""
+        """Return the terms of the log-probability that do not depend on ``f``."""
         raise NotImplementedError
 
     def derivatives(self, y: Array, f: Array) -> tuple[Array, Array]:
@@ -51,7 +51,7 @@ class NonGaussian(Likelihood):
         raise NotImplementedError
 
     def units(self, mean: float, std: float) -> tuple[float, float]:
-        """Return those of the link."""
+        """Return an origin of 0 and a unit of 1, as the function is not standardised."""
         return 0.0, 1.0
 
     def standardised(self, y: Array, origin: float, unit: float) -> Array:
@@ -75,7 +75,7 @@ class NonGaussian(Likelihood):
         return 1 / np.maximum(self.information(mean), np.finfo(float).eps ** 2)
 
     def first_sites(self, y: Array) -> Sites:
-        """Return those of Newton's method at the linked targets."""
+        """Return the sites of Newton's method at the linked targets."""
         return self.tangent(y, self.link(y))
 
     def sites(self, y: Array, weights: Array, mean: Array, features: Array) -> tuple[Sites, Array]:
@@ -114,14 +114,14 @@ class NonGaussian(Likelihood):
     def nodes(
         self, y: Array, center: Array, variance: Array, power: Array | float = 1.0
     ) -> tuple[Array, Array]:
-        """Return a rule for integrals over a Gaussian, dense where the target makes ``f`` likely.
+        """Return a quadrature rule for a Gaussian, centred on the mode of ``f`` given the target.
 
-        That is the values of ``f`` and the logarithms of their weights, along a new last axis.
+        The rule is the values of ``f`` and the logarithms of their weights, along a new last axis.
         """
         rough = self.first_sites(y)
         trust = variance * power * rough.precisions
         mode = center + (rough.targets - center) * trust / (1 + trust)
-        # The mode lies between two ends, which close in when Newton's steps would cycle.
+        # Bracket the mode, so that Newton's steps cannot cycle.
         low, high = np.full(mode.shape, -np.inf), np.full(mode.shape, np.inf)
         for _ in range(_NEWTON_STEPS):
             slope, curvature = self.derivatives(y, mode)
@@ -146,7 +146,7 @@ class NonGaussian(Likelihood):
         return self._tilted(y, f, logs, power)[1] + power * self.log_constant(y)
 
     def matched(self, y: Array, center: Array, variance: Array, power: Array | float) -> Sites:
-        """Return the sites that move a Gaussian's mean and variance as the targets do.
+        """Return the sites that match the mean and variance of the Gaussian times the likelihood.
 
         The targets' likelihoods are raised to ``power``, and so are the sites.
         """

@@ -6,7 +6,7 @@ from sklearn_meta._likelihoods.base import Sites
 from sklearn_meta._linalg.ridge import matvec
 from sklearn_meta._utils.typing import Array
 
-# All of a task's sites move at once, which overshoots where they say the same thing.
+# The damping of parallel site updates, which overshoot when a task's rows are redundant.
 STEP = 0.75
 _LEAST_VARIANCE = 1e-12
 
@@ -27,6 +27,6 @@ def marginals(features: Array, residuals: Array, precisions: Array) -> tuple[Arr
 
 
 def cavities(mean: Array, variance: Array, sites: Sites, power: Array) -> tuple[Array, Array]:
-    """Take one copy of each row's own site, to that power, out of its marginal."""
+    """Return the cavity means and variances: each marginal divided by its site to ``power``."""
     leverage = np.minimum(power * sites.precisions * variance, 1 - 1e-9)
     return mean + (mean - sites.targets) * leverage / (1 - leverage), variance / (1 - leverage)

@@ -16,7 +16,7 @@ NEAR_MODE, FINE = _stretched(2.7, 25), _stretched(3.0, 61)
 
 
 def normalised(logs: Array) -> tuple[Array, Array]:
-    """Return weights that add up to one along the last axis, and the logarithm of their sum."""
+    """Return the softmax and the log-sum-exp of ``logs`` along the last axis."""
     top = logs.max(axis=-1, keepdims=True)
     weights = np.exp(logs - top)
     total = weights.sum(axis=-1, keepdims=True)

@@ -1,4 +1,4 @@
-"""Keep a wide Gaussian on the log scale from promising targets that have never been seen.
+"""Truncate a wide Gaussian on the log scale near the highest past target.
 
 Its upper tail is a convenience of the model, yet after exponentiating it makes most of the mean.
 """
@@ -11,7 +11,7 @@ from sklearn_meta._utils.typing import Array
 
 
 class Truncation(Part, tag="truncation"):
-    """The logarithm of the ``highest`` past target, but at least ``room`` above a row's center."""
+    """An upper limit: the ``highest`` past log target, or center plus ``room`` if larger."""
 
     highest: float
     room: float

@@ -33,7 +33,7 @@ def blend(products: Array, usual: Array, pull: float) -> Array:
 
 
 def variance_parts(parts: Array, errors: Array, weights: Array) -> Array:
-    """Return the likeliest non-negative ``x``, if Gaussian errors have variances ``parts @ x``."""
+    """Return the maximum-likelihood ``x >= 0`` for Gaussian errors of variance ``parts @ x``."""
     squares = errors**2
     least = max(_JITTER * float(np.average(squares, weights=weights)), 1e-100)
     variances = np.full(len(errors), least / _JITTER)

@@ -1,4 +1,4 @@
-"""Clustering, and the rounding that keeps it and the trees from depending on the units."""
+"""k-means, and the rounding that makes it and the trees independent of the data's units."""
 
 import numpy as np
 

@@ -49,7 +49,7 @@ def psd_sqrt(matrix: Array) -> Array:
 
 
 def clipped_sqrt(matrix: Array) -> Array:
-    """Do the same for a difference of matrices, whose negative eigenvalues are all rounding."""
+    """Return the symmetric square root, with negative eigenvalues (rounding) clipped to zero."""
     eigenvalues, vectors = np.linalg.eigh(matrix)
     return (vectors * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :]) @ vectors.mT
 
@@ -132,10 +132,10 @@ def summed_response(features: Array, y: Array, penalty: float) -> tuple[Array, A
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """Targets in the eigenvectors of their Gram matrix. One of these serves every penalty.
+    """A Gram matrix's eigendecomposition and the targets in that basis, valid for any penalty.
 
-    With more rows than features only the leading eigenvectors are kept, and ``remainder`` is
-    the part of the targets outside their span.
+    With more rows than features only the leading eigenvectors are kept, and ``remainder`` is the
+    part of the targets outside their span.
     """
 
     eigenvalues: Array
@@ -157,7 +157,7 @@ class Spectrum:
         return cls(eigenvalues, vectors, matvec(vectors.mT, y), None)
 
     def gains(self, penalty: Array) -> Array:
-        """Return each direction's weight under each penalty; null directions have none."""
+        """Return ``1 / (eigenvalue + penalty)`` for each pair, or zero for a zero eigenvalue."""
         eigenvalues = self.eigenvalues[..., None]
         return (eigenvalues > 0) / (eigenvalues + penalty[..., None, :])
 

@@ -14,7 +14,7 @@ from scipy.linalg import blas, lapack
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
-# From this height on, a task's arithmetic outweighs a few calls from Python.
+# From this many rows, per-task LAPACK calls are worth their Python overhead.
 _LARGE = 32
 
 
@@ -43,7 +43,7 @@ class TaskStacks:
     def of(cls, rows: Array, offsets: Array, totals: Array | None = None) -> "TaskStacks":
         """Stack the tasks ``rows[offsets[t]:offsets[t + 1]]``, whose last column is the target.
 
-        Weighted rows come multiplied by the roots of their weights, which add up to ``totals``.
+        Weighted rows come multiplied by ``sqrt(weights)``; ``totals`` is each task's total weight.
         """
         sizes, n_columns = np.diff(offsets), rows.shape[1]
         # Sizes in one class differ by a factor of at most sqrt(2), which bounds the padding.
@@ -68,7 +68,7 @@ class TaskStacks:
 
     @classmethod
     def joined(cls, parts: Sequence["TaskStacks"]) -> "TaskStacks":
-        """Return the tasks of all parts."""
+        """Concatenate the tasks of all parts."""
         starts = np.cumsum([0, *(part.n_tasks for part in parts)])
         pairs = zip(parts, starts, strict=False)
         members = tuple(start + each for part, start in pairs for each in part.members)
@@ -82,7 +82,7 @@ class TaskStacks:
 
     @property
     def n_rows(self) -> float:
-        """Their rows, each counted by its weight."""
+        """The number of rows, each counted by its weight."""
         return float(self.sizes.sum())
 
     @property
@@ -144,7 +144,7 @@ class TaskStacks:
 
 
 def _is_tiny(stack: Array) -> bool:
-    """Tell whether loops are quicker along the tasks than within them."""
+    """Tell whether tasks are so small and many that vectorising across them is quicker."""
     return stack.shape[1] * stack.shape[2] <= 100 <= len(stack)
 
 
@@ -154,7 +154,7 @@ def _task_last(stack: Array) -> Array:
 
 
 def _whiten_by_task(stack: Array, scores: Array) -> tuple[Array, Array]:
-    """Divide each task by the Cholesky factor of its V; return that and the factor's diagonal."""
+    """Whiten each task by the Cholesky factor of its V; also return the factors' diagonals."""
     covariances, height = scores @ scores.mT, stack.shape[1]
     covariances.reshape(len(stack), -1)[:, :: height + 1] += 1
     factors = np.linalg.cholesky(covariances)
@@ -165,7 +165,7 @@ def _whiten_by_task(stack: Array, scores: Array) -> tuple[Array, Array]:
 
 
 def _whiten_large(stack: Array, scores: Array) -> tuple[Array, Array]:
-    """Do the same by routines that skip the zeros of a triangle, which halves the work."""
+    """Whiten as :func:`_whiten_by_task` does, by triangular routines that halve the work."""
     whitened, pivots, identity = stack.copy(), np.empty(stack.shape[:2]), np.eye(stack.shape[1])
     for task, (own, rows) in enumerate(zip(scores, whitened, strict=True)):
         covariance = blas.dsyrk(1.0, own.T, 1.0, identity.T, trans=1)
@@ -178,7 +178,7 @@ def _whiten_large(stack: Array, scores: Array) -> tuple[Array, Array]:
 
 
 def _whiten_by_row(stack: Array, relative_factor: Array) -> tuple[Array, Array]:
-    """Do the same with the task axis last, which for tiny tasks beats a LAPACK call for each."""
+    """Whiten as :func:`_whiten_by_task` does, vectorised across tasks, for tiny ones."""
     rows = stack.transpose(1, 2, 0).copy()
     scores = relative_factor.T @ rows
     lower, pivots = np.empty((len(rows), len(rows), len(stack))), np.empty((len(rows), len(stack)))

@@ -36,7 +36,7 @@ def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
 
 
 class Labelled(Frozen, tag="labelled"):
-    """The hashes of a task's labelled rows, and the lowest and highest function fitted there."""
+    """The hashes of a task's labelled rows, and the range of the fitted values at those rows."""
 
     hashes: Array
     lowest: float
@@ -44,7 +44,7 @@ class Labelled(Frozen, tag="labelled"):
 
 
 class Adapted(Frozen, tag="adapted"):
-    """A chorus, the settings under which it met a task, and the ``posterior``, if it met one.
+    """A chorus, the ``mu`` and ``lam`` used on one task, and its ``posterior`` once fitted.
 
     Attributes
     ----------
@@ -53,11 +53,11 @@ class Adapted(Frozen, tag="adapted"):
     is_past : bool
         Whether the learner was fitted on this task.
     held_out : Adapted or None
-        Such a task under a chorus that never saw it, if there is one.
+        For a past task, the same fit under the out-of-fold model, if there is one.
     stages : tuple of Adapted
         The task under each of the model's stages.
     values : TaskValues or None
-        What the labelled rows held in the columns that describe a task.
+        The labelled rows' values in the task-level columns.
     """
 
     chorus: Chorus
@@ -81,7 +81,7 @@ class Adapted(Frozen, tag="adapted"):
 
     @property
     def predictor(self) -> Predictor:
-        """What predicts the task's rows."""
+        """The predictor for this task, which uses the prior if there is no posterior."""
         model = model_of(self.chorus)
         model = model if self.prior is model.prior else replace(model, prior=self.prior)
         return Predictor(model) if self.posterior is None else _OneTask(model, self)
@@ -132,14 +132,14 @@ class Adapted(Frozen, tag="adapted"):
 
 @dataclass(frozen=True, eq=False)
 class _OneTask(Predictor):
-    """The predictor that knows just one task."""
+    """A predictor for a single adapted task."""
 
     adapted: Adapted
 
     only_task = 0
 
     def _with_level(self, latent: Latent) -> Latent:
-        # With no chorus the rows were centred, and the error of that level is shared by all.
+        # Without a chorus the targets were centred, and all rows share the error of that mean.
         has_level = self.adapted.keeps_mean and not self.model.n_tasks
         return latent.with_level(1 / self.adapted.n_rows) if has_level else latent
 
@@ -171,7 +171,7 @@ class _OneTask(Predictor):
 
 
 def with_values(adapted: Adapted, X: Table) -> Adapted:
-    """Note what the checked features of the labelled rows say about their task."""
+    """Store the labelled rows' values in the task-level columns, to impute later rows."""
     if not (positions := model_of(adapted.chorus).scaling.columns.task_level):
         return adapted
     return replace(adapted, values=TaskValues.of(Tasks.single(X, np.zeros(X.shape[0])), positions))
@@ -193,7 +193,7 @@ def adapt(
         solved: Conditioned | SufficientStatistics = SufficientStatistics(prior, task)
     else:
         solved = condition(prior, Batch.of(prior, task))
-    # Scores of classes have no variance, and with no chorus one row says nothing of the noise.
+    # Class scores have no variance, and without a chorus one row cannot estimate the noise.
     posterior = solved.posterior(keeps_mean and bool(np.isfinite(prior.mean_noise)))
     facts: Any = {"n_rows": task.totals[0].item(), "is_weighted": task.weights is not None}
     facts["last_time"] = -np.inf if task.time is None else float(task.time.max())

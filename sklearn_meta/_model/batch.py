@@ -18,7 +18,7 @@ TRACE = 1e-10
 
 
 def noise_factors(prior: Prior, rows: Rows) -> Array | None:
-    """Return what the rows' extra noise, if they have any, does to their precisions."""
+    """Return the factor by which extra noise scales each row's precision, or ``None``."""
     if rows.extra_noise is None:
         return None
     noise = max(prior.mean_noise, TINY)
@@ -27,7 +27,7 @@ def noise_factors(prior: Prior, rows: Rows) -> Array | None:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Rows in the model's units and the basis's ``values`` at them, of which ``index`` picks some.
+    """Rows in the model's units, the basis's ``values`` at them, and an ``index`` into both.
 
     Attributes
     ----------
@@ -38,7 +38,7 @@ class Batch:
     factors : ndarray or None
         Multiplies each row's precision. Unlike a weight, it does not count the row more often.
     n_ties : float or None
-        How many targets repeat another, if the rows only stand in for a task's and cannot show it.
+        The task's number of duplicate targets, given when synthetic rows replace its real ones.
     """
 
     rows: Rows
@@ -50,18 +50,18 @@ class Batch:
 
     @classmethod
     def of(cls, prior: Prior, rows: Rows) -> "Batch":
-        """Evaluate the prior's basis, and take all rows for one task."""
+        """Evaluate the prior's basis, and return all rows as a batch of one task."""
         return cls.of_values(rows, prior.basis(rows.X), noise_factors(prior, rows))
 
     @classmethod
     def of_values(
         cls, rows: Rows, values: Array, factors: Array | None = None, n_ties: float | None = None
     ) -> "Batch":
-        """Take all rows for one task, given the basis's values at them."""
+        """Return all rows as a batch of one task, given the basis's values at them."""
         return cls(rows, values, np.arange(len(values))[None, None], values, factors, n_ties)
 
     def at(self, index: Array) -> "Batch":
-        """Pick other rows."""
+        """Return a batch of the same stored rows with another ``index``."""
         design = self.values.take(index.ravel(), axis=0)
         return Batch(self.rows, self.values, index, design, self.factors, self.n_ties)
 
@@ -70,7 +70,7 @@ class Batch:
 
     @cached_property
     def y(self) -> Array:
-        """The targets. If each row has several, they take the place of the draws."""
+        """The picked rows' targets. With several outputs, those replace the axis of draws."""
         y = self.rows.y[self.index]
         return y if self.rows.y.ndim == 1 else y[:, 0].mT
 
@@ -86,7 +86,7 @@ class Batch:
 
     @property
     def n_rows(self) -> Any:
-        """The rows of a task, counted by their weights: a number, or else (n_tasks, n_draws, 1)."""
+        """Each task's weighted row count: a scalar if unweighted, else (n_tasks, n_draws, 1)."""
         if self.weights is None:
             return self.index.shape[-1]
         return self.weights.sum(axis=-1, keepdims=True)
@@ -96,14 +96,14 @@ class Batch:
         return prior.likelihood.given(self._picked(self.rows.inputs))
 
     def factors_without(self, dropped: Array | None) -> Array | None:
-        """Return the picked rows' factors, if any, with next to none for those ``dropped``."""
+        """Return the picked rows' precision factors, if any, near zero for ``dropped`` rows."""
         factors = self._picked(self.factors)
         if dropped is None:
             return factors
         return np.where(dropped, TRACE, 1) * (1 if factors is None else factors)
 
     def combination(self, coefficients: Array) -> Array:
-        """Evaluate one combination of the basis's functions."""
+        """Return ``design @ coefficients``, shaped like ``index``."""
         return (self.design @ coefficients).reshape(self.index.shape)
 
     def features(self, prior: Prior, factor: Any) -> Array:

@@ -32,10 +32,11 @@ def conformal_quantiles(scores: Array, weights: Array, n_tasks: int, levels: Arr
 
 
 class Calibration(Frozen, tag="calibration"):
-    """How many standard deviations cover a new task's rows after ``n_shots`` of them.
+    """Half-widths, in standard deviations, of intervals after ``n_shots`` labelled rows.
 
-    ``support`` says which those are. ``last_time`` is the latest in the calibration tasks. With
-    ``n_folds``, those were past tasks, and the scores came from that many refits.
+    ``support`` says whether the labelled rows are random or the first in time. ``last_time`` is the
+    latest time in the calibration tasks. If ``n_folds`` is nonzero, the calibration tasks were past
+    tasks, scored by that many out-of-fold refits.
     """
 
     n_shots: int

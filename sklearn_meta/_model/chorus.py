@@ -134,7 +134,7 @@ class Chorus(Versioned):
 
 
 def model_of(chorus: Any) -> Model:
-    """Return what a chorus holds. It is a function, as any method would be public for good."""
+    """Return a chorus's model. This is a function because a method would be public API."""
     if not isinstance(chorus, Chorus):
         raise TypeError(
             f"chorus must be a Chorus or None, got {type(chorus).__name__}. Pass a fitted "

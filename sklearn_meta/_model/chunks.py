@@ -1,4 +1,4 @@
-"""Anything with an entry for each task, kept in chunks so that a change copies only a few."""
+"""Per-task data, stored in chunks so that an update copies only a few of them."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Ragged(Frozen, tag="ragged"):
 
     @classmethod
     def of(cls, *stacks: Array) -> "Ragged":
-        """Hold arrays whose leading axes run over tasks, and over equally many entries."""
+        """Build from arrays shaped (tasks, entries, ...), so that all tasks have one size."""
         count, size = stacks[0].shape[:2]
         flat = (each.reshape(count * size, *each.shape[2:]) for each in stacks)
         return cls(np.arange(count + 1) * size, tuple(flat))
@@ -48,13 +48,13 @@ class Ragged(Frozen, tag="ragged"):
 
     @classmethod
     def joined(cls, parts: Sequence["Ragged"]) -> "Ragged":
-        """Return the tasks of all parts."""
+        """Concatenate the tasks of all parts."""
         arrays = map(np.concatenate, zip(*(part.arrays for part in parts), strict=True))
         return cls(offsets_of(np.concatenate([part.sizes for part in parts])), tuple(arrays))
 
 
 class ByTask(Frozen):
-    """Each field is ``None``, or has an entry for each task: an array, ragged, or more of these."""
+    """Per-task data: each field is ``None``, or an array, ``Ragged`` or ``ByTask`` over tasks."""
 
 
 def _values(part: ByTask) -> list[Any]:
@@ -71,7 +71,7 @@ def take(value: Any, tasks: Array) -> Any:
 
 
 def join(parts: Sequence[Any]) -> Any:
-    """Return the entries of one part's tasks after another's."""
+    """Concatenate per-task data along the axis of tasks."""
     if (first := parts[0]) is None or len(parts) == 1:
         return first
     if isinstance(first, ByTask):
@@ -80,7 +80,7 @@ def join(parts: Sequence[Any]) -> Any:
 
 
 def in_order(parts: Sequence[tuple[Array, Any]]) -> Any:
-    """Join parts that come with keys for their tasks, and sort the tasks by those."""
+    """Concatenate ``(keys, part)`` pairs, and sort the tasks by key."""
     keys, joined = np.concatenate([keys for keys, _ in parts]), join([part for _, part in parts])
     return (
         joined if (keys[1:] >= keys[:-1]).all() else take(joined, np.argsort(keys, kind="stable"))
@@ -88,7 +88,7 @@ def in_order(parts: Sequence[tuple[Array, Any]]) -> Any:
 
 
 def cells(value: Any) -> Any:
-    """Count the numbers that each task has."""
+    """Return how many numbers are stored for each task."""
     if isinstance(value, ByTask):
         return sum(cells(each) for each in _values(value) if each is not None)
     if isinstance(value, np.ndarray):
@@ -132,7 +132,7 @@ class Chunks(Frozen, tag="chunks"):
         ]
 
     def take(self, tasks: Array, field: str | None = None) -> Any:
-        """Return one or more tasks, or just a field of theirs, by ascending distinct positions."""
+        """Return the tasks at ascending distinct positions, or only one ``field`` of them."""
         parts = []
         for c, some in self._by_chunk(tasks):
             chunk = self.chunks[c] if field is None else getattr(self.chunks[c], field)
@@ -141,12 +141,15 @@ class Chunks(Frozen, tag="chunks"):
         return join(parts)
 
     def pieces(self, tasks: Array) -> list[Array]:
-        """Cut the positions in ascending ``tasks`` into runs that few chunks hold."""
+        """Split the indices into ascending ``tasks`` into runs that each span few chunks."""
         ends = [some.stop for _, some in self._by_chunk(tasks)]
         return np.split(np.arange(len(tasks)), ends[_CHUNKS_AT_ONCE - 1 : -1 : _CHUNKS_AT_ONCE])
 
     def updated(self, places: Array, is_new: Array, other: "Chunks") -> "Chunks":
-        """Put another's tasks at ascending places: before the task there if new, else instead."""
+        """Return a copy with the tasks of ``other`` at the ascending ``places``.
+
+        A task is inserted before its place if ``is_new``, and otherwise replaces the task there.
+        """
         chunks, counts = list(self.chunks), np.diff(self.starts).tolist()
         for c, some in reversed(self._by_chunk(places)):
             local, given = places[some] - self.starts[c], np.arange(len(places))[some]

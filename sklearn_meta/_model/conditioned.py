@@ -16,7 +16,7 @@ from sklearn_meta._utils.typing import Array
 
 @dataclass(frozen=True, eq=False)
 class Conditioned:
-    """The ``ordinary`` components' solution, and the ``heavy`` tail's if some task needs it."""
+    """The solutions for the ``ordinary`` components and, if needed, the heavy-tailed ones."""
 
     ordinary: Solution
     heavy: HeavyTailSolution | None
@@ -27,20 +27,20 @@ class Conditioned:
         y = batch.y
         if dropped is None or not dropped.any():
             dropped = None
-        else:  # A dropped row keeps a trace of weight, which a huge label could still use.
+        else:  # A dropped row keeps a tiny weight, so a huge target must be replaced.
             y = np.where(dropped, np.where(dropped, np.inf, y).min(axis=-1, keepdims=True), y)
         ordinary = Solution.of(prior, batch, y, dropped)
         heavy = HeavyTailSolution.of(ordinary, y) if prior.heavy_tail and y.size else None
         return cls(ordinary, heavy if heavy and heavy.share.any() else None)
 
     def history(self, columns: Array) -> History:
-        """Return the latest labelled rows, with those of the basis's functions."""
+        """Return the latest labelled rows, with the values of these ``columns`` of the basis."""
         own, batch = self.ordinary, self.ordinary.batch
         values = batch.values[batch.index[..., None], columns]
         return History.of(batch.time, own.y, own.sqrt_weights**2, values, batch.n_rows)
 
     def posterior(self, with_covariance: bool = True, noises: Array | None = None) -> Posterior:
-        """Keep what predictions need. The ordinary members' ``noises`` may be given."""
+        """Return the posterior. ``noises`` overrides the ordinary members' noise variances."""
         prior, posterior = (
             self.ordinary.prior,
             self.ordinary.posterior(with_covariance, None, noises),
@@ -63,7 +63,7 @@ class Conditioned:
         return self.posterior(with_std).predict(self.ordinary.prior, query)
 
     def left_out(self, free_intercept: bool = False) -> Latent:
-        """Return :meth:`Solution.left_out`, mixed with the heavy tail's at its present share."""
+        """Return leave-one-out distributions, without re-estimating the heavy tail's share."""
         ordinary = self.ordinary.left_out(free_intercept)
         if self.heavy is None or self.ordinary.y.shape[-1] == 1:
             return ordinary

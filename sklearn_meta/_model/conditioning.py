@@ -1,4 +1,4 @@
-"""Condition a prior on labelled rows: of a batch of like tasks, of any tasks, or of none."""
+"""Condition a prior on a batch of equally sized tasks, on tasks of any sizes, or on no rows."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +29,7 @@ def condition(prior: Prior, batch: Batch) -> Conditioned:
 
 
 def outliers_of(conditioned: Conditioned) -> Array:
-    """Mark the outliers among the labels of :func:`condition`, whether or not it left them out."""
+    """Mark the outliers in a result of :func:`condition`, whether or not they were dropped."""
     solution = conditioned.ordinary
     if not solution.prior.discounts:
         return find_outliers(solution.prior, solution.batch)
@@ -53,9 +53,9 @@ def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
 def posteriors(
     prior: Prior, tasks: Tasks, with_covariance: bool, sums: dict[Any, Sums]
 ) -> Iterator[tuple[Array, Posterior, Array]]:
-    """Yield the positions of some tasks, their posterior, and the positions of their outliers.
+    """Yield, batch by batch, the tasks' positions, their posterior and their outliers' rows.
 
-    Large tasks resume from the ``sums`` under their names, and leave theirs there.
+    ``sums`` caches large tasks' sufficient statistics by task name, and is updated in place.
     """
     sizes = tasks.sizes
     is_large = is_summed(prior, sizes)

@@ -61,7 +61,7 @@ def multiplier(
 def warn_of_times(
     model: Model, time: Array | None, labelled: Array | float, conformal: bool
 ) -> None:
-    """Say if standard deviations or intervals are asked for at times that they do not cover.
+    """Warn if standard deviations or intervals are requested at times they do not cover.
 
     ``labelled`` is the time of the latest labelled row of each row's task.
     """

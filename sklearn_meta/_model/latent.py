@@ -62,7 +62,7 @@ class Latent:
         return replace(self, noises=np.zeros(1))
 
     def with_level(self, ratio: float) -> "Latent":
-        """Add an error that all rows share, whose variance is this ratio of the noise's."""
+        """Add an intercept error, shared by all rows, of ``ratio`` times the noise variance."""
         added = np.broadcast_to(ratio * self.noises, self.means.shape)
 
         def factor(member: int) -> Array:
@@ -72,7 +72,10 @@ class Latent:
         return replace(self, variances=lambda: self.variances() + added, factor=factor)
 
     def moments(self, with_std: bool = True, noise: bool = True) -> Array:
-        """Stack the mean and, if asked, the standard deviation and that with or without noise."""
+        """Stack the mean and, if ``with_std``, two standard deviations.
+
+        The first always includes the noise, and the second only if ``noise`` is true.
+        """
         if not with_std:
             return self.mean()[None]
         own = replace(self, variances=cache(self.variances))
@@ -80,7 +83,7 @@ class Latent:
         return np.stack([own.mean(), std, std if noise else own.without_noise().std()])
 
     def mixed_with(self, other: "Latent", share: Array) -> "Latent":
-        """Give a ``share`` of the weight to the members of another mixture."""
+        """Return the mixture of this one and ``other``, which gets the weight ``share``."""
 
         def both(own: Array, others: Array) -> Array:
             pairs = (own, self.means), (others, other.means)
@@ -110,7 +113,7 @@ class Latent:
         return total
 
     def sample(self, n_samples: int, random: np.random.Generator) -> Array:
-        """Draw all rows of a lone task together, each time from one member: (rows, samples)."""
+        """Draw joint samples of a single task, each from one member, shaped (rows, samples)."""
         assert self.factor is not None
         ((means,),), shares = self.means, self.shares.ravel()
         noises: Any = np.broadcast_to(self.noises, self.means.shape)[0, 0]

@@ -1,7 +1,7 @@
-"""Each labelled row's prediction from the others of its task.
+"""Leave-one-out predictions of each task's labelled rows.
 
-The closed form holds fixed what all rows gave: pseudo-targets, outliers and the heavy tail's share.
-It also knows nothing of forecasts. Where that matters, the task is solved again without the row.
+The closed form keeps the pseudo-targets, the outliers and the heavy tail's share as estimated from
+all rows, and ignores the forecaster. Where that matters, the task is refitted without the row.
 """
 
 import numpy as np
@@ -14,9 +14,10 @@ from sklearn_meta._model.solution import Solution
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
-# Margins, in standard deviations and in log-odds, beyond which one row changes none of those.
+# Safety margins, in standard deviations and log-odds, within which removing one row might change
+# the outliers or the heavy tail's share.
 _DEVIATIONS, _ODDS = 2.0, 5.0
-# In a task this small, one row can change anything.
+# Tasks up to this size are always refitted when outliers are dropped and exactness is needed.
 _MOST_REFITTED = 12
 
 
@@ -25,8 +26,8 @@ def leave_one_out(
 ) -> Array:
     """Return the :meth:`Latent.moments` of each row given the others; there is one draw.
 
-    If it ``is_exact``, they owe nothing at all to the row's own label, as a guarantee needs. That
-    has to come ``with_std``.
+    With ``is_exact``, they are fully independent of the row's own target, as a guarantee needs.
+    ``is_exact`` requires ``with_std``.
     """
     solution, moments = conditioned.ordinary, conditioned.left_out(free_intercept).moments(with_std)
     prior, (n_tasks, _, size) = solution.prior, solution.y.shape
@@ -60,7 +61,7 @@ def _refit(
 
 
 def _is_settled(solution: Solution, moments: Array) -> Array:
-    """Mark the tasks on which the closed form, which gave ``moments``, is that of a refit."""
+    """Mark the tasks whose closed-form ``moments`` equal those that refits would give."""
     prior, y = solution.prior, solution.batch.y
     if solution.is_approximate or (prior.discounts and y.shape[-1] <= _MOST_REFITTED):
         return np.zeros(len(y), dtype=bool)

@@ -1,4 +1,4 @@
-"""All that a chorus holds. The rest of the package works with this; users see the chorus."""
+"""The contents of a chorus. The package works with ``Model``; users see only ``Chorus``."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -20,10 +20,10 @@ from sklearn_meta._utils.warning import quietly
 
 
 class Model(Frozen, tag="model"):
-    """A prior, the way from a user's tables to its units, and what it knows of its own errors.
+    """A prior, the scaling of tables to its units, calibrations and out-of-fold models.
 
-    With ``stages``, pairs of a weight and a model, the predictions are their average. All else
-    stays this model's own.
+    With ``stages``, pairs of a weight and a model, the predicted mean is their weighted average.
+    Everything else comes from this model.
     """
 
     scaling: Scaling
@@ -46,7 +46,7 @@ class Model(Frozen, tag="model"):
 
     @cached_property
     def without_folds(self) -> tuple["Model", ...]:
-        """The models that were learned without each fold of the past tasks, if any were."""
+        """The out-of-fold models, one for each fold of the past tasks; empty if there are none."""
         return tuple(
             replace(self, prior=replace(self.prior, basis=b, components=c), past=None, stages=())
             for b, c in (() if self.past is None else self.past.without)
@@ -67,7 +67,7 @@ class Model(Frozen, tag="model"):
         return self.map_selected(self.select(X, owner), function)
 
     def map_selected(self, X: Table, function: Callable[[Matrix], Array]) -> Array:
-        """Do the same with checked features."""
+        """Apply a function to checked features, standardised a bounded number of rows at a time."""
         standardiser = self.scaling.standardiser
         width = self.prior.basis.width + (0 if standardiser.is_sparse else len(standardiser.center))
 
@@ -98,7 +98,7 @@ class Model(Frozen, tag="model"):
         )
 
     def probes(self) -> Matrix:
-        """Return the rows whose predictions determine coefficients; refuse if there are none."""
+        """Return the rows whose predictions determine ``coef_``; raise unless it is linear."""
         if self.stages:
             raise AttributeError(
                 "coef_ and intercept_ do not exist for an average of clipped stages. Use those of "

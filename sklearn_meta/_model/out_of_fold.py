@@ -1,4 +1,4 @@
-"""Recognise the tasks that a chorus was learned from, and what it would be without them.
+"""Recognise a chorus's past tasks, and hold the out-of-fold models that exclude them.
 
 A chorus fits its own past tasks too well, so their rows understate its errors.
 """
@@ -22,7 +22,7 @@ def _look_up(keys: Array, owners: Array, wanted: Array) -> Array:
 
 
 class PastRows(Frozen, tag="past_rows"):
-    """Sorted hashes of whole tasks, and of the rows that only one task has, with their tasks."""
+    """Sorted hashes of past tasks and of rows unique to one task, with the task of each."""
 
     whole: Array
     task_of_whole: Array
@@ -41,9 +41,10 @@ class PastRows(Frozen, tag="past_rows"):
         return cls(whole, first, rows[is_own], owners, np.bincount(owners, minlength=len(tasks)))
 
     def find(self, tasks: Tasks) -> Array:
-        """Return the past task that each one is, is mostly a part of, or mostly holds; or -1.
+        """Return the position of the past task that matches each of ``tasks``, or -1.
 
-        One row never decides it, as it may be equal by chance.
+        Tasks match if they are equal, or share more than half the rows of the smaller one. A single
+        shared row is never enough, as it may be equal by chance.
         """
         examples, n_past = example_hashes(tasks), len(self.n_rows)
         whole = fingerprints_of(examples, tasks.offsets)[:, 0]
@@ -59,10 +60,10 @@ class PastRows(Frozen, tag="past_rows"):
 
 
 class OutOfFold(Frozen, tag="out_of_fold"):
-    """Past task ``t`` had no part in learning ``without[fold_of_task[t]]``.
+    """The out-of-fold models: ``without[fold_of_task[t]]`` was learned without past task ``t``.
 
-    That is a basis and its components; there are none if only the rows were recorded. ``errors``
-    holds the past rows' leave-one-out errors under those, in standard deviations.
+    Each is a basis and its components; ``without`` is empty if only the rows were recorded.
+    ``errors`` holds the past rows' leave-one-out errors under them, in standard deviations.
     """
 
     rows: PastRows
@@ -81,7 +82,7 @@ class OutOfFold(Frozen, tag="out_of_fold"):
 
 
 def warn_of_past_task() -> None:
-    """Say that nothing could correct the standard deviation for a task that the chorus has seen."""
+    """Warn that a past task's standard deviations are too small and cannot be corrected."""
     warn(
         "The learner was fitted on these labelled rows, so their standard deviations and intervals "
         "are too narrow. TaskRegressor corrects that if it is fitted on all past tasks, "

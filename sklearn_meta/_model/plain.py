@@ -20,7 +20,7 @@ PLAIN_LAM = 0.01
 
 
 def plain_chorus(X: Table, y: Array, weights: Array | None) -> Chorus:
-    """Centre on the task itself, which is the same as an unpenalised intercept."""
+    """Return a linear chorus centred on the task, which equals an unpenalised intercept."""
     columns, rows = Columns.of(X), Encoder()(X, by_row_number)
     require_measurable(Moments.of(y[:, None]), lambda _: "y")
     shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()

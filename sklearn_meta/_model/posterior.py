@@ -1,8 +1,8 @@
-"""What is stored of some tasks after conditioning, and the one way to predict from it.
+"""The stored posteriors of some tasks, and prediction from them.
 
-A posterior is a mixture of Gaussians, its members, over the coefficients of the prior's basis.
-Under an exact kernel, the kernel's values at a task's labelled rows extend that basis. The first
-axis of every array runs over tasks, or over each task's draws in turn.
+A posterior is a mixture of Gaussians over the coefficients of the prior's basis. Under an exact
+kernel, the kernel's values at a task's labelled rows extend that basis. The first axis of every
+array runs over tasks, or over each task's draws in turn.
 """
 
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def _block_diagonal(blocks: Sequence[Array]) -> Array:
 
 
 class Support(Frozen, tag="exact_support"):
-    """Under an exact kernel, each task's labelled rows: those of ``X`` in its row of ``index``."""
+    """The labelled rows that an exact kernel needs: task ``t`` has ``X[index[t]]``."""
 
     X: Matrix
     index: Array
@@ -60,7 +60,7 @@ class Covariance(ByTask, tag="covariance"):
     noises : ndarray of shape (n_tasks, n_members)
         The noise variances.
     scales : ndarray of shape (n_tasks, n_members, n_components)
-        A member's covariance starts from those of the prior's components, times these.
+        Before the correction, a member's covariance is the components' weighted by these.
     terms : Ragged
         Each task's directions, and a row of weights for each, with an entry for every member. The
         directions' weighted outer products are the correction.
@@ -79,7 +79,7 @@ class Covariance(ByTask, tag="covariance"):
         directions: Sequence[Array],
         gains: Sequence[Array],
     ) -> "Covariance":
-        """Assemble it from each component's directions, and its members' gains along those."""
+        """Build from each component's directions, and its members' gains along them."""
         scales, counts = _by_task(noises / penalties, shape, 1), [g.shape[-1] for g in gains]
         weights = -_block_diagonal([_by_task(each, shape, 2) for each in gains]) * scales[:, None]
         terms = Ragged.of(_by_task(np.concatenate(directions, axis=-2), shape, 2), weights)
@@ -88,7 +88,7 @@ class Covariance(ByTask, tag="covariance"):
 
 
 class LatestRows(ByTask, tag="latest_rows"):
-    """Each task's :class:`History`. A forecast moves the members that ``is_ordinary`` marks."""
+    """Each task's :class:`History`. Forecasts apply only to members marked ``is_ordinary``."""
 
     rows: Ragged
     start: Array
@@ -109,7 +109,7 @@ class LatestRows(ByTask, tag="latest_rows"):
         return cls(ragged, *(_by_task(each, shape, 1) for each in facts))
 
     def history(self, n_tasks: int) -> History:
-        """Undo :meth:`of`."""
+        """Return the stored rows as a :class:`History`, with leading axes (tasks, draws)."""
         arrays = *self.rows.stacked(), self.start, self.n_rows
         return History(*(each.reshape(n_tasks, -1, *each.shape[1:]) for each in arrays))
 
@@ -129,18 +129,18 @@ class Posterior(ByTask, tag="posterior"):
 
     @classmethod
     def of(cls, means: Array, shares: Array) -> "Posterior":
-        """Take arrays with the leading axes (tasks, draws)."""
+        """Build from arrays with the leading axes (tasks, draws)."""
         return cls(_by_task(means, means.shape[:2], 2), _by_task(shares, means.shape[:2], 1))
 
     @property
     def shapes(self) -> Array:
-        """A number for each task; tasks with the same one can be predicted together."""
+        """A key for each task's array shapes; tasks with equal keys can be predicted together."""
         shapes = np.zeros(len(self.means), dtype=np.int64)
         shapes += 0 if self.covariance is None else self.covariance.terms.sizes << 16
         return shapes + (0 if self.latest is None else self.latest.rows.sizes)
 
     def without_covariance(self) -> "Posterior":
-        """Return what the mean of the function needs."""
+        """Return a copy without the covariance, which is enough to predict means."""
         return Posterior(self.means, self.shares, None, self.latest, self.support)
 
     def restated(self, mean: Array, scale: float) -> "Posterior":
@@ -155,8 +155,8 @@ class Posterior(ByTask, tag="posterior"):
         return replace(self, means=mean + scale * gaps, covariance=covariance)
 
     def mixed_with(self, other: "Posterior", share: Array) -> "Posterior":
-        """Give each task's ``share`` to a posterior under further components."""
-        # A forecast needs the first members' own mean, however small their share.
+        """Append the members of ``other``, which get the weight ``share`` in each task."""
+        # A forecast needs the ordinary members' mean, so their share must not be zero.
         kept = np.maximum(1 - share, TINY)
         shares = np.hstack([self.shares * kept[:, None], other.shares * share[:, None]])
         means, first, second = (
@@ -177,8 +177,8 @@ class Posterior(ByTask, tag="posterior"):
     def merged(self, prior: Prior) -> "Posterior":
         """Replace the members by one Gaussian, which gives every row the same mean and variance.
 
-        Under a forecaster there are two, as it moves only the ordinary members. All tasks' results
-        can then be stored together, in at most the square of the basis's width for each Gaussian.
+        With a forecaster there are two, ordinary and heavy-tailed, as it adjusts only the first.
+        All tasks can then be stored together, in at most ``width ** 2`` numbers for each Gaussian.
         """
         latest, covariance, width = self.latest, self.covariance, self.means.shape[-1]
         if latest is None and covariance is None:
@@ -252,7 +252,7 @@ def _eigenpairs(matrices: Array) -> tuple[Array, Array]:
 
 
 class _Values:
-    """The functions that a posterior combines, at some rows to predict."""
+    """The basis functions, and any exact kernel, evaluated at the rows to predict."""
 
     def __init__(self, prior: Prior, query: Batch, support: Support | None):
         self._prior, self._query, self._cross = prior, query, None
@@ -262,7 +262,7 @@ class _Values:
             self._cross = prior.exact_blocks(query.rows.X, query.index, support.X, index)
 
     def times(self, coefficients: Array) -> Array:
-        """Evaluate rows of coefficients, along a new last axis."""
+        """Return the function's values for each row of ``coefficients``, along a new last axis."""
         width = self._design.shape[-1]
         result = self._design @ coefficients[..., :width].mT
         return (
@@ -287,9 +287,10 @@ class _Values:
         return total
 
     def factor(self, scales: Array, directions: Array, weights: Array) -> Array:
-        """Return a factor of one member's covariance, among the rows or among the coefficients.
+        """Return a factor of one member's covariance at the query rows.
 
-        It takes whichever are fewer. A symmetric square root has no arbitrary signs.
+        It is computed over the rows or the coefficients, whichever are fewer, as a symmetric square
+        root, which has no arbitrary signs.
         """
         prior, query, (n_rows, width) = self._prior, self._query, self._design.shape[-2:]
         by_rows = bool(prior.exact_share) or n_rows <= width

@@ -13,7 +13,7 @@ from sklearn_meta._utils.typing import Array, Table
 
 # Integrals over the function hold this many numbers for each row.
 _NODES = 64
-# The positions of one task's rows, and a distribution that gives their dependence.
+# The positions of one task's rows, and their joint distribution.
 Block = tuple[Array, Latent]
 
 
@@ -36,12 +36,12 @@ class Predictive:
     Attributes
     ----------
     likelihood : Likelihood
-        That of these rows.
+        The likelihood, given these rows' inputs.
     center, own_std : ndarray
-        The Gaussian that gives the mean.
+        The mean and standard deviation from which the expected target is computed.
     stated : ndarray
-        The standard deviation for all else. It has the noise only with ``noise``, and is wider for
-        a task that the learner was fitted on.
+        The standard deviation behind reported uncertainties, intervals and samples. It includes
+        the noise only with ``noise``, and is wider for a task that the learner was fitted on.
     prediction : ndarray or None
         Takes the place of the mean, if given. Standard deviations are then about it, and intervals
         hold it.
@@ -64,7 +64,7 @@ class Predictive:
         n_labelled: Array | float,
         noise: bool = True,
     ) -> "Predictive":
-        """Restore :meth:`Latent.moments` at the rows of checked features."""
+        """Build from :meth:`Latent.moments`, in the model's units, at the checked rows ``X``."""
         center = scaling.y_center + scaling.y_scale * moments[0]
         own_std, stated = scaling.restore_std(moments[1:], X, n_labelled)
         if scaling.truncation is not None:
@@ -98,16 +98,16 @@ class Predictive:
         return self._own_mean() if self.prediction is None else self.prediction
 
     def std(self) -> Array:
-        """Return their standard deviations."""
+        """Return the targets' standard deviations."""
         own = self._in_pieces("std", self._stated_center, self.stated, noise=self.noise)
         return own if self.prediction is None else np.hypot(own, self._gap())
 
     def surprise(self, y: Array) -> Array:
-        """Return the least width whose interval holds each target."""
+        """Return the smallest ``width`` whose :meth:`interval` contains each target."""
         return self._in_pieces("surprise", y, self.center, self.stated)
 
     def interval(self, width: Array | float) -> Array:
-        """Return the lower and upper ends that ``width`` standard normal deviations stand for."""
+        """Return the quantiles that correspond to ``-width`` and ``width`` of a standard normal."""
         low, high = self._in_pieces("interval", self.center, self.stated, np.asarray(width))
         if self.prediction is not None:
             low, high = self.likelihood.enclosing(low, high, self.prediction)
@@ -147,7 +147,7 @@ class Predictive:
 def expected_targets(
     scaling: Scaling, moments: Array, X: Table, n_labelled: Callable[[], Array | float]
 ) -> Array:
-    """Return the means alone. ``moments`` need no more than the likelihood's mean does."""
+    """Return the expected targets. ``moments`` may be just the means unless ``mean_needs_std``."""
     if not scaling.likelihood.mean_needs_std:
         return scaling.restore(moments[0])
     return Predictive.of(scaling, moments, X, n_labelled()).mean()

@@ -44,7 +44,7 @@ def predict_task(prior: Prior, posterior: Posterior, rows: Rows, with_std: bool 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A model, and the posteriors of the tasks that it knows. This class knows none.
+    """A model, and the posteriors of its known tasks. This base class has no known tasks.
 
     Methods take checked features ``X``. ``task`` has the position of each row's task among the
     known ones, or -1; by default all rows are of the predictor's ``only_task``. A subclass
@@ -76,11 +76,11 @@ class Predictor:
         return np.full(len(task), -1)
 
     def held_out(self, fold: int) -> "Predictor | None":
-        """Return the same tasks under the model that never saw that fold, if there is one."""
+        """Return a predictor of the same tasks under that fold's out-of-fold model, if any."""
         return None
 
     def stages(self) -> Iterator["Predictor"]:
-        """Yield the same tasks under each of the model's stages."""
+        """Yield a predictor of the same tasks under each of the model's stages."""
         return (Predictor(stage) for _, stage in self.model.stages)
 
     def _tasks(self, X: Table, task: Array | None) -> Array:
@@ -101,7 +101,7 @@ class Predictor:
     def _summaries(
         self, rows: Rows, task: Array, with_std: bool, summary: Callable[[Latent], Array]
     ) -> Array:
-        """Predict encoded rows, and return a column of figures for each."""
+        """Predict encoded rows, and return ``summary`` of the result with a column per row."""
         prior, n_unknown, result = self.model.prior, int(task.searchsorted(0)), np.empty(0)
         parts = []
         if n_unknown:
@@ -137,7 +137,7 @@ class Predictor:
         return self._averaged(self._own_mean(X, task), X, task)
 
     def scores(self, X: Table) -> Array:
-        """Return a column of latent means for each of the only task's targets."""
+        """Return the latent means of ``only_task``, with a column for each output."""
 
         def by_target(latent: Latent) -> Array:
             return latent.mean().swapaxes(0, 1)[:, None]
@@ -148,8 +148,8 @@ class Predictor:
     def _stated_moments(self, rows: Rows, task: Array, fold: int, noise: bool) -> Array:
         """Return the moments of rows whose tasks are all in one fold.
 
-        A model fits its own past tasks too well. So the error of its mean is stated as the model
-        that never saw them expects it.
+        A model fits its own past tasks too well. Their stated standard deviation is therefore the
+        root mean squared error of its mean under the out-of-fold model.
         """
         if fold < 0 or (other := self.held_out(fold)) is None:
             return self._moments(rows, task, True, noise)
@@ -192,8 +192,8 @@ class Predictor:
         return posterior.predict(prior, Batch.of(prior, rows))
 
     def _blocks(self, X: Table, task: Array, ids: Array | None) -> Iterator[Block]:
-        """Yield the rows of each id with their joint distribution. Unknown ids are tasks too."""
-        with quietly():  # The rows have been encoded before.
+        """Yield each task's row positions and joint distribution, unknown ``ids`` included."""
+        with quietly():  # Any warnings were given when the rows were first encoded.
             rows, folds = self.model.scaling.rows(X), self.folds(task)
         for some in group_equal(task if ids is None else np.unique(ids, return_inverse=True)[1]):
             predictor = (folds[some[0]] >= 0 and self.held_out(folds[some[0]])) or self
@@ -243,7 +243,7 @@ class Predictor:
     ) -> Array:
         """Return the lower and upper ends of the rows' intervals."""
         task = self._tasks(X, task)
-        # Sizes are never negative, so a sign can mark past tasks.
+        # Counts are never negative, so a negative sign can mark past tasks.
         signs = 1 if conformal else np.where(self.folds(task) < 0, 1, -1)
         cases, place = np.unique(signs * self.n_labelled(task), return_inverse=True)
         widths = [

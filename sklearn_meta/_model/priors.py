@@ -19,14 +19,16 @@ from sklearn_meta._utils.checks import check_mu, check_positive
 from sklearn_meta._utils.memory import MAX_NARROW, gram_cells, working_cells
 from sklearn_meta._utils.typing import Array, Matrix
 
-# The past tasks' noise level counts as this many rows beside a new task's own errors.
+# In a new task's noise estimate, the past tasks' noise variance has the weight of this many rows.
 _PRIOR_ROWS = 4
 
 
 class Component(Frozen, tag="component"):
     """A prior mean ``basis @ mean`` and a learned kernel with features ``basis @ factor``.
 
-    It stands for one Gaussian, a member, for each entry of ``noises`` and ``weights``.
+    A *member* is one Gaussian of a mixture, prior or posterior. A component has one member for each
+    entry of ``noises`` (noise variances) and ``weights`` (mixture weights). They share its mean and
+    kernel, so that one decomposition serves them all.
     """
 
     mean: Array
@@ -41,12 +43,13 @@ class Component(Frozen, tag="component"):
 
 
 class HeavyTail(Frozen, tag="heavy_tail"):
-    """Wide components for a task that is unlike the past ones, whose typical ``noise`` is given.
+    """Heavy-tailed components, for a task that is unlike the past ones.
 
-    Their weights add up to the chance of such a task. The first is a task like the past ones, but
-    for its level. The second has any scale, and gives only the shape of a function and the ratios
-    of the noise to it. It is closed to a task at an ordinary level whose residuals from the prior
-    mean have a standard deviation below ``least_std``.
+    Their weights add up to the probability of such a task. The first differs from the past tasks
+    only in its intercept. The second has a free scale, so it gives only the shape of a function and
+    the ratios of the noise to it. It is ruled out for a task with an ordinary intercept whose
+    residuals from the prior mean have a standard deviation below ``least_std``. ``noise`` is the
+    past tasks' typical noise variance.
     """
 
     components: tuple[Component, ...]
@@ -55,9 +58,10 @@ class HeavyTail(Frozen, tag="heavy_tail"):
 
 
 class OutlierModel(Frozen, tag="outlier_model"):
-    """How to treat odd labels and tasks. Outliers are reported, and left out if it ``discounts``.
+    """How to treat outlying labels and tasks. Outliers are reported, and dropped if ``discounts``.
 
-    A label is no outlier within the ``usual`` distance on the link's scale, as past rows had it.
+    A label within the distance ``usual``, on the link's scale and learned from the past rows, is
+    never an outlier.
     """
 
     discounts: bool
@@ -87,7 +91,7 @@ class Prior(Frozen):
     unlabelled: Unlabelled | None = field(default=None, kw_only=True)
     forecaster: Forecaster | None = field(default=None, kw_only=True)
 
-    # Only Maurer's prior has these.
+    # Only Maurer's prior, PrototypePrior, sets these.
     mu = lam = cast(Any, None)
 
     @property
@@ -102,7 +106,7 @@ class Prior(Frozen):
 
     @property
     def is_conjugate(self) -> bool:
-        """Whether a posterior depends on its rows only through their sums of products."""
+        """Whether a posterior depends on its rows only through their sufficient statistics."""
         return self.likelihood.has_gaussian_noise and not self.exact_share
 
     @property
@@ -124,7 +128,7 @@ class Prior(Frozen):
 
     @cached_property
     def of_heavy_tail(self) -> "Prior":
-        """The prior of such a task, up to its level and scale."""
+        """The heavy-tailed components as a prior of their own, up to intercept and scale."""
         assert self.heavy_tail is not None
         return MixturePrior(self.basis, self.heavy_tail.components, likelihood=self.likelihood)
 
@@ -135,7 +139,7 @@ class Prior(Frozen):
 
     @property
     def is_compact(self) -> bool:
-        """Whether a posterior is worth keeping as coefficients on the basis, with no rows."""
+        """Whether a posterior is small enough to store as basis coefficients, without its rows."""
         return self.basis.exact is None and self.basis.width <= 2 * MAX_NARROW
 
     @property
@@ -152,7 +156,7 @@ class Prior(Frozen):
         return design @ factor
 
     def coefficients(self, on_features: Array, factor: Any) -> Array:
-        """Turn rows of coefficients on those features into coefficients on the basis."""
+        """Turn rows of coefficients on :meth:`features` into coefficients on the basis."""
         return on_features @ factor.T
 
     def penalties(self, component: Component, n_rows: Array | float) -> Array:
@@ -164,15 +168,15 @@ class Prior(Frozen):
         return self.by_member("noises")
 
     def degrees(self, n_rows: float) -> float:
-        """Return how many rows those variances rest on."""
+        """Return the degrees of freedom of the noise variance, for Student's t intervals."""
         return np.inf
 
     def kernel_factor(self) -> Any:
-        """Return the factor of the one kernel that stands for all components."""
+        """Return the covariance factor of a single kernel that summarises all components."""
         return self.components[0].factor
 
     def by_member(self, name: str) -> Array:
-        """Join one of the components' arrays that have an entry for each member."""
+        """Concatenate the components' ``noises`` or ``weights``, with an entry for each member."""
         return np.concatenate([getattr(each, name) for each in self.components])
 
     def average_mean(self) -> Array:
@@ -182,7 +186,7 @@ class Prior(Frozen):
     def joined_factors(self) -> Array:
         """Return a factor of the mixture's covariance, within components and between them."""
         means = np.array([each.mean for each in self.components])
-        mean = np.where(np.ptp(means, axis=0) == 0, means[0], self.average_mean())  # No rounding.
+        mean = np.where(np.ptp(means, axis=0) == 0, means[0], self.average_mean())  # Exact on ties.
         return np.hstack(
             [
                 each.weights.sum() ** 0.5 * np.column_stack([each.factor, each.mean - mean])
@@ -191,19 +195,22 @@ class Prior(Frozen):
         )
 
     def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
-        """Return the members' weights, given how well each explains that many rows."""
+        """Return the members' posterior weights, given their log evidence on ``n_rows`` rows."""
         if self.is_one_gaussian:
             return np.ones(1)
         return softmax(log_evidence() + np.log(self.by_member("weights")), axis=-1)
 
     def without_mean(self) -> "Prior":
-        """Return the same kernels around zero, for other targets than the past tasks'."""
+        """Return a zero-mean prior with the same kernels, for targets unlike the past tasks'."""
         centred = (replace(each, mean=np.zeros_like(each.mean)) for each in self.components)
         dropped: Any = dict.fromkeys(["outliers", "unlabelled", "forecaster"])
         return replace(self, components=tuple(centred), likelihood=GAUSSIAN, **dropped)
 
     def for_task_of(self, n_rows: int) -> "Prior":
-        """Return this prior, or an approximation of it if that is both needed and allowed."""
+        """Return this prior, or a finite approximation if the Gram matrix exceeds the memory.
+
+        A basis that allows no approximation is kept as it is.
+        """
         base = self.basis.stand_in() if gram_cells(n_rows) > working_cells() else None
         if base is None:
             return self
@@ -231,7 +238,7 @@ class Prior(Frozen):
 
 
 class PrototypePrior(Prior, tag="prototype_prior"):
-    """Maurer's: ``(1 - mu) * base kernel + mu * chorus kernel``, and ``lam`` for each row.
+    """Maurer's prior: ``(1 - mu) * base kernel + mu * chorus kernel``, and ``lam`` per row.
 
     A search passes an array as ``lam``, and gets the means for each value from one decomposition.
     """
@@ -265,15 +272,15 @@ class PrototypePrior(Prior, tag="prototype_prior"):
         return coefficients
 
     def penalties(self, component: Component, n_rows: Array | float) -> Array:
-        """With no rows any penalty gives the prior; that of one row sets its variance."""
+        """Return ``lam * n_rows``. A task with no rows counts as one, to set its variance."""
         return np.array(self.lam * (n_rows + (n_rows <= 0)), ndmin=1)
 
     def noises(self, errors: Callable[[], Array], n_rows: Array | float) -> Array:
-        """Estimate it from held-out errors, as ``lam`` fixes only its ratio to the signal."""
+        """Estimate the noise from held-out errors, as ``lam`` fixes only a ratio to the signal."""
         return (_PRIOR_ROWS * self.components[0].noises + errors()) / (_PRIOR_ROWS + n_rows)
 
     def degrees(self, n_rows: float) -> float:
-        """Count the task's own rows, and those that the past tasks stand for."""
+        """Return the task's rows plus the pseudo-rows of the past tasks' noise estimate."""
         return _PRIOR_ROWS + n_rows
 
 
@@ -281,7 +288,7 @@ class MixturePrior(Prior, tag="mixture_prior"):
     """Gaussians over the basis's coefficients, each with its own noise variances as penalties."""
 
     def tuned(self, mu: Any, lam: Any) -> Prior:
-        """Refuse any setting."""
+        """Return this prior; raise if ``mu`` or ``lam`` is given."""
         if mu is not None or lam is not None:
             raise ValueError(
                 f"A BayesianMetaRidge's chorus has learned its own kernel and noise, so mu and "
@@ -302,7 +309,7 @@ class MixturePrior(Prior, tag="mixture_prior"):
 
 
 class GroupedPrior(MixturePrior, tag="grouped_prior"):
-    """The default prior of format 1, in which each of the members' ``groups`` keeps its weight.
+    """The default prior of format 1, in which each group of members has a fixed total weight.
 
     For a task of one row, ``one_row_weights`` take the place of the members' own. ``factor`` gives
     the features of ``transform``, on which a saved pipeline's later steps were fitted.
@@ -313,7 +320,7 @@ class GroupedPrior(MixturePrior, tag="grouped_prior"):
     factor: Array
 
     def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
-        """Weigh the members of each group against one another."""
+        """Return the members' posterior weights, normalised within each group."""
         is_one_row = (n_rows > 0) & (n_rows <= 1)
         weights = np.where(is_one_row, self.one_row_weights, self.by_member("weights"))
         shares = log_evidence() + np.log(weights)

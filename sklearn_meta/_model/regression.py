@@ -1,4 +1,4 @@
-"""Adapt to one task's numeric targets, and say what is amiss with them."""
+"""Adapt to one task's numeric targets, and warn of suspicious ones."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +21,7 @@ from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import OutlierWarning
 
-# In standard deviations of the past targets. One or two such labels may be mere outliers.
+# A far residual, in standard deviations of the past targets. One or two may be mere outliers.
 _FAR = 3
 _MOST_COMPARED = 2000
 
@@ -36,7 +36,7 @@ class Regression:
 
 
 def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool) -> Regression:
-    """Adapt, say what is amiss with the labels, and recognise a past task."""
+    """Adapt to a task, warn of suspicious targets, and recognise it if it is a past task."""
     (adapted, solved), model = adapt(chorus, mu, lam, task), model_of(chorus)
     prior, posterior, used = adapted.prior, adapted.posterior, np.flatnonzero(task.counts)
     assert posterior is not None

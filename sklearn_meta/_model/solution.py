@@ -1,4 +1,4 @@
-"""The ridge problems that a batch of tasks poses under a prior: the one solver for a new task.
+"""The ridge regressions of a batch of tasks under a prior: the solver for all new tasks.
 
 Arrays have the leading axes (tasks, draws). A last axis, where there is one, runs over members.
 """
@@ -22,7 +22,7 @@ def _joined(by_component: Any) -> Array:
 
 
 def _product(*factors: Array | None) -> Array | None:
-    """Multiply those that are given, if any are."""
+    """Return the product of the factors that are not ``None``, or ``None`` if all are."""
     product = None
     for each in factors:
         product = each if product is None else product if each is None else product * each
@@ -40,7 +40,7 @@ class Solution:
     sqrt_weights : ndarray
         The square roots of the rows' precisions: the user's weights, times all factors.
     features : tuple of ndarray
-        Each component's finite features, multiplied by those.
+        Each component's finite features, multiplied by ``sqrt_weights``.
     dropped : ndarray or None
         Marks any rows that were left out.
     correction : ndarray or None
@@ -89,7 +89,7 @@ class Solution:
 
     @property
     def n_kept(self) -> Any:
-        """As :attr:`Batch.n_rows`, without the dropped rows."""
+        """The weighted row count, as in :attr:`Batch.n_rows`, without the dropped rows."""
         if self.dropped is None:
             return self.batch.n_rows
         weights = 1 if self.batch.weights is None else self.batch.weights
@@ -112,7 +112,7 @@ class Solution:
     def residuals(self, n_left_out: Any = 0) -> tuple[Array, Array]:
         """Return each member's weighted training residuals, and one minus their leverages.
 
-        The penalty is that of a task with so many rows fewer, which may differ from row to row.
+        The penalty is that of a task with ``n_left_out`` fewer rows, which may be given per row.
         """
         penalties = self._penalties(np.asarray(self.batch.n_rows - n_left_out)[..., None])
         residuals, complements = zip(*map(Spectrum.residuals, self.spectra, penalties), strict=True)
@@ -129,7 +129,7 @@ class Solution:
     def posterior(
         self, with_covariance: bool, shares: Array | None = None, noises: Array | None = None
     ) -> Posterior:
-        """Return the posterior. The members' ``shares`` and ``noises`` may be given."""
+        """Return the posterior. ``shares`` and ``noises``, if given, override the members' own."""
         prior, n_rows, shape = self.prior, self.batch.n_rows, self.y.shape[:-1]
         penalties, means, directions, gains = self._penalties(n_rows), [], [], []
         for index, (spectrum, penalty) in enumerate(zip(self.spectra, penalties, strict=True)):
@@ -152,9 +152,9 @@ class Solution:
         return replace(posterior, covariance=covariance)
 
     def _coefficients(self, index: int, dual: Array) -> Array:
-        """Turn columns of coefficients on the labelled rows into rows of them on the basis.
+        """Turn columns of dual coefficients into rows of coefficients on the basis.
 
-        Under an exact kernel, those on its values at the labelled rows follow.
+        Under an exact kernel, the coefficients of its values at the labelled rows are appended.
         """
         on_features = dual.mT @ self.features[index]
         flat = on_features.reshape(-1, on_features.shape[-1])
@@ -167,7 +167,7 @@ class Solution:
     def left_out(self, free_intercept: bool = False) -> Latent:
         """Return each labelled row's distribution given the others, in closed form.
 
-        Any pseudo-targets stay as all rows made them, and the noise is the prior's.
+        Any pseudo-targets stay as fitted to all rows, and the noise is the prior's.
         ``free_intercept`` says that the rows were centred on their own weighted mean.
         """
         counts = np.ones(1) if self.batch.weights is None else self.batch.weights
@@ -201,7 +201,7 @@ def ridge_means(prior: Prior, batch: Batch) -> Posterior:
         batch.y - batch.combination(component.mean),
     )
     penalty = prior.penalties(component, batch.n_rows)
-    if weights is not None:  # Each task may have a penalty of its own, so bring all to one.
+    if weights is not None:  # Penalties may differ by task, so rescale rows to a penalty of 1.
         scales, penalty = np.sqrt(weights / penalty), np.ones(1)
         features, y = features * scales[..., None], y * scales
     on_features = coefficients(features[:, 0], y[:, 0], penalty.item())

@@ -1,8 +1,8 @@
 """Adapt to a task of many rows, in memory that depends on the number of features.
 
-A Gaussian posterior depends on its rows only through their weighted sums of products. So a few
-synthetic rows with the same sums stand in for nearly all, and the one solver needs no change. Rows
-that matter one by one stay real: suspected outliers, and the latest ones of a series.
+A Gaussian posterior depends on its rows only through their sufficient statistics, the weighted sums
+of products. So a few synthetic rows with the same sums replace nearly all rows, and the usual
+solver applies. Suspected outliers and the latest rows of a series are kept as real rows.
 """
 
 from collections.abc import Iterator
@@ -22,9 +22,10 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
-# Below these, it is quicker to solve tasks in batches from their own rows.
+# Below these sizes, it is quicker to solve tasks in batches from their own rows.
 _LEAST_CELLS, _ROWS_PER_FEATURE = 2**16, 4
-# Taking a row out of the sums costs digits if it is far off. In past targets' standard deviations.
+# Rows this far from the prior mean, in past targets' standard deviations, start outside the sums,
+# because subtracting them later would lose precision.
 _FAR = 100
 
 
@@ -36,7 +37,7 @@ def is_summed(prior: Prior, sizes: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """What a task's first rows came to, so that an update need not read them again.
+    """The sufficient statistics of a task's rows so far, so that an update need not reread them.
 
     ``products`` are the sums of products of ``[1, features, y] - origin``, over the rows that
     ``is_summed`` marks. ``expected`` is the prior mean at each row.
@@ -49,7 +50,7 @@ class Sums:
 
 
 class SufficientStatistics:
-    """One task under a prior. Only the rows after those in its ``earlier`` sums are read."""
+    """One large task under a prior. Rows already covered by ``earlier`` are not summed again."""
 
     def __init__(self, prior: Prior, task: Rows, earlier: Sums | None = None):
         self._prior, self._task, self._is_apart = prior, task, np.zeros(len(task.y), dtype=bool)
@@ -81,7 +82,7 @@ class SufficientStatistics:
 
     @property
     def sums(self) -> Sums:
-        """What a later update needs."""
+        """The statistics to pass as ``earlier`` when the task gets more rows."""
         return Sums(self._expected, self._is_summed, self._origin, self._products)
 
     def _pieces(self, rows: Array) -> Iterator[Array]:
@@ -96,24 +97,24 @@ class SufficientStatistics:
         self._products += (table.T * weights) @ table
 
     def _sum(self, wanted: Array) -> None:
-        """Have the sums hold just the marked rows."""
+        """Add and subtract rows until the sums cover exactly the ``wanted`` ones."""
         for rows in self._pieces(np.flatnonzero(wanted != self._is_summed)):
             self._add(self._table(rows), np.where(wanted[rows], 1, -1) * self._weights[rows])
         self._is_summed = wanted
 
     def _real(self, out: Array) -> Array:
-        """Return the positions of these rows and of any that a forecast needs; keep them apart."""
+        """Keep rows ``out``, and any that a forecast needs, as real rows; return all so kept."""
         self._is_apart |= out
         if self._prior.forecaster is not None:
             others = np.flatnonzero(~out)
             assert self._task.time is not None
             order = in_time_order(self._task.y[others], self._task.time[others])
-            # One more, as a leave-one-out forecast lacks the last.
+            # One more than the window, as a leave-one-out forecast lacks the last row.
             self._is_apart[others[order[-WINDOW - 1 :]]] = True
         return np.flatnonzero(self._is_apart)
 
     def _stand_ins(self, products: Array, total: float) -> Array:
-        """Return rows of equal weight with the sums' mean and covariance: a simplex's corners."""
+        """Return synthetic rows with the sums' mean and covariance: a simplex's corners."""
         mean = products[0, 1:] / total
         covariance = products[1:, 1:] / total - np.outer(mean, mean)
         scales = np.sqrt(np.maximum(np.diag(products)[1:] / total, 0))
@@ -123,7 +124,7 @@ class SufficientStatistics:
         return self._origin[:, 1:] + mean + np.sqrt(count) * (factor @ helmert(count)).T
 
     def _batch(self, real: Array, out: Array) -> tuple[Batch, Array]:
-        """Return the ``real`` rows and then stand-ins for the rest, and which of them are out."""
+        """Return the ``real`` rows followed by synthetic ones, and ``out`` for that batch."""
         task, weights, table = self._task, self._weights, self._table(real)
         summed = (table - self._origin)[self._is_summed[real]]
         products = self._products - (summed.T * weights[real[self._is_summed[real]]]) @ summed
@@ -158,7 +159,7 @@ class SufficientStatistics:
         return Conditioned.without(self._prior, batch, dropped[None, None])
 
     def pieces(self) -> Iterator[tuple[Array, Conditioned]]:
-        """Yield the positions of some rows, and the whole task solved with those as its first."""
+        """Yield the positions of a chunk of rows, and the task solved with those rows first."""
         apart = np.flatnonzero(self._is_apart)
         for rows in self._pieces(np.arange(len(self._is_apart))):
             yield rows, self._conditioned(np.append(rows, np.setdiff1d(apart, rows)))
@@ -168,7 +169,7 @@ class SufficientStatistics:
         return np.sum([each.sum(axis=-2) for each in errors], axis=0)
 
     def posterior(self, with_covariance: bool) -> Posterior:
-        """Return the posterior. Under Maurer's prior, its noise takes another look at every row."""
+        """Return the posterior. Under Maurer's prior, estimating the noise rereads every row."""
         conditioned, noises = self._conditioned(np.flatnonzero(self._is_apart)), None
         if with_covariance:
             noises = self._prior.noises(self._held_out_errors, self._task.counts.sum())

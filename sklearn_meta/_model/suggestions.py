@@ -18,7 +18,7 @@ def _thin(factor: Array) -> Array:
 
 
 def _first_best(gains: Array, is_open: Array) -> int:
-    """Return the best row that is open. Rounding must not be what breaks a tie."""
+    """Return the first open row whose gain is the largest, up to rounding error."""
     best = gains[is_open].max()
     return int(np.argmax(is_open & (gains >= best - 1e-9 * abs(best))))
 
@@ -28,7 +28,7 @@ def most_informative(latent: Latent, likelihood: Likelihood, n: int) -> Array:
     noise, factor = latent.noise()[0, 0], np.empty((latent.means.shape[2], 0))
     for block in latent.factors():
         factor = _thin(np.hstack([factor, block[0, 0]]))
-    # An error in the function matters as much as a label says about the function there.
+    # Each row's variance is weighted by the Fisher information of a label there.
     expected = likelihood.mean(*latent.moments()[:2, 0, 0])
     matters, noise = (
         likelihood.information(expected) + TINY,
@@ -54,7 +54,7 @@ def most_promising(latent: Latent, sign: float, best: float, is_new: Array, n: i
         stds = np.sqrt(latent.variances() + TINY)
         gaps = (sign * latent.means - best) / stds
         each = stds * (gaps * norm.cdf(gaps) + norm.pdf(gaps))
-        # Where no row has a chance that can be computed, the highest mean decides.
+        # Where the expected improvement underflows in every row, the highest mean decides.
         gains = np.sum(each * latent.shares, axis=-1)[0, 0] + 1e-200 * gains
     samples = sign * latent.sample(N_SAMPLES * (n > 1), np.random.default_rng(0))
     chosen, is_open, alone, tops = [], np.ones(len(gains), dtype=bool), gains, best

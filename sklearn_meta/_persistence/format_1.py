@@ -1,7 +1,7 @@
 """Open format 1, whose files name private modules and classes that no longer exist.
 
-Stand-in modules give the loader an empty class for each. :func:`migrate` turns what it has filled
-them with into format 2's plain data, so nothing here depends on today's classes.
+Stub modules give the loader an empty class for each. :func:`migrate` turns the loaded attributes
+into format 2's plain data, so nothing here depends on the current classes.
 """
 
 import sys
@@ -16,7 +16,7 @@ from sklearn_meta._persistence.format_2 import model_data
 from sklearn_meta._persistence.parts import TAG, pack
 from sklearn_meta._utils.typing import Array
 
-# The modules that have gone, and what files take from each. Those that remain keep their names.
+# The removed modules, and the names that files import from each. Other modules kept their names.
 _MODULES = {
     "_chorus": "",
     "_chorus.bases": "ApproximatedBasis ExpansionBasis LinearBasis NystroemBasis PrimedBasis "
@@ -85,7 +85,7 @@ def _part(tag: str, **fields: Any) -> dict[str, Any]:
 
 
 def _convert(value: Any) -> Any:
-    """Return format 2's data for a value; the same data each time, so that it stays shared."""
+    """Return format 2's data for a value, cached so that shared objects stay shared."""
     if not isinstance(value, _Old):
         return tuple(map(_convert, value)) if type(value) is tuple else pack(value)
     name, fields = type(value).__name__, vars(value)
@@ -100,7 +100,7 @@ def _component(old: Any) -> dict[str, Any]:
 
 
 def _forest(old: Any) -> dict[str, Any]:
-    """Leaves now lead to themselves."""
+    """Convert a forest. In format 2, a leaf is its own successor."""
     nodes = np.arange(len(old.columns), dtype=old.children.dtype)
     kept = {name: value for name, value in vars(old).items() if name != "children"}
     successors = np.where(old.columns[:, None] < 0, nodes[:, None], old.children)
@@ -145,7 +145,7 @@ def _inverse(values: Array) -> Array:
 
 
 def _learned_basis(old: Any) -> dict[str, Any]:
-    """Join the two standardisations that followed each other, unless a projection lay between."""
+    """Convert a learned basis, merging its two standardisations unless a projection is between."""
     first, features, nystroem = old.projection, old.features, old.nystroem
     center, inverse_scale, projection = features.centre, features.inverse_scale, None
     if first.directions is None:
@@ -187,7 +187,7 @@ def _mixture_prior(basis: Any, components: tuple[Any, ...]) -> dict[str, Any]:
     slopes = slice(1, len(features.centre) + 1)
 
     def restated(old: Array) -> Array:
-        """Slopes were those of the columns before their last standardisation."""
+        """Convert slopes from the columns before their last standardisation to those after."""
         new = np.array(old)
         new[0] += features.centre @ old[slopes]
         new[slopes] = (old[slopes].T * _inverse(features.inverse_scale)).T
@@ -239,7 +239,7 @@ def _adapted(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _known_tasks(old: Any, seen_ids: Array, model: dict[str, Any]) -> dict[str, Any]:
-    """Only the rows were held, and no model knew its past tasks."""
+    """Convert a table's tasks. Format 1 stored only their rows, and had no out-of-fold models."""
     sizes, count = np.diff(old.offsets), len(old.names)
     facts = _part(
         "facts",

@@ -51,7 +51,7 @@ _DEFAULTS: dict[str, Data] = {
 
 
 def model_data(chorus: Any) -> Data:
-    """Return the data of a chorus that has been opened, as it is before whatever holds it."""
+    """Return the packed model of a loaded chorus, which is loaded before the object holding it."""
     return pack(vars(chorus)["_model"])
 
 
@@ -131,12 +131,12 @@ def _with_posterior(adapted: Data) -> None:
 
 
 def _covariance(gaussians: list[Data]) -> Data:
-    """Join the ``spreads`` of a table's one or two Gaussians."""
+    """Convert the old ``spreads`` of a table's one or two Gaussians into one covariance."""
     tasks, directions, weights = [], [], []
     for unit, spreads in zip(np.eye(len(gaussians)), gaussians, strict=True):
         sizes = np.diff(spreads["terms"]["offsets"])
         rows, signed = (each.copy() for each in spreads["terms"]["arrays"])
-        # As many rows as columns stood for the matrix itself.
+        # A task with as many rows as columns stored the matrix itself, not its directions.
         is_matrix = np.repeat(sizes == (width := rows.shape[1]), sizes)
         values, vectors = np.linalg.eigh(rows[is_matrix].reshape(-1, width, width))
         rows[is_matrix], signed[is_matrix] = vectors.mT.reshape(-1, width), values.ravel()

@@ -14,7 +14,7 @@ TAG = "sklearn_meta part"
 # Marks a field that is a cache. It starts from its default when a model is opened.
 NOT_SAVED = {"is_saved": False}
 _CLASSES: dict[str, type["Part"]] = {}
-# By the id of its packed data, which each part keeps alive. What was shared stays shared.
+# Live parts, by the id of the packed data that each keeps alive, so shared parts stay shared.
 _UNPACKED: WeakValueDictionary[int, "Part"] = WeakValueDictionary()
 
 
@@ -47,12 +47,12 @@ def pack(value: Any) -> Any:
 
 
 def is_packed(value: Any) -> bool:
-    """Tell the plain data of a part."""
+    """Tell whether a value is the packed data of a part."""
     return type(value) is dict and TAG in value
 
 
 def is_open(data: dict[str, Any]) -> bool:
-    """Tell the data of a part that exists in this process, and so is in the present format."""
+    """Tell whether packed data belong to a live part, and so are in the current format."""
     return id(data) in _UNPACKED
 
 
@@ -74,7 +74,7 @@ def _freeze(values: Iterable[Any]) -> None:
             _freeze(value)
         elif type(value) in (sparse.csr_array, sparse.csc_array):
             if value.data.flags.writeable:
-                value.sum_duplicates()  # SciPy would otherwise try that in place, when it needs to.
+                value.sum_duplicates()  # SciPy would otherwise do this later, in place.
             _freeze([value.data, value.indices, value.indptr])
         elif isinstance(value, Part) and not isinstance(value, Frozen):
             _freeze(vars(value).values())
@@ -93,6 +93,6 @@ class Frozen(Part):
         _freeze(vars(self).values())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # The way to a worker and back resets the flags.
+        # Pickling, as to a worker and back, makes the arrays writeable again.
         vars(self).update(state)
         self.__post_init__()

@@ -32,7 +32,7 @@ class _PublicModule(str):
 
 
 def publish(package: str, *modules: str) -> None:
-    """Have what a package and these modules export be saved under its public name."""
+    """Set ``__module__`` on all that a package and these modules export to the public name."""
     public = {}
     for module in (import_module(f".{name}", package) for name in ["", *modules]):
         for name in module.__all__:
@@ -42,12 +42,12 @@ def publish(package: str, *modules: str) -> None:
 
 
 def _move(member: Any, module: str) -> None:
-    if not isinstance(member, type):  # A function's code knows its file.
+    if not isinstance(member, type):  # inspect finds a function's file from its code.
         member.__module__ = module
         return
     name, line = _PublicModule(module), vars(member).get("__firstlineno__")
     name.defining, member.__module__ = member.__module__, name
-    if line is not None:  # From Python 3.13 on, setting the module drops it.
+    if line is not None:  # From Python 3.13 on, setting __module__ deletes __firstlineno__.
         member.__firstlineno__ = line  # type: ignore[attr-defined]
 
 

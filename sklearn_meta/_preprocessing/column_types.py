@@ -1,4 +1,4 @@
-"""Settle how the past tasks' table is read, in memory or on Dask."""
+"""Decide how each column of the past tasks' table is parsed, in memory or on Dask."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -23,7 +23,7 @@ _NUMBERS = Survey.of(np.zeros(1))
 
 
 def _surveys(time: int | None, dated: list[int], source: Source) -> dict[int, Survey]:
-    """Look at the ``dated`` columns, and at the others unless their first cell rules out a date."""
+    """Survey the time and ``dated`` columns, and any whose first cell does not rule out a date."""
     X, positions = source.template, source.task_positions
     if not tables.is_frame(X) or X.shape[1] == len(positions):
         return {} if time is None else {time: Survey.of(source.column(time))}
@@ -42,7 +42,7 @@ def _constancy(source: Source) -> Constancy:
 
 
 def with_readings(shards: Shards, time: Any) -> Shards:
-    """Decide what each column holds. Folds and stages are too small to decide that alike."""
+    """Decide once how to parse each column, as folds and stages alone might disagree."""
     X, positions = shards.template, shards.columns.task_positions
     position = find_time(X, time, positions)
     names = [name for j, name in enumerate(tables.column_labels(X)) if j not in positions]
@@ -63,7 +63,7 @@ def with_readings(shards: Shards, time: Any) -> Shards:
 
 
 def with_task_level(shards: Shards, time: Any) -> Shards:
-    """Find the columns that describe the task, whose gaps are filled from its other rows."""
+    """Find the task-level columns, whose missing values are imputed from the task's other rows."""
     X, positions = shards.template, shards.columns.task_positions
     if sparse.issparse(X) or X.shape[1] == len(positions):
         return shards
@@ -74,11 +74,11 @@ def with_task_level(shards: Shards, time: Any) -> Shards:
 
 
 def read_all(shards: Shards, time: Any) -> Shards:
-    """Do both, but keep readings that were settled on a larger table."""
+    """Apply :func:`with_readings`, unless readings are already set, and :func:`with_task_level`."""
     is_settled = shards.source is not None and shards.source.readings is not None
     return with_task_level(shards if is_settled else with_readings(shards, time), time)
 
 
 def on_source(settle: Callable[[Shards, Any], Shards], source: Source, time: Any) -> Source:
-    """Apply one of these functions to tasks in memory."""
+    """Apply a function of shards, such as :func:`with_readings`, to a source in memory."""
     return settle(LocalShards.of(source), time).collect("")

@@ -1,4 +1,4 @@
-"""The first look at the past tasks: validate, fingerprint and measure them."""
+"""The first passes over the past tasks: validate, fingerprint and measure them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -31,14 +31,14 @@ from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
-# What a kernel is to get of the table.
+# The form in which a kernel receives the table.
 Inputs = Literal["standardised", "raw", "objects", "row numbers"]
 FOR_OBJECTS = "If it is a kernel on strings or objects, set its requires_vector_input to False."
 
 
 @dataclass(frozen=True, eq=False)
 class Measurements:
-    """The fitted scaling, and what was measured on the encoded rows on the way to it."""
+    """The fitted scaling, the encoded columns' moments, and any fingerprints of the tasks."""
 
     scaling: Scaling
     moments: Moments
@@ -124,7 +124,7 @@ def _given_encoder(shards: Shards, columns: Columns, preprocessor: Any, seed: in
 
 
 def _warn_of_text(encoder: Encoder, features: Table) -> None:
-    """Say that a user's kernel gets indicators, where the text itself may have been meant."""
+    """Warn that a user's kernel gets one-hot columns, where raw text may have been meant."""
     for j, coding in enumerate(encoder.codings):
         if (
             isinstance(coding, Indicators)
@@ -142,7 +142,7 @@ def _warn_of_text(encoder: Encoder, features: Table) -> None:
 def _default_encoder(
     shards: Shards, given: Encoder, measure: Any, raw_columns: bool
 ) -> tuple[Encoder, Any]:
-    """Return the encoder and its rows' measurements. Plain numbers need only that one pass."""
+    """Return the encoder and the encoded rows' measurements, in one pass for plain numbers."""
     if given.transformer is None:
         features = tables.drop_columns(
             tables.take_rows(shards.template, slice(0)), shards.columns.task_positions
@@ -180,12 +180,12 @@ def measure_tasks(
     inputs: Inputs = "standardised",
     likelihood: Likelihood = GAUSSIAN,
 ) -> Measurements:
-    """Fit the scaling. ``fixed`` estimates nothing."""
+    """Fit the scaling. With ``fixed``, no encoding, centre or scale is estimated from the data."""
     columns = shards.columns
     position = find_time(shards.template, time, columns.task_positions)
     clock = None
     if position is not None:
-        # Under the default encoding the column has been converted with all others.
+        # Under the default encoding the time column is already parsed, like all others.
         is_read = preprocessor is None and not fixed and inputs in ("standardised", "raw")
         clock = measure_time(shards, position, None if is_read else _time_reading(shards, position))
 

@@ -23,7 +23,7 @@ from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
 
 class Standardiser(Frozen, tag="standardiser"):
-    """``(x - center) * inverse_scale``. Sparse rows are only scaled; their users centre them."""
+    """``(x - center) * inverse_scale``. Sparse rows are only scaled; see ``pending_center``."""
 
     center: Array
     inverse_scale: Array
@@ -72,7 +72,7 @@ def require_in_range(y: Array, limits: tuple[float, float] | None, locate: Locat
 
 
 def with_extra(variance: Array | float, extra: Array) -> Array:
-    """Add a row's extra variance. It is a rough figure, so it may take away only so much."""
+    """Add each row's extra variance, a rough estimate, keeping at least a quarter of the base."""
     return np.maximum(variance + extra, variance / 4)
 
 
@@ -114,11 +114,11 @@ class Scaling(Part, tag="scaling"):
         return read_inputs(X, self.columns.input_positions, locate)
 
     def time(self, X: Table, locate: Locate = by_row_number) -> Array | None:
-        """Return the time of each row of such features, if the learner was given one."""
+        """Return the time of each row of checked features, if the learner has a time column."""
         return None if self.clock is None else self.clock(X, locate)
 
     def timed(self, tasks: Tasks) -> Tasks:
-        """Give tasks, whose columns have been checked, that time if they have none."""
+        """Set the times of tasks with checked features from the time column, unless already set."""
         if tasks.time is not None:
             return tasks
         return replace(tasks, time=self.time(tasks.X, tasks.locate))
@@ -130,7 +130,7 @@ class Scaling(Part, tag="scaling"):
     def prepare(self, tasks: Tasks, cross_fit: bool = False, locate: Locate | None = None) -> Tasks:
         """Check the targets of tasks with checked features, and return them in the model's units.
 
-        To learn from the tasks that were measured, ``cross_fit`` encodes each without its own fold.
+        ``cross_fit`` gives each past task the target encoding that was fitted without its fold.
         """
         X, locate, folds = tasks.X, locate or tasks.locate, None
         likelihood = self.likelihood.given(inputs := self.inputs(X, locate))
@@ -178,7 +178,7 @@ class Scaling(Part, tag="scaling"):
     def mark(self, keys: Iterable[Any], argument: str) -> Array:
         """Mark the encoded columns that are named, or that come from named columns of the table.
 
-        A user's preprocessor hides where they come from, so its output is what counts.
+        With a user's preprocessor the origins are unknown, so ``keys`` refer to its output.
         """
         columns, encoder, width = self.columns, self.encoder, len(self.standardiser.center)
         marked, transformer = np.zeros(width, dtype=bool), encoder.transformer

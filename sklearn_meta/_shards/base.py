@@ -26,7 +26,7 @@ def add(left: Sums, right: Sums) -> Sums:
 
 
 def split(source: Source) -> list[Array]:
-    """Return the positions of the tasks in each of some groups of bounded size."""
+    """Group the tasks into shards of bounded size, and return the positions in each."""
     X = source.template
     stays_sparse = sparse.issparse(X) and X.shape[1] > MAX_NARROW
     width = X.nnz // X.shape[0] if stays_sparse else X.shape[1]
@@ -59,7 +59,7 @@ class Shards:
 
     @property
     def stride(self) -> int:
-        """One in so many rows is enough for a quantile, and few enough for one process."""
+        """The step between the rows sampled for a quantile, so that they fit in one process."""
         return 1
 
     def then(self, stage: Stage) -> Self:
@@ -71,19 +71,19 @@ class Shards:
         raise NotImplementedError
 
     def kept(self) -> Self:
-        """Hold the shards as transformed so far, for many passes that report no progress."""
+        """Cache the shards as transformed so far, for many passes that report no progress."""
         raise NotImplementedError
 
     def each(self, function: Callable[[Any], T]) -> list[T]:
-        """Return what a function makes of each shard."""
+        """Return ``function(shard)`` for each shard."""
         raise NotImplementedError
 
     def sum_and_list(
         self, step: Callable[[Any], tuple[Sums, Array | None]], name: str
     ) -> tuple[Sums, Array | None]:
-        """Do as :meth:`sum`, for a step that also returns an array with an entry for each task.
+        """Add up a step's summaries, and also collect the per-task array that it returns.
 
-        Those are joined in the tasks' order, unless they are on a cluster, where they are dropped.
+        The arrays are joined in the tasks' order. On Dask they are dropped, and ``None`` returned.
         """
         raise NotImplementedError
 

@@ -26,7 +26,7 @@ def _run(stages: tuple[Stage, ...], shard: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LocalShards(Shards):
-    """The shards do not depend on ``n_jobs``, so no result does.
+    """Shards in memory. The split does not depend on ``n_jobs``, so no result does.
 
     A lone shard is ``held``, and transformed at once. Several are copied from the ``whole`` source
     on each pass, by their tasks' ``positions``, so that memory holds only a few at a time.
@@ -42,12 +42,12 @@ class LocalShards(Shards):
 
     @classmethod
     def of(cls, source: Source, n_jobs: int | None = None) -> "LocalShards":
-        """Take a source for one shard."""
+        """Wrap a source as a single shard."""
         return cls(template=source.template, columns=source.columns, held=(source,), n_jobs=n_jobs)
 
     @classmethod
     def holding(cls, shard: Any) -> "LocalShards":
-        """Take anything that has been made of all tasks for one shard."""
+        """Wrap any object that was computed from all tasks as a single shard."""
         return cls(template=None, columns=Columns(0, None), held=(shard,))
 
     @property
@@ -85,7 +85,7 @@ class LocalShards(Shards):
         return replace(self, held=held, whole=None, stages=(), n_jobs=None, track=untracked)
 
     def each(self, function: Callable[[Any], T]) -> list[T]:
-        """Return what a function makes of each shard."""
+        """Return ``function(shard)`` for each shard."""
         return [function(self.held[0])] if self._is_lone else list(self._map(function))
 
     def sum_and_list(

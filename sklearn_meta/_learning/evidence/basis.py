@@ -22,7 +22,7 @@ from sklearn_meta._preprocessing.scaling import Scaling, Standardiser
 from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._utils.typing import Array, Matrix
 
-# A standardised column that changes by less does so by rounding.
+# Smaller changes in a standardised column are rounding error.
 _STILL = 1e-9
 
 
@@ -37,7 +37,8 @@ def column_relevance(design: Design) -> Array:
     return variation / variation.sum()
 
 
-# The columns that slopes and the pooled model see, the way to them, and those that may vary.
+# The columns for the slopes and the pooled model, the projection that gives them, and a mask of
+# those whose slopes may vary by task.
 _Columns = tuple[Array, Projection | None, Array | None]
 
 
@@ -55,7 +56,7 @@ def _narrowed(rows: Matrix, varies: Array | None, seed: int) -> _Columns:
 def _through_kernel(
     choice: KernelChoice, features: Array, tasks: Tasks, varies: Array | None
 ) -> _Columns:
-    """Let nothing but a user's own kernel read the rows, which may be mere names of things."""
+    """Derive the columns from the features of a user's kernel, as rows may be mere ids."""
     readout = choice.readout(features, tasks.X)
     X = readout(features)
     if not choice.has_columns:
@@ -76,8 +77,8 @@ def fit_basis(
 ) -> tuple[LearnedBasis, Design]:
     """Return the basis, and its cross-fitted values at the sample's rows."""
     tasks, everything, likelihood = sample.tasks, sample.everything, scaling.likelihood
-    # By default tasks differ along any column that changes within a task, and also in the features
-    # that all columns make together.
+    # By default, a coefficient varies by task if its column changes within a task, or if its
+    # feature is built from all columns together.
     varies = None if options.varying is None else scaling.mark(options.varying, "varying")
     nystroem, of_kernel, is_all = None, None, varies is None
     if choice is not None and choice.kernel.is_own:
@@ -109,7 +110,7 @@ def fit_basis(
         )
 
     if start.has_sites and not options.is_linear_form:
-        # The pooled model then takes one of Newton's steps from a linear mixed model.
+        # Fit the pooled model to the pseudo-targets of a linear mixed model: one Newton step.
         start, _ = settled(design([]))
         weights = start.row_weights
         assert weights is not None
@@ -126,7 +127,7 @@ def fit_basis(
         smooth = smooth_blocks(standard.X, column_relevance(design(extra)), n_centres, rng)
     extra += [(block(standard.X), bool(np.all(varies[block.columns]))) for block in smooth]
     if choice is not None and nystroem is None:
-        # The kernel is for what the shared effects leave.
+        # Learn the kernel on the residuals of the effects that all tasks share.
         left = _unexplained(standard, *(block for block, _ in extra))
         nystroem = choice.features(replace(standard, X=tasks.X, y=left))
         of_kernel = nystroem(tasks.X)
@@ -142,7 +143,7 @@ def fit_basis(
 
 
 def _unexplained(tasks: Tasks, *extra: Array) -> Array:
-    """Return the targets less what the columns and more features explain within all tasks."""
+    """Return the residuals of shared within-task slopes on the columns and ``extra`` features."""
     features = np.hstack([tasks.X, *extra])
     return tasks.y - features @ within_slopes(tasks.with_data(features, tasks.y))
 

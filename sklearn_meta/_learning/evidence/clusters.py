@@ -15,9 +15,9 @@ from sklearn_meta._utils.typing import Array
 
 # Each cluster costs a new task one more decomposition, so they are few.
 _N_CLUSTERS = 6
-# The single prior counts as this many tasks in each cluster, so a small one stays close to it.
+# Each cluster is shrunk toward the single prior, which has the weight of this many tasks.
 _PRIOR_TASKS = 8
-# The pooled noise counts as this many rows in each task's own: a variance from fewer is luck.
+# Each task's noise variance is shrunk toward the pooled one, with the weight of this many rows.
 _PRIOR_ROWS = 4
 # Tasks' functions are compared at this many rows.
 _N_PROBES = 128
@@ -47,7 +47,7 @@ def split_prior(
     clusters = [labels == label for label in range(labels.max() + 1)]
     excesses = [means[c].T @ means[c] - whitened.gram(c)[:-1, :-1] for c in clusters]
     shared = _PRIOR_TASKS * sum(excesses) / (n_tasks + _PRIOR_TASKS)
-    # After exponentiating, the rare wide level would make most of a target's variance.
+    # Under a log link the rare high noise level would dominate a target's variance, so use one.
     priors, levels = [], ((1.0, 1.0),) if design.likelihood.link_name else _NOISE_LEVELS
     for cluster, excess in zip(clusters, excesses, strict=True):
         count = cluster.sum()
@@ -70,7 +70,7 @@ def _task_noises(squares: Array, freedoms: Array) -> Array:
 
 
 def _descriptions(design: Design, effects: Array, noises: Array, rng: np.random.Generator) -> Array:
-    """Describe each task by the shape of its function, that shape's size, its level and noise."""
+    """Return features to cluster tasks on: function shape, its size, intercept and noise."""
     probes = rng.permutation(len(design.tasks.y))[:_N_PROBES]
     shapes = effects @ np.hstack([design.tasks.within(part)[probes] for part in design.parts]).T
     shapes /= np.sqrt(shapes.var(axis=0).sum() + NOISE_FLOOR)

@@ -1,7 +1,7 @@
-"""Rows that are mere copies, which must not pass for evidence that there is no noise.
+"""Merge duplicated rows, which would otherwise look like evidence of zero noise.
 
-Non-linear features can fit a task's distinct rows exactly. If each row then comes back with the
-very same target, as under a weight of 2, the likelihood is highest with no noise at all.
+Non-linear features can fit a task's distinct rows exactly. If each row is repeated with the same
+target, as under a weight of 2, the likelihood is highest with no noise at all.
 """
 
 import numpy as np
@@ -10,9 +10,9 @@ from sklearn_meta._data.hashes import example_hashes, mix, row_hashes
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._utils.typing import Array
 
-# Rows with equal features are copies if more than this share of them have equal targets too,
+# Rows with equal features are copies if more than this share of them also have equal targets.
 _EQUAL_TARGETS = 0.8
-# unless two targets are equal by chance this often, as any two-valued ones are.
+# Nothing is merged if two random targets are equal this often, as two-valued ones always are.
 _BY_CHANCE = 0.5
 
 

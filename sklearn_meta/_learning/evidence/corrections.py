@@ -1,4 +1,4 @@
-"""Check a prior on the folds that it never saw, and correct what those show."""
+"""Evaluate a prior on held-out folds, and learn corrections from its errors there."""
 
 from dataclasses import replace
 from functools import partial
@@ -34,7 +34,7 @@ def _out_of_fold(model: Model, search: PriorFit, sample: Sample, folds: Folds) -
         (basis if basis.pooled is None else replace(basis, fold=fold), components)
         for fold, components in enumerate(search.held_out or [search.components] * folds.count)
     )
-    # A past task will come back with the target encoding that all tasks gave, not its fold's.
+    # A past task seen again gets the target encoding of all tasks, not the out-of-fold one.
     returning = sample.tasks
     if scaling.encoder.is_cross_fitted:
         returning = scaling.prepare(sample.raw.select(sample.used))
@@ -42,9 +42,9 @@ def _out_of_fold(model: Model, search: PriorFit, sample: Sample, folds: Folds) -
 
 
 def _held_out_errors(model: Model, tasks: Tasks, folds: Folds) -> Calibration:
-    """Tabulate past rows' leave-one-out errors under what was learned without their tasks."""
+    """Tabulate past rows' leave-one-out errors under their out-of-fold models."""
     tasks, scores = replace(tasks.select(tasks.sample(_MEASURED_ROWS)), weights=None), np.empty(0)
-    # A heavy tail that is only for rare cases would cost more here than it changes.
+    # Skip outlier handling unless the heavy tail applies to all tasks: it costs much for little.
     tail = model.prior.heavy_tail
     outliers = model.prior.outliers if tail and tail.least_std == 0 else None
     for members in group_equal(folds.labels[: len(tasks)]):
@@ -79,7 +79,7 @@ def correct_on_folds(
     options: Options,
     rng: np.random.Generator,
 ) -> Model:
-    """Add the out-of-fold models, their errors, a mean for no rows, and a forecaster."""
+    """Add the out-of-fold models, their errors, a mean for unlabelled tasks and a forecaster."""
     if (past := _out_of_fold(model, search, sample, folds)) is None:
         return model
     model = replace(model, past=past)

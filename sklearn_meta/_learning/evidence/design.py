@@ -23,9 +23,9 @@ class Design:
     """Tasks of standardised rows, and ``extra`` blocks of features for the same rows.
 
     ``fixed`` lists the features whose coefficients all tasks share. If the ``likelihood`` needs
-    sites, the targets are ``observed``. The tasks then hold pseudo-targets less an ``offset``,
-    whose variances are known: one over their ``precisions``. If the tasks are a sample, and the fit
-    is to use all rows, ``everything`` stands for those.
+    sites, ``observed`` holds the real targets, and ``tasks.y`` holds pseudo-targets minus
+    ``offset``, with known variances ``1 / precisions``. If ``tasks`` is a sample but the prior is
+    fitted to all rows, ``everything`` holds the stacks of all rows.
     """
 
     tasks: Tasks
@@ -39,7 +39,7 @@ class Design:
 
     @classmethod
     def of(cls, tasks: Tasks, likelihood: Likelihood, offset: float | None = None) -> "Design":
-        """Start from the columns alone, and from the sites that the targets alone suggest."""
+        """Build a design of the columns alone, with any sites initialised from the targets."""
         own = likelihood.given(tasks.inputs)
         if (sites := own.first_sites(tasks.y)) is None:
             return cls(tasks, likelihood=likelihood)
@@ -54,7 +54,7 @@ class Design:
 
     @property
     def observations(self) -> tuple[NonGaussian, Array]:
-        """The rows' likelihood and their targets, if those have sites."""
+        """The rows' likelihood and observed targets. Only for a design with sites."""
         assert isinstance(self.likelihood, NonGaussian) and self.observed is not None
         return self.likelihood.given(self.tasks.inputs), self.observed
 
@@ -70,7 +70,7 @@ class Design:
         return replace(self, tasks=tasks, precisions=sites.precisions)
 
     def shifted(self, mean: Array) -> Array:
-        """Return a mean of the coefficients with the offset put back."""
+        """Return mean coefficients with ``offset`` added back to the intercept."""
         return mean + self.offset * (np.arange(len(mean)) == 0)
 
     def unweighted(self) -> "Design":
@@ -91,14 +91,14 @@ class Design:
 
     @cached_property
     def blocks(self) -> Blocks:
-        """The columns' labels. Each column of X varies between tasks on a scale of its own."""
+        """The features' block labels. Each column of X has its own variance between tasks."""
         labels = np.repeat(np.arange(len(self.parts)), [part.shape[1] for part in self.parts])
         starts = (np.diff(labels, prepend=-1) > 0) | (labels == 1)
         return Blocks(labels, np.cumsum(starts) - 1, ~np.isin(np.arange(len(labels)), self.fixed))
 
     @cached_property
     def stacks(self) -> TaskStacks:
-        """The tasks, stacked."""
+        """The weighted features and targets, as :class:`TaskStacks`."""
         weighted = replace(self.tasks, weights=self.row_weights)
         rows = weighted.weigh(np.hstack([*self.parts, self.tasks.y[:, None]]), 0.5)
         stacks = TaskStacks.of(rows, self.tasks.offsets, self.tasks.totals)

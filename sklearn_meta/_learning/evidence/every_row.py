@@ -1,4 +1,4 @@
-"""The linear form on more rows than a sample holds, through sums that add up over shards."""
+"""Fit the linear form to all rows of a large table, through sums over shards."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -54,7 +54,7 @@ class ShardedStacks:
         return self.shards.sum(_gram)[0]
 
     def profile(self, relative_factor: Array, penalty: Array) -> Profile:
-        """Return :meth:`Profile.of`, with sums in the place of each task's figures.
+        """Return :meth:`Profile.of`, with sums over tasks instead of per-task values.
 
         The gradients depend on the mean, so they take a second pass.
         """
@@ -80,10 +80,10 @@ def _plain_stacks(design: Design) -> TaskStacks:
 def with_every_row(
     sample: Design, shards: Shards, basis: Basis, statistics: TableStatistics
 ) -> Design:
-    """Give a sample's design all the tasks, which are in the model's units, on a linear basis."""
+    """Attach all tasks, in the model's units, to a sample's design on a linear basis."""
     designs = shards.then(partial(_design, basis, sample.likelihood, sample.offset))
     size = basis.width, statistics.n_tasks, statistics.total
-    if sample.has_sites:  # Those change with the prior, so every row is needed as it is.
+    if sample.has_sites:  # Sites change with the prior, so the rows cannot be reduced once.
         designs = designs.kept()
         return replace(
             sample, everything=ShardedStacks(designs.then(_plain_stacks), *size, designs)

@@ -21,13 +21,13 @@ class Explanation(Frozen, tag="explanation"):
     n_rows, n_used : float
         The past rows, and those that were learned from, each counted by its weight.
     size_range : (float, float)
-        The same for the smallest task and the largest.
+        The weighted row counts of the smallest task and the largest.
     uncertainty : ndarray of shape (width, width), or None
         The covariance of a linear basis's mean coefficients.
     between : float
         The variance between tasks of the function at a row, over the rows, in the model's units.
     importances : ndarray of shape (n_columns,), or None
-        The shares of the table's columns, less its task columns.
+        The importance of each of the table's columns, other than its task columns.
     is_fixed : ndarray or None
         Marks the encoded columns whose slopes all tasks share, unless they were reduced to fewer.
     """
@@ -69,6 +69,6 @@ class Explanation(Frozen, tag="explanation"):
         )
 
     def std_errors(self, model: Model) -> Array:
-        """Return those of a linear model's mean intercept and slopes, in the data's units."""
+        """Return the standard errors of the mean intercept and slopes, in the data's units."""
         to_data = model.to_data_units()
         return np.sqrt(np.maximum(np.einsum("ij,ij->j", to_data, self.uncertainty @ to_data), 0))

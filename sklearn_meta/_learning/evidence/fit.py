@@ -24,7 +24,8 @@ from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
 
-# Above all past targets, a function may still be e times its median, and noise has its full range.
+# The least room above a row's center before truncation, on the log scale: this constant (a factor
+# of e) plus this many standard deviations of the noise.
 _ROOM, _NOISE_ROOM = 1.0, 3.0
 
 

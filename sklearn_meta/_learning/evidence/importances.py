@@ -14,14 +14,16 @@ from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.typing import Array
 
-# Each column is changed in so many rows, and in fewer if all would come to over half the past rows.
+# Bounds on the rows in which each column is swapped. Within them, all columns together use about
+# half as many rows as there are past ones.
 _MOST_ROWS, _LEAST_ROWS = 500, 50
 
 
 def importances(model: Model, raw: Tasks, gram: Array, variances: Array) -> Array | None:
-    """Return the columns' shares, or ``None`` if a user's preprocessor does not allow it.
+    """Return importances that sum to one, or ``None`` if a user's preprocessor prevents it.
 
-    ``gram`` holds the features' mean products, and ``variances`` those of the standardised rows.
+    ``gram`` holds the features' mean products, and ``variances`` the standardised columns'
+    variances.
     """
     count, prior = model.scaling.columns.count, model.prior
     factor = np.column_stack([prior.average_mean(), prior.joined_factors()])
@@ -34,7 +36,7 @@ def importances(model: Model, raw: Tasks, gram: Array, variances: Array) -> Arra
     else:
         try:
             changes = _by_swapping(model, factor, raw)
-        except ValueError:  # Rows made up in this way need not be valid ones.
+        except ValueError:  # A row with a swapped value may be invalid input.
             return None
     return changes / (changes.sum() or 1)
 

@@ -18,14 +18,14 @@ from sklearn_meta._learning.lbfgs import largest_slope, minimise
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 
-# The rows used, in all and of one task. A kernel on objects is usually a loop in Python.
+# The most rows used, in all and per task. Kernels on objects get fewer, as they loop in Python.
 _ROWS, _OBJECTS = (3000, 60), (1000, 20)
 # For targets of unit variance: where a, b and c start, and the ranges of their logarithms.
 _VARIANCES = np.array([0.5, 0.3, 0.2])
 _RANGES = np.array([[-40, 40], [-16, 5], [-12, 5]])
 _STEP = 1e-6
 _SCAN = (-8, -4, -2, -1, 1, 2, 4, 8)
-# How often a period is tried to fit into the rows' range. A peak is about one cycle wide.
+# Candidate periods, as cycles over the rows' range. A likelihood peak is about one cycle wide.
 _CYCLES = np.arange(1, 60, 0.5)
 # A bound matters if the log-likelihood there still rises by this much for a factor of e.
 _RISING = 3
@@ -34,7 +34,7 @@ _DEFAULT_BOUND = np.log(1e5)
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """Some tasks, whose targets have unit variance, and a kernel to vary."""
+    """The marginal likelihood of some standardised tasks, as a function of a kernel's theta."""
 
     kernel: Kernel
     tasks: Tasks
@@ -54,7 +54,7 @@ class Evidence:
         return replace(self.kernel, function=self.kernel.function.clone_with_theta(theta))
 
     def _grams(self, theta: Array, with_slopes: bool) -> Iterator[tuple[Array, Array, Any]]:
-        """Yield like tasks' rows, their Gram matrices, and the slopes of those in ``theta``."""
+        """Yield equally sized tasks' rows, Gram matrices, and their gradients in ``theta``."""
         kernel, X = self.at(theta), self.tasks.X
         # A kernel of the user's may have no gradient, or one in other coordinates.
         by_differences = with_slopes and kernel.is_own
@@ -70,7 +70,7 @@ class Evidence:
             yield rows, gram, np.moveaxis((others - gram) / _STEP, 0, -1) if others else None
 
     def loss(self, point: Array, with_gradient: bool = True) -> tuple[float, Array]:
-        """Return minus the log-likelihood for each row, and its gradient.
+        """Return the negative log-likelihood per row, and its gradient.
 
         ``point`` holds ``theta``, and then the logarithms of ``a``, ``b`` and ``c``.
         """
@@ -90,13 +90,13 @@ class Evidence:
         return total / (2 * len(self.tasks.y)), gradient / (2 * len(self.tasks.y))
 
     def start(self, theta: Array) -> Array:
-        """Return a point at which the kernel, the level and the noise all matter."""
+        """Return a start for ``loss`` at which kernel, intercept and noise all contribute."""
         size = self.at(theta).diagonal(self.tasks.X[:64]).mean() or 1
         return np.append(theta, np.log(_VARIANCES / [size, 1, 1]))
 
 
 def _hyperparameters(function: Any) -> Iterator[tuple[str, Array]]:
-    """Yield each free one's name, and a mask of its entries in ``theta``."""
+    """Yield each free hyperparameter's name, and a mask of its entries in ``theta``."""
     free = [each for each in function.hyperparameters if not each.fixed]
     owners = np.repeat(np.arange(len(free)), [each.n_elements for each in free])
     return ((each.name, owners == index) for index, each in enumerate(free))
@@ -142,10 +142,13 @@ def _informed_start(evidence: Evidence, theta: Array) -> Array:
 
 
 def _warn_of_bounds(function: Any, theta: Array, slopes: Array, natural: Array) -> None:
-    """Name those that a bound holds back. An idle column's length is at one too, but flat."""
+    """Warn of hyperparameters that are held at a bound while the likelihood still rises.
+
+    An irrelevant column's length scale reaches a bound too, but the likelihood is flat there.
+    """
     low, high = function.bounds.T
     is_held = np.isclose(theta, np.where(slopes > 0, high, low)) & (np.abs(slopes) > _RISING)
-    # So far from a column's standard deviation, the evidence has no slope to show.
+    # If the bounds exclude a column's scale by far, the gradient vanishes and cannot show it.
     is_held |= (natural != np.clip(natural, low, high)) & (np.abs(natural) > _DEFAULT_BOUND)
     if names := [name for name, entries in _hyperparameters(function) if is_held[entries].any()]:
         warn(

@@ -32,7 +32,7 @@ class KernelChoice:
 
     @classmethod
     def of(cls, shards: Shards, measured: Measurements, options: Options) -> "KernelChoice | None":
-        """Check the user's kernel on some rows, unless it adds nothing to the columns."""
+        """Sample rows and check the kernel on them; return ``None`` if it is linear or unused."""
         kernel, wanted = options.kernel, options.n_components
         if kernel is None or kernel.is_linear or not len(measured.moments.mean):
             return None
@@ -43,7 +43,10 @@ class KernelChoice:
         return cls(kernel, sample, measured.moments.count, options)
 
     def features(self, tasks: Tasks) -> NystroemBasis:
-        """Return them with a mean diagonal of one. Any parameters are learned from these tasks."""
+        """Return Nystroem features, after learning any kernel parameters from these tasks.
+
+        The kernel is scaled to a mean diagonal of one.
+        """
         kernel, count = self.kernel, self.options.n_components
         if self.options.learns_kernel:
             kernel = learn_kernel(kernel, tasks, self.options.max_iter)
@@ -59,9 +62,10 @@ class KernelChoice:
         return is_vector and self.sample.shape[1] <= MAX_COLUMNS
 
     def readout(self, features: Array, rows: Matrix) -> Projection:
-        """Return what stands for the columns under a user's own kernel, from its features alone.
+        """Return a projection of a user's kernel's features that replaces the columns.
 
-        That is the columns as far as the features reproduce them, or else principal components.
+        It gives the columns' least-squares reconstruction if :attr:`has_columns`, and otherwise the
+        features' principal components.
         """
         center = features.mean(axis=0)
         centred = features - center

@@ -16,7 +16,8 @@ from sklearn_meta._model.priors import Component
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array
 
-# On standardised features this moves no estimate that exists, and gives one under separation.
+# A ridge penalty: negligible on standardised features, yet it keeps estimates finite under
+# separation.
 _PENALTY = 1e-4
 _NEWTON_STEPS, _HALVINGS = 100, 40
 # The step of central differences in the logarithms of the likelihood's own parameters.
@@ -55,7 +56,7 @@ class _Modes:
             u, top = u + step, new
         else:
             step = np.zeros_like(step)
-        # Large counts magnify what little is left of the way to the modes, so go it to first order.
+        # Large counts magnify any remaining error in the modes, so apply the last step linearly.
         self.u = self.u + step
         self.slopes = self.slopes - self.precisions * matvec(features, step)
         constant = np.sum(weights * likelihood.log_constant(y))
@@ -63,7 +64,7 @@ class _Modes:
 
 
 def log_likelihood(design: Design, mean: Array, factor: Array) -> float:
-    """Return Laplace's approximation, for a prior on the link's scale."""
+    """Return Laplace's approximate log-likelihood, for a prior on the link's scale."""
     (likelihood, y), values, total = design.observations, np.hstack(design.parts), 0.0
     for _, rows in design.tasks.batches(values.shape[1]):
         prior = values[rows] @ mean, narrowed(values[rows] @ factor)
@@ -74,7 +75,7 @@ def log_likelihood(design: Design, mean: Array, factor: Array) -> float:
 def _with_gradient(
     design: Design, likelihood: NonGaussian, values: Array, mean: Array, factor: Array
 ) -> tuple[float, Array, Array, Array]:
-    """Return the approximation, its gradients in the mean and the factor, and the rows' modes.
+    """Return the log-likelihood, its gradients in the mean and the factor, and the rows' modes.
 
     The factor belongs to the leading columns of ``values``.
     """
@@ -116,7 +117,7 @@ class _Point:
         )
 
     def slopes(self, design: Design) -> tuple[float, Array, Array, Array]:
-        """Return the approximation, and its gradients in the mean, the factor and ``theta``."""
+        """Return the log-likelihood, and its gradients in the mean, the factor and ``theta``."""
         value, by_mean, by_factor, _ = self._on(design, self.likelihood)
         theta = self.likelihood.theta
 
@@ -148,8 +149,8 @@ class _Point:
 def _around(
     designs: Shards, n_rows: float, first: _Point, start: _Point
 ) -> tuple[Objective[_Point], Array]:
-    """Return the approximation in coordinates where its curvature is about the identity."""
-    # Far from the maximum, the sites that the targets alone suggest show the curvature better.
+    """Return the Laplace objective around ``start``, with a Hessian near identity, and bounds."""
+    # Far from the maximum, the initial sites estimate the curvature better than those at the modes.
     information = start.information(designs if start is first else designs.then(start.at_modes))
     width, rank, theta = len(start.mean), len(start.factor), start.likelihood.theta
     of_mean = np.linalg.inv(np.linalg.cholesky(information))

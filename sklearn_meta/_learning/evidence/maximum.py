@@ -20,8 +20,8 @@ def maximise_likelihood(tasks: Stacks, varies: Array, *, max_iter: int, tol: flo
 
     The mean and the noise are profiled out. The covariance's factor is a square matrix with no
     constraint, so a singular covariance is an ordinary point, which EM would only creep toward.
-    Features may be dependent; the mean is then the shortest. Only those that ``varies`` marks enter
-    the covariance.
+    Features may be dependent; the mean then has minimum norm. Only the features that ``varies``
+    marks enter the covariance.
     """
     gram = tasks.gram()[:-1, :-1] / tasks.n_rows
     basis, rank = orthonormal_basis(gram, varies)
@@ -53,14 +53,14 @@ def _orthonormal(directions: Array, gram: Array) -> Array:
 
 
 def onto_span(gram: Array) -> Array:
-    """Return the projection that removes from coefficients whatever no row can show."""
+    """Return the projection of coefficients onto the row space of the features."""
     values, vectors = np.linalg.eigh(gram)
     vectors = vectors[:, values > _NULL * np.trace(gram)]
     return vectors @ vectors.T
 
 
 def _around(tasks: Stacks, start: Profile) -> tuple[Objective[Profile], Array]:
-    """Return the likelihood in coordinates where its curvature is about the identity."""
+    """Return the log-likelihood around ``start``, with a Hessian near identity, and bounds."""
     (width, rank), origin, n_tasks = (
         start.relative_factor.shape,
         start.relative_factor,

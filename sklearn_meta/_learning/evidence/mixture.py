@@ -25,9 +25,9 @@ def learn_mixture(
     rng: np.random.Generator,
     diagonal: shrunk.Estimate | None = None,
 ) -> PriorFit:
-    """Fit a ``diagonal`` covariance, let it become full, split it, and add the vague prior.
+    """Fit a ``diagonal`` covariance, then a full one, split it, and add the vague prior.
 
-    Pseudo-targets say too little for a mixture to help, and keep one Gaussian.
+    With pseudo-targets the prior stays one Gaussian, as they say too little for a mixture to help.
     """
     sample, limits = design.sample(), cast(Any, {"max_iter": max_iter, "tol": tol})
     single = diagonal = diagonal or shrunk.fit_diagonal(sample.stacks, design.blocks, **limits)
@@ -50,9 +50,9 @@ def learn_mixture(
 
 
 def _as_variation(uncertainty: Array, design: Design) -> Array:
-    """Return the mean's uncertainty as a covariance between tasks, which fixed features lack.
+    """Return the mean's uncertainty as a covariance between tasks, zero for fixed features.
 
-    What their slopes leave unknown of a task's level goes to the constant instead.
+    The uncertainty that fixed slopes add to a task's mean is moved to the intercept.
     """
     if not design.fixed:
         return uncertainty
@@ -69,14 +69,14 @@ def _vague_prior(design: Design, mean: Array) -> Component:
     Without it, past tasks that are all alike would make the model ignore a new task's rows.
     """
     variances = shrunk.block_variances(design.stacks, design.blocks.of_mean)
-    variances[0] = 10  # A level three standard deviations from the past ones is ordinary.
+    variances[0] = 10  # An intercept three standard deviations from the past ones is ordinary.
     varies = design.blocks.varies
     mean, factor = mean * ~varies, np.diag(np.sqrt(variances))[:, varies]
     return Component.single(mean, factor, 1.0, _VAGUE_WEIGHT)
 
 
 def _with_noises(at: Profile, penalty: Array, kinds: list[Component], design: Design) -> Component:
-    """Return one fold's prior at each of the mixture's noise levels."""
+    """Return the prior ``at`` as a component with the noise levels and weights of ``kinds``."""
     uncertainty = _as_variation(shrunk.mean_uncertainty(at, penalty), design)
     factor = covariance_factor(at.factor @ at.factor.T + uncertainty)
     noises, weights = np.hstack([[each.noises, each.weights] for each in kinds])

@@ -5,16 +5,16 @@ import numpy as np
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._linalg.clusters import snap
 
-# A learned curve follows any pattern on so few values; on more, its smoothness sets noise apart.
+# A smooth curve can interpolate a column with this many distinct values, and so absorb the noise.
 _FREE_VALUES = 4
-# With a smaller share of rows to spare, the estimate of the noise hardly leaves its start.
+# With a smaller share of residual degrees of freedom, the noise estimate stays near its start.
 _SPARE = 0.05
 
 
 def noise_is_identified(design: Design, has_curves: bool) -> bool:
-    """Tell whether enough tasks have two rows that their own coefficients cannot move apart.
+    """Tell whether the tasks' own coefficients leave enough residual degrees of freedom.
 
-    Otherwise noise looks just like a task's own effect for each of its rows, as when every task
+    Otherwise noise cannot be told from a task's own effect for each of its rows, as when every task
     has one row for each level of a category.
     """
     tasks = design.tasks
@@ -31,5 +31,5 @@ def noise_is_identified(design: Design, has_curves: bool) -> bool:
                 is_alone = is_value & (tasks.per_row(np.add.reduceat(is_value, starts)) == 1)
                 if is_alone.sum() > (1 - 2 * _SPARE) * is_value.sum():
                     has_own_column |= is_alone
-    # The intercept serves one more row.
+    # The intercept uses up one more row of each task.
     return bool(np.maximum(np.add.reduceat(~has_own_column, starts) - 1, 0).sum() >= needed)

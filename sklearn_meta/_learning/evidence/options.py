@@ -43,7 +43,7 @@ def _checked_samples(value: Any) -> int | str:
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """As on :class:`~sklearn_meta.BayesianMetaRidge`.
+    """The checked parameters of :class:`~sklearn_meta.BayesianMetaRidge`.
 
     No ``kernel`` means the default features, and no ``varying`` means ``"all"``.
     With ``shrinkage=0``, ``tol`` is the scaled gradient at convergence (by default 1e-3, or 1e-2
@@ -131,7 +131,7 @@ class Options:
 
     @property
     def is_mixed_model(self) -> bool:
-        """Whether this is the classical model, an exact formula that takes every row as it is."""
+        """Whether this is the classical mixed model, an exact formula that alters no row."""
         return self.is_linear_form and self.shrinkage != "auto"
 
     @property
@@ -151,12 +151,12 @@ class Options:
 
     @property
     def clips_columns(self) -> bool:
-        """Whether columns are clipped softly, lest a slope predict an astronomic target."""
+        """Whether columns are softly clipped, so that a log link cannot predict huge targets."""
         return self.likelihood.link_name == "log" and not self.is_linear_form
 
     @property
     def merges_copies(self) -> bool:
-        """Whether equal rows become one. Only a learned noise variance can be misled by them."""
+        """Whether duplicated rows are merged, as they would bias a learned noise variance."""
         return self.likelihood.has_gaussian_noise and not self.is_linear_form
 
     @property
@@ -167,7 +167,7 @@ class Options:
 
     @property
     def n_folds(self) -> int:
-        """The number of folds. Trees gain from the more tasks that five leave them."""
+        """The number of folds. Non-linear forms use five, which leaves more tasks for the trees."""
         return 3 if self.is_linear_form else 5
 
     @property

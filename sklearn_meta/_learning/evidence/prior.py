@@ -16,9 +16,10 @@ from sklearn_meta._model.priors import Component, MixturePrior
 from sklearn_meta._utils.warning import collecting, warn
 from sklearn_meta.exceptions import FitWarning
 
-# In nats for each row. When Poisson loses this much, its 90% intervals cover about 80%.
+# The loss against a rival likelihood, in nats per row, that gives a warning. When Poisson loses
+# this much, its 90% intervals cover about 80%.
 _MISFIT = 0.05
-# No slope that the rows determine is this large, on the link's scale and for a standardised column.
+# A slope this large, on the link's scale and for a standardised column, indicates separation.
 _SEPARATED = 10
 _TOO_HIGH = 2
 
@@ -88,14 +89,14 @@ def fit_prior(
 ) -> tuple[LearnedBasis, PriorFit, Design]:
     """Return the basis, the components, and the design with the likelihood and sites as learned.
 
-    As in stacking, the pooled model's weight must not be negative. Where tasks share their rows,
-    the mean target there less the other folds' prediction is a fold's own mean target, so a
-    negative weight would read the targets back. The prior is then fitted without that model.
+    As in stacking, the pooled model's weight must not be negative. Where tasks share their rows, a
+    fold's own targets can be recovered from the overall mean minus the out-of-fold prediction, so a
+    negative weight would leak them. The prior is then refitted without the pooled model.
     """
     with collecting() as said:
         search, fitted = _fit_components(design, folds, options, rng)
     mean, j = MixturePrior(basis, search.components).average_mean(), 1 + design.tasks.X.shape[1]
-    # Within its standard error of zero the weight reads nothing, and tasks may differ along it.
+    # A weight within one standard error of zero leaks nothing, and tasks may still vary in it.
     if basis.pooled is not None and mean[j] < -np.sqrt(search.uncertainty[j, j]):
         found = _fit_components(design.without_pooled(), folds, options, rng)
         return replace(basis, pooled=None), *found

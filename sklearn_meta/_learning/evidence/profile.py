@@ -1,4 +1,4 @@
-"""The marginal likelihood of past tasks at one covariance, with all else fitted to it."""
+"""The profile likelihood of past tasks at one covariance, with mean and noise profiled out."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol, Self, cast
@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
-# For a target of unit variance. Without it, noiseless tasks have no finite likelihood.
+# The least noise variance, for a target of unit variance. It keeps the likelihood finite.
 NOISE_FLOOR = 1e-8
 
 
@@ -25,7 +25,7 @@ class Stacks(Protocol):
 
     @property
     def n_rows(self) -> float:
-        """Their rows, each counted by its weight."""
+        """The number of rows, each counted by its weight."""
 
     def in_basis(self, basis: Array) -> Self:
         """Return the same tasks with the features ``F @ basis``."""
@@ -40,8 +40,8 @@ class Profile:
 
     Attributes
     ----------
-    root : ndarray of shape (width, rank)
-        The ``L`` of :mod:`~sklearn_meta._linalg.stacks`: the covariance's factor, over the noise's.
+    relative_factor : ndarray of shape (width, rank)
+        The ``L`` of :mod:`~sklearn_meta._linalg.stacks`: the relative covariance factor.
     mean : ndarray of shape (width,)
         The mean of a task's coefficients.
     noise : float
@@ -56,8 +56,8 @@ class Profile:
     whitened : TaskStacks
         The tasks, whitened under that covariance.
 
-    Of tasks on a cluster, ``gradients`` has the same scatter in fewer rows, ``log_likelihoods`` the
-    same sum, and ``whitened`` is ``None``.
+    For tasks on Dask, ``gradients`` has the same scatter in fewer rows, ``log_likelihoods`` only
+    the sum, and ``whitened`` is ``None``.
     """
 
     relative_factor: Array
@@ -94,5 +94,5 @@ class Profile:
 
     @property
     def factor(self) -> Array:
-        """A square root of the covariance of a task's coefficients."""
+        """The covariance factor of a task's coefficients."""
         return self.relative_factor * np.sqrt(self.noise)

@@ -27,19 +27,19 @@ from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
 
-# A linear model gains nothing from a larger sample, but trees do. So theirs is twice this, or half
-# of the rows, up to so many numbers in all for the columns and about 80 more features.
+# The linear form gains nothing from over _LEAST_SAMPLE rows, but trees do. They get twice that, or
+# half the rows if more, up to _MOST_CELLS numbers for the columns and about 80 more features.
 _LEAST_SAMPLE, _MOST_CELLS, _MORE_FEATURES = 60_000, 45_000_000, 80
-# Tasks are drawn by chance, so this share more than are needed, and so many more again.
+# Tasks are drawn at random, so draw this share more than are needed, plus this many.
 _SPARE_SHARE, _SPARE_TASKS = 0.1, 20
 _N_BINS = 256
-# Above this, the counts of tasks in bins of their hashes vary too much for all to be distinct.
+# If the tasks' counts in hash bins have a higher ratio of variance to mean, some are duplicates.
 _OVERDISPERSED = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class TableStatistics:
-    """How many tasks have each size, and the ``total``, ``least`` and ``most`` of their weights.
+    """The count of tasks of each size, and the sum, minimum and maximum of their total weights.
 
     ``highest`` is the largest target on the scale of the link, and ``total_y`` the targets' sum.
     """
@@ -53,7 +53,7 @@ class TableStatistics:
 
     @classmethod
     def of(cls, shards: Shards, likelihood: Likelihood) -> "TableStatistics":
-        """Count them."""
+        """Compute the statistics in one pass over the shards."""
         return shards.sum(partial(_count, likelihood), "count rows")[0]
 
     def __add__(self, other: "TableStatistics") -> "TableStatistics":
@@ -85,7 +85,7 @@ def _listed(tasks: Tasks) -> Any:
 
 
 def _gathered(shards: Shards, stage: Stage | None = None) -> Tasks:
-    """Return what a stage leaves of the tasks, in ascending order of id."""
+    """Apply any ``stage``, and gather the tasks in this process in ascending order of id."""
     (parts,) = (shards if stage is None else shards.then(stage)).sum(_listed, "gather rows")
     tasks = Tasks.joined(parts)
     return tasks.take(np.argsort(tasks.names, kind="stable"))
@@ -107,14 +107,14 @@ def _bin_counts(tasks: Tasks) -> Any:
 
 
 def _draw(scaling: Scaling, seed: int, most: int, share: float, by_id: bool, raw: Tasks) -> Tasks:
-    """Keep a ``share`` of the tasks, and at ``most`` so many rows of each."""
+    """Keep a ``share`` of the tasks, and at most ``most`` rows of each."""
     phases, sizes = _phases(scaling, seed, raw), raw.sizes
     keys = np.add.reduceat(phases, raw.offsets[:-1])
     if by_id:
         names = np.array([zlib.crc32(repr(name).encode()) for name in raw.names.tolist()])
         keys += mix(names) / 2.0**64
     counts = np.minimum(sizes, most) * (keys % 1 < share)
-    # Even steps through a task's sorted rows take equal ones in their true proportion.
+    # Systematic sampling of a task's sorted rows keeps duplicates in their true proportion.
     task = np.repeat(np.arange(len(raw)), counts)
     steps = ranges(np.zeros_like(counts), counts) + (keys[task] / share) % 1
     places = np.minimum((steps * sizes[task] / counts[task]).astype(np.intp), sizes[task] - 1)
@@ -131,14 +131,14 @@ def _sampled_rows(
     share = (1 + _SPARE_SHARE) * size / (np.minimum(sizes, most) @ counts)
     share, by_id = min(share + _SPARE_TASKS / statistics.n_tasks, 1), False
     if share < 1:
-        # Equal tasks would be drawn all or none, so then their ids must tell them apart.
+        # Duplicate tasks hash alike and would be drawn all or none, so hash their ids too.
         (bins,) = shards.sum(_bin_counts, "compare tasks")
         by_id = bins.var() > _OVERDISPERSED * bins.mean()
     return _gathered(shards, partial(_draw, scaling, seed, most, share, by_id))
 
 
 def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
-    """Return the most rows that come into one process."""
+    """Return the largest number of rows to gather in one process."""
     if not isinstance(options.max_samples, str):
         return options.max_samples
     if options.is_linear_form:
@@ -149,7 +149,7 @@ def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The rows that come into one process, with their tasks in random order.
+    """The rows gathered in one process, with their tasks in random order.
 
     Attributes
     ----------
@@ -181,7 +181,7 @@ def prepared(raw: Tasks, scaling: Scaling, options: Options) -> tuple[Array, Tas
 def _needs_sample(shards: Shards, n_rows: int, size: int, options: Options) -> bool:
     if n_rows <= size or options.has_sums or not options.is_mixed_model:
         return n_rows > size
-    # This mixed model wants every row in one process, which only Dask rules out.
+    # This mixed model cannot be fitted from sums, so it uses all rows unless they are on Dask.
     if not shards.is_local:
         warn(
             f"On Dask, likelihood={options.likelihood.tag!r} with shrinkage={options.shrinkage} "
@@ -202,7 +202,7 @@ def draw_sample(shards: Shards, measured: Measurements, options: Options) -> Sam
         raw = raw.select(raw.sample(size))
     else:
         raw = shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
-        # Folds go by position, but maximum likelihood on the columns alone makes none.
+        # Folds depend on the tasks' order, but linear maximum likelihood uses no folds.
         if not (options.is_mixed_model and options.is_maximum_likelihood):
             raw, _ = in_canonical_order(raw)
     (used, tasks), everything = prepared(raw, scaling, options), None
@@ -214,7 +214,7 @@ def draw_sample(shards: Shards, measured: Measurements, options: Options) -> Sam
 
 
 def _warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
-    """Say if a column varies in the table, but not in the sample, in the model's units."""
+    """Warn if a column varies in the table but is constant in the ``sample``."""
     if measured.scaling.encoder.is_opaque:
         return
     if len(missed := np.flatnonzero(measured.moments.std * (Moments.of(sample.X).std == 0))):
@@ -237,6 +237,6 @@ def _series(scaling: Scaling, seed: int, ids: Array, thin: Any, raw: Tasks) -> T
 
 
 def series_of(shards: Shards, scaling: Scaling, ids: Array, thin: Stage, seed: int) -> Tasks:
-    """Return the raw tasks with these ids, in their order, as ``thin`` leaves them."""
+    """Return the raw tasks with these ids, in the order of ``ids``, after applying ``thin``."""
     tasks = _gathered(shards, partial(_series, scaling, seed, np.sort(ids), thin))
     return tasks.take(find_ids(tasks.names, ids))

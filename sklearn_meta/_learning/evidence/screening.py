@@ -1,4 +1,4 @@
-"""The look at the past targets that comes before anything is measured, here or on Dask."""
+"""Check the past targets and find their outliers before the scaling is fitted."""
 
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from sklearn_meta.exceptions import DataWarning
 
 
 def _labels(source: Source) -> Array:
-    """Return the one or two labels here; more are refused while their rows can be named."""
+    """Return a source's one or two class labels; raise on more, while rows can be located."""
     if source.classes is not None:
         return source.classes
     labels = np.unique(read_labels(source.y[source.positions], "class label"))
@@ -49,7 +49,7 @@ def _checked(likelihood: Likelihood, limits: Any, source: Source) -> Targets:
 
 
 def _weigh(own: Targets) -> list[float]:
-    """Return the total weight, the rows that have any, all rows, and the weights' fractions."""
+    """Return the total weight, the counts of weighted and of all rows, and ``sum(weights % 1)``."""
     n_given, weights = len(own.source.y), own.source.weights
     if weights is None:
         return [n_given, n_given, n_given, 0]

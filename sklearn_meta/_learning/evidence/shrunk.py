@@ -28,9 +28,10 @@ _VARIANCE_RANGE = (1e-10, 1e10)
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """Labels from 0 for the columns whose means are shrunk alike, and that vary alike by task.
+    """Each feature's block, numbered from 0, for shrinking the mean and for the task variance.
 
-    A covariance factor is zero in the rows of the columns that ``varies`` does not mark.
+    Features share a ridge penalty within ``of_mean`` blocks, and a variance within ``of_tasks``
+    blocks. A covariance factor is zero in the rows that ``varies`` does not mark.
     """
 
     of_mean: Array
@@ -73,7 +74,7 @@ def fit_diagonal(
 
 
 def _absorbed_scatter(at: Profile, penalty: Array) -> float:
-    """Return the scatter of the constant's gradients that fitting the mean took away, as in REML.
+    """Return the scatter of the intercept's gradients lost by fitting the mean, as in REML.
 
     With few tasks, columns that describe the task would otherwise explain their levels by chance.
     """
@@ -148,7 +149,7 @@ def mean_uncertainty(at: Profile, penalty: Array) -> Array:
 
 
 def sampling_covariance(at: Profile) -> Array:
-    """Return the covariance of the mean's estimate, with no credit for its being shrunk.
+    """Return the covariance of the estimated mean, as if it were not shrunk.
 
     The penalties were fitted to that same estimate, so they would understate its error.
     """
@@ -156,7 +157,7 @@ def sampling_covariance(at: Profile) -> Array:
 
 
 def _least_penalty(at: Profile) -> float:
-    """No coefficient's prior variance exceeds 10, and the system stays positive definite."""
+    """Return the least penalty: it caps prior variances at 10, and keeps the system definite."""
     return max(at.noise / 10, 1e-12 * np.diag(at.information).max())
 
 
@@ -174,7 +175,7 @@ def _factor_of_sum(*factors: Array) -> Array:
 
 
 def block_variances(tasks: Stacks, labels: Array) -> Array:
-    """Return variances for the coefficients at which each block adds about 1 to the target's."""
+    """Return coefficient variances at which each block adds about 1 to the target's variance."""
     power = np.diag(tasks.gram())[:-1] / tasks.n_rows
     return 1 / np.maximum(np.bincount(labels, power), 0.1)[labels]
 

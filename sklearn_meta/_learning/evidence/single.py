@@ -1,4 +1,4 @@
-"""One Gaussian prior, at a shrinkage that the user gave, and whether the tasks can bear it."""
+"""Fit one Gaussian prior at the user's shrinkage, and check it for overfitting."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,9 +19,10 @@ from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
 
-# With fewer, the mixed model's simulated errors were about a quarter above the default's, or more.
+# With fewer rows per parameter, the mixed model's simulated errors exceeded the default's by about
+# a quarter or more.
 _ROWS_PER_PARAMETER = 4
-# In nats for each row: what errors larger by a quarter would cost.
+# The largest loss of log-likelihood allowed, in nats per row: that of errors 25% larger.
 _LARGEST_LOSS = np.log(1.25)
 
 
@@ -52,7 +53,10 @@ def _log_likelihood(design: Design, fit: PriorFit) -> float:
 
 
 def _shortfall(learned: PriorFit, fitted: Design, judged: Design) -> float:
-    """Return how much less likely some tasks are under a prior than under infinite shrinkage."""
+    """Return the log-likelihood that ``learned`` loses on ``judged`` to a diagonal prior.
+
+    The diagonal prior, which is infinite shrinkage, is fitted to the tasks ``fitted``.
+    """
     diagonal = _fit(np.inf, 1000, None, fitted)
     return _log_likelihood(judged, diagonal) - _log_likelihood(judged, learned)
 

@@ -1,7 +1,7 @@
 """Pseudo-targets for the past rows, so that the Gaussian steps learn their prior.
 
 At a fixed point of expectation propagation, its evidence has the same gradient in the prior as
-the Gaussian likelihood of the pseudo-targets. So the two can take turns.
+the Gaussian likelihood of the pseudo-targets. So sites and prior are updated alternately.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
 _ROUGH_TURNS, _STEPS_EACH = 5, 2
-# The turns end when the rows' posteriors move by this much, in their own standard deviations.
+# Iteration stops when the rows' posteriors move by less, in their own standard deviations.
 _SETTLED = 0.05
 # So many rows fix a likelihood's parameter, such as a dispersion, to a few percent.
 _SCORED_ROWS, _LONGEST_STEP = 4000, 1.5
@@ -46,7 +46,7 @@ def left_out_score(
 
 
 def _improved(design: Design, center: Array, variance: Array) -> NonGaussian:
-    """Take one of Newton's steps up that score, in each of the likelihood's parameters."""
+    """Return the likelihood after a Newton step on the cavity score in each parameter."""
     likelihood = design.observations[0].given(None)
     for direction in np.eye(len(likelihood.theta)):
         score, theta = _scorer(design, likelihood, center, variance), likelihood.theta
@@ -72,12 +72,12 @@ def row_marginals(design: Design, mean: Array, factor: Array) -> tuple[Array, Ar
 
 
 def row_cavities(design: Design, center: Array, variance: Array) -> tuple[Array, Array]:
-    """Take each row's own label out of its marginal."""
+    """Return the cavity means and variances: each row's marginal without its own site."""
     return cavities(center, variance, design.sites, np.minimum(design.tasks.counts, 1))
 
 
 def _swept(design: Design, center: Array, variance: Array) -> Design:
-    """Move the sites and the likelihood toward those that the rows' marginals call for."""
+    """Return the design after one damped update of the sites and the likelihood's parameters."""
     y, power = design.observations[1], np.minimum(design.tasks.counts, 1)
     center, variance = row_cavities(design, center, variance)
     likelihood = _improved(design, center, variance)
@@ -93,7 +93,7 @@ def _swept(design: Design, center: Array, variance: Array) -> Design:
 
 
 def settled(design: Design, max_turns: int = _ROUGH_TURNS) -> tuple[Design, Estimate]:
-    """Take turns at the sites and a diagonal prior, until neither moves."""
+    """Alternate between the sites and a diagonal prior until the rows' posteriors converge."""
     before: Any = (np.inf, 1.0)
     fit, turn, is_settled = None, 0, False
     while fit is None or not (is_settled or turn == max_turns):

@@ -1,7 +1,7 @@
 """The mean for a task with no labelled rows.
 
-The prior's slopes are those within tasks, which is right once a task's level is known. Until then
-its columns may tell of that level, and pooled regressions, which ignore tasks, pick that up.
+The prior's slopes are within-task slopes, which is right once a task's intercept is known. Until
+then the columns may predict that intercept, which pooled regressions that ignore tasks capture.
 """
 
 import numpy as np
@@ -12,14 +12,14 @@ from sklearn_meta._linalg.blend import blend
 from sklearn_meta._model.priors import Unlabelled
 from sklearn_meta._utils.typing import Array
 
-# In tasks. Each is tried on the columns alone, and on all the features.
+# Ridge penalties, with each task weighing one: for the columns alone, and for all features.
 _LINEAR_PENALTIES, _FULL_PENALTIES = (0.01, 1, 10), (0.1, 1, 10)
 # Smaller mean squared errors are lost in the rounding of the products.
 _EXACT = 1e-12
 
 
 def _pooled_means(gram: Array, n_linear: int) -> list[Array]:
-    """Return ridge solutions, from the products of the features and then the target."""
+    """Return pooled ridge coefficients for each penalty, given the Gram matrix of ``[F, y]``."""
     width, means = len(gram) - 1, []
     for size, penalties in [(n_linear, _LINEAR_PENALTIES), (width, _FULL_PENALTIES)]:
         for penalty in penalties:

@@ -1,4 +1,4 @@
-"""Ask held-out past tasks the user's question: what comes after a task's first rows."""
+"""Simulate forecasts on held-out past tasks: predict later rows from a task's first rows."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ from sklearn_meta._model.forecast.series import Series
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
 
-# About so many later rows are predicted in all, and between these many in each episode.
+# The rough total of later rows to predict, and the least and most in each episode.
 _N_ROWS, _ROWS_EACH = 6000, (2, 16)
 _GROWTH = 1.5
 
@@ -40,7 +40,7 @@ def _shot_counts(longest: int) -> list[int]:
 
 
 def _later_rows(n_left: Array, count: int, rng: np.random.Generator) -> Array:
-    """Pick places among the rows that are left: every other one evenly, the rest mostly near."""
+    """Sample offsets among the later rows: half uniformly, half log-uniformly (mostly near)."""
     places = (np.arange(count) + rng.random(n_left.shape)) / count
     is_near = (np.arange(count) + rng.integers(2, size=n_left.shape)) % 2 == 0
     return np.sort(np.where(is_near, (n_left + 1) ** places - 1, n_left * places).astype(int))

@@ -1,4 +1,4 @@
-"""From past tasks with a time, and a model that can leave them out, to a forecaster."""
+"""Learn a forecaster from past tasks with times, using the out-of-fold models."""
 
 from dataclasses import replace
 
@@ -21,7 +21,10 @@ _MOST_COLUMNS = 32
 
 
 def thinned(tasks: Tasks, n_tasks: int) -> Tasks:
-    """Sort some of so many tasks by time. A long one is thinned in the middle: its ends matter."""
+    """Sort each task by time, and thin long ones in the middle, as the ends matter most.
+
+    The budget of rows is shared among ``n_tasks`` tasks, of which ``tasks`` may be only some.
+    """
     assert tasks.time is not None
     order, most = np.lexsort((tasks.time, tasks.task_of_row)), _MOST_ROWS // n_tasks
     places = (1 - np.cos(np.linspace(0, np.pi, most))) / 2
@@ -45,7 +48,7 @@ def _held_out_values(model: Model, tasks: Tasks, folds: Folds) -> Array:
 def learn_forecaster(
     model: Model, tasks: Tasks, folds: Folds, rng: np.random.Generator
 ) -> Forecaster | None:
-    """Learn from the model's first past tasks, unless too few of them move on in time."""
+    """Learn from the first past tasks; return ``None`` if too few span more than one time."""
     basis = model.prior.basis
     assert isinstance(basis, LearnedBasis)
     # After the constant, a forecast may use the columns and the pooled model's prediction.
