@@ -45,7 +45,7 @@ def standardised():
 
 def without_folds():
     prepare = Scaling.prepare
-    return patch.object(Scaling, "prepare", lambda self, tasks, **_: prepare(self, tasks))
+    return patch.object(Scaling, "prepare", lambda self, tasks, *_, **__: prepare(self, tasks))
 
 
 # Each heuristic's table, and what switches it off.

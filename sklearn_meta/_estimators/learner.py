@@ -328,8 +328,8 @@ class Learner(
         if tasks.sizes.max() <= 5:
             n_shots = None if tasks.sizes.max() > 1 else 0
             warn_unless_searching(
-                "No task has more than five rows, so this is the leave-one-out score. For another "
-                "n_shots, use make_few_shot_scorer.",
+                "No task has more than five rows, so this is the leave-one-out score, which for "
+                "tasks of one row is the prior's. For another n_shots, use make_few_shot_scorer.",
                 EvaluationWarning,
             )
         draws = make_sampler(n_shots, n_draws=5, random_state=0).draw(tasks)

@@ -95,7 +95,7 @@ FIRST_ROW_CASES = {
     "forecaster": ("error", two_attractors, 60, 5, 1, 3),
     "persistent errors": ("error", wandering_slopes, 20, 5, 3, 1.05),
     "correcting trees": ("error", two_attractors, 60, 1, 1, 3),
-    "usual shares": ("interval score", two_attractors, 8, 5, 12, 1.03),
+    "usual shares": ("error", two_attractors, 8, 5, 12, 1.1),
     "pooled means": ("error", level_against_slope, 60, 0, 1, 2),
 }
 
