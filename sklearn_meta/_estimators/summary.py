@@ -168,7 +168,7 @@ def _column_notes(model: Model, explanation: Explanation) -> list[str]:
         for note, coding in zip(notes, encoder.codings, strict=False):
             note += [coding.description] if coding else []
         for j in owners[encoder.imputer.marked] if encoder.imputer else []:
-            notes[j].append("gaps filled in")
+            notes[j].append("missing values imputed")
         if explanation.is_fixed is not None:
             is_used = np.bincount(owners, model.scaling.standardiser.inverse_scale, count)
             for j in np.setdiff1d(owners, owners[~explanation.is_fixed]):

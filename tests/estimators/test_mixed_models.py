@@ -241,7 +241,7 @@ def test_the_default_summary_says_what_was_used_and_how():
         "1,200 rows in 40 tasks (30 rows each)",
         "Learned from 1,000 distinct or sampled rows",
         "Most important columns share price",
-        "gaps filled in",
+        "missing values imputed",
         "shrunken effect of 40 levels",
         "indicators of 4 levels",
         "seasons of the year, week",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import skops.io
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from support import series_table, timed
@@ -154,3 +155,10 @@ def test_a_saved_forecaster_answers_as_before(meta):
 def test_a_classifier_ignores_the_forecaster(meta):
     rows, labels = X.drop(columns="store"), np.where(X["x"] > 0, "up", "down")
     assert meta.make_classifier().fit(rows[:24], labels[:24]).score(rows[24:], labels[24:]) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.*lie after")
+def test_a_far_off_task_has_no_drift_to_draw(meta):
+    regressor, weeks = meta.make_regressor().fit(X[:6], Y[:6] + 28), np.arange(20, 2020)
+    with config_context(working_memory=24):
+        assert regressor.sample_y(X.iloc[0 * weeks].assign(week=weeks), 2).shape == (2000, 2)

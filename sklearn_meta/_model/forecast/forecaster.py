@@ -92,7 +92,7 @@ def _widened(
 
     def factor(member: int) -> Array:
         assert latent.factor is not None
-        added = (drift.factor(lag) * is_moved[..., member, None] for drift, lag in drifts)
+        added = (drift.factor(lag) for drift, lag in drifts if is_moved[..., member].any())
         return side_by_side(scale[..., member, None] * latent.factor(member), *added)
 
     return replace(latent, variances=variances, factor=factor)

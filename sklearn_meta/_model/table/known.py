@@ -200,7 +200,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
 
 
 def _is_quick(prior: Prior) -> bool:
-    """Tell a linear ridge. Storing its intervals would double a fit, and save next to nothing."""
+    """Tell whether the prior is a linear ridge, whose intervals are too quick to store."""
     return prior.is_plain_ridge and prior.basis.is_linear
 
 

@@ -86,7 +86,8 @@ class Facts(ByTask, tag="facts"):
         if tasks.time is not None:
             last = np.maximum.reduceat(tasks.time, tasks.offsets[:-1])
         folds = np.full(len(tasks), -1) if model.past is None else model.past.folds(tasks)
-        if not model.without_folds:  # Any fold then stands for a warning.
+        # With no out-of-fold model to correct it, a past task gets fold 0, and so a warning.
+        if not model.without_folds:
             folds = np.maximum(folds, (is_flattered & (tasks.sizes > 1)) - 1)
         is_weighted = np.logical_or.reduceat(tasks.counts != 1, tasks.offsets[:-1])
         marks = is_weighted, tasks.sizes > 1, is_seen
