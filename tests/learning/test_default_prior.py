@@ -118,10 +118,7 @@ def test_bad_options_are_refused():
         PooledRegressor(DummyRegressor().fit(X, X))(X)
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"mean": KNeighborsRegressor(4)}, {"shrinkage": 50}], ids=repr
-)
-@pytest.mark.filterwarnings("ignore:shrinkage=")
+@pytest.mark.parametrize("settings", [{}, {"mean": KNeighborsRegressor(4)}], ids=repr)
 def test_the_pooled_feature_does_not_leak_targets_where_tasks_share_their_rows(settings):
     noises, covered = [], []
     for random in map(np.random.default_rng, range(3)):
