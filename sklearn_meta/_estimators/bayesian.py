@@ -220,7 +220,7 @@ class BayesianMetaRidge(Learner):
                 inputs="standardised" if options.kernel is None else options.kernel.inputs,
                 likelihood=likelihood,
             )
-            learn = partial(fit_by_evidence, shards, measured, options)
+            learn = partial(fit_by_evidence, shards, measured, options, len(discounted))
             fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
             if not fit.search.converged:
                 warn(

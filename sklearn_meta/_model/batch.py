@@ -96,11 +96,11 @@ class Batch:
         return prior.likelihood.given(self._picked(self.rows.inputs))
 
     def factors_without(self, dropped: Array | None) -> Array | None:
-        """Return the picked rows' precision factors, if any, near zero for ``dropped`` rows."""
+        """Return the picked rows' precision factors, if any, less the ``dropped`` shares."""
         factors = self._picked(self.factors)
         if dropped is None:
             return factors
-        return np.where(dropped, TRACE, 1) * (1 if factors is None else factors)
+        return np.maximum(1 - dropped, TRACE) * (1 if factors is None else factors)
 
     def combination(self, coefficients: Array) -> Array:
         """Return ``design @ coefficients``, shaped like ``index``."""

@@ -1,4 +1,4 @@
-"""A prior conditioned on a batch of tasks, once it is known which of their rows are outliers."""
+"""A prior conditioned on a batch of tasks, once it is known how far to trust each row."""
 
 from dataclasses import dataclass, replace
 
@@ -23,15 +23,21 @@ class Conditioned:
 
     @classmethod
     def without(cls, prior: Prior, batch: Batch, dropped: Array | None = None) -> "Conditioned":
-        """Condition on all rows but those marked as ``dropped``."""
+        """Condition on the rows, less a ``dropped`` share of each one's weight."""
         y = batch.y
         if dropped is None or not dropped.any():
             dropped = None
         else:  # A dropped row keeps a tiny weight, so a huge target must be replaced.
-            y = np.where(dropped, np.where(dropped, np.inf, y).min(axis=-1, keepdims=True), y)
+            is_out = dropped == 1
+            y = np.where(is_out, np.where(is_out, np.inf, y).min(axis=-1, keepdims=True), y)
         ordinary = Solution.of(prior, batch, y, dropped)
         heavy = HeavyTailSolution.of(ordinary, y) if prior.heavy_tail and y.size else None
         return cls(ordinary, heavy if heavy and heavy.share.any() else None)
+
+    def log_evidence(self) -> Array:
+        """Return :meth:`Solution.log_evidence`, with the heavy tail."""
+        own = self.ordinary.log_evidence()
+        return own if self.heavy is None else own + np.logaddexp(0, self.heavy.log_odds)
 
     def history(self, columns: Array) -> History:
         """Return the latest labelled rows, with the values of these ``columns`` of the basis."""
@@ -41,18 +47,18 @@ class Conditioned:
 
     def posterior(self, with_covariance: bool = True, noises: Array | None = None) -> Posterior:
         """Return the posterior. ``noises`` overrides the ordinary members' noise variances."""
-        prior, posterior = (
-            self.ordinary.prior,
-            self.ordinary.posterior(with_covariance, None, noises),
-        )
-        if not self.ordinary.y.size:
-            first = prior.unlabelled
-            return posterior if first is None else posterior.restated(first.mean, first.scale)
+        prior = self.ordinary.prior
+        posterior = self.ordinary.posterior(with_covariance, None, noises)
+        if not self.ordinary.y.size and prior.unlabelled is not None:
+            posterior = posterior.restated(prior.unlabelled.scale, prior.unlabelled.mean)
+        if prior.recalibration is not None:
+            level, width = prior.recalibration.at(self.ordinary.n_kept)
+            posterior = posterior.restated(width).shifted(level)
         n_ordinary = posterior.shares.shape[1]
         if self.heavy is not None:
             heavy = self.heavy.posterior(with_covariance)
             posterior = posterior.mixed_with(heavy, self.heavy.share.ravel())
-        if prior.forecaster is None:
+        if prior.forecaster is None or not self.ordinary.y.size:
             return posterior
         is_ordinary = np.arange(posterior.shares.shape[1]) < n_ordinary
         latest = LatestRows.of(self.history(prior.forecaster.columns), is_ordinary)
@@ -64,7 +70,10 @@ class Conditioned:
 
     def left_out(self, free_intercept: bool = False) -> Latent:
         """Return leave-one-out distributions, without re-estimating the heavy tail's share."""
-        ordinary = self.ordinary.left_out(free_intercept)
-        if self.heavy is None or self.ordinary.y.shape[-1] == 1:
+        own = self.ordinary
+        ordinary = own.left_out(free_intercept)
+        if own.prior.recalibration is not None:
+            ordinary = ordinary.restated(*own.prior.recalibration.at(own.n_kept - own.counts))
+        if self.heavy is None or own.y.shape[-1] == 1:
             return ordinary
         return ordinary.mixed_with(self.heavy.left_out(), self.heavy.share[..., None, None])

@@ -29,11 +29,11 @@ def condition(prior: Prior, batch: Batch) -> Conditioned:
 
 
 def outliers_of(conditioned: Conditioned) -> Array:
-    """Mark the outliers in a result of :func:`condition`, whether or not they were dropped."""
+    """Mark the likely outliers in a result of :func:`condition`, dropped or not."""
     solution = conditioned.ordinary
     if not solution.prior.discounts:
-        return find_outliers(solution.prior, solution.batch)
-    return np.zeros(solution.y.shape, dtype=bool) if solution.dropped is None else solution.dropped
+        return find_outliers(solution.prior, solution.batch) > 0.5
+    return np.zeros(solution.y.shape, bool) if solution.dropped is None else solution.dropped > 0.5
 
 
 def without_rows(prior: Prior) -> Posterior:
@@ -66,7 +66,7 @@ def posteriors(
         for members, rows in some.batches(prior.basis.width):
             batch = everything.at(rows[:, None])
             if prior.is_plain_ridge and not with_covariance:
-                posterior, outliers = ridge_means(prior, batch), find_outliers(prior, batch)
+                posterior, outliers = ridge_means(prior, batch), find_outliers(prior, batch) > 0.5
             else:
                 conditioned = condition(prior, batch)
                 posterior, outliers = (

@@ -4,7 +4,7 @@ Both are integrated out under nearly flat priors, so the task's rows alone decid
 targets have no scale, so for them the heavy tail is just one wide Gaussian.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, gammaln, ndtri, softmax, stdtrit
@@ -17,15 +17,14 @@ from sklearn_meta._utils.typing import Array
 
 # The constant's variance in those components, which is as good as flat on centred targets.
 LEVEL_VARIANCE = 1e4
-# A smaller share is taken as none, so that ordinary tasks pay nothing when they predict.
+# This much is taken off every share, so that ordinary tasks pay nothing when they predict.
 LEAST_SHARE = 1e-3
 # The width of the prior on the logarithm of the noise's standard deviation.
 _SCALE_WIDTH = 2.0
-# In standard deviations of the past targets, and in nats.
-_FAR_LEVEL, _CLOSED = 3.0, 1e100
 
 
-def _log_cauchy(values: Array, width: Array | float) -> Array:
+def log_cauchy(values: Array, width: Array | float) -> Array:
+    """Return the log density of a centred Cauchy distribution."""
     return np.log(width / np.pi) - 2 * np.log(np.hypot(width, values))
 
 
@@ -57,15 +56,12 @@ class HeavyTailSolution:
             own = Solution.of(prior, ordinary.batch, y, ordinary.dropped)
             found = own, np.zeros(1), np.ones(1), own.log_evidence()[..., None]
         odds = np.logaddexp.reduce(found[-1], axis=-1) - against
-        share = expit(odds)
-        return cls(*found, odds, share * (share >= LEAST_SHARE))
+        return cls(*found, odds, np.maximum(expit(odds) - LEAST_SHARE, 0) / (1 - LEAST_SHARE))
 
     def posterior(self, with_covariance: bool) -> Posterior:
         """Return the posterior under these components alone."""
         shares = softmax(self.log_densities, axis=-1)
-        posterior = self.centred.posterior(with_covariance, shares, self.noises)
-        constant = np.eye(1, posterior.means.shape[-1])
-        return replace(posterior, means=posterior.means + self.level.reshape(-1, 1, 1) * constant)
+        return self.centred.posterior(with_covariance, shares, self.noises).shifted(self.level)
 
     def left_out(self) -> Latent:
         """Return leave-one-out predictions, at the scale and the shares that all rows gave."""
@@ -87,14 +83,8 @@ def _at_own_level(ordinary: Solution, y: Array) -> tuple[Solution, Array, Array,
 
     # The level's wide Gaussian gives way to a Cauchy density.
     of_shifted = centred.spectra[0].log_density(shifted.noises, shifted.noises, centred.n_kept)
-    of_shifted += np.log(2 * np.pi * LEVEL_VARIANCE) / 2 + _log_cauchy(level, 1)
+    of_shifted += np.log(2 * np.pi * LEVEL_VARIANCE) / 2 + log_cauchy(level, 1)
     noises, of_scaled = _at_own_scale(tail, centred, level)
-
-    # Otherwise one mild outlier would pass for a scale of its own.
-    residuals = y - batch.combination(shifted.mean)
-    shift = np.average(residuals, -1, weights, keepdims=True)
-    std = np.average((residuals - shift) ** 2, -1, weights, keepdims=True) ** 0.5
-    of_scaled -= _CLOSED * ((std < tail.least_std) & (np.abs(shift) < _FAR_LEVEL))
     densities = side_by_side(of_shifted, of_scaled) + np.log(prior.by_member("weights"))
     return centred, level, side_by_side(shifted.noises, noises), densities
 
@@ -106,14 +96,14 @@ def _at_own_scale(tail: HeavyTail, centred: Solution, level: Array) -> tuple[Arr
     degrees = centred.n_kept - np.ones_like(level)
     # Equal labels come from rounding or a floor, and are no evidence of a tiny scale.
     if (n_ties := centred.batch.n_ties) is None:
-        kept = y if centred.dropped is None else np.where(centred.dropped, np.nan, y)
+        kept = y if centred.dropped is None else np.where(centred.dropped > 0.5, np.nan, y)
         n_ties = degrees - np.sum(np.diff(np.sort(kept)) > 0, axis=-1, keepdims=True)
-    squares = np.maximum(squares, np.maximum(n_ties * tail.noise, TINY))
+    squares = np.maximum(squares, np.maximum(np.floor(n_ties + 1e-6) * tail.noise, TINY))
     has_scale, degrees = degrees >= 1, np.maximum(degrees, 1)
     noises = np.where(has_scale, squares / degrees, tail.noise)
-    of_scale = _log_cauchy(np.log(noises / tail.noise) / 2, _SCALE_WIDTH) - np.log(2)
+    of_scale = log_cauchy(np.log(noises / tail.noise) / 2, _SCALE_WIDTH) - np.log(2)
     of_shape = gammaln(degrees / 2) - degrees / 2 * np.log(np.pi * squares)
-    of_level = _log_cauchy(level, np.sqrt(1 + noises))
+    of_level = log_cauchy(level, np.sqrt(1 + noises))
     of_level += (np.log(LEVEL_VARIANCE / ratios) - log_dets) / 2
     # A Gaussian stands for Student's distribution, and has the same 90% interval.
     widening = np.where(has_scale, stdtrit(degrees, 0.95) / ndtri(0.95), 1)

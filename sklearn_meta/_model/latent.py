@@ -61,6 +61,14 @@ class Latent:
         """Return the distribution of the function itself."""
         return replace(self, noises=np.zeros(1))
 
+    def restated(self, level: Array, scale: Array) -> "Latent":
+        """Add a ``level`` to each row's mean, and scale its standard deviation."""
+        mean, level, scale = self.mean()[..., None], level[..., None], scale[..., None]
+        means = mean + level + scale * (self.means - mean)
+        return Latent(
+            means, self.shares, scale**2 * self.noises, lambda: scale**2 * self.variances()
+        )
+
     def with_level(self, ratio: float) -> "Latent":
         """Add an intercept error, shared by all rows, of ``ratio`` times the noise variance."""
         added = np.broadcast_to(ratio * self.noises, self.means.shape)

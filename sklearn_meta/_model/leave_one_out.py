@@ -9,14 +9,13 @@ import numpy as np
 from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.heavy_tail import LEAST_SHARE, HeavyTailSolution
-from sklearn_meta._model.outliers import OUTLYING
 from sklearn_meta._model.solution import Solution
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
 # Safety margins, in standard deviations and log-odds, within which removing one row might change
 # the outliers or the heavy tail's share.
-_DEVIATIONS, _ODDS = 2.0, 5.0
+_ODDS = 5.0
 # Tasks up to this size are always refitted when outliers are dropped and exactness is needed.
 _MOST_REFITTED = 12
 
@@ -67,7 +66,7 @@ def _is_settled(solution: Solution, moments: Array) -> Array:
         return np.zeros(len(y), dtype=bool)
     if not prior.discounts:
         return np.ones(len(y), dtype=bool)
-    is_settled = np.all(np.abs(y - moments[0]) < (OUTLYING - _DEVIATIONS) * moments[1], axis=(1, 2))
+    is_settled = np.ones(len(y), dtype=bool)
     if solution.dropped is not None:
         is_settled &= ~solution.dropped.any(axis=(1, 2))
     if prior.heavy_tail is not None and (heavy := HeavyTailSolution.of(solution, y)):

@@ -143,16 +143,20 @@ class Posterior(ByTask, tag="posterior"):
         """Return a copy without the covariance, which is enough to predict means."""
         return Posterior(self.means, self.shares, None, self.latest, self.support)
 
-    def restated(self, mean: Array, scale: float) -> "Posterior":
-        """Move the mixture's mean to these coefficients, and scale its standard deviation."""
-        gaps, covariance = self.means - self.shares[:, None] @ self.means, self.covariance
-        if covariance is not None:
+    def shifted(self, level: Array | float) -> "Posterior":
+        """Add each task's ``level`` to the coefficient of the constant, which comes first."""
+        constant = np.eye(1, self.means.shape[-1])
+        return replace(self, means=self.means + np.reshape(level, (-1, 1, 1)) * constant)
+
+    def restated(self, scale: Array | float, mean: Array | None = None) -> "Posterior":
+        """Scale each task's standard deviation, and move its mean to any given coefficients."""
+        own, scale = self.shares[:, None] @ self.means, np.reshape(scale, (-1, 1, 1))
+        if (covariance := self.covariance) is not None:
             directions, weights = covariance.terms.stacked()
-            terms = Ragged.of(directions, scale**2 * weights)
-            covariance = Covariance(
-                scale**2 * covariance.noises, scale**2 * covariance.scales, terms
-            )
-        return replace(self, means=mean + scale * gaps, covariance=covariance)
+            noises, scales = scale[:, 0] ** 2 * covariance.noises, scale**2 * covariance.scales
+            covariance = Covariance(noises, scales, Ragged.of(directions, scale**2 * weights))
+        means = (own if mean is None else mean) + scale * (self.means - own)
+        return replace(self, means=means, covariance=covariance)
 
     def mixed_with(self, other: "Posterior", share: Array) -> "Posterior":
         """Append the members of ``other``, which get the weight ``share`` in each task."""

@@ -29,12 +29,16 @@ class Component(Frozen, tag="component"):
     A *member* is one Gaussian of a mixture, prior or posterior. A component has one member for each
     entry of ``noises`` (noise variances) and ``weights`` (mixture weights). They share its mean and
     kernel, so that one decomposition serves them all.
+
+    A component that ``is_linear`` predicts linearly in a task's targets: they do not change its
+    total weight, and its members scale the kernel with the noise, so that they have one mean.
     """
 
     mean: Array
     factor: Any
     noises: Array
     weights: Array
+    is_linear: bool = False
 
     @classmethod
     def single(cls, mean: Array, factor: Any, noise: float, weight: float = 1.0) -> "Component":
@@ -47,26 +51,42 @@ class HeavyTail(Frozen, tag="heavy_tail"):
 
     Their weights add up to the probability of such a task. The first differs from the past tasks
     only in its intercept. The second has a free scale, so it gives only the shape of a function and
-    the ratios of the noise to it. It is ruled out for a task with an ordinary intercept whose
-    residuals from the prior mean have a standard deviation below ``least_std``. ``noise`` is the
-    past tasks' typical noise variance.
+    the ratios of the noise to it. ``noise`` is the past tasks' typical noise variance.
     """
 
     components: tuple[Component, ...]
     noise: float
-    least_std: float = 0.0
 
 
 class OutlierModel(Frozen, tag="outlier_model"):
-    """How to treat outlying labels and tasks. Outliers are reported, and dropped if ``discounts``.
+    """The tail of the noise, and whether outliers are only reported or also ``discounts``.
 
-    A label within the distance ``usual``, on the link's scale and learned from the past rows, is
-    never an outlier.
+    Distances are of a label from its task's median, on the link's scale, after the prior mean. A
+    ``mass`` of the past labels lay beyond ``start``, by ``scale`` on average. A task has an outlier
+    with the probability ``rate``.
     """
 
     discounts: bool
-    usual: float = 0.0
-    heavy_tail: HeavyTail | None = None
+    start: float
+    scale: float
+    mass: float
+    rate: float
+
+
+class Recalibration(Frozen, tag="recalibration"):
+    """What held-out tasks showed: a shift of the function, and a factor on standard deviations.
+
+    There is one of each for some ascending numbers of labelled rows, the last of them infinite.
+    """
+
+    n_rows: Array
+    levels: Array
+    widths: Array
+
+    def at(self, n_rows: Array | float) -> tuple[Any, Any]:
+        """Interpolate the level and the width, in the prior's share of a task's estimate."""
+        wanted, known = -1 / (1 + n_rows), -1 / (1 + self.n_rows)
+        return np.interp(wanted, known, self.levels), np.interp(wanted, known, self.widths)
 
 
 class Unlabelled(Frozen, tag="unlabelled"):
@@ -76,19 +96,30 @@ class Unlabelled(Frozen, tag="unlabelled"):
     scale: float
 
 
+def _within_groups(log_shares: Array, weights: Array, groups: Array) -> Array:
+    """Normalise members' shares so that each group keeps its total weight."""
+    if groups[0] == groups[-1]:
+        return softmax(log_shares, axis=-1)
+    for members in (groups == group for group in np.unique(groups)):
+        total = weights[..., members].sum(axis=-1, keepdims=True)
+        log_shares[..., members] = total * softmax(log_shares[..., members], axis=-1)
+    return log_shares
+
+
 class Prior(Frozen):
     """A mixture of Gaussians over the coefficients of a basis, and a likelihood.
 
-    Marginal likelihood treats a task's rows as alike, so it says little about a task with no
-    labelled rows, or about rows after the labelled ones in time. ``unlabelled`` and ``forecaster``
-    correct those two cases, and were learned on held-out tasks.
+    The last three fields were learned on held-out tasks, as marginal likelihood says little about a
+    task with no labelled rows, about totals and coverage, or about later rows in time.
     """
 
     basis: Basis
     components: tuple[Component, ...]
     likelihood: Likelihood = field(default=GAUSSIAN, kw_only=True)
     outliers: OutlierModel | None = field(default=None, kw_only=True)
+    heavy_tail: HeavyTail | None = field(default=None, kw_only=True)
     unlabelled: Unlabelled | None = field(default=None, kw_only=True)
+    recalibration: Recalibration | None = field(default=None, kw_only=True)
     forecaster: Forecaster | None = field(default=None, kw_only=True)
 
     # Only Maurer's prior, PrototypePrior, sets these.
@@ -112,19 +143,13 @@ class Prior(Frozen):
     @property
     def is_plain_ridge(self) -> bool:
         """Whether a posterior's mean is one ridge regression on finite features."""
-        return (
-            self.is_conjugate and self.is_one_gaussian and not (self.discounts or self.forecaster)
-        )
+        additions = self.discounts, self.heavy_tail, self.recalibration, self.forecaster
+        return self.is_conjugate and self.is_one_gaussian and not any(additions)
 
     @property
     def discounts(self) -> bool:
         """Whether outliers are left out."""
         return self.outliers is not None and self.outliers.discounts
-
-    @property
-    def heavy_tail(self) -> HeavyTail | None:
-        """The components for a task that is unlike the past ones, if there are any."""
-        return None if self.outliers is None else self.outliers.heavy_tail
 
     @cached_property
     def of_heavy_tail(self) -> "Prior":
@@ -179,6 +204,12 @@ class Prior(Frozen):
         """Concatenate the components' ``noises`` or ``weights``, with an entry for each member."""
         return np.concatenate([getattr(each, name) for each in self.components])
 
+    @cached_property
+    def candidates(self) -> Array:
+        """Each member's place in the blend: one for each linear component, and then the mixture."""
+        places = np.cumsum([0] + [each.is_linear for each in self.components[:-1]])
+        return places.repeat([len(each.noises) for each in self.components])
+
     def average_mean(self) -> Array:
         """Return the coefficients of the prior mean."""
         return np.sum([each.weights.sum() * each.mean for each in self.components], axis=0)
@@ -198,12 +229,14 @@ class Prior(Frozen):
         """Return the members' posterior weights, given their log evidence on ``n_rows`` rows."""
         if self.is_one_gaussian:
             return np.ones(1)
-        return softmax(log_evidence() + np.log(self.by_member("weights")), axis=-1)
+        weights = self.by_member("weights")
+        return _within_groups(log_evidence() + np.log(weights), weights, self.candidates)
 
     def without_mean(self) -> "Prior":
         """Return a zero-mean prior with the same kernels, for targets unlike the past tasks'."""
         centred = (replace(each, mean=np.zeros_like(each.mean)) for each in self.components)
-        dropped: Any = dict.fromkeys(["outliers", "unlabelled", "forecaster"])
+        names = ["outliers", "heavy_tail", "unlabelled", "recalibration", "forecaster"]
+        dropped: Any = dict.fromkeys(names)
         return replace(self, components=tuple(centred), likelihood=GAUSSIAN, **dropped)
 
     def for_task_of(self, n_rows: int) -> "Prior":
@@ -297,7 +330,10 @@ class MixturePrior(Prior, tag="mixture_prior"):
         return self
 
     def penalties(self, component: Component, n_rows: Array | float) -> Array:
-        """Return the noise variances, whatever the size."""
+        """Return the noise variances, whatever the size; for a linear component, their mean."""
+        if component.is_linear:
+            mean = np.average(component.noises, weights=component.weights)
+            return np.full(len(component.noises), mean)
         return component.noises
 
     def kernel_factor(self) -> Any:
@@ -323,11 +359,7 @@ class GroupedPrior(MixturePrior, tag="grouped_prior"):
         """Return the members' posterior weights, normalised within each group."""
         is_one_row = (n_rows > 0) & (n_rows <= 1)
         weights = np.where(is_one_row, self.one_row_weights, self.by_member("weights"))
-        shares = log_evidence() + np.log(weights)
-        for members in (self.groups == group for group in np.unique(self.groups)):
-            total = weights[..., members].sum(axis=-1, keepdims=True)
-            shares[..., members] = total * softmax(shares[..., members], axis=-1)
-        return shares
+        return _within_groups(log_evidence() + np.log(weights), weights, self.groups)
 
     def kernel_factor(self) -> Array:
         """Return the saved factor, which leaves out the covariance between components."""

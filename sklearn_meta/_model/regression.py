@@ -14,7 +14,6 @@ from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.conditioning import outliers_of, without_rows
 from sklearn_meta._model.leave_one_out import leave_one_out
-from sklearn_meta._model.outliers import OUTLYING
 from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.typing import Array
@@ -23,6 +22,8 @@ from sklearn_meta.exceptions import OutlierWarning
 
 # A far residual, in standard deviations of the past targets. One or two may be mere outliers.
 _FAR = 3
+# A task's only label is doubted beyond this many standard deviations of its prediction.
+_OUTLYING = 6
 _MOST_COMPARED = 2000
 
 
@@ -59,7 +60,7 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
     is_far = len(gaps) > 2 and abs(gaps).max() > _FAR and abs(np.median(gaps)) > _FAR
     if is_far and not (is_plain or is_approximate):
         _warn_if_labels_are_ignored(prior, means, task[:: 1 + len(task.y) // _MOST_COMPARED])
-    if prior.outliers is not None and len(used) == 1 and prior.likelihood.labels is None:
+    if prior.outliers is not None and len(used) == 1:
         surprise = np.abs(gaps)
         if is_approximate:
             surprise = prior.likelihood.given(task.inputs).surprise(task.y, *left_out[:2])
@@ -75,7 +76,7 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
 
 
 def _warn_if_lone_label_is_far(gap: float) -> None:
-    if gap > OUTLYING:
+    if gap > _OUTLYING:
         warn(
             f"This task's only label lies {gap:.1f} standard deviations from the prior. One "
             "label cannot tell a typo from a task unlike the past ones. Check it, or add another.",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_meta._linalg.ridge import Spectrum, coefficients
-from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.batch import TRACE, Batch
 from sklearn_meta._model.latent import TINY, Latent
 from sklearn_meta._model.posterior import Covariance, Posterior, Support
 from sklearn_meta._model.priors import Prior
@@ -42,7 +42,7 @@ class Solution:
     features : tuple of ndarray
         Each component's finite features, multiplied by ``sqrt_weights``.
     dropped : ndarray or None
-        Marks any rows that were left out.
+        The share of each row's weight that was left out as an outlier's, if any.
     correction : ndarray or None
         With pseudo-targets, what turns their log density into the targets' log evidence.
     """
@@ -58,7 +58,7 @@ class Solution:
 
     @classmethod
     def of(cls, prior: Prior, batch: Batch, y: Array, dropped: Array | None = None) -> "Solution":
-        """Decompose the problems for the targets ``y``, less the rows marked as ``dropped``."""
+        """Decompose the problems for the targets ``y``, less the rows' ``dropped`` shares."""
         weights, correction = _product(batch.weights, batch.factors_without(dropped)), None
         means = [batch.combination(each.mean) for each in prior.components]
         features = [batch.features(prior, each.factor) for each in prior.components]
@@ -88,12 +88,15 @@ class Solution:
         return self.correction is not None
 
     @property
+    def counts(self) -> Array:
+        """How many times each row counts, without its dropped share."""
+        weights = np.ones(1) if self.batch.weights is None else self.batch.weights
+        return weights if self.dropped is None else weights * (1 - self.dropped)
+
+    @property
     def n_kept(self) -> Any:
         """The weighted row count, as in :attr:`Batch.n_rows`, without the dropped rows."""
-        if self.dropped is None:
-            return self.batch.n_rows
-        weights = 1 if self.batch.weights is None else self.batch.weights
-        return np.sum(weights * ~self.dropped, axis=-1, keepdims=True)
+        return self.batch.n_rows if self.dropped is None else self.counts.sum(-1, keepdims=True)
 
     def _penalties(self, n_rows: Any) -> list[Array]:
         return [self.prior.penalties(component, n_rows) for component in self.prior.components]
@@ -176,16 +179,16 @@ class Solution:
             complements = np.maximum(complements - (counts / self.batch.n_rows)[..., None], TINY)
 
         def log_densities() -> Array:
-            own = residuals**2 / (complements * noises) + counts[..., None] * np.log(noises)
-            own *= 1 if self.dropped is None else ~self.dropped[..., None]
+            own = residuals**2 / (complements * noises) + self.counts[..., None] * np.log(noises)
             return self._log_densities()[..., None, :] + (own - np.log(complements)) / 2
 
         sqrt_weights = self.sqrt_weights[..., None]
         row_noises = noises / sqrt_weights**2
+        kept = 1 if self.dropped is None else np.maximum(1 - self.dropped[..., None], TRACE)
         return Latent(
             self.y[..., None] - residuals / complements / sqrt_weights,
             self.prior.shares(log_densities, (self.batch.n_rows - counts)[..., None]),
-            self.prior.likelihood.link_noise(row_noises),
+            self.prior.likelihood.link_noise(row_noises * kept),
             lambda: row_noises * np.maximum(1 / complements - 1, 0),
         )
 

@@ -16,7 +16,7 @@ from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.batch import Batch, noise_factors
 from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.forecast.history import WINDOW, in_time_order
-from sklearn_meta._model.outliers import excess, search_outliers
+from sklearn_meta._model.outliers import confirmed, suspicions
 from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.memory import chunks
@@ -71,13 +71,12 @@ class SufficientStatistics:
             self._expected[rows] = table[:, 1:-1] @ prior.average_mean()
             self._is_summed[rows] = is_near = np.abs(task.y[rows] - self._expected[rows]) < _FAR
             self._add(table[is_near], self._weights[rows[is_near]])
-        self.outliers = np.zeros(len(task.y), dtype=bool)
+        found = np.zeros(len(task.y))
         if prior.outliers is not None:
-            time = None if task.time is None else task.time[None, None]
-            labels = self._expected, task.y[None, None], time, task.counts
-            self.outliers = search_outliers(prior, prior.likelihood, *labels, self._excess)[0, 0]
-        self._dropped = self.outliers & prior.discounts
-        self._real(self._dropped)
+            labels = task.y - self._expected, task.counts, factors, task.time
+            found = self._confirmed(*suspicions(prior.outliers, *labels))
+        self.outliers, self._dropped = found > 0.5, found * prior.discounts
+        self._real(self._dropped > 0)
         self._sum(~self._is_apart)
 
     @property
@@ -124,7 +123,7 @@ class SufficientStatistics:
         return self._origin[:, 1:] + mean + np.sqrt(count) * (factor @ helmert(count)).T
 
     def _batch(self, real: Array, out: Array) -> tuple[Batch, Array]:
-        """Return the ``real`` rows followed by synthetic ones, and ``out`` for that batch."""
+        """Return the ``real`` rows followed by synthetic ones, and their shares ``out``."""
         task, weights, table = self._task, self._weights, self._table(real)
         summed = (table - self._origin)[self._is_summed[real]]
         products = self._products - (summed.T * weights[real[self._is_summed[real]]]) @ summed
@@ -143,16 +142,19 @@ class SufficientStatistics:
             time = np.append(task.time[real], np.full(n_added, first))
         values, n_ties = np.ascontiguousarray(table[:, :-1]), None
         if self._prior.heavy_tail is not None:
-            n_ties = task.counts @ ~out - len(np.unique(task.y[~out]))
+            n_ties = task.counts @ (out <= 0.5) - len(np.unique(task.y[out <= 0.5]))
         rows = Rows(values, table[:, -1], time=time, weights=counts)
         return Batch.of_values(rows, values, factors, n_ties), np.pad(out[real], (0, n_added))
 
-    def _excess(self, _: Array, out: Array) -> Array:
-        real, result = self._real(out[0, 0]), np.zeros(out.shape)
-        self._sum(~self._is_apart)
-        batch, is_out = self._batch(real, out[0, 0])
-        result[..., real] = excess(self._prior, batch, is_out[None, None])[..., : len(real)]
-        return result
+    def _confirmed(self, suspected: Array, as_outlier: Array) -> Array:
+        if suspected.any():
+            real = self._real(suspected > 0)
+            self._sum(~self._is_apart)
+            batch, shares = self._batch(real, suspected)
+            densities = np.pad(as_outlier[real], (0, len(shares) - len(real)))
+            found = confirmed(self._prior, batch, shares[None, None], densities[None, None])
+            suspected[real] = found[0, 0, : len(real)]
+        return suspected
 
     def _conditioned(self, real: Array) -> Conditioned:
         batch, dropped = self._batch(real, self._dropped)

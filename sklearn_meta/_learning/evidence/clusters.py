@@ -4,7 +4,11 @@ The mean of the past tasks' posteriors is a better prior than the one that gave 
 step toward the best prior of any shape. Merging similar posteriors makes it small and smooth.
 """
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+
 import numpy as np
+from scipy.special import softmax
 
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile
@@ -21,52 +25,88 @@ _PRIOR_TASKS = 8
 _PRIOR_ROWS = 4
 # Tasks' functions are compared at this many rows.
 _N_PROBES = 128
-# Multiples of a cluster's noise, and their probabilities. They stand for a standard deviation
-# of about 0.5 in the logarithms of tasks' noise variances, and need no further decomposition.
-_NOISE_LEVELS = ((1 / 3, 0.1), (1.0, 0.8), (3.0, 0.1))
+# Multiples of a component's noise variance, which need no further decomposition, and their weights
+# before any task is seen.
+_MULTIPLES, _USUAL_WEIGHTS = 3.0 ** np.arange(-1, 3), np.array([0.1, 0.79, 0.1, 0.01])
+_N_STEPS = 20
 
 
-def split_prior(
-    design: Design, at: Profile, uncertainty: Array, rng: np.random.Generator
-) -> list[Component]:
-    """Cluster the tasks' posteriors, and match each cluster's mean, covariance and noise.
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Each past task's cluster, and the sum of squares and degrees of freedom of its residuals."""
 
-    ``at`` is the single prior, fitted to these tasks, and ``uncertainty`` its mean's covariance.
-    """
-    # Here the prior's covariance is the identity, and a task's gradient is its posterior mean.
-    squares, _ = at.whitened.residuals(at.mean)
-    whitened = at.whitened.in_basis(at.relative_factor)
-    means = at.gradients @ at.relative_factor
-    noises = _task_noises(
-        squares - at.noise * (means**2).sum(axis=1), whitened.sizes - whitened.energies()
-    )
-    effects = means @ at.factor.T
-    _, labels = k_means(_descriptions(design, effects, noises, rng), _N_CLUSTERS, 20, rng)
+    labels: Array
+    squares: Array
+    freedoms: Array
+    has_levels: bool
 
-    n_tasks, identity = len(labels), np.eye(means.shape[1])
-    clusters = [labels == label for label in range(labels.max() + 1)]
-    excesses = [means[c].T @ means[c] - whitened.gram(c)[:-1, :-1] for c in clusters]
-    shared = _PRIOR_TASKS * sum(excesses) / (n_tasks + _PRIOR_TASKS)
-    # Under a log link the rare high noise level would dominate a target's variance, so use one.
-    priors, levels = [], ((1.0, 1.0),) if design.likelihood.link_name else _NOISE_LEVELS
-    for cluster, excess in zip(clusters, excesses, strict=True):
-        count = cluster.sum()
-        centre = means[cluster].sum(axis=0) / (count + _PRIOR_TASKS)
-        covariance = identity + (excess + shared) / (count + _PRIOR_TASKS)
-        covariance -= np.outer(centre, centre)
-        mean = at.mean + at.factor @ centre
-        factor = covariance_factor(at.factor @ covariance @ at.factor.T + uncertainty)
-        noise = (noises[cluster].sum() + noises.mean()) / (count + 1)
-        multiples, shares = np.transpose(levels)
-        priors.append(Component(mean, factor, multiples * noise, shares * count / n_tasks))
-    return priors
+    @classmethod
+    def of(cls, design: Design, at: Profile, rng: np.random.Generator) -> "Clusters":
+        """Cluster the tasks' posteriors under the single prior ``at``, which was fitted to them."""
+        whitened, means = at.whitened.in_basis(at.relative_factor), _posterior_means(at)
+        squares = at.whitened.residuals(at.mean)[0] - at.noise * (means**2).sum(axis=1)
+        squares, freedoms = np.maximum(squares, 0), whitened.sizes - whitened.energies()
+        # Under a log link the rare high noise level would dominate a target's variance.
+        one = cls(np.zeros(0), squares, np.maximum(freedoms, 1e-8), not design.likelihood.link_name)
+        traits = _descriptions(design, means @ at.factor.T, one.noises, rng)
+        return replace(one, labels=k_means(traits, _N_CLUSTERS, 20, rng)[1])
+
+    @cached_property
+    def pooled(self) -> float:
+        """The noise variance of all tasks together."""
+        return max(float(self.squares.sum() / self.freedoms.sum()), NOISE_FLOOR)
+
+    @cached_property
+    def noises(self) -> Array:
+        """Each task's noise variance, shrunk toward the pooled one."""
+        return (self.squares + _PRIOR_ROWS * self.pooled) / (self.freedoms + _PRIOR_ROWS)
+
+    def noise_levels(self, noises: Array | float) -> tuple[Array, Array]:
+        """Return multiples of the tasks' expected ``noises``, and their weights, by EM."""
+        if not self.has_levels:
+            return np.ones(1), np.ones(1)
+        ratios = (self.squares / noises)[:, None] / _MULTIPLES
+        densities = softmax(-(ratios + self.freedoms[:, None] * np.log(_MULTIPLES)) / 2, axis=1)
+        weights = _USUAL_WEIGHTS
+        for _ in range(_N_STEPS):
+            counts = weights * (densities.T @ (1 / (densities @ weights)))
+            weights = (counts + _PRIOR_TASKS * _USUAL_WEIGHTS) / (len(ratios) + _PRIOR_TASKS)
+        return _MULTIPLES, weights
+
+    @cached_property
+    def _noise_by_cluster(self) -> tuple[Array, Array, Array]:
+        totals = np.bincount(self.labels, self.noises) + self.noises.mean()
+        noises = totals / (np.bincount(self.labels) + 1)
+        return noises / self.pooled, *self.noise_levels(noises[self.labels])
+
+    def split(self, at: Profile, uncertainty: Array, among: Array) -> tuple[Component, ...]:
+        """Match each cluster's mean, covariance and noise.
+
+        ``at`` is a single prior, fitted to the first tasks that ``among`` marks, and
+        ``uncertainty`` the covariance of its mean.
+        """
+        whitened, means = at.whitened.in_basis(at.relative_factor), _posterior_means(at)
+        labels, (noises, multiples, shares) = self.labels[: len(among)], self._noise_by_cluster
+        clusters = {label: among & (labels == label) for label in np.unique(labels[among])}
+        excesses = [
+            means[c[among]].T @ means[c[among]] - whitened.gram(c)[:-1, :-1]
+            for c in clusters.values()
+        ]
+        shared, priors = _PRIOR_TASKS * sum(excesses) / (len(means) + _PRIOR_TASKS), []
+        for (label, cluster), excess in zip(clusters.items(), excesses, strict=True):
+            count = cluster.sum()
+            centre = means[cluster[among]].sum(axis=0) / (count + _PRIOR_TASKS)
+            covariance = np.eye(len(centre)) + (excess + shared) / (count + _PRIOR_TASKS)
+            covariance -= np.outer(centre, centre)
+            factor = covariance_factor(at.factor @ covariance @ at.factor.T + uncertainty)
+            levels = multiples * noises[label] * at.noise, shares * count / len(means)
+            priors.append(Component(at.mean + at.factor @ centre, factor, *levels))
+        return tuple(priors)
 
 
-def _task_noises(squares: Array, freedoms: Array) -> Array:
-    """Return each task's noise variance from its residuals, shrunk toward the pooled one."""
-    squares, freedoms = np.maximum(squares, 0), np.maximum(freedoms, 1e-8)
-    pooled = squares.sum() / freedoms.sum()
-    return np.maximum((squares + _PRIOR_ROWS * pooled) / (freedoms + _PRIOR_ROWS), NOISE_FLOOR)
+def _posterior_means(at: Profile) -> Array:
+    # Where the prior's covariance is the identity, a task's gradient is its posterior mean.
+    return at.gradients @ at.relative_factor
 
 
 def _descriptions(design: Design, effects: Array, noises: Array, rng: np.random.Generator) -> Array:

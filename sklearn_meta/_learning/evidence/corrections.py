@@ -22,6 +22,7 @@ from sklearn_meta._shards.base import Shards
 
 # This many errors fix a 90% quantile to about half a point of coverage.
 _MEASURED_ROWS = 4000
+_COMMON = 0.01
 
 
 def _out_of_fold(model: Model, search: PriorFit, sample: Sample, folds: Folds) -> OutOfFold | None:
@@ -44,12 +45,12 @@ def _out_of_fold(model: Model, search: PriorFit, sample: Sample, folds: Folds) -
 def _held_out_errors(model: Model, tasks: Tasks, folds: Folds) -> Calibration:
     """Tabulate past rows' leave-one-out errors under their out-of-fold models."""
     tasks, scores = replace(tasks.select(tasks.sample(_MEASURED_ROWS)), weights=None), np.empty(0)
-    # Skip outlier handling unless the heavy tail applies to all tasks: it costs much for little.
+    # Skip outliers, and the heavy tail unless it is common: they cost much for little.
     tail = model.prior.heavy_tail
-    outliers = model.prior.outliers if tail and tail.least_std == 0 else None
+    tail = tail if tail and tail.components[-1].weights.sum() > _COMMON else None
     for members in group_equal(folds.labels[: len(tasks)]):
         other = model.without_folds[folds.labels[members[0]]]
-        prior, some = replace(other.prior, outliers=outliers), tasks.take(members)
+        prior, some = replace(other.prior, outliers=None, heavy_tail=tail), tasks.take(members)
         batch = Batch.of(prior, some)
         for _, rows in some.batches(prior.basis.width):
             labelled = batch.at(rows[:, None])

@@ -104,6 +104,16 @@ class Design:
         stacks = TaskStacks.of(rows, self.tasks.offsets, self.tasks.totals)
         return stacks if self.precisions is None else replace(stacks, noise=1.0)
 
+    @cached_property
+    def task_means(self) -> Array:
+        """Each task's mean of each feature."""
+        return np.hstack([self.tasks.means(part) for part in self.parts])
+
+    def linear(self) -> "Design":
+        """Return the same rows with only the constant and the columns as features."""
+        fixed = tuple(j for j in self.fixed if j <= self.tasks.X.shape[1])
+        return replace(self, extra=(), fixed=fixed) if self.extra else self
+
     @property
     def fitted(self) -> Stacks:
         """The tasks that the prior is fitted to."""
@@ -147,7 +157,7 @@ class PriorFit:
 
     ``log_likelihood`` is that of one Gaussian, before any split into a mixture, and
     ``uncertainty`` the covariance of its mean. ``held_out`` has the components that were learned
-    without each fold, if any were.
+    without each fold, if any were. In a blend, they and the ``components`` hold several candidates.
     """
 
     components: tuple[Component, ...]

@@ -61,7 +61,7 @@ class ShardedStacks:
         gram, log_det = self.shards.sum(partial(_whitened_gram, relative_factor))
         mean = np.linalg.solve(gram[:-1, :-1] + np.diag(penalty), gram[:-1, -1])
         squares, scatter = self.shards.sum(partial(_scatter, relative_factor, mean))
-        noise = float(max(squares / self.n_rows, NOISE_FLOOR))
+        noise = float(max((squares + penalty @ mean**2) / self.n_rows, NOISE_FLOOR))
         value = -0.5 * (log_det + self.n_rows * np.log(2 * np.pi * noise) + squares / noise)
         gradients = covariance_factor(scatter / noise).T
         return Profile(

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._learning.evidence.basis import fit_basis
+from sklearn_meta._learning.evidence.check import Check, checked
 from sklearn_meta._learning.evidence.corrections import correct_on_folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.explanation import Explanation
@@ -14,7 +15,7 @@ from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.prior import fit_prior
-from sklearn_meta._learning.evidence.robustness import learn_outlier_model
+from sklearn_meta._learning.evidence.robustness import learn_heavy_tail, learn_outlier_model
 from sklearn_meta._learning.evidence.sample import Sample, draw_sample
 from sklearn_meta._likelihoods.truncation import Truncation
 from sklearn_meta._model.model import Model
@@ -43,10 +44,13 @@ class EvidenceFit:
     noise_is_identified: bool
     explanation: Explanation
     noise_variance: float
+    checks: tuple[Check, ...]
 
 
-def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) -> EvidenceFit:
-    """Learn features, and a prior over their coefficients, from raw tasks."""
+def fit_by_evidence(
+    shards: Shards, measured: Measurements, options: Options, n_outliers: int
+) -> EvidenceFit:
+    """Learn features and a prior from raw tasks, from which ``n_outliers`` rows were removed."""
     if options.is_maximum_likelihood and (n_columns := len(measured.moments.mean)) > MAX_COLUMNS:
         raise ValueError(
             f"shrinkage=0 fits a full covariance over at most {MAX_COLUMNS} columns, got "
@@ -58,7 +62,10 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
     folds = Folds.of(len(sample.tasks), options.n_folds, rng)
     basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng)
     basis, search, design = fit_prior(basis, design, folds, options, rng)
-    model = _assembled(measured.scaling, basis, search, design, sample, options)
+    model = _assembled(measured.scaling, basis, search, design, sample, options, n_outliers)
+    checks: tuple[Check, ...] = ()
+    if search.held_out and search.components[0].is_linear:
+        model, search, checks = checked(model, search, design, folds, rng)
     model = correct_on_folds(model, search, design, sample, folds, shards, options, rng)
 
     statistics, scaling = sample.statistics, model.scaling
@@ -71,6 +78,7 @@ def fit_by_evidence(shards: Shards, measured: Measurements, options: Options) ->
         design.has_sites or noise_is_identified(design, bool(basis.smooth or kernel)),
         Explanation.of(model, search, design.unweighted(), sample.raw, measured, statistics),
         scaling.likelihood.typical_noise(noise, statistics.total_y / statistics.total),
+        checks,
     )
 
 
@@ -81,13 +89,17 @@ def _assembled(
     design: Design,
     sample: Sample,
     options: Options,
+    n_outliers: int,
 ) -> Model:
     """Put the model together, with any outlier model and truncation."""
     likelihood = design.likelihood
     scaling = replace(scaling, likelihood=likelihood)
     prior = MixturePrior(basis, search.components, likelihood=likelihood)
-    if options.is_robust:
-        prior = replace(prior, outliers=learn_outlier_model(design, prior, options.discounts))
+    if not options.is_mixed_model:
+        prior = replace(prior, heavy_tail=learn_heavy_tail(design, prior))
+    if options.is_robust and likelihood.labels is None:
+        rate = n_outliers / sample.statistics.n_tasks
+        prior = replace(prior, outliers=learn_outlier_model(design, prior, options.discounts, rate))
     if options.truncates:
         room = (
             _ROOM + _NOISE_ROOM * scaling.y_scale * likelihood.link_noise(prior.mean_noise) ** 0.5

@@ -1,20 +1,23 @@
-"""The default prior: a mixture for the kinds of past task, and a vague prior beside it."""
+"""The default prior's candidates: a plain mixed model, one flexible Gaussian, and its mixture."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from scipy.special import expit
 
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence import shrunk
-from sklearn_meta._learning.evidence.clusters import split_prior
+from sklearn_meta._learning.evidence.clusters import Clusters
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
-# At any ordinary weight, the vague prior would explain a mere outlier as a wild task.
-_VAGUE_WEIGHT = 1e-12
+# With too few tasks for folds, the flexible model needs this much more log evidence for half the
+# weight, since more of its parameters were fitted to that evidence.
+_HANDICAP = 5.0
 
 
 def learn_mixture(
@@ -25,7 +28,7 @@ def learn_mixture(
     rng: np.random.Generator,
     diagonal: shrunk.Estimate | None = None,
 ) -> PriorFit:
-    """Fit a ``diagonal`` covariance, then a full one, split it, and add the vague prior.
+    """Fit a ``diagonal`` covariance, then a full one, and the other candidates.
 
     With pseudo-targets the prior stays one Gaussian, as they say too little for a mixture to help.
     """
@@ -34,50 +37,72 @@ def learn_mixture(
     fits: list[Profile] = []
     if folds.can_validate:
         single, fits = shrunk.fit_by_validation(sample.stacks, folds, diagonal, **limits)
-    at = Profile.of(design.stacks, single.relative_factor, single.penalty)
+    fits.insert(0, at := Profile.of(design.stacks, single.relative_factor, single.penalty))
     if design.has_sites:
-        unit = [Component.single(at.mean, at.factor, 1.0)]
-        kinds = components = [_with_noises(at, single.penalty, unit, design)]
+        priors = [(_gaussian(each, single.penalty, design),) for each in fits]
     else:
-        uncertainty = shrunk.mean_uncertainty(at, single.penalty)
-        kinds = split_prior(design, at, _as_variation(uncertainty, design), rng)
-        components = [*kinds, _vague_prior(sample, at.mean)]
+        priors = _candidates(design, sample, folds, fits, single.penalty, limits, rng)
     n_iter = max(diagonal.n_iter, single.n_iter)
     converged = diagonal.converged and single.converged
-    held_out = tuple((_with_noises(fold, single.penalty, kinds, design),) for fold in fits)
     covariance = shrunk.sampling_covariance(at)
-    return PriorFit(tuple(components), at.log_likelihood, covariance, n_iter, converged, held_out)
+    return PriorFit(priors[0], at.log_likelihood, covariance, n_iter, converged, tuple(priors[1:]))
 
 
-def _as_variation(uncertainty: Array, design: Design) -> Array:
+def _candidates(
+    design: Design,
+    sample: Design,
+    folds: Folds,
+    fits: list[Profile],
+    penalty: Array,
+    limits: Any,
+    rng: np.random.Generator,
+) -> list[tuple[Component, ...]]:
+    """Return the candidates for all tasks, and then without each fold, given the single ``fits``."""
+    clusters = Clusters.of(design, fits[0], rng)
+    multiples, shares = clusters.noise_levels(clusters.pooled)
+    masks = [np.ones(len(design.tasks), dtype=bool), *~folds.masks(len(sample.tasks))]
+
+    # The plain model is linear, and all its slopes vary between tasks by the same amount.
+    linear = design.linear()
+    some = linear if sample is design else sample.linear()
+    blocks = replace(linear.blocks, of_tasks=linear.blocks.of_mean)
+    plain = shrunk.fit_diagonal(some.stacks, blocks, **limits)
+
+    def candidate(own: Component, weight: float) -> Component:
+        missing = (0, design.stacks.width - len(own.mean))
+        mean, factor = np.pad(own.mean, missing), np.pad(own.factor, (missing, (0, 0)))
+        return Component(mean, factor, own.noises * multiples, weight * shares, is_linear=True)
+
+    found = []
+    for at, among in zip(fits, masks, strict=False):
+        stacks = linear.stacks if at is fits[0] else some.stacks
+        of_plain = Profile.of(stacks, plain.relative_factor, plain.penalty, among)
+        pair = _gaussian(of_plain, plain.penalty, linear), _gaussian(at, penalty, design)
+        if not folds.can_validate:
+            odds = shrunk.log_evidence(at, penalty) - shrunk.log_evidence(of_plain, plain.penalty)
+            weights = expit(np.array([-1, 1]) * (odds - _HANDICAP))
+            return [tuple(map(candidate, pair, weights))]
+        mixture = clusters.split(at, _uncertainty(at, penalty, design), among)
+        thirds = (replace(each, weights=each.weights / 3) for each in mixture)
+        found.append((*(candidate(each, 1 / 3) for each in pair), *thirds))
+    return found
+
+
+def _uncertainty(at: Profile, penalty: Array, design: Design) -> Array:
     """Return the mean's uncertainty as a covariance between tasks, zero for fixed features.
 
     The uncertainty that fixed slopes add to a task's mean is moved to the intercept.
     """
+    uncertainty = shrunk.mean_uncertainty(at, penalty)
     if not design.fixed:
         return uncertainty
-    varies = design.blocks.varies
-    levels = np.hstack([design.tasks.means(part) for part in design.parts]) * ~varies
+    varies, levels = design.blocks.varies, design.task_means
     variation = uncertainty * varies * varies[:, None]
-    variation[0, 0] += np.vdot(levels @ uncertainty, levels) / len(levels)
+    variation[0, 0] += np.vdot(levels * ~varies @ uncertainty, levels * ~varies) / len(levels)
     return variation
 
 
-def _vague_prior(design: Design, mean: Array) -> Component:
-    """Return a prior that takes over when a task's rows rule out all the others.
-
-    Without it, past tasks that are all alike would make the model ignore a new task's rows.
-    """
-    variances = shrunk.block_variances(design.stacks, design.blocks.of_mean)
-    variances[0] = 10  # An intercept three standard deviations from the past ones is ordinary.
-    varies = design.blocks.varies
-    mean, factor = mean * ~varies, np.diag(np.sqrt(variances))[:, varies]
-    return Component.single(mean, factor, 1.0, _VAGUE_WEIGHT)
-
-
-def _with_noises(at: Profile, penalty: Array, kinds: list[Component], design: Design) -> Component:
-    """Return the prior ``at`` as a component with the noise levels and weights of ``kinds``."""
-    uncertainty = _as_variation(shrunk.mean_uncertainty(at, penalty), design)
-    factor = covariance_factor(at.factor @ at.factor.T + uncertainty)
-    noises, weights = np.hstack([[each.noises, each.weights] for each in kinds])
-    return Component(at.mean, factor, noises, weights)
+def _gaussian(at: Profile, penalty: Array, design: Design) -> Component:
+    """Return the prior ``at``, widened by the uncertainty of its mean."""
+    factor = covariance_factor(at.factor @ at.factor.T + _uncertainty(at, penalty, design))
+    return Component.single(at.mean, factor, at.noise)

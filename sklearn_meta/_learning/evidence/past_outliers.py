@@ -21,7 +21,6 @@ from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import take_rows, with_small_indices
 from sklearn_meta._data.tasks import Tasks, group_equal, offsets_of
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._model.outliers import MAD_TO_STD
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.typing import Array, Matrix, Table
 
@@ -35,11 +34,12 @@ _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
 _FAR_COUNT = 3.0
 # The share of a row's distance, or of the far rows, that the columns have to account for.
 _EXPLAINED = 0.25
-_MOST_COMPARED, _N_FOLDS = 5000, 5
+_MOST_COMPARED, _N_FOLDS, _MAD_TO_STD = 5000, 5, 1.4826
 _may_overflow = partial(np.errstate, over="ignore", invalid="ignore")
 
 
-def _task_medians(values: Array, tasks: Tasks) -> Array:
+def task_medians(values: Array, tasks: Tasks) -> Array:
+    """Return the lower median of each row's task."""
     # Padding to a power of two sorts tasks of many sizes in a few calls.
     sizes, medians = tasks.sizes, np.empty(len(tasks))
     for members in group_equal(np.ceil(np.log2(sizes)).astype(np.int8)):
@@ -79,12 +79,12 @@ class Targets:
     def gaps(self) -> Array:
         """Those distances, where the noise is about even."""
         y = self.likelihood.stabilised(self.tasks.y)
-        return np.abs(y - _task_medians(y, self.tasks)) * self.is_judged
+        return np.abs(y - task_medians(y, self.tasks)) * self.is_judged
 
     @cached_property
     def own_gaps(self) -> Array:
         """The usual gap in each row's task, which is about two deviations."""
-        return 2 * MAD_TO_STD * _task_medians(self.gaps, self.tasks)
+        return 2 * _MAD_TO_STD * task_medians(self.gaps, self.tasks)
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class _Rule:
             return np.zeros(len(own.linked), dtype=bool)
         is_far = self.within(own) >= self.far_within
         if self.in_counts:
-            is_far &= np.abs(own.linked - _task_medians(own.linked, own.tasks)) > _FAR_COUNT
+            is_far &= np.abs(own.linked - task_medians(own.linked, own.tasks)) > _FAR_COUNT
         return is_far
 
     @_may_overflow()

@@ -81,7 +81,9 @@ class Profile:
         mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
         squares, gradients = whitened.residuals(mean)
         fitted = slice(None) if among is None else among
-        estimate = float(max(squares[fitted].sum() / tasks.sizes[fitted].sum(), NOISE_FLOOR))
+        # With the penalty's term the mean is integrated out, so many features cannot hide the noise.
+        total = squares[fitted].sum() + penalty @ mean**2
+        estimate = float(max(total / tasks.sizes[fitted].sum(), NOISE_FLOOR))
         noise = tasks.noise or estimate
         values = -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
         gradients = gradients[fitted] / np.sqrt(noise)

@@ -1,4 +1,4 @@
-"""How far past rows stray; and the prior of a task that has a level or a scale of its own."""
+"""The tail of the past rows' noise; and the prior of a task with a level or a scale of its own."""
 
 from dataclasses import replace
 
@@ -6,6 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from sklearn_meta._learning.evidence.design import Design
+from sklearn_meta._learning.evidence.past_outliers import task_medians
+from sklearn_meta._learning.evidence.shrunk import block_variances
 from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.heavy_tail import LEVEL_VARIANCE, HeavyTailSolution
@@ -13,13 +15,15 @@ from sklearn_meta._model.priors import Component, HeavyTail, OutlierModel, Prior
 from sklearn_meta._model.solution import Solution
 from sklearn_meta._utils.typing import Array
 
-# The share of pairs of a past task's rows that lie no further apart than is usual.
-_USUAL = 0.998
-# The chance of a level of its own. It takes over at about six standard deviations of the levels.
-_SHIFTED = 1e-8
-# At any ordinary weight, a scale of its own would explain a mere outlier. So that weight leaves
-# its floor only if more past tasks than these few call for it.
-_SCALED_RANGE, _BY_CHANCE = (_SHIFTED, 0.9), 3
+# The tail of the noise is this share of the past rows, or this many if that is more.
+_TAIL_SHARE, _TAIL_ROWS = 0.02, 10
+# The probability that a task has an outlier, if no past task had one.
+import os
+
+_LEAST_RATE = float(os.environ.get("RATE", 0.05))
+# The range of each heavy-tailed component's weight. Past tasks raise that of a free scale only if
+# more than these few call for it.
+_WEIGHT_RANGE, _BY_CHANCE = (float(os.environ.get("HW", 1e-5)), 0.7), 3
 # The noise's variance over the function's. One decomposition serves them all.
 _RATIOS = np.array([0.003, 0.03, 0.3, 3])
 # The weight is learned on the first few rows of some tasks, as it matters most for few.
@@ -38,7 +42,7 @@ def _with_free_level(covariance: Array) -> Array:
 
 def _shifted(prior: Prior) -> Component:
     factor, noises = prior.joined_factors(), prior.mean_noise * np.array([1 / 3, 1, 3])
-    weights = _SHIFTED * np.array([0.1, 0.8, 0.1])
+    weights = np.array([0.1, 0.8, 0.1])
     return Component(prior.average_mean(), _with_free_level(factor @ factor.T), noises, weights)
 
 
@@ -48,8 +52,10 @@ def _scaled(design: Design, prior: Prior) -> Component:
     within = tasks.weigh(np.hstack([tasks.within(part) for part in design.parts]), 0.5)
     gram, mean = within.T @ within / design.n_rows, prior.average_mean()
     learned = np.column_stack([mean, prior.joined_factors()]) * varies[:, None]
-    covariance = np.zeros_like(gram)
-    for shape in (learned @ learned.T, np.diag(varies & (design.blocks.of_mean == 1)) * 1.0):
+    covariance, labels = np.zeros_like(gram), design.blocks.of_mean
+    # Slopes get most of the free part, and other features the rest.
+    free = varies * block_variances(design.stacks, labels) * np.where(labels == 1, 1, 0.1)
+    for shape in (learned @ learned.T, np.diag(free)):
         covariance += shape / max(2 * np.vdot(shape, gram), 1e-6 * np.trace(shape), 1e-100)
     weights = np.full(len(_RATIOS), 1 / len(_RATIOS))
     return Component(mean * ~varies, _with_free_level(covariance), _RATIOS.copy(), weights)
@@ -60,10 +66,7 @@ def _weight_of(heavy_tail: HeavyTail, design: Design, prior: Prior) -> float:
     tasks = design.tasks
     is_early = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1]) < _N_ROWS
     some = design.select(np.flatnonzero(is_early & (tasks.task_of_row < _N_TASKS)))
-    prior, values = (
-        replace(prior, outliers=OutlierModel(True, heavy_tail=heavy_tail)),
-        np.hstack(some.parts),
-    )
+    prior, values = replace(prior, heavy_tail=heavy_tail), np.hstack(some.parts)
     batch, odds = (
         Batch.of_values(replace(some.tasks, weights=None), values),
         np.empty(len(some.tasks)),
@@ -76,7 +79,7 @@ def _weight_of(heavy_tail: HeavyTail, design: Design, prior: Prior) -> float:
     weight = 0.5
     for _ in range(_N_STEPS):
         count = expit(odds + np.log(weight / (1 - weight))).sum() - _BY_CHANCE
-        weight = float(np.clip(count / len(odds), *_SCALED_RANGE))
+        weight = float(np.clip(count / len(odds), *_WEIGHT_RANGE))
     return weight
 
 
@@ -87,35 +90,38 @@ def _widened(design: Design, prior: Prior) -> Component:
     variances /= max(variances.sum(), 1)
     variances[0] = _WIDE_LEVEL
     factor = covariance_factor(learned.factor @ learned.factor.T + np.diag(variances))
-    return Component.single(learned.mean, factor, 1.0, _SHIFTED)
+    return Component.single(learned.mean, factor, 1.0)
 
 
-def _heavy_tail(design: Design, prior: Prior, usual: float) -> HeavyTail:
+def _weighted(component: Component, weight: float) -> Component:
+    return replace(component, weights=weight * component.weights)
+
+
+def learn_heavy_tail(design: Design, prior: Prior) -> HeavyTail:
+    """Build the heavy-tailed components. The fewer the past tasks, the likelier an odd one is."""
+    least = max((len(design.tasks) + 1) ** -2.0 / 2, _WEIGHT_RANGE[0])
     if design.has_sites:
-        return HeavyTail((_widened(design, prior),), 1.0)
+        return HeavyTail((_weighted(_widened(design, prior), least),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
-
-    def at(weight: float) -> HeavyTail:
-        return HeavyTail(
-            (shifted, replace(scaled, weights=weight * scaled.weights)), prior.mean_noise
-        )
-
-    weight = _weight_of(at(0.5), design, prior)
-    if weight > _SCALED_RANGE[0]:
-        return at(weight)
-    # A series that merely moves a lot is better served by its forecast.
-    return replace(at(weight), least_std=usual / 2 if design.tasks.time is None else np.inf)
+    trial = HeavyTail((_weighted(shifted, least), _weighted(scaled, 0.5)), prior.mean_noise)
+    weight = max(_weight_of(trial, design, prior), least)
+    return replace(trial, components=(trial.components[0], _weighted(scaled, weight)))
 
 
-def learn_outlier_model(design: Design, prior: Prior, discounts: bool) -> OutlierModel:
-    """Measure how far past rows stray from the prior that was learned on this design."""
-    tasks, mean = design.tasks, prior.average_mean()
-    targets = (
-        design.likelihood.given(tasks.inputs).latent(design.observed)
-        if design.observed is not None
-        else tasks.y
-    )
-    residuals = targets - np.hstack(design.parts) @ mean
-    gaps = np.abs(np.diff(residuals))[np.diff(tasks.task_of_row) == 0]
-    usual = float(np.quantile(gaps, _USUAL)) if len(gaps) else 0.0
-    return OutlierModel(discounts, usual, _heavy_tail(design, prior, usual) if discounts else None)
+def learn_outlier_model(
+    design: Design, prior: Prior, discounts: bool, outliers_per_task: float
+) -> OutlierModel:
+    """Fit an exponential tail to the past rows' distances from their tasks' medians."""
+    tasks, targets = design.tasks, design.tasks.y
+    if design.observed is not None:
+        targets = design.likelihood.given(tasks.inputs).latent(design.observed) - design.offset
+    residuals = targets - np.hstack(design.parts) @ prior.average_mean()
+    gaps = np.abs(residuals - task_medians(residuals, tasks))
+    gaps = np.sort(gaps[gaps > 0]) if gaps.any() else np.ones(1)
+    count = min(max(int(_TAIL_SHARE * len(gaps)), _TAIL_ROWS), len(gaps))
+    # The noise is the least that rows can stray by, however well the past ones were fitted.
+    least = 0 if design.has_sites else prior.mean_noise**0.5
+    start = max(float(gaps[-count]), least)
+    scale = max(float(gaps[-count:].mean()) - start, start / 8)
+    rate = min(_LEAST_RATE + outliers_per_task, 1)
+    return OutlierModel(discounts, start, scale, count / len(gaps), rate)

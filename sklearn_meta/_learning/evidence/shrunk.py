@@ -65,8 +65,7 @@ def fit_diagonal(
             return Estimate(at.relative_factor, penalty, n_iter, True)
         previous = at.log_likelihood
         scatter = np.bincount(labels, variances * (at.gradients**2).sum(axis=0))
-        if not blocks.varies.all():
-            scatter[0] += variances[0] * _absorbed_scatter(at, penalty)
+        scatter[0] += variances[0] * _absorbed_scatter(at, penalty)
         information = np.bincount(labels, variances * np.diag(at.information))
         growth = (scatter + _VARIANCE_DAMPING) / (information + _VARIANCE_DAMPING)
         variances = np.clip(variances * growth[labels], *_VARIANCE_RANGE)
@@ -146,6 +145,12 @@ def fit_shrunk(
 def mean_uncertainty(at: Profile, penalty: Array) -> Array:
     """Return the posterior covariance of the mean, which a new task's prior has to include."""
     return at.noise * np.linalg.inv(at.information + np.diag(penalty))
+
+
+def log_evidence(at: Profile, penalty: Array) -> float:
+    """Return the log-likelihood with the mean integrated out under its ridge prior."""
+    log_det = np.linalg.slogdet(at.information / penalty + np.eye(len(penalty)))[1]
+    return at.log_likelihood - float(penalty @ at.mean**2 / at.noise + log_det) / 2
 
 
 def sampling_covariance(at: Profile) -> Array:

@@ -40,8 +40,9 @@ def learn_unlabelled(
         rows *= sqrt_weights[held, None]
         grams.append(rows.T @ rows)
     total, products = np.sum(grams, axis=0), []
-    for (component,), gram in zip(search.held_out, grams, strict=True):
-        means = np.column_stack([component.mean, *_pooled_means(total - gram, n_linear)])
+    for components, gram in zip(search.held_out, grams, strict=True):
+        own = sum(each.weights.sum() * each.mean for each in components)
+        means = np.column_stack([own, *_pooled_means(total - gram, n_linear)])
         errors = np.vstack([means, -np.ones(means.shape[1])])
         products.append(errors.T @ gram @ errors)
     errors = np.sum(products, axis=0)

@@ -64,7 +64,7 @@ def learn_forecaster(
     columns = 1 + np.sort(np.argsort(-np.abs(slopes))[:_MOST_COLUMNS])
     narrow = replace(tasks, X=tasks.X[:, columns])
     series = fit_series(narrow, choose_terms(tasks, model.scaling.clock.last))
-    priors = [replace(each.prior, outliers=None) for each in model.without_folds]
+    priors = [replace(each.prior, outliers=None, heavy_tail=None) for each in model.without_folds]
     episodes = run_episodes(tasks, priors, folds, series, columns, rng)
     correction, errors = fit_correction(episodes, folds, rng)
     horizon = episodes.outlook.horizon
