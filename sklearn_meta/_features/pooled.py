@@ -14,6 +14,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
+from sklearn_meta._features.trend import slopes_by_fold
 from sklearn_meta._linalg.clusters import GRID, snap
 from sklearn_meta._persistence.parts import Frozen, Part
 from sklearn_meta._utils.checks import weight_argument
@@ -36,6 +37,7 @@ class Forest(Frozen, tag="forest"):
     Node ``i`` sends a row ``x`` to its second successor if ``x[columns[i]] > values[i]``.
     A leaf has a negative column, the prediction as its value, and itself as both successors. On a
     few rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
+    Any ``by_fold`` holds the trend's slopes without each fold, and ``slopes`` is then their mean.
     """
 
     slopes: Array
@@ -44,6 +46,7 @@ class Forest(Frozen, tag="forest"):
     values: Array
     successors: Array
     n_rounds: int = _N_ROUNDS
+    by_fold: Array | None = None
 
     @classmethod
     def of(cls, slopes: Array, trees: list[ExtraTreeRegressor], n_rounds: int) -> "Forest":
@@ -72,8 +75,9 @@ class Forest(Frozen, tag="forest"):
         return predictions
 
     def without(self, fold: int) -> "Forest":
-        """Return the trees that never saw the tasks of one fold."""
-        return replace(self, roots=self.roots.reshape(self.n_rounds, -1)[:, fold])
+        """Return the trend and the trees that never saw the tasks of one fold."""
+        slopes = self.slopes if self.by_fold is None else self.by_fold[fold]
+        return replace(self, slopes=slopes, roots=self.roots.reshape(self.n_rounds, -1)[:, fold])
 
     def _leaves(self, X: Array) -> Array:
         cells, successors = X.ravel(), self.successors.ravel()
@@ -125,12 +129,13 @@ def fit_forest(
     tasks: Tasks, folds: Folds, rng: np.random.Generator, n_jobs: int | None
 ) -> PooledFit:
     """Grow extremely randomised trees on standardised tasks, each without one fold of them."""
-    X, y = tasks.X, tasks.y
-    slopes = within_slopes(tasks)
-    trend, cells = X @ slopes, snap(X).astype(np.float32)
+    X, y, cells = tasks.X, tasks.y, snap(tasks.X).astype(np.float32)
     # All rounds share the folds. Fresh folds would average to leave-one-task-out, which leaks a
     # task's own targets where tasks share their rows.
     masks, total, trees = _masks(tasks, folds, rng), np.zeros(len(y)), []
+    slopes = slopes_by_fold(tasks, masks)
+    trends = slopes @ X.T
+    trend = np.sum(trends, axis=0, where=masks)
     n_rounds = min(max(_ROWS_IN_ALL // len(y), _N_ROUNDS), _MOST_ROUNDS)
 
     def grow(target: Array, held: Array, seed: int) -> ExtraTreeRegressor:
@@ -144,13 +149,16 @@ def fit_forest(
         for done in range(n_rounds):
             # Estimate task intercepts from the residuals of the trees so far, so that they do not
             # absorb the effect of the task's columns.
-            target = snap(y - trend - task_levels(y - trend - total / max(done, 1), tasks))
-            grown = parallel(delayed(grow)(target, held, rng.integers(2**31)) for held in masks)
+            target = y - task_levels(y - trend - total / max(done, 1), tasks)
+            grown = parallel(
+                delayed(grow)(snap(target - own), held, rng.integers(2**31))
+                for own, held in zip(trends, masks, strict=True)
+            )
             for tree, held in zip(grown, masks, strict=True):
                 total[held] += tree.predict(cells[held], check_input=False)
             trees += grown
-    crossed = trend + total / n_rounds
-    return PooledFit(Forest.of(slopes, trees, n_rounds), crossed)
+    forest = replace(Forest.of(slopes.mean(axis=0), trees, n_rounds), by_fold=slopes)
+    return PooledFit(forest, trend + total / n_rounds)
 
 
 def fit_regressor(
