@@ -13,9 +13,8 @@ from sklearn_meta._estimators.summary import Summary, summarise
 from sklearn_meta._learning.evidence.explanation import Explanation
 from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
-from sklearn_meta._learning.evidence.screening import screened, with_classes
+from sklearn_meta._learning.evidence.past import Past
 from sklearn_meta._model.model import Model
-from sklearn_meta._preprocessing.measurements import measure_tasks
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
@@ -136,7 +135,7 @@ class BayesianMetaRidge(Learner):
     def __init__(
         self,
         *,
-        likelihood: str = "gaussian",
+        likelihood: str = "auto",
         robust: bool = True,
         kernel: Any = "auto",
         kernel_params: dict[str, Any] | None = None,
@@ -201,25 +200,12 @@ class BayesianMetaRidge(Learner):
         limits = checks.check_target_range(self.target_range)
         given = self._read_shards(X, y, groups, sample_weight)
         given = given.in_one_if_small() if isinstance(given, DaskShards) else given
-        given, likelihood = with_classes(self._with_readings(given), options.likelihood, limits)
-        if likelihood.columns:
-            inputs = given.columns.find(
-                given.template, likelihood.columns, "The likelihood's columns"
-            )
-            given = given.read_as(input_positions=inputs)
-        used, discounted = screened(given, likelihood, limits, options)
-        source = given.source
+        given = self._with_readings(given)
+        settings = {"preprocessor": self.preprocessor, "target_range": limits, "time": self.time}
         with progress(self) as track:
-            shards = used.gathered(track)
-            measured = measure_tasks(
-                shards,
-                preprocessor=self.preprocessor,
-                target_range=limits,
-                seed=options.seed,
-                time=self.time,
-                inputs="standardised" if options.kernel is None else options.kernel.inputs,
-                likelihood=likelihood,
-            )
+            past = Past.of(given, options, track, **settings)
+            shards, discounted, source = past.used.shards, past.used.discounted, past.given.source
+            measured, options = past.measured, past.options
             learn = partial(fit_by_evidence, shards, measured, options, len(discounted))
             fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
             if not fit.search.converged:
@@ -249,6 +235,11 @@ class BayesianMetaRidge(Learner):
                 draft.n_iter_ = fit.search.n_iter
                 draft._explanation, draft._form = fit.explanation, options.description
         return self
+
+    @property
+    def likelihood_(self) -> str:
+        """The likelihood that was used: the one named, or the one that ``"auto"`` chose."""
+        return self._fitted_model().scaling.likelihood.tag
 
     @property
     def intercept_(self) -> float:

@@ -3,7 +3,9 @@
 import numpy as np
 
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.typing import Array, Locate
+from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import DataWarning
 
 # Exponents are clipped here, so that squares stay finite however far a function extrapolates.
 _LARGEST_LOG = 170.0
@@ -47,18 +49,38 @@ class LogLink(Likelihood):
 
 
 class LogNormal(LogLink, tag="lognormal", eq=True):
-    """The logarithm of the target is the function plus Gaussian noise."""
+    """The logarithm of the target is the function plus Gaussian noise.
+
+    With a ``floor``, a target that is not positive counts as that, like one below a detection limit.
+    """
+
+    floor: float | None = None
 
     support = "positive numbers"
     remedy = "For counts with zeros, use likelihood='negative_binomial'."
 
     def allows(self, y: Array) -> Array:
         """Mark the positive targets."""
-        return y > 0
+        return (y > 0) | (self.floor is not None)
 
     def link(self, y: Array) -> Array:
         """Take logarithms."""
-        return np.log(y)
+        return np.log(y if self.floor is None else np.where(y > 0, y, self.floor))
+
+    def check(self, y: Array, locate: Locate) -> None:
+        """Refuse a target that is not positive; with a floor, warn of a negative one."""
+        super().check(y, locate)
+        if y.min(initial=0) < 0:
+            warn(
+                f"The learner chose the logarithmic scale, as its past targets were positive, but y "
+                f"is {y.min():.6g} in {locate(int(y.argmin()))}. It counts as {self.floor:.6g}. If "
+                "targets can be negative, fit with likelihood='gaussian'.",
+                DataWarning,
+            )
+
+    def surprise(self, y: Array, center: Array, std: Array) -> Array:
+        """Return the least ``width`` whose :meth:`interval` holds the target, if any does."""
+        return np.where(y > 0, super().surprise(y, center, std), np.inf)
 
     def log_jacobian(self, total: float) -> float:
         """Return minus the total of the targets' logarithms."""

@@ -29,11 +29,11 @@ def condition(prior: Prior, batch: Batch) -> Conditioned:
 
 
 def outliers_of(conditioned: Conditioned) -> Array:
-    """Mark the likely outliers in a result of :func:`condition`, dropped or not."""
+    """Mark the sure outliers in a result of :func:`condition`, dropped or not."""
     solution = conditioned.ordinary
     if not solution.prior.discounts:
-        return find_outliers(solution.prior, solution.batch) > 0.5
-    return np.zeros(solution.y.shape, bool) if solution.dropped is None else solution.dropped > 0.5
+        return find_outliers(solution.prior, solution.batch) == 1
+    return np.zeros(solution.y.shape, bool) if solution.dropped is None else solution.dropped == 1
 
 
 def without_rows(prior: Prior) -> Posterior:
@@ -66,7 +66,7 @@ def posteriors(
         for members, rows in some.batches(prior.basis.width):
             batch = everything.at(rows[:, None])
             if prior.is_plain_ridge and not with_covariance:
-                posterior, outliers = ridge_means(prior, batch), find_outliers(prior, batch) > 0.5
+                posterior, outliers = ridge_means(prior, batch), find_outliers(prior, batch) == 1
             else:
                 conditioned = condition(prior, batch)
                 posterior, outliers = (

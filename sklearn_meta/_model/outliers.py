@@ -1,20 +1,22 @@
 """Outliers as a component of the noise: the probability that each label is one.
 
-A label is either ordinary, with the tail that past labels had, or an outlier from a wide Cauchy
-distribution. Its distance from the task's median gives a first probability. The evidence with and
-without a task's suspects then decides whether the model explains them after all. A label loses that
-share of its weight, so predictions change smoothly with it.
+A label is either ordinary or an outlier from a wide Cauchy distribution. It is suspect if it lies
+further from its task's median than past labels did from theirs. The evidence with and without the
+suspects then gives their probabilities, and a label loses that share of its weight. Every step is
+continuous, so predictions change smoothly with the labels.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.heavy_tail import log_cauchy
+from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.priors import OutlierModel, Prior
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
@@ -27,10 +29,12 @@ _WIDTH = 3.0
 _MARGIN = 0.1
 # More rows than both of these are a pattern of the task, unless they lie beyond that width.
 _FEW_ROWS, _FEW_SHARE = 3, 0.05
+# About this share of ordinary tasks has a label that is half suspect.
+_SUSPECT_TASKS = 0.1
 # Distances within this ratio of one another are of one kind.
 _ALIKE = 4
 _N_NAMED = 3
-LISTED = "Such labels get little or no weight, and are listed in discounted_rows_."
+LISTED = "Such labels are left out, and are listed in discounted_rows_."
 
 
 def report_outliers(
@@ -63,10 +67,6 @@ def _quantiles(values: Array, weights: Array, *levels: Array | float) -> list[Ar
     return [np.take_along_axis(ordered, place, axis=-1) for place in places]
 
 
-def _rounded(probabilities: Array) -> Array:
-    return np.clip((probabilities - _MARGIN) / (1 - 2 * _MARGIN), 0, 1)
-
-
 def _changed(time: Array, gaps: Array, is_ordinary: Array) -> Array:
     """Mark the rows of the last two or more times, if all stand out alike: the task has changed."""
     is_late = time > time.max(axis=-1, keepdims=True, where=is_ordinary, initial=-np.inf)
@@ -75,58 +75,75 @@ def _changed(time: Array, gaps: Array, is_ordinary: Array) -> Array:
     return is_late & lasts & np.all(gaps * is_late < _ALIKE * least, axis=-1, keepdims=True)
 
 
-def suspicions(
-    model: OutlierModel, residuals: Array, counts: Array, factors: Array | None, time: Array | None
-) -> tuple[Array, Array]:
-    """Return each label's first probability of being an outlier, and its log density as one.
+@dataclass(frozen=True, eq=False)
+class Suspects:
+    """How far each label is under suspicion, from 0 to 1, and its ``gaps`` from the task's median.
 
-    ``residuals`` are from the prior mean, and rows count ``counts`` times.
+    ``log_densities`` are the labels' as outliers, with the probability of being one.
     """
-    counts = np.broadcast_to(counts, residuals.shape)
-    n_rows = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
-    # Where the rows split evenly, the prior decides.
-    gaps = np.abs(residuals - np.clip(0, *_quantiles(residuals, counts, 0.5 - 1e-9, 0.5 + 1e-9)))
-    # A row of little weight, or of much noise, is discounted already.
-    scaled = gaps * np.sqrt(
-        np.minimum(counts, 1) * (1 if factors is None else np.minimum(factors, 1))
-    )
-    few = np.clip(_FEW_ROWS / n_rows, _FEW_SHARE, 0.5)
-    median, bulk = _quantiles(scaled, counts, 0.5 - 1e-9, 1 - few - 1e-9)
-    stretch = np.maximum(np.clip(_WIDTH, median, bulk) / model.start, 1)
-    as_outlier = np.log(model.rate / n_rows) + log_cauchy(gaps, _WIDTH)
-    as_ordinary = np.log(model.mass / (2 * model.scale * stretch))
-    as_ordinary = as_ordinary - (scaled / stretch - model.start) / model.scale
-    found = _rounded(expit(as_outlier - as_ordinary)) * (counts > 0)
-    if time is not None:
-        found *= ~_changed(time, gaps, is_ordinary=(found == 0) & (counts > 0))
-    return found, as_outlier
 
+    shares: Array
+    gaps: Array
+    log_densities: Array
 
-def confirmed(prior: Prior, batch: Batch, suspected: Array, as_outlier: Array) -> Array:
-    """Return the outliers' probabilities, given the results of :func:`suspicions`."""
-    kept, dropped = (Conditioned.without(prior, batch, each) for each in (None, suspected))
-    if kept.ordinary.is_approximate:  # A density on the link's scale, times the step to the next.
-        link = batch.likelihood(prior).latent
-        as_outlier = as_outlier + np.log(link(batch.y + 1) - link(batch.y) + np.finfo(float).tiny)
-    shares = suspected * (1 if batch.weights is None else batch.weights)
-    odds = dropped.log_evidence() + np.sum(shares * as_outlier, axis=-1) - kept.log_evidence()
-    return suspected * _rounded(expit(odds + _BIAS))[..., None]
+    @classmethod
+    def of(
+        cls, model: OutlierModel, residuals: Array, counts: Array, factors: Any, time: Any
+    ) -> "Suspects":
+        """Screen residuals from the prior mean, of rows that count ``counts`` times."""
+        counts = np.broadcast_to(counts, residuals.shape)
+        n_rows = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
+        # Where the rows split evenly, the prior decides.
+        middle = np.clip(0, *_quantiles(residuals, counts, 0.5 - 1e-9, 0.5 + 1e-9))
+        gaps = np.abs(residuals - middle)
+        wide = log_cauchy(gaps, _WIDTH) - np.log(n_rows)
+        # A row of little weight, or of much noise, is discounted already.
+        gaps *= np.sqrt(np.minimum(counts, 1) * (1 if factors is None else np.minimum(factors, 1)))
+        few = np.clip(_FEW_ROWS / n_rows, _FEW_SHARE, 0.5)
+        median, bulk = _quantiles(gaps, counts, 0.5 - 1e-9, 1 - few - 1e-9)
+        stretch = np.maximum(np.clip(_WIDTH, median, bulk) / model.start, 1)
+        # A long task has larger gaps by chance, and each of its rows matters less.
+        beyond = (gaps / stretch - model.start) / model.scale
+        beyond -= np.log(np.maximum(model.mass * n_rows / _SUSPECT_TASKS, 1))
+        shares = np.clip((beyond + 1) / 2, 0, 1)
+        shares *= np.clip(gaps / (median + TINY) - 1, 0, 1)
+        if time is not None:
+            shares *= ~_changed(time, gaps, is_ordinary=(shares < 0.5) & (counts > 0))
+        return cls(shares, gaps, wide + np.log(model.rate))
+
+    def mapped(self, function: Callable[[Array], Array]) -> "Suspects":
+        """Rearrange the labels."""
+        return Suspects(*map(function, vars(self).values()))
+
+    def probabilities(self, prior: Prior, batch: Batch) -> Array:
+        """Return those of being an outlier, for a batch of one draw in which each task has suspects.
+
+        The evidence weighs three cases: no outlier, the farthest suspects, and all of them.
+        """
+        farthest = np.max(self.gaps * (self.shares > 0), axis=-1, keepdims=True)
+        gross = self.shares * np.clip(4 * self.gaps / farthest - 2.5, 0, 1)
+        cases, densities = np.hstack([0 * gross, gross, self.shares]), self.log_densities
+        fits = Conditioned.without(prior, batch.at(batch.index.repeat(3, axis=1)), cases)
+        if fits.ordinary.is_approximate:  # A density on the link's scale, times a count's step.
+            link = batch.likelihood(prior).latent
+            densities = densities + np.log(link(batch.y + 1) - link(batch.y) + TINY)
+        counts = cases * (1 if batch.weights is None else batch.weights)
+        logs = fits.log_evidence() + np.sum(counts * densities, axis=-1)
+        found = softmax(logs, axis=1)[:, None] @ cases
+        return np.clip((found - _MARGIN) / (1 - 2 * _MARGIN), 0, 1)
 
 
 def find_outliers(prior: Prior, batch: Batch) -> Array:
     """Return the probability that each label of a batch is an outlier; zero without a model."""
+    found = np.zeros(batch.y.shape)
     if prior.outliers is None or batch.y.shape[-1] < 2:
-        return np.zeros(batch.y.shape)
+        return found
     residuals = batch.likelihood(prior).latent(batch.y) - batch.combination(prior.average_mean())
     counts = np.ones(1) if batch.weights is None else batch.weights
-    factors = batch.factors_without(None)
-    found, as_outlier = suspicions(prior.outliers, residuals, counts, factors, batch.time)
-    if (some := found.any(axis=-1)).any():
-        tasks = batch.at(batch.index[some, None])
-        found[some] = confirmed(prior, tasks, found[some, None], as_outlier[some, None])[:, 0]
+    suspects = Suspects.of(
+        prior.outliers, residuals, counts, batch.factors_without(None), batch.time
+    )
+    if (some := suspects.shares.any(axis=-1)).any():
+        suspects = suspects.mapped(lambda each: each[some, None])
+        found[some] = suspects.probabilities(prior, batch.at(batch.index[some, None]))[:, 0]
     return found
-
-
-import os
-
-_BIAS = float(os.environ.get("BIAS", 0))

@@ -16,7 +16,7 @@ from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.batch import Batch, noise_factors
 from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.forecast.history import WINDOW, in_time_order
-from sklearn_meta._model.outliers import confirmed, suspicions
+from sklearn_meta._model.outliers import Suspects
 from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._utils.memory import chunks
@@ -74,8 +74,8 @@ class SufficientStatistics:
         found = np.zeros(len(task.y))
         if prior.outliers is not None:
             labels = task.y - self._expected, task.counts, factors, task.time
-            found = self._confirmed(*suspicions(prior.outliers, *labels))
-        self.outliers, self._dropped = found > 0.5, found * prior.discounts
+            found = self._probabilities(Suspects.of(prior.outliers, *labels))
+        self.outliers, self._dropped = found == 1, found * prior.discounts
         self._real(self._dropped > 0)
         self._sum(~self._is_apart)
 
@@ -146,15 +146,17 @@ class SufficientStatistics:
         rows = Rows(values, table[:, -1], time=time, weights=counts)
         return Batch.of_values(rows, values, factors, n_ties), np.pad(out[real], (0, n_added))
 
-    def _confirmed(self, suspected: Array, as_outlier: Array) -> Array:
-        if suspected.any():
-            real = self._real(suspected > 0)
+    def _probabilities(self, suspects: Suspects) -> Array:
+        found = np.zeros(len(self._task.y))
+        if suspects.shares.any():
+            real = self._real(suspects.shares > 0)
             self._sum(~self._is_apart)
-            batch, shares = self._batch(real, suspected)
-            densities = np.pad(as_outlier[real], (0, len(shares) - len(real)))
-            found = confirmed(self._prior, batch, shares[None, None], densities[None, None])
-            suspected[real] = found[0, 0, : len(real)]
-        return suspected
+            batch, out = self._batch(real, suspects.shares)
+            suspects = suspects.mapped(
+                lambda a: np.pad(a[real], (0, len(out) - len(real)))[None, None]
+            )
+            found[real] = suspects.probabilities(self._prior, batch)[0, 0, : len(real)]
+        return found
 
     def _conditioned(self, real: Array) -> Conditioned:
         batch, dropped = self._batch(real, self._dropped)

@@ -8,6 +8,8 @@ from scipy.special import ndtri
 
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.robustness import with_rare_scales
+from sklearn_meta._learning.evidence.sites import row_marginals
 from sklearn_meta._linalg.blend import blend
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.conditioning import condition
@@ -28,6 +30,7 @@ _N_EPISODES, _LABELLED_ROWS, _N_ASKED = int(E("NE", 300)), int(E("NL", 1500)), i
 _PLAIN_ROWS = E("PR", 10)
 # Totals that are 3% off cost as much as 2% more squared error.
 _BIAS_COST = E("BC", 20)
+_SINGLE_COST = E("SC", 0.03)
 # A candidate with less weight is not worth its decomposition.
 _LEAST_WEIGHT = 0.02
 COVERAGE = 0.9
@@ -50,7 +53,11 @@ class Check(Frozen, tag="check"):
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """Held-out rows, shaped (episodes, rows), and on a last axis each candidate's predictions."""
+    """Held-out rows, shaped (episodes, rows), and on a last axis each candidate's predictions.
+
+    ``linear`` stacks the mean and standard deviation of the single Gaussian, with no label
+    discounted. That is linear in the labels, so it has no bias, whatever their distribution.
+    """
 
     n_shots: int
     y: Array
@@ -58,6 +65,7 @@ class Episodes:
     inputs: Array | None
     means: Array
     variances: Array
+    linear: Array
 
     @classmethod
     def of(
@@ -84,11 +92,15 @@ class Episodes:
             if len(some := np.flatnonzero(folds.labels[chosen] == fold)):
                 known, query = np.split(rows[some, None], [n_shots], axis=-1)
                 found.append((some, *_by_candidate(prior, batch.at(known), batch.at(query))))
-        order, means, variances = map(np.concatenate, zip(*found, strict=True))
+        order, *predictions = map(np.concatenate, zip(*found, strict=True))
         query = rows[order, n_shots:]
         weights = tasks.counts[query] * (asked < sizes[order])
         inputs = None if tasks.inputs is None else tasks.inputs[query]
-        return cls(n_shots, tasks.y[query], weights / weights.sum(), inputs, means, variances)
+        return cls(n_shots, tasks.y[query], weights / weights.sum(), inputs, *predictions)
+
+    def least_error(self) -> float:
+        """Return the mean squared error of the best candidate."""
+        return float(np.tensordot(self.weights, (self.means - self.y[..., None]) ** 2).min())
 
     def products(self, height: float) -> Array:
         """Return the mean products of the candidates' errors, relative to their mean square.
@@ -97,8 +109,10 @@ class Episodes:
         """
         errors = self.means - self.y[..., None]
         products = np.einsum("er,eri,erj->ij", self.weights, errors, errors)
-        biases = np.einsum("er,eri->i", self.weights, self.means - self.means[..., :1]) / height
-        return products / max(np.diag(products).mean(), TINY) + _BIAS_COST * np.outer(biases, biases)
+        biases = np.einsum("er,eri->i", self.weights, self.means - self.linear[..., :1]) / height
+        return products / max(np.diag(products).mean(), TINY) + _BIAS_COST * np.outer(
+            biases, biases
+        )
 
     def moments(self, shares: Array) -> tuple[Array, Array]:
         """Return the mean and the standard deviation of a blend."""
@@ -114,32 +128,35 @@ class Episodes:
         found = np.quantile(scores, level, method="inverted_cdf", weights=weights)
         return max(float(found / ndtri((1 + COVERAGE) / 2)), 1)
 
-    def targets(self, scaling: Scaling, mean: Array, std: Array) -> tuple[Array, Array]:
-        """Return the predicted and the observed targets, in the user's units."""
-        center, std = scaling.y_center + scaling.y_scale * mean, scaling.y_scale * std
-        if scaling.truncation is not None:
-            center, share = scaling.truncation(center, std)
-            std = share * std
+    def observed(self, scaling: Scaling) -> Array:
+        """Return the targets in the user's units."""
         own = scaling.likelihood.given(self.inputs)
-        return own.mean(center, std), own.restored(self.y, scaling.y_center, scaling.y_scale)
+        return own.restored(self.y, scaling.y_center, scaling.y_scale)
 
-    def level(self, scaling: Scaling, shares: Array, width: float) -> float:
-        """Return the shift that makes predictions add up to the targets."""
+    def level(self, scaling: Scaling, shares: Array, width: float, smearing: float) -> float:
+        """Return the shift that makes predictions add up to the targets.
+
+        The linear predictions stand in for the targets, as they have much less noise. Under a log
+        link they are multiplied by ``smearing``, which gives them the targets' total.
+        """
         mean, std = self.moments(shares)
         if scaling.likelihood.link_name is None:
-            # The plain model has no bias, and unlike the targets it has little noise.
-            return _beyond_chance(np.sum(self.weights * (self.means[..., 0] - mean), axis=1))
-        predicted, observed = self.targets(scaling, mean, width * std)
-        ratio = np.vdot(self.weights, observed) / np.vdot(self.weights, predicted)
-        parts = np.sum(self.weights * (observed / ratio - predicted), axis=1)
-        parts = parts / np.vdot(self.weights, predicted) + np.log(ratio) / len(parts)
-        return _beyond_chance(parts) / scaling.y_scale
+            parts = np.sum(self.weights * (self.linear[..., 0] - mean), axis=1)
+            return _beyond_chance(parts) if self.n_shots else 0.0
+        predicted, wanted = (
+            _expected(scaling, self.inputs, mean, width * std),
+            self.observed(scaling),
+        )
+        if self.n_shots:
+            wanted = smearing * _expected(scaling, self.inputs, *np.moveaxis(self.linear, -1, 0))
+        ratio = np.vdot(self.weights, wanted) / np.vdot(self.weights, predicted)
+        return float(np.log(ratio)) / scaling.y_scale
 
     def check(self, scaling: Scaling, shares: Array) -> Check:
         """Measure a blend, and the plain model alone."""
         mean, std = self.moments(shares)
-        predicted, observed = self.targets(scaling, mean, std)
-        plain, _ = self.targets(scaling, *self.moments(np.eye(len(shares))[0]))
+        predicted, observed = _expected(scaling, self.inputs, mean, std), self.observed(scaling)
+        plain = _expected(scaling, self.inputs, *self.moments(np.eye(len(shares))[0]))
         is_covered = np.abs(self.y - mean) <= ndtri((1 + COVERAGE) / 2) * std
         squares = (predicted - observed) ** 2, (plain - observed) ** 2
         error, plain_error, coverage, own, total = (
@@ -150,14 +167,39 @@ class Episodes:
         return Check(self.n_shots, error**0.5, plain_error**0.5, shares[0], coverage, totals)
 
 
+def _expected(scaling: Scaling, inputs: Array | None, mean: Array, std: Array) -> Array:
+    """Return the expected targets, in the user's units."""
+    center, std = scaling.y_center + scaling.y_scale * mean, scaling.y_scale * std
+    if scaling.truncation is not None:
+        center, share = scaling.truncation(center, std)
+        std = share * std
+    return scaling.likelihood.given(inputs).mean(center, std)
+
+
+def _smearing(scaling: Scaling, design: Design, single: Component) -> float:
+    """Return the total of all targets, over that of the single Gaussian's fit to them."""
+    if scaling.likelihood.link_name is None:
+        return 1.0
+    tasks, noise = design.tasks, np.average(single.noises, weights=single.weights)
+    known = replace(design, precisions=np.full(len(tasks.y), 1 / noise))
+    mean, variance = row_marginals(known, single.mean, single.factor)
+    fitted = _expected(scaling, tasks.inputs, mean, np.sqrt(variance + noise))
+    own = scaling.likelihood.given(tasks.inputs)
+    return (
+        tasks.counts
+        @ own.restored(tasks.y, scaling.y_center, scaling.y_scale)
+        / (tasks.counts @ fitted)
+    )
+
+
 def _beyond_chance(parts: Array) -> float:
     """Return a sum over episodes, shrunk toward zero as far as their variation explains it."""
     total = float(parts.sum())
     return total**3 / (total**2 + len(parts) * float(parts.var()) + TINY)
 
 
-def _by_candidate(prior: MixturePrior, known: Batch, query: Batch) -> tuple[Array, Array]:
-    """Return the means and variances that each candidate would give if it had all the weight."""
+def _by_candidate(prior: MixturePrior, known: Batch, query: Batch) -> tuple[Array, ...]:
+    """Return each candidate's means and variances, and the linear predictions."""
     latent, places = condition(prior, known).predict(query), prior.candidates
     owners = np.eye(places[-1] + 1)[places]
     # Any further members are the heavy tail's, which every candidate has.
@@ -167,7 +209,11 @@ def _by_candidate(prior: MixturePrior, known: Batch, query: Batch) -> tuple[Arra
     gaps = latent.means - center
     means = latent.shares * gaps @ factors
     squares = latent.shares * (latent.variances() + latent.noises + gaps**2) @ factors
-    return (center + means)[:, 0], (squares - means**2)[:, 0]
+    single = prior.components[1]
+    noise = np.average(single.noises, weights=single.weights)
+    alone = MixturePrior(prior.basis, (Component.single(single.mean, single.factor, noise),))
+    linear = np.stack(condition(alone, known).predict(query).moments()[:2], axis=-1)
+    return (center + means)[:, 0], (squares - means**2)[:, 0], linear[:, 0]
 
 
 def _weighted(components: tuple[Component, ...], shares: Array) -> tuple[Component, ...]:
@@ -190,19 +236,34 @@ def checked(
     """Blend the candidates and recalibrate them; also return what the episodes showed."""
     prior, tasks = model.prior, design.tasks
     assert isinstance(prior, MixturePrior)
-    priors = [replace(prior, components=each) for each in search.held_out]
     batch = Batch.of_values(replace(tasks, weights=None), np.hstack(design.parts), tasks.weights)
     typical = int(np.sort(tasks.per_row(tasks.sizes))[len(tasks.y) // 2])
     counts = sorted({min(count, max(typical - 1, 0)) for count in (0, _FEW, _MANY)})
-    episodes = [Episodes.of(priors, batch, design, folds, count, rng) for count in counts]
+    seed = rng.integers(2**31)
+
+    def run(prior: MixturePrior, n_shots: int) -> Episodes:
+        priors = [replace(prior, components=each) for each in search.held_out]
+        return Episodes.of(priors, batch, design, folds, n_shots, np.random.default_rng(seed))
+
+    few = run(prior, min(_FEW, counts[-1]))
+    # The evidence favours free scales wherever noise is uneven, even if they predict worse.
+    if prior.heavy_tail and (tail := with_rare_scales(prior.heavy_tail)):
+        other = run(replace(prior, heavy_tail=tail), few.n_shots)
+        if other.least_error() < few.least_error():
+            prior, few = replace(prior, heavy_tail=tail), other
+    episodes = [few if count == few.n_shots else run(prior, count) for count in counts]
 
     height = max(float(np.average(tasks.y, weights=tasks.weights) - tasks.y.min()), TINY**0.5)
     products = np.mean([each.products(height) for each in episodes[len(counts) > 1 :]], axis=0)
+    # The single Gaussian is only a fallback for a biased mixture, so it has to be clearly better.
+    products[1, 1] += _SINGLE_COST
     shares = blend(products, np.eye(len(products))[0], _PLAIN_ROWS / len(tasks.y))
     shares = shares * (shares > _LEAST_WEIGHT) / shares[shares > _LEAST_WEIGHT].sum()
+    smearing = _smearing(model.scaling, design, prior.components[1])
     widths = [each.width(shares, len(tasks)) for each in episodes]
     levels = [
-        each.level(model.scaling, shares, w) for each, w in zip(episodes, widths, strict=True)
+        each.level(model.scaling, shares, w, smearing)
+        for each, w in zip(episodes, widths, strict=True)
     ]
     # Many rows outweigh any bias of the prior, but not one in the step back from a link's scale.
     last = levels[-1] * (model.scaling.likelihood.link_name is not None)

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import LearnedBasis
+from sklearn_meta._learning.evidence.check import Check, checked
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.sample import Sample, prepared, series_of
@@ -79,18 +81,24 @@ def correct_on_folds(
     shards: Shards,
     options: Options,
     rng: np.random.Generator,
-) -> Model:
-    """Add the out-of-fold models, their errors, a mean for unlabelled tasks and a forecaster."""
-    if (past := _out_of_fold(model, search, sample, folds)) is None:
-        return model
-    model = replace(model, past=past)
-    if design.has_sites:  # The corrections measure errors in standard deviations of the target.
-        return model
-    model = replace(model, past=replace(past, errors=_held_out_errors(model, sample.tasks, folds)))
-    if model.prior.basis.is_linear or not search.held_out:
-        return model
-    forecaster = None
-    if sample.tasks.time is not None:
-        forecaster = learn_forecaster(model, _series(shards, model, sample, options), folds, rng)
-    unlabelled = learn_unlabelled(design, folds, search, model.prior.average_mean())
-    return replace(model, prior=replace(model.prior, unlabelled=unlabelled, forecaster=forecaster))
+) -> tuple[Model, tuple[Check, ...]]:
+    """Add what the folds teach: a mean for no rows, the blend, out-of-fold models, a forecaster."""
+    # The corrections measure errors in standard deviations of the target, so sites get none.
+    has_errors = bool(search.held_out) and not design.has_sites
+    is_flexible, checks = has_errors and not model.prior.basis.is_linear, cast(Any, ())
+    if is_flexible:
+        model = _with(model, unlabelled=learn_unlabelled(design, folds, search))
+    if has_errors and search.components[0].is_linear:
+        model, search, checks = checked(model, search, design, folds, rng)
+    model = replace(model, past=(past := _out_of_fold(model, search, sample, folds)))
+    if past is not None and not design.has_sites:
+        errors = _held_out_errors(model, sample.tasks, folds)
+        model = replace(model, past=replace(past, errors=errors))
+    if is_flexible and sample.tasks.time is not None:
+        series = _series(shards, model, sample, options)
+        model = _with(model, forecaster=learn_forecaster(model, series, folds, rng))
+    return model, checks
+
+
+def _with(model: Model, **fields: Any) -> Model:
+    return replace(model, prior=replace(model.prior, **fields))

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._learning.evidence.basis import fit_basis
-from sklearn_meta._learning.evidence.check import Check, checked
+from sklearn_meta._learning.evidence.check import Check
 from sklearn_meta._learning.evidence.corrections import correct_on_folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.explanation import Explanation
@@ -63,10 +63,7 @@ def fit_by_evidence(
     basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng)
     basis, search, design = fit_prior(basis, design, folds, options, rng)
     model = _assembled(measured.scaling, basis, search, design, sample, options, n_outliers)
-    checks: tuple[Check, ...] = ()
-    if search.held_out and search.components[0].is_linear:
-        model, search, checks = checked(model, search, design, folds, rng)
-    model = correct_on_folds(model, search, design, sample, folds, shards, options, rng)
+    model, checks = correct_on_folds(model, search, design, sample, folds, shards, options, rng)
 
     statistics, scaling = sample.statistics, model.scaling
     noise = scaling.y_scale**2 * model.prior.mean_noise
@@ -97,15 +94,16 @@ def _assembled(
     prior = MixturePrior(basis, search.components, likelihood=likelihood)
     if not options.is_mixed_model:
         prior = replace(prior, heavy_tail=learn_heavy_tail(design, prior))
-    if options.is_robust and likelihood.labels is None:
-        rate = n_outliers / sample.statistics.n_tasks
-        prior = replace(prior, outliers=learn_outlier_model(design, prior, options.discounts, rate))
     if options.truncates:
         room = (
             _ROOM + _NOISE_ROOM * scaling.y_scale * likelihood.link_noise(prior.mean_noise) ** 0.5
         )
         scaling = replace(scaling, truncation=Truncation(sample.statistics.highest, room))
-    return Model(scaling, prior, sample.statistics.n_tasks)
+    model = Model(scaling, prior, sample.statistics.n_tasks)
+    if not options.is_robust or likelihood.labels is not None:
+        return model
+    outliers = learn_outlier_model(design, model, options.discounts, n_outliers / model.n_tasks)
+    return replace(model, prior=replace(prior, outliers=outliers))
 
 
 def _log_likelihood(search: PriorFit, design: Design, sample: Sample, scaling: Scaling) -> float:

@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import Kernel as GaussianProcessKernel
 
 from sklearn_meta._data.tables import as_keys
 from sklearn_meta._features.kernels import Kernel, make_kernel
-from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._utils.checks import check_count, check_option, check_positive, seed_from
 from sklearn_meta._utils.memory import require_cells
@@ -64,6 +64,7 @@ class Options:
     learns_kernel: bool
     n_components: int | str
     max_samples: int | str
+    is_auto: bool
 
     @classmethod
     def checked(cls, params: dict[str, Any]) -> "Options":
@@ -96,8 +97,8 @@ class Options:
                 f"{varying!r}. For a random intercept alone, pass []."
             )
         if not isinstance(likelihood := params["likelihood"], Likelihood):
-            check_option(likelihood, "likelihood", LIKELIHOODS)
-            likelihood = LIKELIHOODS[likelihood]
+            check_option(likelihood, "likelihood", ["auto", *LIKELIHOODS])
+            likelihood = LIKELIHOODS.get(likelihood, GAUSSIAN)
         for name in ["robust", "learn_kernel"]:
             if not isinstance(params[name], bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, got {params[name]!r}.")
@@ -122,12 +123,18 @@ class Options:
             bool(params["learn_kernel"]),
             _checked_components(params["n_components"]),
             _checked_samples(params["max_samples"]),
+            params["likelihood"] == "auto",
         )
 
     @property
     def is_linear_form(self) -> bool:
         """Whether the features are just the constant and the columns."""
         return self.kernel is not None and self.kernel.is_linear and self.mean == "linear"
+
+    @property
+    def chooses_likelihood(self) -> bool:
+        """Whether the targets decide it. The linear form's coefficients keep their scale."""
+        return self.is_auto and not self.is_linear_form
 
     @property
     def is_mixed_model(self) -> bool:
@@ -141,7 +148,7 @@ class Options:
 
     @property
     def discounts(self) -> bool:
-        """Whether outliers are left out, and the prior has a heavy tail."""
+        """Whether outliers are left out."""
         return self.is_robust and not self.is_mixed_model
 
     @property
@@ -173,7 +180,7 @@ class Options:
     @property
     def description(self) -> str:
         """The form of the model, in a few words."""
-        priors = {"auto": "with a mixture of priors", 0: "by maximum likelihood"}
+        priors = {"auto": "with a blend of priors", 0: "by maximum likelihood"}
         prior = priors.get(self.shrinkage) or f"with shrinkage {self.shrinkage:g}"
         form, link = "linear" if self.is_linear_form else "non-linear", self.likelihood.link_name
         family = f" ({self.likelihood.tag}, on the {link} scale)" * bool(link)

@@ -30,6 +30,8 @@ _LARGEST_SHARE, _LEAST_ROWS = 0.05, 30
 _FAR = 3.5
 # and beyond a gap of this ratio: among the rows of their task, or among all rows.
 _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
+# More mistakes than both this number and this share of the rows are part of the distribution.
+_FEW, _RARE = 3, 0.001
 # Counts vary by large factors, so theirs must also lie this far out on the log scale.
 _FAR_COUNT = 3.0
 # The share of a row's distance, or of the far rows, that the columns have to account for.
@@ -96,6 +98,7 @@ class _Rule:
     usual_distance: float
     usual_weight: float
     in_counts: bool
+    n_rows: int
     far_within: float = np.inf
     far_overall: float = np.inf
 
@@ -165,6 +168,7 @@ def _find_rule(targets: Shards, in_counts: bool) -> _Rule | None:
         _usual(np.abs(y - center)),
         usual_weight,
         in_counts,
+        len(y) * targets.stride,
     )
     if largest.max() > _FAR * rule.usual_gap:
         rule = replace(rule, far_within=_beyond_a_gap(targets, rule.within, _GAP_WITHIN))
@@ -223,6 +227,9 @@ def past_outliers(targets: Shards, likelihood: Likelihood) -> tuple[Array, Array
         is_far &= ~_explained(
             tasks, likelihood.given(tasks.inputs).link(tasks.y), is_far, rule.center
         )
+    # One code for a missing value, or one task in the wrong units, is a single mistake.
+    n_mistakes = min(len(np.unique(each[is_far])) for each in (tasks.y, tasks.task_of_row))
+    is_far &= n_mistakes <= max(_FEW, _RARE * rule.n_rows)
     rows, ids = np.flatnonzero(is_far), tasks.per_row(tasks.names)
     rows = rows[np.argsort(ids[rows], kind="stable")]
     return origins[rows], tasks.y[rows], ids[rows]

@@ -11,19 +11,19 @@ from sklearn_meta._learning.evidence.shrunk import block_variances
 from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.heavy_tail import LEVEL_VARIANCE, HeavyTailSolution
+from sklearn_meta._model.latent import TINY
+from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Component, HeavyTail, OutlierModel, Prior
 from sklearn_meta._model.solution import Solution
 from sklearn_meta._utils.typing import Array
 
-# The tail of the noise is this share of the past rows, or this many if that is more.
-_TAIL_SHARE, _TAIL_ROWS = 0.02, 10
+# Suspects are at most this share of the past rows, and carry at most this share of their total.
+_TAIL_SHARE, _TAIL_TOTAL = 0.02, 0.015
 # The probability that a task has an outlier, if no past task had one.
-import os
-
-_LEAST_RATE = float(os.environ.get("RATE", 0.05))
+_LEAST_RATE = 0.05
 # The range of each heavy-tailed component's weight. Past tasks raise that of a free scale only if
 # more than these few call for it.
-_WEIGHT_RANGE, _BY_CHANCE = (float(os.environ.get("HW", 1e-5)), 0.7), 3
+_WEIGHT_RANGE, _BY_CHANCE = (1e-8, 0.7), 3
 # The noise's variance over the function's. One decomposition serves them all.
 _RATIOS = np.array([0.003, 0.03, 0.3, 3])
 # The weight is learned on the first few rows of some tasks, as it matters most for few.
@@ -104,24 +104,42 @@ def learn_heavy_tail(design: Design, prior: Prior) -> HeavyTail:
         return HeavyTail((_weighted(_widened(design, prior), least),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
     trial = HeavyTail((_weighted(shifted, least), _weighted(scaled, 0.5)), prior.mean_noise)
-    weight = max(_weight_of(trial, design, prior), least)
+    weight = _weight_of(trial, design, prior)
     return replace(trial, components=(trial.components[0], _weighted(scaled, weight)))
 
 
 def learn_outlier_model(
-    design: Design, prior: Prior, discounts: bool, outliers_per_task: float
+    design: Design, model: Model, discounts: bool, outliers_per_task: float
 ) -> OutlierModel:
-    """Fit an exponential tail to the past rows' distances from their tasks' medians."""
-    tasks, targets = design.tasks, design.tasks.y
-    if design.observed is not None:
-        targets = design.likelihood.given(tasks.inputs).latent(design.observed) - design.offset
-    residuals = targets - np.hstack(design.parts) @ prior.average_mean()
-    gaps = np.abs(residuals - task_medians(residuals, tasks))
-    gaps = np.sort(gaps[gaps > 0]) if gaps.any() else np.ones(1)
-    count = min(max(int(_TAIL_SHARE * len(gaps)), _TAIL_ROWS), len(gaps))
+    """Fit an exponential tail to the past rows' distances from their tasks' medians.
+
+    Extremes that recur on one side make up much of the targets' total. The tail begins beyond them.
+    """
+    tasks, prior, scaling = design.tasks, model.prior, model.scaling
+    own, y = (
+        design.likelihood.given(tasks.inputs),
+        tasks.y if design.observed is None else design.observed,
+    )
+    residuals = own.latent(y) - np.hstack(design.parts) @ prior.average_mean()
+    gaps = residuals - task_medians(residuals, tasks)
+    usual = own.mean(scaling.y_center + scaling.y_scale * (own.latent(y) - gaps), 0 * gaps)
+    y, order = own.restored(y, scaling.y_center, scaling.y_scale), np.argsort(-np.abs(gaps))
+    carried = np.cumsum(tasks.weigh(y - usual)[order]) / max(tasks.counts @ (y - y.min()), TINY)
+    n_rows, gaps = max(np.count_nonzero(gaps), 1), np.abs(gaps[order])
+    count = min(
+        np.sum(np.maximum.accumulate(np.abs(carried)) < _TAIL_TOTAL), int(_TAIL_SHARE * n_rows)
+    )
     # The noise is the least that rows can stray by, however well the past ones were fitted.
-    least = 0 if design.has_sites else prior.mean_noise**0.5
-    start = max(float(gaps[-count]), least)
-    scale = max(float(gaps[-count:].mean()) - start, start / 8)
+    least = 2 * prior.likelihood.link_noise(prior.mean_noise) ** 0.5
+    start = max(float(gaps[count] if count else 1.5 * gaps[0]), least) or 1.0
+    scale = float(np.clip(gaps[: count + 1].mean() - start, start / 8, start / 2))
     rate = min(_LEAST_RATE + outliers_per_task, 1)
-    return OutlierModel(discounts, start, scale, count / len(gaps), rate)
+    return OutlierModel(discounts, start, scale, max(count, 1) / n_rows, rate)
+
+
+def with_rare_scales(tail: HeavyTail) -> HeavyTail | None:
+    """Return the heavy tail with the least weight on a free scale, unless it has that already."""
+    *others, scaled = tail.components
+    if not others or (weight := scaled.weights.sum()) < 2 * _WEIGHT_RANGE[0]:
+        return None
+    return replace(tail, components=(*others, _weighted(scaled, _WEIGHT_RANGE[0] / weight)))

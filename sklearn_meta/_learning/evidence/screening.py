@@ -1,5 +1,6 @@
 """Check the past targets and find their outliers before the scaling is fitted."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,8 @@ from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
+_LEFT_OUT = "The learner does not learn from such labels, and lists them in its discounted_rows_."
+
 
 def _labels(source: Source) -> Array:
     """Return a source's one or two class labels; raise on more, while rows can be located."""
@@ -25,6 +28,27 @@ def _labels(source: Source) -> Array:
         return source.classes
     labels = np.unique(read_labels(source.y[source.positions], "class label"))
     return labels if len(labels) == 1 else two_classes(source.y[source.positions], source.locate)
+
+
+def _few_labels(source: Source) -> list[Any]:
+    """Return up to three distinct targets; episodes that were cut from classes count as three."""
+    y = source.y[source.positions]
+    if source.shares_rows or source.from_pool:
+        return [0, 1, 2]
+    if source.classes is not None:
+        return source.classes.tolist()
+    # Nearly every target shows a third value in its first rows.
+    return list(few if len(few := set(y[:64].tolist())) > 2 else set(y.tolist()))[:3]
+
+
+def has_two_labels(shards: Shards, limits: Any) -> bool:
+    """Tell whether the targets are 0 and 1, or two labels that are not numbers.
+
+    Other pairs of numbers stay numbers, since a prediction of them is no probability.
+    """
+    labels = set().union(*shards.each(_few_labels))
+    are_words = all(isinstance(each, str) for each in labels)
+    return len(labels) == 2 and (are_words or labels == {0, 1}) and limits in (None, (0, 1))
 
 
 def with_classes(shards: Shards, likelihood: Likelihood, limits: Any) -> tuple[Shards, Likelihood]:
@@ -56,10 +80,23 @@ def _weigh(own: Targets) -> list[float]:
     return [weights.sum(), len(own.tasks.y), n_given, float(np.sum(weights % 1))]
 
 
-def screened(
-    shards: Shards, likelihood: Likelihood, limits: Any, options: Options
-) -> tuple[Shards, Array]:
-    """Check the targets. Return the tasks to learn from, and the rows left out as outliers."""
+def _ends(discounted: Array, own: Targets) -> tuple[float, float]:
+    y = own.tasks.y[~np.isin(own.source.origins, discounted)] if len(discounted) else own.tasks.y
+    return y.min(initial=np.inf), y.max(initial=-np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Screened:
+    """The tasks to learn from, the ends of their targets, and the rows left out as outliers."""
+
+    shards: Shards
+    lowest: float
+    highest: float
+    discounted: Array
+
+
+def screened(shards: Shards, likelihood: Likelihood, limits: Any, options: Options) -> Screened:
+    """Check the targets, and leave out any that cannot be right."""
     targets = shards.then(partial(_checked, likelihood, limits))
     total, n_weighted, n_given, fractions = np.sum(targets.each(_weigh), axis=0)
     if total / n_weighted < 0.1:
@@ -76,10 +113,11 @@ def screened(
         def locate(row: int) -> str:
             return f"row {origins[row]} (task {ids[row].item()!r})"
 
-        rows = report_outliers(np.arange(len(y)), y.item, locate, options.discounts)
+        rows = report_outliers(np.arange(len(y)), y.item, locate, options.discounts, _LEFT_OUT)
         discounted = np.sort(origins[rows])
     if len(discounted):
         shards = shards.then(partial(Source.without, origins=discounted))
     if total <= MOST_REPEATS + n_given and not fractions:
         shards = shards.then(Source.repeated)
-    return shards, discounted
+    ends = np.array(targets.each(partial(_ends, discounted)))
+    return Screened(shards, ends[:, 0].min(), ends[:, 1].max(), discounted)

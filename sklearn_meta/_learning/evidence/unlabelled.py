@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._linalg.blend import blend
-from sklearn_meta._model.priors import Unlabelled
+from sklearn_meta._model.priors import Component, Unlabelled
 from sklearn_meta._utils.typing import Array
 
 # Ridge penalties, with each task weighing one: for the columns alone, and for all features.
@@ -29,9 +29,12 @@ def _pooled_means(gram: Array, n_linear: int) -> list[Array]:
     return means
 
 
-def learn_unlabelled(
-    design: Design, folds: Folds, search: PriorFit, prior_mean: Array
-) -> Unlabelled:
+def _own_mean(components: tuple[Component, ...]) -> Array:
+    """Return the mean of the single Gaussian, which unlike a mixture's has the targets' total."""
+    return components[components[0].is_linear].mean
+
+
+def learn_unlabelled(design: Design, folds: Folds, search: PriorFit) -> Unlabelled:
     """Blend the prior mean with pooled ones, and compare its error with the prior mean's."""
     tasks, n_linear = design.tasks, 1 + design.tasks.X.shape[1]
     sqrt_weights, grams = np.sqrt(tasks.counts / tasks.per_row(tasks.totals)), []
@@ -41,12 +44,13 @@ def learn_unlabelled(
         grams.append(rows.T @ rows)
     total, products = np.sum(grams, axis=0), []
     for components, gram in zip(search.held_out, grams, strict=True):
-        own = sum(each.weights.sum() * each.mean for each in components)
-        means = np.column_stack([own, *_pooled_means(total - gram, n_linear)])
+        means = np.column_stack([_own_mean(components), *_pooled_means(total - gram, n_linear)])
         errors = np.vstack([means, -np.ones(means.shape[1])])
         products.append(errors.T @ gram @ errors)
     errors = np.sum(products, axis=0)
     weights = blend(errors, np.full(len(errors), 1 / len(errors)), 1 / len(tasks))
-    mean = np.column_stack([prior_mean, *_pooled_means(total, n_linear)]) @ weights
+    mean = (
+        np.column_stack([_own_mean(search.components), *_pooled_means(total, n_linear)]) @ weights
+    )
     blended, alone = np.maximum([weights @ errors @ weights, errors[0, 0]], _EXACT * len(tasks))
     return Unlabelled(mean, float(np.sqrt(blended / alone)))
