@@ -61,6 +61,16 @@ class Rows(Part):
         return Rows(tables.stack_rows([part.X for part in parts]), **joined)
 
 
+def relative_weights(weights: Array | None, unit: float) -> Array | None:
+    """Divide weights by their unit, and return ``None`` if all are then one."""
+    if weights is None:
+        return None
+    # Trees and folds can turn on the last digit, which a change of scale would move.
+    mantissas, exponents = np.frexp(weights / unit)
+    weights = np.ldexp(mantissas.astype(np.float32).astype(np.float64), exponents)
+    return None if (weights == 1).all() else weights
+
+
 def read_inputs(X: Table, positions: tuple[int, ...], locate: Locate) -> Array | None:
     """Return the columns that a likelihood reads as finite numbers, if there are any."""
     columns = []

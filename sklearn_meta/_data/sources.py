@@ -45,7 +45,8 @@ class Source:
 
     Task ``t`` has the ``sizes[t]`` rows that ``order`` lists from ``starts[t]`` on. If ``order`` is
     ``None`` the targets are in order already, and the task's features are entry ``names[t]`` of
-    the list ``X``. Any ``weights`` are in the order of ``y``.
+    the list ``X``. Any ``weights`` are in the order of ``y``; if the user's are all one, there are
+    none, and ``has_unit_weights`` is set.
     ``time_position`` is the position of the time column among the features, if rows are drawn in
     time order. If ``classes`` is set, the targets 0 and 1 index it. If ``X`` is one partition of
     the user's table, ``numbers`` holds its rows' positions in the whole table.
@@ -74,6 +75,7 @@ class Source:
     time_reading: Reading | None = None
     are_exact: bool = False
     input_positions: tuple[int, ...] = ()
+    has_unit_weights: bool = False
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -186,8 +188,16 @@ class Source:
                     f"long as its y, got {len(sample_weight)} that do not match."
                 )
             sample_weight = np.concatenate(sample_weight)
-        weights = read_weights(sample_weight, len(self.y))
-        return self if weights is None or (weights == 1).all() else replace(self, weights=weights)
+        if (weights := read_weights(sample_weight, len(self.y))) is None:
+            return self
+        if (weights == 1).all():
+            return replace(self, has_unit_weights=True)
+        return replace(self, weights=weights)
+
+    def with_ones(self) -> "Source":
+        """Restore weights that are all one, which differ from none if weights have a unit."""
+        is_dropped = self.has_unit_weights and self.weights is None
+        return replace(self, weights=np.ones(len(self.y))) if is_dropped else self
 
     def positive(self) -> "Source":
         """Drop the rows of weight zero, and any task left empty."""

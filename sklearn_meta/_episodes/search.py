@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._episodes.copies import without_copies
 from sklearn_meta._episodes.predictions import grid_losses
 from sklearn_meta._episodes.samplers import Sampler
 from sklearn_meta._episodes.seen import Seen
@@ -47,7 +48,7 @@ class LossScorer:
 
     def checked_tasks(self, learner: Any, source: Source) -> Tasks:
         """Return one fold's held-out tasks. Subclasses raise on tasks that invalidate the score."""
-        return source.take()
+        return without_copies(source.take())
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
         """Score the tasks' mean losses."""
@@ -63,6 +64,7 @@ def score_fold(
     make_learner: Callable[[PrototypeFit, Seen, Table, float, float], Any],
 ) -> tuple[Array, float, float]:
     """Return scores in the order of ``ParameterGrid``, and the times to fit and to score."""
+    train = train.repeated()
     start, shards = time.perf_counter(), LocalShards.of(train).gathered()
     setup, hashes = fit_setup(shards, settings)
     fits = [PrototypeFit.of(shards, setup, lam) for lam in grid["prototype_lam"]]
@@ -79,7 +81,7 @@ def score_fold(
                 losses = grid_losses(fit.model(0, 1), draws, mus, lams, scoring.measure)
                 scores[..., k] = np.apply_along_axis(score, -1, losses).T
         else:
-            tasks = list(test.take())
+            tasks = list(without_copies(test.take()))
             for i, j, k in np.ndindex(scores.shape):
                 learner = make_learner(fits[k], seen, train.template, mus[j], lams[i])
                 scores[i, j, k] = scoring(learner, tasks)

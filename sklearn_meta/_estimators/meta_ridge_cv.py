@@ -9,6 +9,7 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils.parallel import delayed
 
+from sklearn_meta._episodes.copies import without_copies
 from sklearn_meta._episodes.record import Record, mark_selected
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._episodes.search import LossScorer, score_fold, search_results
@@ -187,7 +188,8 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of ``k`` counts a row ``k`` times. For a list, one array for each task.
+            A weight of ``k`` counts a row ``k`` times, but a row is never both labelled and
+            predicted. For a list, one array for each task.
 
         Returns
         -------
@@ -205,10 +207,10 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             ]
         }
         past = self._with_readings(self._read_shards(X, y, groups, sample_weight)).collect("")
-        source = past.repeated().timed(self.time)
+        source = past.timed(self.time)
         folds = split_tasks(self.cv, source)
         # Skip folds with no row to predict. If none has any, keep them, so that the sampler raises.
-        usable = source.sizes > sampler.too_few
+        usable = without_copies(source.take()).sizes > sampler.too_few
         folds = [(train, test) for train, test in folds if usable[test].any()] or folds
         shared = MetaRidge().get_params().keys() - grid.keys()
         candidate = partial(_candidate, {name: getattr(self, name) for name in shared})
@@ -223,7 +225,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
             index = int(results["rank_test_score"].argmin())
             best = results["params"][index]
             with updating(self) as draft:
-                shards = LocalShards.of(source, self.n_jobs).gathered(track)
+                shards = LocalShards.of(source.repeated(), self.n_jobs).gathered(track)
                 draft._learn(shards, past, settings, **best)
                 mark_selected(draft, None)
                 draft.cv_results_, draft.n_splits_ = results, len(folds)

@@ -70,7 +70,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         y : array-like of shape (n_samples,)
             Targets; under ``likelihood="bernoulli"``, the past tasks' labels.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of ``k`` counts a row ``k`` times.
+            A weight of ``k`` counts a row ``k`` times. If the chorus was learned with relative
+            weights, these are on their scale: see :doc:`/tables`.
 
         Returns
         -------

@@ -10,6 +10,7 @@ from sklearn_meta import bounds
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.conditions import guaranteeing_tasks, scored_tasks
+from sklearn_meta._episodes.copies import without_copies
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.enclosing import stops_searches
 from sklearn_meta._episodes.losses import episode_losses, range_of
@@ -56,7 +57,7 @@ class FewShotScorer(TaskScorer, LossScorer):
         return self.scoring is None and super().works_in_bulk
 
     def _draw(self, tasks: Tasks) -> Draws:
-        return self.sampler.draw(tasks)
+        return self.sampler.draw(without_copies(tasks))
 
     def _mean_score(self, learner: Any, source: Source) -> float:
         metric, source = Metric.checked(self.scoring), source.coded(classes_of(learner))

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn_meta._data.clock import Clock
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.hashes import fold_by_content
-from sklearn_meta._data.rows import Rows, read_inputs
+from sklearn_meta._data.rows import Rows, read_inputs, relative_weights
 from sklearn_meta._data.tables import by_row_number, to_dense, with_small_indices
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
@@ -85,7 +85,7 @@ class Scaling(Part, tag="scaling"):
     """Everything that is done to rows and targets before a kernel sees them.
 
     ``y_center`` and ``y_scale`` are the origin and unit of the latent function, on the scale of the
-    likelihood's link.
+    likelihood's link. ``weight_unit`` is the sample weight that counts as one labelled row.
     """
 
     columns: Columns
@@ -97,6 +97,7 @@ class Scaling(Part, tag="scaling"):
     clock: Clock | None = None
     likelihood: Likelihood = GAUSSIAN
     truncation: Truncation | None = None
+    weight_unit: float = 1.0
 
     def matrix(
         self, X: Table, locate: Locate = by_row_number, folds: Array | None = None
@@ -149,6 +150,8 @@ class Scaling(Part, tag="scaling"):
     def prepare_labelled(self, tasks: Tasks, locate: Locate | None = None) -> Tasks:
         """Prepare tasks that a prior is to be conditioned on, with their rows' extra noise."""
         prepared = self.prepare(tasks, locate=locate)
+        if self.weight_unit != 1:
+            prepared = replace(prepared, weights=relative_weights(tasks.weights, self.weight_unit))
         if not self.encoder.has_uneven_noise:
             return prepared
         extra = self.encoder.extra_variance(self.columns.without_inputs(tasks.X), None)

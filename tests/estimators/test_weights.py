@@ -1,5 +1,7 @@
 """Sample weights on past tasks, and ranges with one end."""
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -20,14 +22,17 @@ from support import (
 
 from sklearn_meta import (
     BayesianMetaRidge,
+    CertifiedLearner,
     MetaRidge,
+    MetaRidgeCV,
     PerTaskLearner,
     TaskRegressor,
     certify,
     certify_by_stability,
 )
+from sklearn_meta._dask import shards
 from sklearn_meta._data import sources
-from sklearn_meta.metrics import make_bound_scorer
+from sklearn_meta.metrics import make_bound_scorer, make_few_shot_scorer
 
 
 def whole_weights(n_rows):
@@ -36,7 +41,7 @@ def whole_weights(n_rows):
     return weights, np.repeat(np.arange(n_rows), weights)
 
 
-@each_learner
+@pytest.mark.parametrize("name", [name for name in LEARNERS if name != "bayesian"])
 def test_a_whole_weight_equals_repeating_the_row(name):
     X, y = messy_table(40, 12)
     weights, rows = whole_weights(len(y))
@@ -88,6 +93,92 @@ def test_copies_of_rows_are_no_evidence_against_noise(weights):
     tasks = make_tasks(40, 10, noise=0.5)
     found, expected = (BayesianMetaRidge().fit(tasks, sample_weight=w) for w in (weights, None))
     assert found.noise_variance_ == pytest.approx(expected.noise_variance_, rel=0.2)
+
+
+def survey_weights(n_rows):
+    return np.random.default_rng(0).integers(500, 1501, n_rows)
+
+
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_the_scale_of_the_default_learners_weights_does_not_matter(likelihood):
+    X, y = messy_table(30, 12)
+    y = y if likelihood == "gaussian" else np.random.default_rng(0).poisson(np.exp(y / 3))
+    weights, _ = whole_weights(len(y))
+    meta, X = (
+        BayesianMetaRidge(task="store", likelihood=likelihood),
+        X[["store", "price", "product"]],
+    )
+    expected, *others = (
+        TaskRegressor(meta).fit(X, y, sample_weight=scale * weights)
+        for scale in (1, 1000, 1 / weights.sum())
+    )
+    X = X[weights > 0]
+    for found in others:
+        assert_allclose(found.predict(X), expected.predict(X))
+        assert_allclose(found.predict_interval(X), expected.predict_interval(X))
+
+
+def test_later_weights_are_on_the_scale_of_the_fit():
+    (X, y, _), (X_new, y_new, _) = plain_table(30), plain_table(1, seed=1)
+    weights, found = 1 + np.arange(len(y)) % 5, []
+    for scale in (1, 700):
+        model = TaskRegressor(BayesianMetaRidge(task="store")).fit(X, y, None, scale * weights)
+        one = model.meta_.make_regressor()
+        # The mean weight is three, which is what a row without a weight counts as.
+        typical = one.fit(X_new[:4], y_new[:4], [3 * scale] * 4).predict_interval(X_new)
+        assert_allclose(typical, one.fit(X_new[:4], y_new[:4]).predict_interval(X_new))
+        model.partial_fit(X_new[:4], y_new[:4], sample_weight=[scale] * 4)
+        found.append(model.predict_interval(X_new))
+        assert_allclose(found[-1], one.fit(X_new[:4], y_new[:4], scale).predict_interval(X_new))
+    assert_allclose(*found)
+
+
+def test_relative_weights_on_dask(monkeypatch):
+    monkeypatch.setattr(shards, "_SMALL", 0)
+    X, y, _ = plain_table(30)
+    weights = np.where(X["store"] == 0, 1 + np.arange(len(y)), 1)  # Most partitions have only ones.
+    model = TaskRegressor(BayesianMetaRidge(task="store", mean="linear"))
+    expected = model.fit(X, y, sample_weight=1000 * weights).predict_interval(X)
+    with dask.config.set(scheduler="synchronous"):
+        model.fit(dd.from_pandas(X.assign(y=y, w=weights), 3), "y", sample_weight="w")
+    assert_allclose(model.predict_interval(X), expected, atol=1e-5)
+
+
+def test_certificates_and_calibrations_ignore_the_scale_of_relative_weights():
+    (X, y, _), (X_new, y_new, _) = plain_table(30), plain_table(1, seed=1)
+    meta = BayesianMetaRidge(task="store", mean="linear", target_range=(-30, 30))
+    found = []
+    for weights in (survey_weights(len(y)), survey_weights(len(y)) / 1e5):
+        model = TaskRegressor(CertifiedLearner(meta, min_tasks=15)).fit(X, y, None, weights)
+        meta.fit(X, y, None, weights).calibrate(X, y, cv=2, sample_weight=weights)
+        interval = meta.make_regressor().fit(X_new[:5], y_new[:5]).predict_interval(X_new)
+        found.append([model.meta_.certificate_.bound, *model.predict(X), *interval.ravel()])
+    assert_allclose(*found)
+
+
+@pytest.mark.parametrize("n_shots", [5, None])
+def test_copies_of_a_row_stay_on_one_side_of_a_split(n_shots):
+    X, y, ids = stack(make_tasks(30, 8, 6, noise=1))
+    copies = tuple(each.repeat(4, axis=0) for each in (X, y, ids))
+    search = MetaRidgeCV(mus=[0.5], prototype_lams=[0.1], n_shots=n_shots)
+    expected = search.fit(X, y, ids).cv_results_["mean_test_score"]
+    for data in [(X, y, ids, 4), copies]:
+        assert_allclose(search.fit(*data).cv_results_["mean_test_score"], expected)
+    meta, scorer = MetaRidge().fit(make_tasks(30, 8, 6, seed=1)), make_few_shot_scorer(n_shots)
+    assert scorer(meta, *copies[:2], groups=copies[2]) == pytest.approx(
+        scorer(meta, X, y, groups=ids)
+    )
+    assert meta.score(*copies) == pytest.approx(meta.score(X, y, ids))
+
+
+def test_ratings_that_are_equal_by_chance_are_all_scored():
+    random = np.random.default_rng(0)
+    past, new = (
+        [(random.integers(2, size=(100, 1)), random.integers(5, size=100)) for _ in range(10)]
+        for _ in range(2)
+    )
+    # A task has only ten distinct rows.
+    assert make_few_shot_scorer(50)(MetaRidge().fit(past), new) == pytest.approx(-2, abs=0.3)
 
 
 def test_rows_that_are_equal_by_chance_all_count():
@@ -146,9 +237,11 @@ def test_bad_and_doubtful_weights(past):
         with pytest.raises(ValueError, match=message):
             MetaRidge().fit(past, sample_weight=weights)
     with pytest.raises(ValueError, match="mean must take sample_weight"):
-        BayesianMetaRidge(mean=KNeighborsRegressor()).fit(past, sample_weight=1.5)
+        BayesianMetaRidge(mean=KNeighborsRegressor()).fit(
+            past, sample_weight=1 + np.arange(160) % 2
+        )
     with pytest.warns(UserWarning, match="divide them by their mean"):
-        BayesianMetaRidge().fit(past, sample_weight=1 / 160)
+        BayesianMetaRidge(kernel="linear", mean="linear").fit(past, sample_weight=1 / 160)
 
 
 @each_learner
