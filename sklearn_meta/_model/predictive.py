@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._model.clipped import Clipped
 from sklearn_meta._model.latent import Latent
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.memory import chunks, require_cells
@@ -97,9 +98,21 @@ class Predictive:
         """Return the expected targets, inside their range."""
         return self._own_mean() if self.prediction is None else self.prediction
 
-    def std(self) -> Array:
-        """Return the targets' standard deviations."""
+    @property
+    def _clipped(self) -> Clipped:
+        limits = self.scaling.target_range or (-np.inf, np.inf)
+        return Clipped(self.likelihood, self._stated_center, self.stated, self.noise, limits)
+
+    def _own_stds(self) -> tuple[Array, Array]:
+        """Return the standard deviations before and after clipping to the targets' range."""
         own = self._in_pieces("std", self._stated_center, self.stated, noise=self.noise)
+        # Probabilities lie in any range that two classes can have.
+        is_free = self.scaling.target_range is None or self.likelihood.labels is not None
+        return own, own if is_free else self._clipped.std(own)
+
+    def std(self) -> Array:
+        """Return the standard deviations of the targets, inside their range."""
+        own = self._own_stds()[1]
         return own if self.prediction is None else np.hypot(own, self._gap())
 
     def surprise(self, y: Array) -> Array:
@@ -116,18 +129,20 @@ class Predictive:
     def covariance(self, blocks: Iterable[Block]) -> Array:
         """Return the covariance of all rows. Those of different blocks are independent."""
         total, center = np.zeros((len(self.center), len(self.center))), self._stated_center
-        gap = self._gap()
+        gap, (free, own) = self._gap(), self._own_stds()
         for rows, latent in blocks:
             latent = latent if self.noise else latent.without_noise()
             correlation, std = latent.covariance()[0, 0], latent.std()[0, 0]
             correlation /= np.outer(std, std)
-            block = self.likelihood.at(rows).covariance(
-                center[rows], self.stated[rows], correlation
-            )
+            if np.array_equal(own[rows], free[rows]):
+                likelihood = self.likelihood.at(rows)
+                block = likelihood.covariance(center[rows], self.stated[rows], correlation)
+            else:
+                block = self._clipped.covariance(rows, correlation, own[rows] / free[rows])
             if self.prediction is not None:
                 block += np.outer(gap[rows], gap[rows])
             total[np.ix_(rows, rows)] = block
-        np.fill_diagonal(total, self.std() ** 2)
+        np.fill_diagonal(total, own**2 + gap**2)
         total += total.T
         total /= 2
         return total
