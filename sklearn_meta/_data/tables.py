@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.typing import Array, Matrix, Table
 
 NUMBER, CATEGORY, DATE, DURATION, OTHER = "numbers", "categories", "dates", "durations", "other"
 _CATEGORICAL = (nw.Categorical, nw.Enum)
@@ -467,6 +467,25 @@ def missing_cells(column: Any) -> Array:
     return (
         nulls | series.is_nan().fill_null(True) if series.dtype.is_float() else nulls
     ).to_numpy()
+
+
+def are_within(cells: Array, limit: float) -> bool:
+    """Tell whether no number is larger in size than ``limit``, and none is NaN."""
+    return bool(cells.max(initial=0) <= limit and cells.min(initial=0) >= -limit)
+
+
+def largest_beyond(rows: Matrix, limit: float) -> tuple[int, int, float] | None:
+    """Return the row, column and value of the largest finite cell, if it exceeds ``limit``."""
+    if are_within(cells := rows.data if sparse.issparse(rows) else rows, limit):
+        return None
+    sizes = np.where(np.isfinite(cells), np.abs(cells), 0)
+    if sizes.flat[place := int(sizes.argmax())] <= limit:
+        return None
+    if sparse.issparse(rows):
+        row, column = (each[place] for each in rows.tocoo().coords)
+    else:
+        row, column = divmod(place, rows.shape[1])
+    return int(row), int(column), float(cells.flat[place])
 
 
 def factorize(column: Any) -> tuple[Array, list[str]]:

@@ -11,7 +11,13 @@ from sklearn_meta._data.clock import Clock
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.hashes import fold_by_content
 from sklearn_meta._data.rows import Rows, read_inputs, relative_weights
-from sklearn_meta._data.tables import by_row_number, to_dense, with_small_indices
+from sklearn_meta._data.tables import (
+    by_row_number,
+    column_label,
+    largest_beyond,
+    to_dense,
+    with_small_indices,
+)
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._likelihoods.truncation import Truncation
@@ -20,6 +26,10 @@ from sklearn_meta._preprocessing.encoding.crossed import N_FOLDS
 from sklearn_meta._preprocessing.encoding.encoder import Encoder
 from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
+
+# How many standard deviations a feature may lie from its past mean. Beyond the first, a polynomial
+# kernel overflows. Beyond the second, a labelled row's pseudo-target cannot be solved for.
+_FARTHEST, _FARTHEST_SITE = 1e20, 1e6
 
 
 class Standardiser(Frozen, tag="standardiser"):
@@ -103,7 +113,21 @@ class Scaling(Part, tag="scaling"):
         self, X: Table, locate: Locate = by_row_number, folds: Array | None = None
     ) -> Matrix:
         """Encode and standardise features whose columns have been checked."""
-        return self.standardiser(self.encoder(self.columns.without_inputs(X), locate, folds))
+        rows = self.standardiser(self.encoder(self.columns.without_inputs(X), locate, folds))
+        self._require_near(rows, _FARTHEST, X, locate)
+        return rows
+
+    def _require_near(self, rows: Matrix, limit: float, X: Table, locate: Locate) -> None:
+        """Refuse standardised rows that are too far out to compute with."""
+        if rows.dtype != object and (found := largest_beyond(rows, limit)):
+            if not self.standardiser.rescales:  # The rows are still in the user's units.
+                return
+            (row, column, distance), X = found, self.encoder.table(self.columns.without_inputs(X))
+            raise ValueError(
+                f"Expected features within {limit:g} standard deviations of their past mean, but "
+                f"{column_label(X, self.encoder.owners(X.shape[1])[column])} of {locate(row)} lies "
+                f"{abs(distance):.3g} away. Correct it, or replace it by NaN if it is missing."
+            )
 
     def rows(self, X: Table, locate: Locate = by_row_number, timed: bool = True) -> Rows:
         """Return checked features as rows to predict, in the model's units."""
@@ -150,6 +174,8 @@ class Scaling(Part, tag="scaling"):
     def prepare_labelled(self, tasks: Tasks, locate: Locate | None = None) -> Tasks:
         """Prepare tasks that a prior is to be conditioned on, with their rows' extra noise."""
         prepared = self.prepare(tasks, locate=locate)
+        if not self.likelihood.has_gaussian_noise:
+            self._require_near(prepared.X, _FARTHEST_SITE, tasks.X, locate or tasks.locate)
         if self.weight_unit != 1:
             prepared = replace(prepared, weights=relative_weights(tasks.weights, self.weight_unit))
         if not self.encoder.has_uneven_noise:
