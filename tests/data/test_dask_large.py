@@ -137,11 +137,21 @@ def test_outliers_are_judged_against_the_whole_table(quantile_rows, monkeypatch)
     assert meta.discounted_rows_.tolist() == wrong
 
 
-def test_a_column_that_the_sample_misses_is_named():
-    X, y, _ = plain_table(200)
-    with pytest.warns(UserWarning, match=r"\['promo'\] never vary.*max_samples"):
-        meta = BayesianMetaRidge(task="store", max_samples=100, **LINEAR)
-        meta.fit(X.assign(promo=X.index == 7), y)
+@pytest.mark.parametrize("n_tasks", [4, 600])
+@pytest.mark.parametrize("as_level", [False, True])
+def test_the_sample_takes_the_rows_of_a_rare_column(n_tasks, as_level):
+    X, y, random = plain_table(n_tasks, 6000 // n_tasks)
+    is_flagged = np.isin(X.index, random.choice(len(y), 5, replace=False))
+    X, y = (
+        X.assign(promo=np.where(is_flagged, "yes", "no") if as_level else is_flagged),
+        y + 3 * is_flagged,
+    )
+    meta = BayesianMetaRidge(task="store", max_samples=300, robust=False, **LINEAR)
+    on_dask, in_memory = clone(meta).fit(lazy(X, y), "y"), meta.fit(X, y)
+    effect = np.diff(meta.coef_[-2:])[0] if as_level else meta.coef_[-1]
+    assert effect == pytest.approx(3, abs=0.75)
+    assert_allclose(on_dask.coef_, in_memory.coef_, atol=1e-6)
+    assert meta.summary().to_frame()["estimate"]["rows used"] <= 300
 
 
 def test_an_object_column_that_is_recoded_on_dask_is_taken_as_recoded():

@@ -18,10 +18,10 @@ from sklearn_meta._data.tasks import Tasks, even_share, ranges
 from sklearn_meta._features.learned import MAX_COLUMNS
 from sklearn_meta._learning.evidence.copies import distinct_rows
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.rare import COMPANIONS, Rarity, sample_with
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._preprocessing.measurements import Measurements
 from sklearn_meta._preprocessing.scaling import Scaling
-from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._shards.base import Shards, Stage
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
@@ -91,9 +91,8 @@ def _gathered(shards: Shards, stage: Stage | None = None) -> Tasks:
     return tasks.take(np.argsort(tasks.names, kind="stable"))
 
 
-def _phases(scaling: Scaling, seed: int, raw: Tasks) -> Array:
-    """Give each row a pseudo-random number in [0, 1), which rounding barely moves."""
-    tasks = scaling.prepare(raw)
+def _phases(scaling: Scaling, seed: int, tasks: Tasks) -> Array:
+    """Give each prepared row a pseudo-random number in [0, 1), which rounding barely moves."""
     if scaling.encoder.is_opaque:
         of_rows = opaque_keys(tasks.X, seed) / 2.0**64
     else:
@@ -106,24 +105,34 @@ def _bin_counts(tasks: Tasks) -> Any:
     return (np.bincount(bins, minlength=_N_BINS),)
 
 
-def _draw(scaling: Scaling, seed: int, most: int, share: float, by_id: bool, raw: Tasks) -> Tasks:
-    """Keep a ``share`` of the tasks, and at most ``most`` rows of each."""
-    phases, sizes = _phases(scaling, seed, raw), raw.sizes
+def _draw(
+    scaling: Scaling, rarity: Rarity, seed: int, most: int, share: float, by_id: bool, raw: Tasks
+) -> Tasks:
+    """Keep a ``share`` of the tasks, and at most ``most`` rows of each; and the rare rows."""
+    tasks, sizes = scaling.prepare(raw), raw.sizes
+    phases, chances = _phases(scaling, seed, tasks), rarity.chances(tasks.X)
     keys = np.add.reduceat(phases, raw.offsets[:-1])
     if by_id:
         names = np.array([zlib.crc32(repr(name).encode()) for name in raw.names.tolist()])
         keys += mix(names) / 2.0**64
-    counts = np.minimum(sizes, most) * (keys % 1 < share)
+    is_needed = keys % 1 < np.add.reduceat(chances, raw.offsets[:-1])
+    counts = np.minimum(sizes, np.where(keys % 1 < share, most, COMPANIONS * is_needed))
     # Systematic sampling of a task's sorted rows keeps duplicates in their true proportion.
     task = np.repeat(np.arange(len(raw)), counts)
     steps = ranges(np.zeros_like(counts), counts) + (keys[task] / share) % 1
     places = np.minimum((steps * sizes[task] / counts[task]).astype(np.intp), sizes[task] - 1)
     order = np.lexsort((phases, raw.task_of_row))
-    return raw.select(np.sort(order[raw.offsets[task] + places]))
+    rare = np.flatnonzero(chances * raw.per_row(is_needed))
+    return raw.select(np.union1d(order[raw.offsets[task] + places], rare))
 
 
 def _sampled_rows(
-    shards: Shards, scaling: Scaling, statistics: TableStatistics, size: int, seed: int
+    shards: Shards,
+    scaling: Scaling,
+    rarity: Rarity,
+    statistics: TableStatistics,
+    size: int,
+    seed: int,
 ) -> Tasks:
     """Return a little over ``size`` raw rows, spread as evenly over the tasks as possible."""
     sizes, counts = np.transpose(sorted(statistics.sizes.items()))
@@ -134,7 +143,7 @@ def _sampled_rows(
         # Duplicate tasks hash alike and would be drawn all or none, so hash their ids too.
         (bins,) = shards.sum(_bin_counts, "compare tasks")
         by_id = bins.var() > _OVERDISPERSED * bins.mean()
-    return _gathered(shards, partial(_draw, scaling, seed, most, share, by_id))
+    return _gathered(shards, partial(_draw, scaling, rarity, seed, most, share, by_id))
 
 
 def sample_size(n_rows: int, n_columns: int, options: Options) -> int:
@@ -198,8 +207,10 @@ def draw_sample(shards: Shards, measured: Measurements, options: Options) -> Sam
     statistics = TableStatistics.of(shards, scaling.likelihood)
     size = sample_size(statistics.n_rows, n_columns, options)
     if is_partial := _needs_sample(shards, statistics.n_rows, size, options):
-        raw, _ = in_canonical_order(_sampled_rows(shards, scaling, statistics, size, options.seed))
-        raw = raw.select(raw.sample(size))
+        rarity = Rarity.of(measured, size, statistics.n_rows)
+        raw = _sampled_rows(shards, scaling, rarity, statistics, size, options.seed)
+        raw, _ = in_canonical_order(raw)
+        raw = raw.select(sample_with(raw, rarity.chances(scaling.matrix(raw.X)), size))
     else:
         raw = shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
         # Folds depend on the tasks' order, but linear maximum likelihood uses no folds.
@@ -208,31 +219,14 @@ def draw_sample(shards: Shards, measured: Measurements, options: Options) -> Sam
     (used, tasks), everything = prepared(raw, scaling, options), None
     if is_partial and options.has_sums:
         everything = shards.then(partial(scaling.prepare, cross_fit=True))
-    elif is_partial and n_columns <= MAX_COLUMNS:
-        _warn_of_missed_columns(tasks, measured)
     return Sample(raw, used, tasks, statistics, is_partial, everything)
-
-
-def _warn_of_missed_columns(sample: Tasks, measured: Measurements) -> None:
-    """Warn if a column varies in the table but is constant in the ``sample``."""
-    if measured.scaling.encoder.is_opaque:
-        return
-    if len(missed := np.flatnonzero(measured.moments.std * (Moments.of(sample.X).std == 0))):
-        names = [measured.scaling.encoded_names()[j] for j in missed[:5]]
-        warn(
-            f"The prior is learned from a sample of {len(sample.y):,} rows, in which {len(missed)} "
-            f"column(s) such as {names} never vary, though they do in the table. No task will "
-            "get an effect for them. Raise max_samples, or use the linear form with a number as "
-            "shrinkage, which fits every row.",
-            FitWarning,
-        )
 
 
 def _series(scaling: Scaling, seed: int, ids: Array, thin: Any, raw: Tasks) -> Tasks:
     raw = raw.take(np.flatnonzero(find_ids(ids, raw.names) >= 0))
     if not len(raw):
         return raw
-    order = np.lexsort((_phases(scaling, seed, raw), raw.task_of_row))
+    order = np.lexsort((_phases(scaling, seed, scaling.prepare(raw)), raw.task_of_row))
     return thin(scaling.timed(raw.regroup(order, raw.sizes, raw.names)))
 
 
