@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_meta._likelihoods.base import Likelihood
-from sklearn_meta._model.clipped import Clipped
+from sklearn_meta._likelihoods.clipped import Clipped
 from sklearn_meta._model.latent import Latent
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.memory import chunks, require_cells
