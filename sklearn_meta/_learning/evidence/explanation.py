@@ -4,6 +4,7 @@ import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.groupings import added_variances
 from sklearn_meta._learning.evidence.importances import importances
 from sklearn_meta._learning.evidence.maximum import onto_span
 from sklearn_meta._learning.evidence.sample import TableStatistics
@@ -30,6 +31,8 @@ class Explanation(Frozen, tag="explanation"):
         The importance of each of the table's columns, other than its task columns.
     is_fixed : ndarray or None
         Marks the encoded columns whose slopes all tasks share, unless they were reduced to fewer.
+    from_groupings : ndarray or None
+        What nested and crossed groupings add to the squared standard errors, in the data's units.
     """
 
     n_rows: float
@@ -39,6 +42,7 @@ class Explanation(Frozen, tag="explanation"):
     between: float
     importances: Array | None
     is_fixed: Array | None
+    from_groupings: Array | None = None
 
     @classmethod
     def of(
@@ -51,13 +55,14 @@ class Explanation(Frozen, tag="explanation"):
         statistics: TableStatistics,
     ) -> "Explanation":
         """Measure a model that ``search`` found on ``design``, made from the ``raw`` tasks."""
-        fitted, factor = design.fitted, model.prior.joined_factors()
+        fitted, factor = design.unweighted().fitted, model.prior.joined_factors()
         gram = fitted.gram()[:-1, :-1] / fitted.n_rows
         variances = (measured.moments.std * model.scaling.standardiser.inverse_scale) ** 2
-        uncertainty, width = None, design.tasks.X.shape[1]
+        uncertainty, added, width = None, None, design.tasks.X.shape[1]
         if model.prior.basis.is_linear:
             span = onto_span(gram)
             uncertainty = span @ search.uncertainty @ span
+            added = added_variances(model, design, raw)
         return cls(
             statistics.total,
             fitted.n_rows,
@@ -66,9 +71,11 @@ class Explanation(Frozen, tag="explanation"):
             float(np.vdot(factor, gram @ factor)),
             importances(model, raw, gram, variances),
             ~design.blocks.varies[1 : 1 + width] if width == len(variances) else None,
+            added,
         )
 
     def std_errors(self, model: Model) -> Array:
         """Return the standard errors of the mean intercept and slopes, in the data's units."""
         to_data = model.to_data_units()
-        return np.sqrt(np.maximum(np.einsum("ij,ij->j", to_data, self.uncertainty @ to_data), 0))
+        variances = np.maximum(np.einsum("ij,ij->j", to_data, self.uncertainty @ to_data), 0)
+        return np.sqrt(variances + (0 if self.from_groupings is None else self.from_groupings))
