@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from sklearn_meta._data.hashes import example_hashes, mix, row_hashes
+from sklearn_meta._data.hashes import as_numbers, mix, odd_multipliers
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._utils.typing import Array, Table
 
 # Rows are copies if this share of the feature vectors that a task repeats have only one target.
 _ONE_TARGET = 0.8
@@ -13,18 +15,28 @@ _ONE_TARGET = 0.8
 _BY_CHANCE = 0.5
 
 
+def _exact_hashes(X: Table) -> Array:
+    """Hash rows in double precision. In single, values with a large offset would look equal."""
+    X = as_numbers(X)
+    cells = X.data if sparse.issparse(X) else X
+    bits = np.where(cells == 0, np.uint64(0), mix(cells.view(np.uint64)))
+    rows = sparse.csr_array((bits, X.indices, X.indptr), X.shape) if sparse.issparse(X) else bits
+    return rows @ odd_multipliers(X.shape[1])
+
+
 def without_copies(tasks: Tasks) -> Tasks:
     """Replace plain copies of a row by one row with their total weight.
 
     Rows that are equal by chance, as with few levels and few ratings, are independent and stay.
     """
-    task = mix(tasks.task_of_row)
-    _, first, place = np.unique(example_hashes(tasks) + task, True, True)
+    _, target, n_equal = np.unique(tasks.y, False, True, True)
+    cells = mix(_exact_hashes(tasks.X) + mix(tasks.task_of_row))
+    _, first, place = np.unique(cells + mix(target), True, True)
     if len(first) == len(place):
         return tasks
-    _, cell, n_rows = np.unique(row_hashes(tasks.X) + task, False, True, True)
+    _, cell, n_rows = np.unique(cells, False, True, True)
     has_one_target = np.bincount(cell[first]) == 1
-    shares = np.unique(tasks.y, return_counts=True)[1] / len(place)
+    shares = n_equal / len(place)
     if has_one_target[n_rows > 1].mean() <= _ONE_TARGET or shares @ shares >= _BY_CHANCE:
         return tasks
     weights = np.bincount(place, tasks.counts)[np.argsort(first)]

@@ -174,7 +174,7 @@ class Scaling(Part, tag="scaling"):
     def prepare_labelled(self, tasks: Tasks, locate: Locate | None = None) -> Tasks:
         """Prepare tasks that a prior is to be conditioned on, with their rows' extra noise."""
         prepared = self.prepare(tasks, locate=locate)
-        if not self.likelihood.has_gaussian_noise:
+        if self.likelihood.given(prepared.inputs).first_sites(prepared.y) is not None:
             self._require_near(prepared.X, _FARTHEST_SITE, tasks.X, locate or tasks.locate)
         if self.weight_unit != 1:
             prepared = replace(prepared, weights=relative_weights(tasks.weights, self.weight_unit))
