@@ -1,6 +1,6 @@
 """Class labels, and their encoding as indices into the sorted classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,16 @@ def two_classes(y: Array, locate: Callable[[int], str]) -> Array:
     return classes
 
 
+def are_two_labels(parts: Iterable[Iterable[Any]], limits: Any) -> bool:
+    """Tell whether some parts' targets are 0 and 1, or two words, and no range allows others.
+
+    Other pairs of numbers stay numbers, since a prediction of them is no probability.
+    """
+    labels = set().union(*parts)
+    are_words = all(isinstance(each, str) for each in labels)
+    return len(labels) == 2 and (are_words or labels == {0, 1}) and limits in (None, (0, 1))
+
+
 def values_of(classes: Array) -> Array:
     """Return the numeric values of two classes: the labels if they are numbers, else 0 and 1."""
     return classes.astype(float) if classes.dtype.kind in "biuf" else np.arange(2.0)
@@ -47,7 +57,8 @@ def code_classes(y: Any, classes: Array, locate: Callable[[int], str] = by_row_n
         row = int(codes.argmin())
         raise ValueError(
             f"y must hold the classes {classes.tolist()}, got {labels[inverse[row]].item()!r} in "
-            f"{locate(row)}. Write the labels in that way."
+            f"{locate(row)}. Write the labels in that way. If they are numbers that can take other "
+            "values, fit the learner with likelihood='gaussian'."
         )
     return codes
 

@@ -125,6 +125,16 @@ class Source:
         y[rows] = code_classes(self.y[rows], classes, self.locate)
         return replace(self, y=y, classes=classes)
 
+    def few_targets(self) -> list[Any]:
+        """Return up to three distinct targets; episodes that were cut from classes count as three."""
+        if self.classes is not None:
+            return self.classes.tolist()
+        if self.shares_rows or self.from_pool:
+            return [0, 1, 2]
+        # Nearly every target shows a third value in its first rows.
+        few = set(self.y[self.positions[:64]].tolist()) if len(self.y) else set()
+        return list(few if len(few) > 2 else set(self.y[self.positions].tolist()))[:3]
+
     def binary(self) -> "Source":
         """Find the two classes in the targets; return the source with them encoded as 0 and 1."""
         if self.classes is not None:

@@ -1,5 +1,6 @@
 """The learner that finds its prior by marginal likelihood."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -189,7 +190,8 @@ class BayesianMetaRidge(Learner):
         groups : array-like of shape (n_samples,), default=None
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of ``k`` counts a row ``k`` times. For a list, one array for each task.
+            Relative weights, whose scale does not matter; but in the linear form a weight of ``k``
+            counts a row ``k`` times. For a list, one array for each task. See :doc:`/tables`.
 
         Returns
         -------
@@ -222,7 +224,10 @@ class BayesianMetaRidge(Learner):
                     "narrow. Add repeats of a tenth of the rows or more.",
                     FitWarning,
                 )
-            model, record = fit.model, Record(is_lost=True)
+            model = replace(
+                fit.model, scaling=replace(fit.model.scaling, weight_unit=past.weight_unit)
+            )
+            record = Record(is_lost=True)
             if source is not None:
                 record = Record.of(source, limits, None if len(discounted) else measured.hashes)
             if (source is None or source.has_ids) and model.past is not None:
@@ -294,6 +299,7 @@ class BayesianMetaRidge(Learner):
     def coef_std_error_(self) -> Array:
         """The standard errors of ``coef_``. As in lmer, they take the covariance as known.
 
+        They allow for the random effects of nested and crossed categories and id columns.
         Unless ``shrinkage=0``, the slopes are shrunk; these are the errors of unshrunk ones.
         """
         model, explanation = self._explained()

@@ -20,6 +20,7 @@ from sklearn_meta._episodes.conditions import (
     warn_unless_searching,
 )
 from sklearn_meta._episodes.conformal import cross_fitted, on_unseen_tasks
+from sklearn_meta._episodes.copies import without_copies
 from sklearn_meta._episodes.enclosing import earlier_steps, stops_searches
 from sklearn_meta._episodes.losses import episode_losses
 from sklearn_meta._episodes.nesting import Wrapping, setting_of
@@ -320,7 +321,7 @@ class Learner(
         source, state = read_tasks(X, y, groups, self._task), snapshot(self)
         check_is_fitted(state)
         source = timed_for(state, source)
-        tasks = scored_tasks(state, source.weighted(sample_weight))
+        tasks = without_copies(scored_tasks(state, source.weighted(sample_weight)))
         if sample_weight is not None and not record_of(state).was_weighted:
             with quietly():  # Weights of zero could hide that a task was seen.
                 scored_tasks(state, source)

@@ -112,7 +112,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         values in the task-level columns.
         """
         model, record = self.meta_._fitted_model(), record_of(self.meta_)
-        source = source.coded(classes_of(self.meta_))
+        source = source.coded(classes_of(self.meta_)).with_ones()
         tasks = model.scaling.columns.select(type(self).__name__, source.take())
         model.scaling.likelihood.given(tasks.inputs).check(tasks.y, source.locate)
         fitted, calibrated = (
@@ -160,7 +160,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of ``k`` counts a row ``k`` times.
+            As in the learner's ``fit``.
 
         Returns
         -------
@@ -272,7 +272,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
-            A weight of ``k`` counts a row ``k`` times.
+            On the scale of the weights that the learner was fitted with: see :doc:`/tables`.
 
         Returns
         -------

@@ -251,7 +251,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         # An unfitted CertifiedLearner stands in for any unfitted learner, as its record is empty.
         before = CertifiedLearner(meta) if learns(meta) else wrappers.unwrap(meta)
         limits = checks.check_target_range(setting_of(self, "target_range"))
-        if wrappers.wants_classes(meta):
+        if wrappers.wants_classes(meta, source):
             source = source.coded(classes_of(before)).binary()
             limits = checks.check_target_range(values_of(np.asarray(source.classes)))
         loss.largest(limits)  # Refuse before any work is done.

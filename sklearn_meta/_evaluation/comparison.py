@@ -130,7 +130,7 @@ def _by_task(folds: tuple[dict[str, Array], ...], place: Array) -> dict[str, Arr
 def _with_targets(source: Source, learners: dict[str, Any], scoring: Any) -> tuple[Source, _Judge]:
     """Return the source with non-numeric binary labels coded, and any metric with its view."""
     metric = None if scoring is None else Metric.checked(scoring)
-    is_binary = any(map(wrappers.wants_classes, learners.values()))
+    is_binary = any(wrappers.wants_classes(each, source) for each in learners.values())
     if metric is not None and (view := View.of(metric, source)).is_of_labels:
         if (count := len(np.unique(source.y[source.positions]))) > 2:
             raise ValueError(

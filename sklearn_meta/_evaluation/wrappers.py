@@ -11,6 +11,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_meta._data.classes import are_two_labels
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import timed_for
@@ -18,10 +19,13 @@ from sklearn_meta._episodes.enclosing import steps_of
 from sklearn_meta._episodes.nesting import inside, is_search, nested, setting_of
 from sklearn_meta._episodes.record import mark_selected, record_of
 from sklearn_meta._episodes.splitting import wants_groups
+from sklearn_meta._estimators.bayesian import BayesianMetaRidge
 from sklearn_meta._estimators.learner import Learner, reads_text
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._preprocessing.column_types import on_source, with_readings
+from sklearn_meta._utils.checks import check_target_range
 from sklearn_meta._utils.state import snapshot
 
 
@@ -174,9 +178,20 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
     return names[0] if names else None
 
 
-def wants_classes(learner: Any) -> bool:
-    """Tell whether a learner, or any that it wraps, has ``likelihood="bernoulli"``."""
-    return any(getattr(each, "likelihood", None) == "bernoulli" for each in nested(learner))
+def wants_classes(learner: Any, source: Source) -> bool:
+    """Tell whether a learner, or any that it wraps, has or would choose the Bernoulli likelihood."""
+
+    def is_bernoulli(each: BayesianMetaRidge) -> bool:
+        if each.likelihood != "auto" or hasattr(each, "chorus_"):
+            return getattr(each, "likelihood_", each.likelihood) == "bernoulli"
+        chooses = Options.checked(each.get_params(deep=False)).chooses_likelihood
+        return chooses and are_two_labels(
+            [source.few_targets()], check_target_range(each.target_range)
+        )
+
+    return any(
+        is_bernoulli(each) for each in nested(learner) if isinstance(each, BayesianMetaRidge)
+    )
 
 
 def pass_on(estimator: Any, name: str, value: Any) -> None:
@@ -205,7 +220,7 @@ def fit_on(learner: Any, source: Source) -> Any:
     tasks = (
         source if task is None else replace(source, task_positions=(), time_position=None)
     ).take()
-    if source.classes is not None and wants_classes(learner):
+    if source.classes is not None and wants_classes(learner, source):
         tasks = tasks.with_data(tasks.X, source.classes[tasks.y.astype(int)])
     is_numbered = has_positions(task) and source.task_positions
     groups = tasks.task_of_row if is_numbered else np.arange(len(tasks))

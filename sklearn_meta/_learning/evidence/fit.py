@@ -73,7 +73,7 @@ def fit_by_evidence(
         _log_likelihood(search, design, sample, scaling),
         sample.tasks.names,
         design.has_sites or noise_is_identified(design, bool(basis.smooth or kernel)),
-        Explanation.of(model, search, design.unweighted(), sample.raw, measured, statistics),
+        Explanation.of(model, search, design, sample.raw, measured, statistics),
         scaling.likelihood.typical_noise(noise, statistics.total_y / statistics.total),
         checks,
     )

@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from sklearn_meta._data.classes import are_two_labels
+from sklearn_meta._data.sources import Source
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.scale import prefers_logarithm
 from sklearn_meta._learning.evidence.screening import (
     Screened,
-    has_two_labels,
     screened,
     with_classes,
 )
+from sklearn_meta._learning.evidence.weights import with_relative_weights
 from sklearn_meta._likelihoods.logarithmic import LogNormal
 from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._preprocessing.measurements import Measurements, measure_tasks
@@ -29,12 +31,13 @@ class Past:
     used: Screened
     measured: Measurements
     options: Options
+    weight_unit: float
 
     @classmethod
     def of(cls, given: Shards, options: Options, track: Any, **settings: Any) -> "Past":
         """Resolve the likelihood. ``settings`` are those of :func:`measure_tasks`."""
         limits, likelihood = settings["target_range"], options.likelihood
-        if options.chooses_likelihood and has_two_labels(given, limits):
+        if options.chooses_likelihood and are_two_labels(given.each(Source.few_targets), limits):
             likelihood, options = LIKELIHOODS["bernoulli"], replace(options, is_auto=False)
         given, likelihood = with_classes(given, likelihood, limits)
         if likelihood.columns:
@@ -43,12 +46,14 @@ class Past:
             )
             given = given.read_as(input_positions=inputs)
 
+        relative, unit = with_relative_weights(given, options)
+
         def under(options: Options) -> "Past":
-            used = screened(given, options.likelihood, limits, options)
+            used = screened(relative, options.likelihood, limits, options)
             used = replace(used, shards=used.shards.gathered(track))
             inputs = "standardised" if options.kernel is None else options.kernel.inputs
             more: Any = {"seed": options.seed, "inputs": inputs, "likelihood": options.likelihood}
-            return cls(given, used, measure_tasks(used.shards, **settings, **more), options)
+            return cls(given, used, measure_tasks(used.shards, **settings, **more), options, unit)
 
         with collecting() as said:
             past = under(options := replace(options, likelihood=likelihood))

@@ -30,27 +30,6 @@ def _labels(source: Source) -> Array:
     return labels if len(labels) == 1 else two_classes(source.y[source.positions], source.locate)
 
 
-def _few_labels(source: Source) -> list[Any]:
-    """Return up to three distinct targets; episodes that were cut from classes count as three."""
-    y = source.y[source.positions]
-    if source.shares_rows or source.from_pool:
-        return [0, 1, 2]
-    if source.classes is not None:
-        return source.classes.tolist()
-    # Nearly every target shows a third value in its first rows.
-    return list(few if len(few := set(y[:64].tolist())) > 2 else set(y.tolist()))[:3]
-
-
-def has_two_labels(shards: Shards, limits: Any) -> bool:
-    """Tell whether the targets are 0 and 1, or two labels that are not numbers.
-
-    Other pairs of numbers stay numbers, since a prediction of them is no probability.
-    """
-    labels = set().union(*shards.each(_few_labels))
-    are_words = all(isinstance(each, str) for each in labels)
-    return len(labels) == 2 and (are_words or labels == {0, 1}) and limits in (None, (0, 1))
-
-
 def with_classes(shards: Shards, likelihood: Likelihood, limits: Any) -> tuple[Shards, Likelihood]:
     """Code any two classes as 0 and 1, and return the likelihood that knows them."""
     if likelihood.labels is None:

@@ -18,6 +18,9 @@ from sklearn_meta._preprocessing.encoding.seasons import Dates
 from sklearn_meta._utils.memory import MAX_NARROW
 from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
+# Sums of the squares of larger numbers overflow.
+_LARGEST = 1e150
+
 
 class Encoder(Part, tag="encoder"):
     """Applies the user's fitted ``transformer``, the ``codings`` and the imputer, each if set.
@@ -93,7 +96,7 @@ class Encoder(Part, tag="encoder"):
     def __call__(self, X: Table, locate: Locate, folds: Array | None = None) -> Matrix:
         """Return numeric rows, dense unless they are both sparse and wide."""
         rows = self._coded(X := self.table(X), folds)
-        if np.isfinite(_cells(rows)).all():
+        if tables.are_within(_cells(rows), _LARGEST):
             return (
                 self.imputer(rows)
                 if self.imputer is not None and len(self.imputer.marked)
@@ -168,6 +171,14 @@ class Encoder(Part, tag="encoder"):
         return "X" if self.transformer is None else "The preprocessor's output"
 
     def _refuse(self, is_bad: Any, rows: Matrix, X: Table, locate: Locate) -> None:
+        if found := tables.largest_beyond(rows, _LARGEST):
+            row, column, value = found
+            raise ValueError(
+                f"{self._subject} must hold numbers of at most {_LARGEST:g} in size, or their "
+                f"squares overflow, got {value:g} in "
+                f"{tables.column_label(X, self.owners(X.shape[1])[column])} of {locate(row)}. "
+                "Correct it, or rescale the column."
+            )
         if not is_bad(_cells(rows)).any():
             return
         cells = sparse.coo_array(rows)
