@@ -100,6 +100,9 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         return learner
 
+    def _unfitted(self, learner: Learner) -> Any:
+        return clone(learner)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_known" in state:
@@ -175,7 +178,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             chosen_among()  # As a learner's fit does, stop a search that has no scores.
         given = self._read_past(learner, X, y, groups, sample_weight)
         # Snapshot a frozen learner, so that refitting the original cannot change this model.
-        learner = snapshot(learner) if is_frozen else clone(learner).fit(given)
+        learner = snapshot(learner) if is_frozen else self._unfitted(learner).fit(given)
         with updating(self) as draft:
             draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
             if isinstance(given, Source):

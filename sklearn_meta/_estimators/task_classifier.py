@@ -11,7 +11,7 @@ from sklearn_meta._data.classes import code_classes, two_classes
 from sklearn_meta._data.sources import without_named
 from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.enclosing import is_being_scored
-from sklearn_meta._episodes.nesting import setting_of
+from sklearn_meta._episodes.nesting import nested, setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
@@ -69,7 +69,7 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
     def _learner(self) -> Learner:
         learner = super()._learner()
-        is_binary = setting_of(learner, "likelihood") == "bernoulli"
+        is_binary = setting_of(learner, "likelihood") in ("auto", "bernoulli")
         if learner is not self.meta and hasattr(learner, "chorus_"):
             is_binary = classes_of(learner) is not None
         if not is_binary:
@@ -78,6 +78,14 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
                 "For more than two classes, use a learner's make_classifier on each task."
             )
         return learner
+
+    def _unfitted(self, learner: Learner) -> Any:
+        # Here any two labels are classes, even numbers that "auto" would leave as numbers.
+        fresh = super()._unfitted(learner)
+        for each in nested(fresh):
+            if getattr(each, "likelihood", None) == "auto":
+                each.set_params(likelihood="bernoulli")
+        return fresh
 
     @property
     def classes_(self) -> Array:

@@ -182,8 +182,10 @@ def wants_classes(learner: Any, source: Source) -> bool:
     """Tell whether a learner, or any that it wraps, has or would choose the Bernoulli likelihood."""
 
     def is_bernoulli(each: BayesianMetaRidge) -> bool:
-        if each.likelihood != "auto" or hasattr(each, "chorus_"):
-            return getattr(each, "likelihood_", each.likelihood) == "bernoulli"
+        if each.likelihood != "auto":
+            return each.likelihood == "bernoulli"
+        if hasattr(each, "chorus_"):
+            return each.likelihood_ == "bernoulli"
         chooses = Options.checked(each.get_params(deep=False)).chooses_likelihood
         return chooses and are_two_labels(
             [source.few_targets()], check_target_range(each.target_range)

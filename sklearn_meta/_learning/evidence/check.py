@@ -15,7 +15,7 @@ from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.priors import Component, MixturePrior, Recalibration
+from sklearn_meta._model.priors import Component, HeavyTail, MixturePrior, Recalibration
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.typing import Array
@@ -27,7 +27,7 @@ E = lambda k, v: float(os.environ.get(k, v))
 _FEW, _MANY = 5, 40
 _N_EPISODES, _LABELLED_ROWS, _N_ASKED = int(E("NE", 300)), int(E("NL", 1500)), int(E("NA", 10))
 # The plain model leads as if it had been best on this many rows.
-_PLAIN_ROWS = E("PR", 10)
+_PLAIN_ROWS = E("PR", 3)
 # Totals that are 3% off cost as much as 2% more squared error.
 _BIAS_COST = E("BC", 20)
 _SINGLE_COST = E("SC", 0.03)
@@ -55,8 +55,8 @@ class Check(Frozen, tag="check"):
 class Episodes:
     """Held-out rows, shaped (episodes, rows), and on a last axis each candidate's predictions.
 
-    ``linear`` stacks the mean and standard deviation of the single Gaussian, with no label
-    discounted. That is linear in the labels, so it has no bias, whatever their distribution.
+    ``linear`` stacks the mean and standard deviation of the single Gaussian alone. That is
+    linear in the labels, so it has no bias, whatever their distribution.
     """
 
     n_shots: int
@@ -200,20 +200,19 @@ def _beyond_chance(parts: Array) -> float:
 
 def _by_candidate(prior: MixturePrior, known: Batch, query: Batch) -> tuple[Array, ...]:
     """Return each candidate's means and variances, and the linear predictions."""
-    latent, places = condition(prior, known).predict(query), prior.candidates
-    owners = np.eye(places[-1] + 1)[places]
+    shape, places = query.index.shape[::2], prior.candidates
+    if not known.index.size:  # Episodes without rows share one posterior.
+        known, query = known.at(known.index[:1]), query.at(query.index.reshape(1, 1, -1))
+    latent, owners = condition(prior, known).predict(query), np.eye(places[-1] + 1)[places]
     # Any further members are the heavy tail's, which every candidate has.
     factors = np.ones((latent.means.shape[-1], owners.shape[1]))
     factors[: len(places)] = owners / (prior.by_member("weights") @ owners)
-    center = latent.mean()[..., None]
-    gaps = latent.means - center
+    center, variances = latent.mean()[..., None], latent.variances() + latent.noises
+    gaps, single = latent.means - center, np.argmax(places == 1)
     means = latent.shares * gaps @ factors
-    squares = latent.shares * (latent.variances() + latent.noises + gaps**2) @ factors
-    single = prior.components[1]
-    noise = np.average(single.noises, weights=single.weights)
-    alone = MixturePrior(prior.basis, (Component.single(single.mean, single.factor, noise),))
-    linear = np.stack(condition(alone, known).predict(query).moments()[:2], axis=-1)
-    return (center + means)[:, 0], (squares - means**2)[:, 0], linear[:, 0]
+    squares = latent.shares * (variances + gaps**2) @ factors
+    linear = np.stack([latent.means[..., single], np.sqrt(variances[..., single])], axis=-1)
+    return tuple(each.reshape(*shape, -1) for each in (center + means, squares - means**2, linear))
 
 
 def _weighted(components: tuple[Component, ...], shares: Array) -> tuple[Component, ...]:
@@ -241,17 +240,19 @@ def checked(
     counts = sorted({min(count, max(typical - 1, 0)) for count in (0, _FEW, _MANY)})
     seed = rng.integers(2**31)
 
-    def run(prior: MixturePrior, n_shots: int) -> Episodes:
-        priors = [replace(prior, components=each) for each in search.held_out]
+    def run(n_shots: int, tail: HeavyTail | None = None) -> Episodes:
+        # Outliers and a rare heavy tail would cost much time, and change little.
+        quick = replace(prior, outliers=None, heavy_tail=tail)
+        priors = [replace(quick, components=each) for each in search.held_out]
         return Episodes.of(priors, batch, design, folds, n_shots, np.random.default_rng(seed))
 
-    few = run(prior, min(_FEW, counts[-1]))
+    few, tail = run(min(_FEW, counts[-1])), None
     # The evidence favours free scales wherever noise is uneven, even if they predict worse.
-    if prior.heavy_tail and (tail := with_rare_scales(prior.heavy_tail)):
-        other = run(replace(prior, heavy_tail=tail), few.n_shots)
-        if other.least_error() < few.least_error():
-            prior, few = replace(prior, heavy_tail=tail), other
-    episodes = [few if count == few.n_shots else run(prior, count) for count in counts]
+    if prior.heavy_tail and (rare := with_rare_scales(prior.heavy_tail)):
+        if (other := run(few.n_shots, prior.heavy_tail)).least_error() < few.least_error():
+            few, tail = other, prior.heavy_tail
+        prior = replace(prior, heavy_tail=tail or rare)
+    episodes = [few if count == few.n_shots else run(count, tail) for count in counts]
 
     height = max(float(np.average(tasks.y, weights=tasks.weights) - tasks.y.min()), TINY**0.5)
     products = np.mean([each.products(height) for each in episodes[len(counts) > 1 :]], axis=0)
