@@ -120,13 +120,13 @@ class Episodes:
         variance = (self.variances + (self.means - mean[..., None]) ** 2) @ shares
         return mean, np.sqrt(np.maximum(variance, TINY))
 
-    def width(self, shares: Array, n_tasks: int) -> float:
+    def width(self, shares: Array, n_rows: int) -> float:
         """Return the factor that makes intervals cover as they claim, if they do not."""
         mean, std = self.moments(shares)
         scores, weights = np.ravel(np.abs(self.y - mean) / std), self.weights.ravel()
-        level = COVERAGE + E("WL", 0) * (1 - COVERAGE) / n_tasks**0.5
-        found = np.quantile(scores, level, method="inverted_cdf", weights=weights)
-        return max(float(found / ndtri((1 + COVERAGE) / 2)), 1)
+        found = np.quantile(scores, COVERAGE, method="inverted_cdf", weights=weights)
+        # The quantile is an estimate, and its relative standard error is about 1 / sqrt(n_rows).
+        return max(float(found / ndtri((1 + COVERAGE) / 2) * (1 + E("WL", 1.5) / n_rows**0.5)), 1)
 
     def observed(self, scaling: Scaling) -> Array:
         """Return the targets in the user's units."""
@@ -229,6 +229,14 @@ def _without_mixture(components: tuple[Component, ...], shares: Array) -> tuple[
     return _weighted((plain, single), np.array([shares[0], shares[1:].sum()]))
 
 
+def unchecked(model: Model, design: Design) -> Model:
+    """With too few tasks for folds, give the fit to the past rows their total."""
+    best = max(model.prior.components, key=lambda each: each.weights.sum())
+    level = np.log(_smearing(model.scaling, design, best)) / model.scaling.y_scale
+    recalibration = Recalibration(np.array([0, np.inf]), np.full(2, level), np.ones(2))
+    return replace(model, prior=replace(model.prior, recalibration=recalibration))
+
+
 def checked(
     model: Model, search: PriorFit, design: Design, folds: Folds, rng: np.random.Generator
 ) -> tuple[Model, PriorFit, tuple[Check, ...]]:
@@ -258,10 +266,12 @@ def checked(
     products = np.mean([each.products(height) for each in episodes[len(counts) > 1 :]], axis=0)
     # The single Gaussian is only a fallback for a biased mixture, so it has to be clearly better.
     products[1, 1] += _SINGLE_COST
-    shares = blend(products, np.eye(len(products))[0], _PLAIN_ROWS / len(tasks.y))
+    # Variances are fitted to all folds, which flatters the flexible model if columns are many.
+    pull = _PLAIN_ROWS / len(tasks.y) + (tasks.X.shape[1] / len(tasks.y)) ** 2
+    shares = blend(products, np.eye(len(products))[0], pull)
     shares = shares * (shares > _LEAST_WEIGHT) / shares[shares > _LEAST_WEIGHT].sum()
     smearing = _smearing(model.scaling, design, prior.components[1])
-    widths = [each.width(shares, len(tasks)) for each in episodes]
+    widths = [each.width(shares, len(tasks.y)) for each in episodes]
     levels = [
         each.level(model.scaling, shares, w, smearing)
         for each, w in zip(episodes, widths, strict=True)

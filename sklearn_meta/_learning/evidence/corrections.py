@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import LearnedBasis
-from sklearn_meta._learning.evidence.check import Check, checked
+from sklearn_meta._learning.evidence.check import Check, checked, unchecked
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.sample import Sample, prepared, series_of
@@ -90,6 +90,8 @@ def correct_on_folds(
         model = _with(model, unlabelled=learn_unlabelled(design, folds, search))
     if has_errors and search.components[0].is_linear:
         model, search, checks = checked(model, search, design, folds, rng)
+    elif search.components[0].is_linear:
+        model = unchecked(model, design)
     model = replace(model, past=(past := _out_of_fold(model, search, sample, folds)))
     if past is not None and not design.has_sites:
         errors = _held_out_errors(model, sample.tasks, folds)

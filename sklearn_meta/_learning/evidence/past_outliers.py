@@ -54,9 +54,9 @@ def task_medians(values: Array, tasks: Tasks) -> Array:
 
 
 def _usual(distances: Array) -> float:
-    """Return the distance beyond which outliers may lie. If nearly all are zero, use the rest."""
+    """Return the distance beyond which outliers may lie. Zeros, however many, do not lower it."""
     usual = np.sort(distances)[int((1 - _LARGEST_SHARE) * (len(distances) - 1))]
-    return float(usual or (np.median(distances[distances > 0]) if distances.any() else 1))
+    return float(max(usual, np.median(distances[distances > 0])) if distances.any() else 1)
 
 
 class Targets:

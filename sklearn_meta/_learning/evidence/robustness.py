@@ -104,7 +104,7 @@ def learn_heavy_tail(design: Design, prior: Prior) -> HeavyTail:
         return HeavyTail((_weighted(_widened(design, prior), least),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
     trial = HeavyTail((_weighted(shifted, least), _weighted(scaled, 0.5)), prior.mean_noise)
-    weight = _weight_of(trial, design, prior)
+    weight = max(_weight_of(trial, design, prior), 8 * least**2)
     return replace(trial, components=(trial.components[0], _weighted(scaled, weight)))
 
 
@@ -140,6 +140,6 @@ def learn_outlier_model(
 def with_rare_scales(tail: HeavyTail) -> HeavyTail | None:
     """Return the heavy tail with the least weight on a free scale, unless it has that already."""
     *others, scaled = tail.components
-    if not others or (weight := scaled.weights.sum()) < 2 * _WEIGHT_RANGE[0]:
+    if not others or (weight := scaled.weights.sum()) < 1e-3:
         return None
     return replace(tail, components=(*others, _weighted(scaled, _WEIGHT_RANGE[0] / weight)))
