@@ -8,27 +8,30 @@ from scipy import sparse
 from sklearn_meta._data.tables import to_dense
 from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._features.basis import Basis
+from sklearn_meta._features.fences import Fences
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._features.pooled import Forest, PooledRegressor
 from sklearn_meta._features.smooth import SmoothBlock
+from sklearn_meta._features.wide import WidePooled
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._preprocessing.encoding.coding import warn_of_unseen
 from sklearn_meta._preprocessing.scaling import Standardiser
 from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._utils.typing import Array, Matrix
 
-# A covariance over more columns than this is learned over their leading principal components.
-MAX_COLUMNS = 512
-_N_PRINCIPAL = 128
+# No covariance is learned over more than MAX_COLUMNS columns. Unless it is by maximum likelihood,
+# more than MAX_UNPROJECTED are projected, as a variance for each is slow and overfits.
+MAX_COLUMNS, MAX_UNPROJECTED = 512, 256
+MOST_PRINCIPAL = 128
 # In standard deviations: where soft clipping starts, and how far past the seen range to warn.
 _USUAL, _BEYOND = 3, 2
 
 
-def _principal_components(rows: Matrix, seed: int) -> Array:
+def _principal_components(rows: Matrix, count: int, seed: int) -> Array:
     """Return principal components' weights on centred rows, by randomised subspace iteration."""
     moments = Moments.of(rows)
-    scales, shape = moments.inverse_std[:, None], (rows.shape[1], min(_N_PRINCIPAL, rows.shape[0]))
+    scales, shape = moments.inverse_std[:, None], (rows.shape[1], min(count, rows.shape[0]))
     directions = np.random.default_rng(seed).standard_normal(shape)
     for _ in range(4):
         scores = Projection(moments.mean, scales * directions)(rows)
@@ -65,6 +68,11 @@ def _warn_if_beyond(found: Array, reach: Array) -> None:
         )
 
 
+def for_kernel(rows: Matrix, fences: Fences | None, kernel: Kernel) -> Matrix:
+    """Return the rows that a kernel reads. It gets them clipped, unless it needs raw ones."""
+    return fences.clipped(rows) if fences and kernel.inputs == "standardised" else rows
+
+
 class Projection(Frozen, tag="projection"):
     """Fewer columns in the place of many: ``(rows - center) @ weights``."""
 
@@ -72,16 +80,24 @@ class Projection(Frozen, tag="projection"):
     weights: Array
 
     @classmethod
-    def of(cls, rows: Matrix, varies: Array | None, seed: int) -> "Projection":
-        """Reduce the most numerous kinds of column to principal components, until few remain.
+    def of(
+        cls,
+        rows: Matrix,
+        varies: Array | None,
+        seed: int,
+        kept: Array | bool = False,
+        count: int = MOST_PRINCIPAL,
+    ) -> "Projection":
+        """Reduce the most numerous kinds of column to ``count`` principal components each.
 
         Numbers are never mixed with indicators, nor the columns that ``varies`` marks with others.
+        It stops when few enough remain. The few columns that ``kept`` marks stay as they are.
         """
-        kinds = group_equal(2 * _has_two_values(rows) + (0 if varies is None else varies))
-        width, blocks = rows.shape[1], []
-        for columns in sorted(kinds, key=len, reverse=True):
-            if width > MAX_COLUMNS:
-                weights = _principal_components(rows[:, columns], seed)
+        kinds = 2 * _has_two_values(rows) + (0 if varies is None else varies)
+        width, blocks, kinds = rows.shape[1], [], np.where(kept, -1, kinds)
+        for columns in sorted(group_equal(kinds), key=len, reverse=True):
+            if width > MAX_UNPROJECTED and len(columns) > count and kinds[columns[0]] >= 0:
+                weights = _principal_components(rows[:, columns], count, seed)
             else:
                 weights = np.eye(len(columns))
             width -= len(columns) - weights.shape[1]
@@ -103,17 +119,19 @@ class LearnedBasis(Basis, tag="learned_basis"):
     they are many. With a ``fold``, the pooled model is that fold's out-of-fold model. With a
     ``reach``, each standardised column's largest past magnitude, the columns are softly clipped.
     With ``is_through_kernel``, the projection applies to the kernel's features instead of the rows.
+    Any ``fences`` come before all else.
     """
 
     projection: Projection | None
     standardiser: Standardiser
-    pooled: Forest | PooledRegressor | None
+    pooled: Forest | PooledRegressor | WidePooled | None
     smooth: tuple[SmoothBlock, ...]
     nystroem: NystroemBasis | None
     is_linear: bool = False
     fold: int | None = None
     reach: Array | None = None
     is_through_kernel: bool = False
+    fences: Fences | None = None
 
     @cached_property
     def width(self) -> int:
@@ -131,8 +149,10 @@ class LearnedBasis(Basis, tag="learned_basis"):
 
     def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
-        of_kernel = [] if self.nystroem is None else [self.nystroem(rows)]
-        X = of_kernel[0] if self.is_through_kernel else rows
+        split, of_kernel = rows if self.fences is None else self.fences(rows), []
+        if self.nystroem is not None:
+            of_kernel = [self.nystroem(for_kernel(rows, self.fences, self.nystroem.kernel))]
+        X = of_kernel[0] if self.is_through_kernel else split
         X = self.standardiser(X if self.projection is None else self.projection(X))
         if self.reach is not None:
             _warn_if_beyond(np.abs(X).max(axis=0, initial=0), self.reach)
@@ -140,6 +160,8 @@ class LearnedBasis(Basis, tag="learned_basis"):
         parts = [np.ones((len(X), 1)), X]
         if self.pooled is not None:
             pooled = self.pooled if self.fold is None else self.pooled.without(self.fold)
-            parts.append(pooled(X)[:, None])
+            parts.append(
+                (pooled(split, X) if isinstance(pooled, WidePooled) else pooled(X))[:, None]
+            )
         parts += [block(X) for block in self.smooth]
         return np.hstack(parts + of_kernel)

@@ -13,6 +13,7 @@ from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._features.centring import reliabilities
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.trend import slopes_by_fold
 from sklearn_meta._linalg.clusters import GRID, snap
@@ -132,7 +133,7 @@ def fit_forest(
     X, y, cells = tasks.X, tasks.y, snap(tasks.X).astype(np.float32)
     # All rounds share the folds. Fresh folds would average to leave-one-task-out, which leaks a
     # task's own targets where tasks share their rows.
-    masks, total, trees = _masks(tasks, folds, rng), np.zeros(len(y)), []
+    masks, total, trees = held_out_rows(tasks, folds, rng), np.zeros(len(y)), []
     slopes = slopes_by_fold(tasks, masks)
     trends = slopes @ X.T
     trend = np.sum(trends, axis=0, where=masks)
@@ -171,7 +172,7 @@ def fit_regressor(
         if name.split("__")[-1] == "random_state" and value is None:
             regressor.set_params(**{name: int(rng.integers(2**31))})
     target = snap(y - task_levels(y - X @ within_slopes(tasks), tasks))
-    masks = _masks(tasks, folds, rng)
+    masks = held_out_rows(tasks, folds, rng)
     kept = (np.flatnonzero(~held) for held in (*masks, np.zeros(len(y), dtype=bool)))
     *models, final = Parallel(n_jobs)(
         delayed(clone(regressor).fit)(
@@ -186,7 +187,7 @@ def fit_regressor(
     return PooledFit(pooled, crossed)
 
 
-def _masks(tasks: Tasks, folds: Folds, rng: np.random.Generator) -> Array:
+def held_out_rows(tasks: Tasks, folds: Folds, rng: np.random.Generator) -> Array:
     """Return a mask of the held-out rows, shaped (folds, rows)."""
     if len(tasks) > 1:
         return folds.masks(len(tasks))[:, tasks.task_of_row]
@@ -203,9 +204,5 @@ def within_slopes(tasks: Tasks) -> Array:
 
 def task_levels(residuals: Array, tasks: Tasks) -> Array:
     """Return each row's random intercept, with the variances estimated by moments."""
-    means, sizes = tasks.means(residuals), tasks.totals
-    if len(residuals) == len(tasks):
-        return np.zeros(len(residuals))
-    noise = np.sum(tasks.weigh(tasks.within(residuals) ** 2)) / max(sizes.sum() - len(tasks), 1)
-    between = max(means.var() - np.mean(noise / sizes), 1e-12)
-    return tasks.per_row((means - means.mean()) * between / (between + noise / sizes))
+    means = tasks.means(residuals)
+    return tasks.per_row((means - means.mean()) * reliabilities(residuals, tasks))

@@ -80,6 +80,27 @@ class Moments:
         return np.divide(1, std, out=np.zeros_like(std), where=std > 0)
 
 
+def absolute_deviations(X: Matrix, center: Array, weights: Array | None = None) -> Array:
+    """Return each column's weighted sum of distances from ``center``."""
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    if not sparse.issparse(X):
+        return weights @ np.abs(X - center)
+    of_zero = np.abs(center)
+    more = np.abs(X.data - center[X.indices]) - of_zero[X.indices]
+    more *= np.repeat(weights, np.diff(X.indptr))
+    return weights.sum() * of_zero + np.bincount(X.indices, more, len(center))
+
+
+def departure_scales(moments: Moments, deviations: Array) -> Array:
+    """Return factors like ``inverse_std`` that do not blow up a column for being mostly constant.
+
+    The unit is the variance over the mean absolute deviation, which for an indicator is the same
+    however rare it is. The factor is never above ``inverse_std``, and equals it for a Gaussian.
+    """
+    inverse = moments.inverse_std
+    return inverse * np.minimum(np.sqrt(np.pi / 2) * deviations / moments.count * inverse, 1)
+
+
 def require_measurable(moments: Moments, label: Callable[[int], str]) -> None:
     """Refuse a column that would pass for constant, because its squares underflow."""
     if moments.faint.any():

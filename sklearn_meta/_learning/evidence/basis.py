@@ -5,12 +5,26 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._data.ids import find_ids
+from sklearn_meta._data.tasks import Tasks, group_equal
+from sklearn_meta._features.basis import LinearBasis
+from sklearn_meta._features.fences import Fences
 from sklearn_meta._features.folds import Folds
-from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis, Projection, soft_clipped
-from sklearn_meta._features.pooled import fit_forest, fit_regressor, within_slopes
+from sklearn_meta._features.kernels import Kernel
+from sklearn_meta._features.learned import (
+    MAX_UNPROJECTED,
+    MOST_PRINCIPAL,
+    LearnedBasis,
+    Projection,
+    for_kernel,
+    soft_clipped,
+)
+from sklearn_meta._features.pooled import fit_forest, fit_regressor, held_out_rows, within_slopes
+from sklearn_meta._features.selection import select_columns
 from sklearn_meta._features.smooth import SmoothBlock, smooth_blocks
+from sklearn_meta._features.wide import fit_wide
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.every_row import with_every_row
 from sklearn_meta._learning.evidence.kernel_features import KernelChoice
@@ -18,12 +32,15 @@ from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.sample import Sample
 from sklearn_meta._learning.evidence.shrunk import fit_diagonal
 from sklearn_meta._learning.evidence.sites import settled
+from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._preprocessing.scaling import Scaling, Standardiser
 from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._utils.typing import Array, Matrix
 
 # Smaller changes in a standardised column are rounding error.
 _STILL = 1e-9
+# Each principal component has a variance to learn, so few rows get fewer.
+_ROWS_PER_PRINCIPAL, _LEAST_PRINCIPAL = 40, 32
 
 
 def column_relevance(design: Design) -> Array:
@@ -42,15 +59,38 @@ def column_relevance(design: Design) -> Array:
 _Columns = tuple[Array, Projection | None, Array | None]
 
 
-def _narrowed(rows: Matrix, varies: Array | None, seed: int) -> _Columns:
-    if rows.shape[1] <= MAX_COLUMNS:
+def _fenced(
+    rows: Matrix, varies: Array | None, scaling: Scaling, options: Options
+) -> tuple[Matrix, Fences | None, Array | None]:
+    if options.is_linear_form or sparse.issparse(rows):
         return rows, None, varies
-    projection = Projection.of(rows, varies, seed)
+    # A common level's effect differs a little between folds, and a fence would magnify that.
+    if (fences := Fences.of(rows, ~scaling.encoder.is_target_encoded(rows.shape[1]))) is None:
+        return rows, None, varies
     return (
-        projection(rows),
-        projection,
-        None if varies is None else varies @ (projection.weights != 0),
+        fences(rows),
+        fences,
+        None if varies is None else np.append(varies, varies[fences.origins]),
     )
+
+
+def _narrowed(
+    tasks: Tasks, varies: Array | None, likelihood: Likelihood, options: Options
+) -> tuple[_Columns, Array | None]:
+    """Project a wide table, and mark its columns that have a clear shared slope."""
+    if tasks.X.shape[1] <= MAX_UNPROJECTED or options.is_maximum_likelihood:
+        return (tasks.X, None, varies), None
+    start = Design.of(tasks, likelihood)
+    shared, varying = select_columns(replace(start.tasks, weights=_relative_weights(start)))
+    count = min(max(len(tasks.y) // _ROWS_PER_PRINCIPAL, _LEAST_PRINCIPAL), MOST_PRINCIPAL)
+    projection = Projection.of(tasks.X, varies, options.seed, shared | varying, count)
+    varies = None if varies is None else varies @ (projection.weights != 0)
+    return (projection(tasks.X), projection, varies), shared
+
+
+def _relative_weights(design: Design) -> Array | None:
+    weights = design.row_weights
+    return None if weights is None else weights * design.n_rows / weights.sum()
 
 
 def _through_kernel(
@@ -81,13 +121,16 @@ def fit_basis(
     # feature is built from all columns together.
     varies = None if options.varying is None else scaling.mark(options.varying, "varying")
     nystroem, of_kernel, is_all = None, None, varies is None
+    rows, fences, selected = tasks.X, None, None
     if choice is not None and choice.kernel.is_own:
         nystroem = choice.features(Design.of(tasks, likelihood).tasks)
         X, projection, varies = _through_kernel(
             choice, of_kernel := nystroem(tasks.X), tasks, varies
         )
     else:
-        X, projection, varies = _narrowed(tasks.X, varies, options.seed)
+        rows, fences, varies = _fenced(rows, varies, scaling, options)
+        split = tasks.with_data(rows, tasks.y)
+        (X, projection, varies), selected = _narrowed(split, varies, likelihood, options)
     if everything is None:
         standardiser = Standardiser.of(Moments.of(X, tasks.weights))
     else:
@@ -97,7 +140,7 @@ def fit_basis(
     X, reach = standardiser(X), None
     if options.clips_columns:
         X, reach = soft_clipped(X), np.abs(X).max(axis=0)
-    standard, pooled = tasks.with_data(X, tasks.y), None
+    standard = tasks.with_data(X, tasks.y)
     if varies is None:
         varies = ~task_level_columns(standard)
     start = Design.of(standard, likelihood)
@@ -109,18 +152,13 @@ def fit_basis(
             start, extra=tuple(block for block, _ in blocks), fixed=tuple(fixed.tolist())
         )
 
-    if start.has_sites and not options.is_linear_form:
+    if start.has_sites and (selected is not None or not options.is_linear_form):
         # Fit the pooled model to the pseudo-targets of a linear mixed model: one Newton step.
         start, _ = settled(design([]))
-        weights = start.row_weights
-        assert weights is not None
-        standard = replace(start.tasks, weights=weights * start.n_rows / weights.sum())
-    # One row leaves nothing to cross-fit on.
-    if options.mean != "linear" and len(X) > 1 and X.shape[1]:
-        fit = fit_forest if options.mean == "auto" else partial(fit_regressor, options.mean)
-        pooled = fit(standard, folds, rng, options.n_jobs)
-
-    extra = [] if pooled is None else [(pooled.crossed[:, None], is_all)]
+        standard = replace(start.tasks, weights=_relative_weights(start))
+    model, crossed = _pooled(rows, standard, selected, folds, options, rng)
+    # A task may scale the pooled model, unless it only stands for shared slopes.
+    extra = [] if crossed is None else [(crossed[:, None], is_all and options.mean != "linear")]
     smooth: tuple[SmoothBlock, ...] = ()
     if options.kernel is None and np.any(varies):
         n_centres = None if isinstance(options.n_components, str) else options.n_components
@@ -129,17 +167,56 @@ def fit_basis(
     if choice is not None and nystroem is None:
         # Learn the kernel on the residuals of the effects that all tasks share.
         left = _unexplained(standard, *(block for block, _ in extra))
-        nystroem = choice.features(replace(standard, X=tasks.X, y=left))
-        of_kernel = nystroem(tasks.X)
+        seen, landmarks = (
+            for_kernel(each, fences, choice.kernel) for each in (tasks.X, choice.sample)
+        )
+        nystroem = replace(choice, sample=landmarks).features(replace(standard, X=seen, y=left))
+        of_kernel = nystroem(seen)
     extra += [] if of_kernel is None else [(of_kernel, is_all)]
-    model = None if pooled is None else pooled.model
     is_linear = options.is_linear_form or tasks.X.shape[1] == 0
     basis = LearnedBasis(projection, standardiser, model, smooth, nystroem, is_linear, None, reach)
     is_own = choice is not None and choice.kernel.is_own
-    basis, found = replace(basis, is_through_kernel=is_own), design(extra)
+    basis, found = replace(basis, is_through_kernel=is_own, fences=fences), design(extra)
     if everything is not None:
-        found = with_every_row(found, everything, basis, sample.statistics)
+        values = everything.then(partial(_out_of_fold, basis, tasks.names, folds))
+        as_given = LinearBasis(Kernel("linear", {}, offset=1.0), basis.width - 1)
+        found = with_every_row(found, values, as_given, sample.statistics)
     return basis, found
+
+
+def _pooled(
+    rows: Matrix,
+    standard: Tasks,
+    selected: Array | None,
+    folds: Folds,
+    options: Options,
+    rng: np.random.Generator,
+) -> tuple[Any, Array | None]:
+    """Return any pooled model, and its out-of-fold prediction for each row."""
+    # One row leaves nothing to cross-fit on.
+    if len(standard.y) == 1 or not standard.X.shape[1]:
+        return None, None
+    fit: Any = None
+    if options.mean != "linear":
+        fit = fit_forest if options.mean == "auto" else partial(fit_regressor, options.mean)
+        fit = partial(fit, folds=folds, rng=rng, n_jobs=options.n_jobs)
+    if selected is not None:
+        return fit_wide(rows, standard, selected, held_out_rows(standard, folds, rng), fit)
+    return (None, None) if fit is None else ((found := fit(standard)).model, found.crossed)
+
+
+def _out_of_fold(basis: LearnedBasis, sampled: Array, folds: Folds, tasks: Tasks) -> Tasks:
+    """Evaluate the basis after its constant, for each ``sampled`` task without that task's fold."""
+    if basis.pooled is None:
+        return tasks.with_data(basis(tasks.X)[:, 1:], tasks.y)
+    order, values = np.argsort(sampled), np.empty((len(tasks.y), basis.width))
+    labels = tasks.per_row(
+        np.append(folds.labels[order], -1)[find_ids(sampled[order], tasks.names)]
+    )
+    for rows in group_equal(labels):
+        fold = int(labels[rows[0]])
+        values[rows] = replace(basis, fold=None if fold < 0 else fold)(tasks.X[rows])
+    return tasks.with_data(values[:, 1:], tasks.y)
 
 
 def _unexplained(tasks: Tasks, *extra: Array) -> Array:

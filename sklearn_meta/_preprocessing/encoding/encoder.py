@@ -61,6 +61,13 @@ class Encoder(Part, tag="encoder"):
         owners = np.repeat(np.arange(n_columns), np.diff(self.starts) if self.codings else 1)
         return owners if self.imputer is None else np.append(owners, owners[self.imputer.marked])
 
+    def is_target_encoded(self, width: int) -> Array:
+        """Mark those of the ``width`` encoded columns that hold a category's effect."""
+        marks = np.zeros(width, dtype=bool)
+        for j, coding in enumerate(self.codings):
+            marks[self.starts[j] : self.starts[j + 1]] = isinstance(coding, TargetEncoding)
+        return marks
+
     def scales(self, inverse_std: Array) -> Array:
         """Return the factors that standardise the encoded columns.
 
