@@ -126,7 +126,7 @@ class Source:
         return replace(self, y=y, classes=classes)
 
     def few_targets(self) -> list[Any]:
-        """Return up to three distinct targets; episodes that were cut from classes count as three."""
+        """Return up to three distinct targets. Episodes cut from classes count as three."""
         if self.classes is not None:
             return self.classes.tolist()
         if self.shares_rows or self.from_pool:

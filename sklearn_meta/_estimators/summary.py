@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_meta._learning.evidence.explanation import Explanation
+from sklearn_meta._learning.evidence.explanation import Check, Explanation
 from sklearn_meta._model.model import Model
 from sklearn_meta._preprocessing.encoding.categories import TargetEncoding
 
@@ -53,7 +53,8 @@ class Summary:
         pandas.DataFrame
             Indexed by ``term``, with the columns ``section``, ``estimate``, ``std_error`` and
             ``note``. The sections are ``"effect"`` (a linear form's intercept and slopes, under
-            their own names), ``"variance"``, ``"correlation"``, ``"importance"`` and ``"fit"``.
+            their own names), ``"variance"``, ``"correlation"``, ``"importance"``, ``"fit"`` and
+            ``"check"`` (the results on held-out tasks).
         """
         import pandas as pd
 
@@ -128,6 +129,9 @@ def summarise(
         ("Log-likelihood", f"{log_likelihood:.2f}"),
         ("Between tasks", f"{share:.1%} of the variance that the shared effects leave"),
     ]
+    facts += [(f"Held out, {each.n_shots} rows", _described(each)) for each in explanation.checks]
+    if explanation.checks:
+        facts.append(("Plain model", f"{explanation.checks[0].plain_weight:.0%} of the blend"))
     notes = _column_notes(model, explanation)
     lines = _linear_lines(model, explanation, notes) if model.prior.basis.is_linear else []
     lines += [
@@ -156,7 +160,18 @@ def summarise(
         _Line("rows used", "fit", explanation.n_used),
         _Line("tasks", "fit", model.n_tasks),
     ]
+    for each in explanation.checks:
+        figures = {"error": each.error, "plain error": each.plain_error, "coverage": each.coverage}
+        figures |= {} if each.totals is None else {"totals": each.totals}
+        lines += [_Line(f"{k}({each.n_shots} rows)", "check", v) for k, v in figures.items()]
+    lines += [_Line("plain weight", "check", each.plain_weight) for each in explanation.checks[:1]]
     return Summary(tuple(facts), tuple(lines))
+
+
+def _described(check: Check) -> str:
+    errors = f"RMSE {check.error:.4g} (plain model {check.plain_error:.4g})"
+    totals = "" if check.totals is None else f", predicted over observed {check.totals:.2f}"
+    return f"{errors}, 90% intervals cover {check.coverage:.0%}{totals}"
 
 
 def _column_notes(model: Model, explanation: Explanation) -> list[str]:

@@ -179,7 +179,7 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
 
 
 def wants_classes(learner: Any, source: Source) -> bool:
-    """Tell whether a learner, or any that it wraps, has or would choose the Bernoulli likelihood."""
+    """Tell whether a learner, or any that it wraps, has or would choose ``"bernoulli"``."""
 
     def is_bernoulli(each: BayesianMetaRidge) -> bool:
         if each.likelihood != "auto":

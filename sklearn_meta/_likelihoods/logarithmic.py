@@ -51,7 +51,7 @@ class LogLink(Likelihood):
 class LogNormal(LogLink, tag="lognormal", eq=True):
     """The logarithm of the target is the function plus Gaussian noise.
 
-    With a ``floor``, a target that is not positive counts as that, like one below a detection limit.
+    With a ``floor``, a target that is not positive counts as that, as below a detection limit.
     """
 
     floor: float | None = None
@@ -72,9 +72,9 @@ class LogNormal(LogLink, tag="lognormal", eq=True):
         super().check(y, locate)
         if y.min(initial=0) < 0:
             warn(
-                f"The learner chose the logarithmic scale, as its past targets were positive, but y "
-                f"is {y.min():.6g} in {locate(int(y.argmin()))}. It counts as {self.floor:.6g}. If "
-                "targets can be negative, fit with likelihood='gaussian'.",
+                f"The learner chose the logarithmic scale, as its past targets were positive, but "
+                f"y is {y.min():.6g} in {locate(int(y.argmin()))}. It counts as {self.floor:.6g}. "
+                "If targets can be negative, fit with likelihood='gaussian'.",
                 DataWarning,
             )
 

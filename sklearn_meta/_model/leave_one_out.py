@@ -9,14 +9,14 @@ import numpy as np
 from sklearn_meta._model.conditioned import Conditioned
 from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.heavy_tail import LEAST_SHARE, HeavyTailSolution
+from sklearn_meta._model.outliers import suspicion
 from sklearn_meta._model.solution import Solution
 from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
-# Safety margins, in standard deviations and log-odds, within which removing one row might change
-# the outliers or the heavy tail's share.
+# The margin, in log-odds, within which removing one row might give the heavy tail a share.
 _ODDS = 5.0
-# Tasks up to this size are always refitted when outliers are dropped and exactness is needed.
+# Tasks up to this size are always refitted if there is a heavy tail and exactness is needed.
 _MOST_REFITTED = 12
 
 
@@ -33,7 +33,7 @@ def leave_one_out(
     if prior.forecaster is not None or (prior.unlabelled is not None and size == 1):
         time = solution.y if size == 1 else solution.batch.time
         _refit(solution, moments, np.arange(n_tasks), time.argmax(axis=-1), keeps_outliers=True)
-    if is_exact and len(tasks := np.flatnonzero(~_is_settled(solution, moments))):
+    if is_exact and len(tasks := np.flatnonzero(~_is_settled(solution))):
         for part in chunks(size, len(tasks) * size * prior.basis.width):
             out = np.tile(np.arange(size)[part], (len(tasks), 1))
             _refit(solution, moments, tasks, out, keeps_outliers=False)
@@ -59,16 +59,17 @@ def _refit(
     moments[:, tasks[:, None], 0, out] = predicted.moments(with_std)[..., 0]
 
 
-def _is_settled(solution: Solution, moments: Array) -> Array:
-    """Mark the tasks whose closed-form ``moments`` equal those that refits would give."""
-    prior, y = solution.prior, solution.batch.y
-    if solution.is_approximate or (prior.discounts and y.shape[-1] <= _MOST_REFITTED):
-        return np.zeros(len(y), dtype=bool)
-    if not prior.discounts:
-        return np.ones(len(y), dtype=bool)
-    is_settled = np.ones(len(y), dtype=bool)
-    if solution.dropped is not None:
-        is_settled &= ~solution.dropped.any(axis=(1, 2))
-    if prior.heavy_tail is not None and (heavy := HeavyTailSolution.of(solution, y)):
+def _is_settled(solution: Solution) -> Array:
+    """Mark the tasks whose closed-form moments equal those that refits would give."""
+    prior, batch, size = solution.prior, solution.batch, solution.y.shape[-1]
+    is_settled = np.ones(len(batch.y), dtype=bool)
+    if solution.is_approximate or (prior.heavy_tail and size <= _MOST_REFITTED):
+        return ~is_settled
+    if prior.outliers is not None and prior.discounts:
+        # Without one row, the median moves by at most one place.
+        ordered = np.sort(batch.y - batch.combination(prior.average_mean()))[:, 0]
+        gaps = ordered[:, [-1, size // 2 + 1]] - ordered[:, [(size - 1) // 2 - 1, 0]]
+        is_settled &= suspicion(prior.outliers, gaps.max(axis=1), size - 1) == 0
+    if prior.heavy_tail is not None and (heavy := HeavyTailSolution.of(solution, batch.y)):
         is_settled &= heavy.log_odds[:, 0] < np.log(LEAST_SHARE) - _ODDS
     return is_settled

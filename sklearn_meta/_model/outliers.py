@@ -75,6 +75,13 @@ def _changed(time: Array, gaps: Array, is_ordinary: Array) -> Array:
     return is_late & lasts & np.all(gaps * is_late < _ALIKE * least, axis=-1, keepdims=True)
 
 
+def suspicion(model: OutlierModel, gaps: Array, n_rows: Array | float) -> Array:
+    """Return a number that rises from 0 to 1 as labels lie further from their task's median."""
+    # A long task has larger gaps by chance, and each of its rows matters less.
+    by_chance = np.log(np.maximum(model.mass * n_rows / _SUSPECT_TASKS, 1))
+    return np.clip(((gaps - model.start) / model.scale - by_chance + 1) / 2, 0, 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Suspects:
     """How far each label is under suspicion, from 0 to 1, and its ``gaps`` from the task's median.
@@ -102,10 +109,7 @@ class Suspects:
         few = np.clip(_FEW_ROWS / n_rows, _FEW_SHARE, 0.5)
         median, bulk = _quantiles(gaps, counts, 0.5 - 1e-9, 1 - few - 1e-9)
         stretch = np.maximum(np.clip(_WIDTH, median, bulk) / model.start, 1)
-        # A long task has larger gaps by chance, and each of its rows matters less.
-        beyond = (gaps / stretch - model.start) / model.scale
-        beyond -= np.log(np.maximum(model.mass * n_rows / _SUSPECT_TASKS, 1))
-        shares = np.clip((beyond + 1) / 2, 0, 1)
+        shares = suspicion(model, gaps / stretch, n_rows)
         shares *= np.clip(gaps / (median + TINY) - 1, 0, 1)
         if time is not None:
             shares *= ~_changed(time, gaps, is_ordinary=(shares < 0.5) & (counts > 0))
@@ -116,7 +120,7 @@ class Suspects:
         return Suspects(*map(function, vars(self).values()))
 
     def probabilities(self, prior: Prior, batch: Batch) -> Array:
-        """Return those of being an outlier, for a batch of one draw in which each task has suspects.
+        """Return those of being an outlier, in a batch of one draw where every task has suspects.
 
         The evidence weighs three cases: no outlier, the farthest suspects, and all of them.
         """

@@ -30,7 +30,6 @@ _FIELDS = {
     "gaps": "imputer",
     "guard": "outliers",
     "held": "rows",
-    "least_spread": "least_std",
     "pages": "chunks",
     "root": "factor",
     "stranger": "heavy_tail",
@@ -63,7 +62,18 @@ def _ragged(sizes: Any, *arrays: Array) -> Data:
     return _part("ragged", offsets=np.append(0, np.cumsum(sizes)), arrays=arrays)
 
 
+def _with_outlier_model(prior: Data) -> None:
+    """Move the heavy tail to the prior. Suspicion begins where the old rule's usual gap ended."""
+    if old := prior.get("outliers"):
+        usual, prior["heavy_tail"] = old.get("usual") or 1.0, old.get("heavy_tail")
+        tail = {"start": 1.125 * usual, "scale": usual / 8, "mass": 0.002, "rate": 0.05}
+        has_labels = prior["likelihood"][TAG] == "bernoulli"
+        new = _part("outlier_model", discounts=old["discounts"], **tail)
+        prior["outliers"] = None if has_labels else new
+
+
 def _with_unlabelled(prior: Data) -> None:
+    _with_outlier_model(prior)
     mean, scale = prior.pop("first_mean"), prior.pop("first_scale")
     prior["unlabelled"] = _part("unlabelled", mean=mean, scale=scale)
 
@@ -84,7 +94,7 @@ def _one_posterior(adapted: Data, solution: Data) -> Data:
     parts, keeps_mean = [(solution, prior["components"], 1.0, 0.0)], adapted.get("keeps_mean", True)
     if heavy := solution.get("strange"):
         share, level = heavy["share"].item(), heavy["level"].item()
-        own = heavy["solution"], prior["outliers"]["heavy_tail"]["components"], share, level
+        own = heavy["solution"], prior["heavy_tail"]["components"], share, level
         parts = [(solution, prior["components"], max(1 - share, 1e-32), 0.0), own]
     means, directions, gains, shares, noises, scales = [], [], [], [], [], []
     for old, components, share, level in parts:
@@ -188,7 +198,9 @@ _CHANGES: dict[str, Callable[[Data], Any]] = {
     "adapted": _with_posterior,
     "held": lambda rows: rows.pop("sums"),
     "known_tasks": _with_stored,
+    "mixture_prior": _with_outlier_model,
     "refined_prior": _with_unlabelled,
+    "stranger": lambda tail: tail.pop("least_spread"),
 }
 
 

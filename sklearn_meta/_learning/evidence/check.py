@@ -1,218 +1,117 @@
 """Check a prior on episodes of held-out tasks, and take the blend, width and level from them."""
 
-import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
+from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.episodes import Episodes
+from sklearn_meta._learning.evidence.explanation import Check
 from sklearn_meta._learning.evidence.robustness import with_rare_scales
 from sklearn_meta._learning.evidence.sites import row_marginals
 from sklearn_meta._linalg.blend import blend
 from sklearn_meta._model.batch import Batch
-from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.priors import Component, HeavyTail, MixturePrior, Recalibration
-from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._model.priors import Component, HeavyTail, Recalibration
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.typing import Array
 
-E = lambda k, v: float(os.environ.get(k, v))
-
-# Episodes have none of a task's rows, few or many. Each kind has at most this many episodes, and
-# this many labelled rows in all.
+# Episodes have none of a task's rows, few or many.
 _FEW, _MANY = 5, 40
-_N_EPISODES, _LABELLED_ROWS, _N_ASKED = int(E("NE", 300)), int(E("NL", 1500)), int(E("NA", 10))
 # The plain model leads as if it had been best on this many rows.
-_PLAIN_ROWS = E("PR", 3)
+_PLAIN_ROWS = 3
 # Totals that are 3% off cost as much as 2% more squared error.
-_BIAS_COST = E("BC", 20)
-_SINGLE_COST = E("SC", 0.03)
+_BIAS_COST = 20
+# The single Gaussian is a fallback for a biased mixture, so its squared error counts 3% higher.
+_SINGLE_COST = 0.03
 # A candidate with less weight is not worth its decomposition.
 _LEAST_WEIGHT = 0.02
-COVERAGE = 0.9
+# The coverage that is checked, and that interval's half-width in standard deviations.
+_COVERAGE, _HALF_WIDTH = 0.9, ndtri(0.95)
+# The measured width is raised by this many of its standard errors.
+_CAUTION = 1.5
 
 
-class Check(Frozen, tag="check"):
-    """The results on held-out tasks after ``n_shots`` labelled rows, in the target's units.
+def _shares(episodes: list[Episodes], tasks: Tasks) -> Array:
+    """Weigh the plain model, the single Gaussian and its mixture, by their errors and biases."""
+    height = max(float(np.average(tasks.y, weights=tasks.weights) - tasks.y.min()), TINY**0.5)
+    costs = np.diag([0, _SINGLE_COST, 0])
+    for each in episodes:
+        errors, biases = each.error_products(), each.average(each.means - each.linear[..., :1])
+        errors /= max(np.diag(errors).mean(), TINY)
+        costs += (errors + _BIAS_COST * np.outer(biases, biases) / height**2) / len(episodes)
+    # Variances are fitted to all folds, which flatters the flexible model if columns are many.
+    pull = _PLAIN_ROWS / len(tasks.y) + (tasks.X.shape[1] / len(tasks.y)) ** 2
+    shares = blend(costs, np.eye(len(costs))[0], pull)
+    return shares * (shares > _LEAST_WEIGHT) / shares[shares > _LEAST_WEIGHT].sum()
 
-    ``totals`` is predicted over observed, and ``coverage`` that of the model's own intervals, both
-    before they were corrected.
+
+def _width(episodes: Episodes, shares: Array, n_rows: int) -> float:
+    """Return the factor that makes intervals cover as they claim, if they do not."""
+    mean, std = episodes.moments(shares)
+    scores, weights = np.ravel(np.abs(episodes.y - mean) / std), episodes.weights.ravel()
+    found = np.quantile(scores, _COVERAGE, method="inverted_cdf", weights=weights)
+    return max(float(found / _HALF_WIDTH * (1 + _CAUTION / n_rows**0.5)), 1)
+
+
+def _level(
+    episodes: Episodes, shares: Array, width: float, scaling: Scaling, smearing: float
+) -> float:
+    """Return the shift that makes predictions add up to the targets.
+
+    The linear predictions stand in for the targets, as they have much less noise. Under a log link
+    they are multiplied by ``smearing``, which gives them the targets' total.
     """
-
-    n_shots: int
-    error: float
-    plain_error: float
-    plain_weight: float
-    coverage: float
-    totals: float
-
-
-@dataclass(frozen=True, eq=False)
-class Episodes:
-    """Held-out rows, shaped (episodes, rows), and on a last axis each candidate's predictions.
-
-    ``linear`` stacks the mean and standard deviation of the single Gaussian alone. That is
-    linear in the labels, so it has no bias, whatever their distribution.
-    """
-
-    n_shots: int
-    y: Array
-    weights: Array
-    inputs: Array | None
-    means: Array
-    variances: Array
-    linear: Array
-
-    @classmethod
-    def of(
-        cls,
-        priors: list[MixturePrior],
-        batch: Batch,
-        design: Design,
-        folds: Folds,
-        n_shots: int,
-        rng: np.random.Generator,
-    ) -> "Episodes":
-        """Predict other rows of tasks from ``n_shots`` random ones, by out-of-fold ``priors``."""
-        tasks, found = design.tasks, []
-        large = np.flatnonzero(tasks.sizes > n_shots)
-        count = min(_N_EPISODES, _LABELLED_ROWS // max(n_shots, 1), tasks.sizes[large].sum())
-        chosen = np.resize(large, count)
-        # Each episode takes consecutive rows, from a random place in its task's shuffled rows.
-        shuffled = np.lexsort((rng.random(len(tasks.y)), tasks.task_of_row))
-        sizes, first = tasks.sizes[chosen, None], tasks.offsets[chosen, None]
-        asked = n_shots + np.arange(min(_N_ASKED, sizes.max() - n_shots))
-        steps = np.append(np.arange(n_shots), asked)
-        rows = shuffled[first + (rng.integers(sizes) + steps) % sizes]
-        for fold, prior in enumerate(priors):
-            if len(some := np.flatnonzero(folds.labels[chosen] == fold)):
-                known, query = np.split(rows[some, None], [n_shots], axis=-1)
-                found.append((some, *_by_candidate(prior, batch.at(known), batch.at(query))))
-        order, *predictions = map(np.concatenate, zip(*found, strict=True))
-        query = rows[order, n_shots:]
-        weights = tasks.counts[query] * (asked < sizes[order])
-        inputs = None if tasks.inputs is None else tasks.inputs[query]
-        return cls(n_shots, tasks.y[query], weights / weights.sum(), inputs, *predictions)
-
-    def least_error(self) -> float:
-        """Return the mean squared error of the best candidate."""
-        return float(np.tensordot(self.weights, (self.means - self.y[..., None]) ** 2).min())
-
-    def products(self, height: float) -> Array:
-        """Return the mean products of the candidates' errors, relative to their mean square.
-
-        Added to them are those of their biases, relative to the targets' mean ``height``.
-        """
-        errors = self.means - self.y[..., None]
-        products = np.einsum("er,eri,erj->ij", self.weights, errors, errors)
-        biases = np.einsum("er,eri->i", self.weights, self.means - self.linear[..., :1]) / height
-        return products / max(np.diag(products).mean(), TINY) + _BIAS_COST * np.outer(
-            biases, biases
-        )
-
-    def moments(self, shares: Array) -> tuple[Array, Array]:
-        """Return the mean and the standard deviation of a blend."""
-        mean = self.means @ shares
-        variance = (self.variances + (self.means - mean[..., None]) ** 2) @ shares
-        return mean, np.sqrt(np.maximum(variance, TINY))
-
-    def width(self, shares: Array, n_rows: int) -> float:
-        """Return the factor that makes intervals cover as they claim, if they do not."""
-        mean, std = self.moments(shares)
-        scores, weights = np.ravel(np.abs(self.y - mean) / std), self.weights.ravel()
-        found = np.quantile(scores, COVERAGE, method="inverted_cdf", weights=weights)
-        # The quantile is an estimate, and its relative standard error is about 1 / sqrt(n_rows).
-        return max(float(found / ndtri((1 + COVERAGE) / 2) * (1 + E("WL", 1.5) / n_rows**0.5)), 1)
-
-    def observed(self, scaling: Scaling) -> Array:
-        """Return the targets in the user's units."""
-        own = scaling.likelihood.given(self.inputs)
-        return own.restored(self.y, scaling.y_center, scaling.y_scale)
-
-    def level(self, scaling: Scaling, shares: Array, width: float, smearing: float) -> float:
-        """Return the shift that makes predictions add up to the targets.
-
-        The linear predictions stand in for the targets, as they have much less noise. Under a log
-        link they are multiplied by ``smearing``, which gives them the targets' total.
-        """
-        mean, std = self.moments(shares)
-        if scaling.likelihood.link_name is None:
-            parts = np.sum(self.weights * (self.linear[..., 0] - mean), axis=1)
-            return _beyond_chance(parts) if self.n_shots else 0.0
-        predicted, wanted = (
-            _expected(scaling, self.inputs, mean, width * std),
-            self.observed(scaling),
-        )
-        if self.n_shots:
-            wanted = smearing * _expected(scaling, self.inputs, *np.moveaxis(self.linear, -1, 0))
-        ratio = np.vdot(self.weights, wanted) / np.vdot(self.weights, predicted)
-        return float(np.log(ratio)) / scaling.y_scale
-
-    def check(self, scaling: Scaling, shares: Array) -> Check:
-        """Measure a blend, and the plain model alone."""
-        mean, std = self.moments(shares)
-        predicted, observed = _expected(scaling, self.inputs, mean, std), self.observed(scaling)
-        plain = _expected(scaling, self.inputs, *self.moments(np.eye(len(shares))[0]))
-        is_covered = np.abs(self.y - mean) <= ndtri((1 + COVERAGE) / 2) * std
-        squares = (predicted - observed) ** 2, (plain - observed) ** 2
-        error, plain_error, coverage, own, total = (
-            float(np.vdot(self.weights, each))
-            for each in (*squares, is_covered, predicted, observed)
-        )
-        totals = own / total if observed.min() >= 0 < total else np.nan
-        return Check(self.n_shots, error**0.5, plain_error**0.5, shares[0], coverage, totals)
+    (mean, std), linear = episodes.moments(shares), np.moveaxis(episodes.linear, -1, 0)
+    if scaling.likelihood.link_name is None:
+        # The sum is shrunk toward zero, as far as the episodes' variation explains it.
+        parts = np.sum(episodes.weights * (linear[0] - mean), axis=1) * bool(episodes.n_shots)
+        return float(parts.sum() ** 3 / (parts.sum() ** 2 + len(parts) * parts.var() + TINY))
+    wanted = _observed(scaling, episodes)
+    if episodes.n_shots:
+        wanted = smearing * _expected(scaling, episodes, *linear)
+    predicted = _expected(scaling, episodes, mean, width * std)
+    return float(np.log(episodes.average(wanted) / episodes.average(predicted))) / scaling.y_scale
 
 
-def _expected(scaling: Scaling, inputs: Array | None, mean: Array, std: Array) -> Array:
+def _measured(episodes: Episodes, shares: Array, scaling: Scaling) -> Check:
+    (mean, std), observed = episodes.moments(shares), _observed(scaling, episodes)
+    predicted = _expected(scaling, episodes, mean, std)
+    plain = _expected(scaling, episodes, *episodes.moments(np.eye(len(shares))[0]))
+    errors = (float(episodes.average((each - observed) ** 2)) ** 0.5 for each in (predicted, plain))
+    coverage = float(episodes.average(np.abs(episodes.y - mean) <= _HALF_WIDTH * std))
+    own, total = float(episodes.average(predicted)), float(episodes.average(observed))
+    totals = own / total if observed.min() >= 0 < total else None
+    return Check(episodes.n_shots, *errors, float(shares[0]), coverage, totals)
+
+
+def _observed(scaling: Scaling, rows: Episodes | Tasks) -> Array:
+    """Return the targets in the user's units."""
+    return scaling.likelihood.given(rows.inputs).restored(rows.y, scaling.y_center, scaling.y_scale)
+
+
+def _expected(scaling: Scaling, rows: Episodes | Tasks, mean: Array, std: Array) -> Array:
     """Return the expected targets, in the user's units."""
     center, std = scaling.y_center + scaling.y_scale * mean, scaling.y_scale * std
     if scaling.truncation is not None:
         center, share = scaling.truncation(center, std)
         std = share * std
-    return scaling.likelihood.given(inputs).mean(center, std)
+    return scaling.likelihood.given(rows.inputs).mean(center, std)
 
 
 def _smearing(scaling: Scaling, design: Design, single: Component) -> float:
-    """Return the total of all targets, over that of the single Gaussian's fit to them."""
+    """Return the total of all targets, over that of one Gaussian's fit to them."""
     if scaling.likelihood.link_name is None:
         return 1.0
     tasks, noise = design.tasks, np.average(single.noises, weights=single.weights)
     known = replace(design, precisions=np.full(len(tasks.y), 1 / noise))
     mean, variance = row_marginals(known, single.mean, single.factor)
-    fitted = _expected(scaling, tasks.inputs, mean, np.sqrt(variance + noise))
-    own = scaling.likelihood.given(tasks.inputs)
-    return (
-        tasks.counts
-        @ own.restored(tasks.y, scaling.y_center, scaling.y_scale)
-        / (tasks.counts @ fitted)
-    )
-
-
-def _beyond_chance(parts: Array) -> float:
-    """Return a sum over episodes, shrunk toward zero as far as their variation explains it."""
-    total = float(parts.sum())
-    return total**3 / (total**2 + len(parts) * float(parts.var()) + TINY)
-
-
-def _by_candidate(prior: MixturePrior, known: Batch, query: Batch) -> tuple[Array, ...]:
-    """Return each candidate's means and variances, and the linear predictions."""
-    shape, places = query.index.shape[::2], prior.candidates
-    if not known.index.size:  # Episodes without rows share one posterior.
-        known, query = known.at(known.index[:1]), query.at(query.index.reshape(1, 1, -1))
-    latent, owners = condition(prior, known).predict(query), np.eye(places[-1] + 1)[places]
-    # Any further members are the heavy tail's, which every candidate has.
-    factors = np.ones((latent.means.shape[-1], owners.shape[1]))
-    factors[: len(places)] = owners / (prior.by_member("weights") @ owners)
-    center, variances = latent.mean()[..., None], latent.variances() + latent.noises
-    gaps, single = latent.means - center, np.argmax(places == 1)
-    means = latent.shares * gaps @ factors
-    squares = latent.shares * (variances + gaps**2) @ factors
-    linear = np.stack([latent.means[..., single], np.sqrt(variances[..., single])], axis=-1)
-    return tuple(each.reshape(*shape, -1) for each in (center + means, squares - means**2, linear))
+    fitted = _expected(scaling, tasks, mean, np.sqrt(variance + noise))
+    return float(tasks.counts @ _observed(scaling, tasks) / (tasks.counts @ fitted))
 
 
 def _weighted(components: tuple[Component, ...], shares: Array) -> tuple[Component, ...]:
@@ -241,56 +140,39 @@ def checked(
     model: Model, search: PriorFit, design: Design, folds: Folds, rng: np.random.Generator
 ) -> tuple[Model, PriorFit, tuple[Check, ...]]:
     """Blend the candidates and recalibrate them; also return what the episodes showed."""
-    prior, tasks = model.prior, design.tasks
-    assert isinstance(prior, MixturePrior)
+    prior, scaling, tasks, seed = model.prior, model.scaling, design.tasks, rng.integers(2**31)
     batch = Batch.of_values(replace(tasks, weights=None), np.hstack(design.parts), tasks.weights)
     typical = int(np.sort(tasks.per_row(tasks.sizes))[len(tasks.y) // 2])
-    counts = sorted({min(count, max(typical - 1, 0)) for count in (0, _FEW, _MANY)})
-    seed = rng.integers(2**31)
+    counts = sorted({min(count, typical - 1) for count in (0, _FEW, _MANY)})
 
     def run(n_shots: int, tail: HeavyTail | None = None) -> Episodes:
         # Outliers and a rare heavy tail would cost much time, and change little.
         quick = replace(prior, outliers=None, heavy_tail=tail)
         priors = [replace(quick, components=each) for each in search.held_out]
-        return Episodes.of(priors, batch, design, folds, n_shots, np.random.default_rng(seed))
+        return Episodes.of(priors, batch, tasks, folds, n_shots, np.random.default_rng(seed))
 
     few, tail = run(min(_FEW, counts[-1])), None
     # The evidence favours free scales wherever noise is uneven, even if they predict worse.
     if prior.heavy_tail and (rare := with_rare_scales(prior.heavy_tail)):
-        if (other := run(few.n_shots, prior.heavy_tail)).least_error() < few.least_error():
+        other = run(few.n_shots, prior.heavy_tail)
+        if np.diag(other.error_products()).min() < np.diag(few.error_products()).min():
             few, tail = other, prior.heavy_tail
         prior = replace(prior, heavy_tail=tail or rare)
     episodes = [few if count == few.n_shots else run(count, tail) for count in counts]
 
-    height = max(float(np.average(tasks.y, weights=tasks.weights) - tasks.y.min()), TINY**0.5)
-    products = np.mean([each.products(height) for each in episodes[len(counts) > 1 :]], axis=0)
-    # The single Gaussian is only a fallback for a biased mixture, so it has to be clearly better.
-    products[1, 1] += _SINGLE_COST
-    # Variances are fitted to all folds, which flatters the flexible model if columns are many.
-    pull = _PLAIN_ROWS / len(tasks.y) + (tasks.X.shape[1] / len(tasks.y)) ** 2
-    shares = blend(products, np.eye(len(products))[0], pull)
-    shares = shares * (shares > _LEAST_WEIGHT) / shares[shares > _LEAST_WEIGHT].sum()
-    smearing = _smearing(model.scaling, design, prior.components[1])
-    widths = [each.width(shares, len(tasks.y)) for each in episodes]
+    shares = _shares(episodes[1:] or episodes, tasks)
+    smearing = _smearing(scaling, design, prior.components[1])
+    widths = [_width(each, shares, len(tasks.y)) for each in episodes]
     levels = [
-        each.level(model.scaling, shares, w, smearing)
-        for each, w in zip(episodes, widths, strict=True)
+        _level(e, shares, w, scaling, smearing) for e, w in zip(episodes, widths, strict=True)
     ]
     # Many rows outweigh any bias of the prior, but not one in the step back from a link's scale.
-    last = levels[-1] * (model.scaling.likelihood.link_name is not None)
+    last = levels[-1] * (scaling.likelihood.link_name is not None)
     table = [*counts, np.inf], [*levels, last], [*widths, widths[-1]]
-    if E("V", 0):
-        print(
-            shares.round(2),
-            np.round(table, 2).tolist(),
-            [c.weights.sum().round(4) for c in prior.heavy_tail.components],
-        )
+    components = _weighted(prior.components, shares)
     prior = replace(
-        prior,
-        components=_weighted(prior.components, shares),
-        recalibration=Recalibration(*map(np.array, table)),
+        prior, components=components, recalibration=Recalibration(*map(np.array, table))
     )
     held_out = tuple(_without_mixture(each, shares) for each in search.held_out)
-    search = replace(search, components=prior.components, held_out=held_out)
-    checks = tuple(each.check(model.scaling, shares) for each in episodes)
-    return replace(model, prior=prior), search, checks
+    checks = tuple(_measured(each, shares, scaling) for each in episodes)
+    return replace(model, prior=prior), replace(search, held_out=held_out), checks

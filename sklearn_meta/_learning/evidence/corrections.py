@@ -9,8 +9,9 @@ import numpy as np
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import LearnedBasis
-from sklearn_meta._learning.evidence.check import Check, checked, unchecked
+from sklearn_meta._learning.evidence.check import checked, unchecked
 from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.explanation import Check
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.sample import Sample, prepared, series_of
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled

@@ -14,6 +14,21 @@ from sklearn_meta._preprocessing.measurements import Measurements
 from sklearn_meta._utils.typing import Array
 
 
+class Check(Frozen, tag="check"):
+    """The results on held-out tasks after ``n_shots`` labelled rows, in the target's units.
+
+    ``totals`` is predicted over observed, unless a target is negative. It and the ``coverage`` were
+    measured before the level and the width were corrected.
+    """
+
+    n_shots: int
+    error: float
+    plain_error: float
+    plain_weight: float
+    coverage: float
+    totals: float | None
+
+
 class Explanation(Frozen, tag="explanation"):
     """Facts about the past rows and the prior; none of the rows themselves.
 
@@ -31,6 +46,8 @@ class Explanation(Frozen, tag="explanation"):
         The importance of each of the table's columns, other than its task columns.
     is_fixed : ndarray or None
         Marks the encoded columns whose slopes all tasks share, unless they were reduced to fewer.
+    checks : tuple of Check
+        The results on held-out tasks, by ascending number of labelled rows.
     from_groupings : ndarray or None
         What nested and crossed groupings add to the squared standard errors, in the data's units.
     """
@@ -43,6 +60,7 @@ class Explanation(Frozen, tag="explanation"):
     importances: Array | None
     is_fixed: Array | None
     from_groupings: Array | None = None
+    checks: tuple[Check, ...] = ()
 
     @classmethod
     def of(

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._learning.evidence.basis import fit_basis
-from sklearn_meta._learning.evidence.check import Check
 from sklearn_meta._learning.evidence.corrections import correct_on_folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.explanation import Explanation
@@ -44,7 +43,6 @@ class EvidenceFit:
     noise_is_identified: bool
     explanation: Explanation
     noise_variance: float
-    checks: tuple[Check, ...]
 
 
 def fit_by_evidence(
@@ -67,15 +65,15 @@ def fit_by_evidence(
 
     statistics, scaling = sample.statistics, model.scaling
     noise = scaling.y_scale**2 * model.prior.mean_noise
+    explanation = Explanation.of(model, search, design, sample.raw, measured, statistics)
     return EvidenceFit(
         model,
         search,
         _log_likelihood(search, design, sample, scaling),
         sample.tasks.names,
         design.has_sites or noise_is_identified(design, bool(basis.smooth or kernel)),
-        Explanation.of(model, search, design, sample.raw, measured, statistics),
+        replace(explanation, checks=checks),
         scaling.likelihood.typical_noise(noise, statistics.total_y / statistics.total),
-        checks,
     )
 
 

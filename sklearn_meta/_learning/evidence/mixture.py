@@ -57,7 +57,7 @@ def _candidates(
     limits: Any,
     rng: np.random.Generator,
 ) -> list[tuple[Component, ...]]:
-    """Return the candidates for all tasks, and then without each fold, given the single ``fits``."""
+    """Return the candidates for all tasks, then without each fold, given the single ``fits``."""
     clusters = Clusters.of(design, fits[0], rng)
     multiples, shares = clusters.noise_levels(clusters.pooled)
     masks = [np.ones(len(design.tasks), dtype=bool), *~folds.masks(len(sample.tasks))]

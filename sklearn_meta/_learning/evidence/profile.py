@@ -81,7 +81,7 @@ class Profile:
         mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
         squares, gradients = whitened.residuals(mean)
         fitted = slice(None) if among is None else among
-        # With the penalty's term the mean is integrated out, so many features cannot hide the noise.
+        # The penalty's term integrates the mean out, so that many features cannot hide the noise.
         total = squares[fitted].sum() + penalty @ mean**2
         estimate = float(max(total / tasks.sizes[fitted].sum(), NOISE_FLOOR))
         noise = tasks.noise or estimate

@@ -10,7 +10,7 @@ from sklearn_meta._learning.evidence.past_outliers import task_medians
 from sklearn_meta._learning.evidence.shrunk import block_variances
 from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.batch import Batch
-from sklearn_meta._model.heavy_tail import LEVEL_VARIANCE, HeavyTailSolution
+from sklearn_meta._model.heavy_tail import LEAST_SHARE, LEVEL_VARIANCE, HeavyTailSolution
 from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Component, HeavyTail, OutlierModel, Prior
@@ -99,12 +99,12 @@ def _weighted(component: Component, weight: float) -> Component:
 
 def learn_heavy_tail(design: Design, prior: Prior) -> HeavyTail:
     """Build the heavy-tailed components. The fewer the past tasks, the likelier an odd one is."""
-    least = max((len(design.tasks) + 1) ** -2.0 / 2, _WEIGHT_RANGE[0])
+    least = max((len(design.tasks) + 1) ** -3.0, _WEIGHT_RANGE[0])
     if design.has_sites:
         return HeavyTail((_weighted(_widened(design, prior), least),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
     trial = HeavyTail((_weighted(shifted, least), _weighted(scaled, 0.5)), prior.mean_noise)
-    weight = max(_weight_of(trial, design, prior), 8 * least**2)
+    weight = max(_weight_of(trial, design, prior), 2 * least / (len(design.tasks) + 1))
     return replace(trial, components=(trial.components[0], _weighted(scaled, weight)))
 
 
@@ -138,8 +138,8 @@ def learn_outlier_model(
 
 
 def with_rare_scales(tail: HeavyTail) -> HeavyTail | None:
-    """Return the heavy tail with the least weight on a free scale, unless it has that already."""
+    """Return the heavy tail with the least weight on a free scale, unless that is rare already."""
     *others, scaled = tail.components
-    if not others or (weight := scaled.weights.sum()) < 1e-3:
+    if not others or (weight := scaled.weights.sum()) < LEAST_SHARE:
         return None
     return replace(tail, components=(*others, _weighted(scaled, _WEIGHT_RANGE[0] / weight)))

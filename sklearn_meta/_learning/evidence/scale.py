@@ -1,6 +1,5 @@
 """Choose between the raw and the logarithmic scale of a positive target, on held-out tasks."""
 
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -44,12 +43,10 @@ def _left_out(tasks: Tasks, folds: Folds) -> tuple[Array, Array]:
         tasks.per_row(np.add.reduceat(residuals, tasks.offsets[:-1])),
         tasks.per_row(tasks.sizes - 1),
     )
-    # The covariance of two rows of a task is the variance of its intercept.
-    total = residuals.var() + 1e-12 * tasks.y.var()
-    between = np.clip(residuals @ (sums - residuals) / max(n_others.sum(), 1), 0, total)
-    if n_others.any():
-        within = np.sum(tasks.within(residuals) ** 2) / (len(residuals) - len(tasks))
-        between = max(total - within, 0) * (1 - 1e-9)
+    # By moments, the intercepts' variance is what the variance within tasks leaves.
+    total, n_free = residuals.var() + 1e-12 * tasks.y.var(), len(residuals) - len(tasks)
+    within = np.sum(tasks.within(residuals) ** 2) / n_free if n_free else total
+    between = max(total - within, 0) * (1 - 1e-9)
     share = between / (total - between + n_others * between)
     mean = tasks.y - residuals + share * (sums - residuals)
     return mean, (total - between) * (1 + share)
@@ -75,10 +72,4 @@ def prefers_logarithm(shards: Shards, measured: Measurements, options: Options) 
     losses = (predicted * y.sum() / predicted.sum() - y) ** 2 - (errors := (raw - y) ** 2)
     by_task = np.add.reduceat(losses, tasks.offsets[:-1])
     allowed = max(_TOLERANCE * errors.sum(), _BY_CHANCE * np.sqrt(len(tasks)) * by_task.std())
-    if os.environ.get("VS"):
-        print(
-            f"gain {gain / len(y):.3f} loss {losses.sum() / errors.sum():.3f} allowed {allowed / errors.sum():.3f}"
-        )
-    if "LOG" in os.environ:
-        return bool(int(os.environ["LOG"]))
     return bool(gain > max(_GAIN_EACH * len(y), _GAIN) and losses.sum() < allowed)

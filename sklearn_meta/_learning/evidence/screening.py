@@ -19,7 +19,10 @@ from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
-_LEFT_OUT = "The learner does not learn from such labels, and lists them in its discounted_rows_."
+_LEFT_OUT = (
+    "What tasks share is learned without such labels. The learner lists them in discounted_rows_, "
+    "which for an estimator around it is meta_.discounted_rows_."
+)
 
 
 def _labels(source: Source) -> Array:
