@@ -28,7 +28,10 @@ N_FOLDS, N_DRAWS, N_QUERIES, FEW_TASKS, FEWEST_EPISODES = 3, 4, 30, 10, 20
 # What replaces each heuristic when it is switched off.
 HEURISTICS = {
     "clusters": ("_learning.evidence.clusters._N_CLUSTERS", 1),
-    "noise levels": ("_learning.evidence.clusters._NOISE_LEVELS", ((1.0, 1.0),)),
+    "noise levels": (
+        "_learning.evidence.clusters.Clusters.noise_levels",
+        lambda *_: (np.ones(1), np.ones(1)),
+    ),
     "uncertainty of the mean": (
         "_learning.evidence.shrunk.mean_uncertainty",
         lambda at, penalty: 0 * at.information,

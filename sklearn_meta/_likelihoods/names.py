@@ -12,3 +12,8 @@ LIKELIHOODS: dict[str, Likelihood] = {
     each.tag: each
     for each in (GAUSSIAN, Bernoulli(np.arange(2)), Poisson(), NegativeBinomial(), LogNormal())
 }
+
+
+def on_log_scale(lowest: float) -> Likelihood:
+    """Return the likelihood that ``"auto"`` takes for positive targets, given the ``lowest`` one."""
+    return LogNormal(lowest / 2)

@@ -27,8 +27,10 @@ _WIDTH = 3.0
 # Probabilities within this of 0 or 1 are rounded, so that ordinary tasks are solved only once, and
 # a huge label leaves no trace.
 _MARGIN = 0.1
-# More rows than both of these are a pattern of the task, unless they lie beyond that width.
-_FEW_ROWS, _FEW_SHARE = 3, 0.05
+# More rows than both of these are a pattern of the task, unless they lie beyond this distance.
+_FEW_ROWS, _FEW_SHARE, _PATTERN = 3, 0.05, 5.0
+# A sure outlier lies this many times its task's median gap away: three standard deviations.
+_MEDIANS = 4.5
 # About this share of ordinary tasks has a label that is half suspect.
 _SUSPECT_TASKS = 0.1
 # Distances within this ratio of one another are of one kind.
@@ -86,12 +88,14 @@ def suspicion(model: OutlierModel, gaps: Array, n_rows: Array | float) -> Array:
 class Suspects:
     """How far each label is under suspicion, from 0 to 1, and its ``gaps`` from the task's median.
 
-    ``log_densities`` are the labels' as outliers, with the probability of being one.
+    ``log_densities`` are the labels' as outliers, with the probability of being one. Their
+    probabilities cannot exceed the ``limits``, which are 1 only for labels that are plainly wrong.
     """
 
     shares: Array
     gaps: Array
     log_densities: Array
+    limits: Array
 
     @classmethod
     def of(
@@ -108,12 +112,14 @@ class Suspects:
         gaps *= np.sqrt(np.minimum(counts, 1) * (1 if factors is None else np.minimum(factors, 1)))
         few = np.clip(_FEW_ROWS / n_rows, _FEW_SHARE, 0.5)
         median, bulk = _quantiles(gaps, counts, 0.5 - 1e-9, 1 - few - 1e-9)
-        stretch = np.maximum(np.clip(_WIDTH, median, bulk) / model.start, 1)
+        stretch = np.maximum(np.clip(_PATTERN, median, bulk) / model.start, 1)
         shares = suspicion(model, gaps / stretch, n_rows)
         shares *= np.clip(gaps / (median + TINY) - 1, 0, 1)
         if time is not None:
             shares *= ~_changed(time, gaps, is_ordinary=(shares < 0.5) & (counts > 0))
-        return cls(shares, gaps, wide + np.log(model.rate))
+        far = np.maximum(model.far, _MEDIANS * median)
+        limits = 1 - _MARGIN * np.clip(4 - 4 * gaps / far, 0, 1)
+        return cls(shares, gaps, wide + np.log(model.rate), limits)
 
     def mapped(self, function: Callable[[Array], Array]) -> "Suspects":
         """Rearrange the labels."""
@@ -134,7 +140,7 @@ class Suspects:
         counts = cases * (1 if batch.weights is None else batch.weights)
         logs = fits.log_evidence() + np.sum(counts * densities, axis=-1)
         found = softmax(logs, axis=1)[:, None] @ cases
-        return np.clip((found - _MARGIN) / (1 - 2 * _MARGIN), 0, 1)
+        return np.clip((found - _MARGIN) / (1 - 2 * _MARGIN), 0, self.limits)
 
 
 def find_outliers(prior: Prior, batch: Batch) -> Array:

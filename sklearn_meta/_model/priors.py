@@ -62,14 +62,15 @@ class OutlierModel(Frozen, tag="outlier_model"):
     """The tail of the noise, and whether outliers are only reported or also ``discounts``.
 
     Distances are of a label from its task's median, on the link's scale, after the prior mean. A
-    ``mass`` of the past labels lay beyond ``start``, by ``scale`` on average. A task has an outlier
-    with the probability ``rate``.
+    ``mass`` of the past labels lay beyond ``start``, by ``scale`` on average. Only beyond ``far`` can
+    a label be a sure outlier. A task has an outlier with the probability ``rate``.
     """
 
     discounts: bool
     start: float
     scale: float
     mass: float
+    far: float
     rate: float
 
 
@@ -216,14 +217,17 @@ class Prior(Frozen):
 
     def joined_factors(self) -> Array:
         """Return a factor of the mixture's covariance, within components and between them."""
-        means = np.array([each.mean for each in self.components])
-        mean = np.where(np.ptp(means, axis=0) == 0, means[0], self.average_mean())  # Exact on ties.
-        return np.hstack(
-            [
-                each.weights.sum() ** 0.5 * np.column_stack([each.factor, each.mean - mean])
-                for each in self.components
-            ]
-        )
+        blocks = []
+        # The candidates of a blend disagree about the mean, which is no variation between tasks.
+        linear = ([each] for each in self.components if each.is_linear)
+        for group in filter(None, [*linear, [c for c in self.components if not c.is_linear]]):
+            means = np.array([each.mean for each in group])
+            weights = np.array([each.weights.sum() for each in group])
+            # Averaging differences keeps equal means exact.
+            gaps = means - means[0] - np.average(means - means[0], 0, weights)
+            parts = zip(group, weights, gaps, strict=True)
+            blocks += [w**0.5 * np.column_stack([each.factor, gap]) for each, w, gap in parts]
+        return np.hstack(blocks)
 
     def shares(self, log_evidence: Callable[[], Array], n_rows: Array | float) -> Array:
         """Return the members' posterior weights, given their log evidence on ``n_rows`` rows."""
@@ -234,10 +238,16 @@ class Prior(Frozen):
 
     def without_mean(self) -> "Prior":
         """Return a zero-mean prior with the same kernels, for targets unlike the past tasks'."""
-        centred = (replace(each, mean=np.zeros_like(each.mean)) for each in self.components)
-        names = ["outliers", "heavy_tail", "unlabelled", "recalibration", "forecaster"]
-        dropped: Any = dict.fromkeys(names)
-        return replace(self, components=tuple(centred), likelihood=GAUSSIAN, **dropped)
+
+        def centred(part: Any) -> Any:
+            components = (replace(each, mean=0 * each.mean) for each in part.components)
+            return replace(part, components=tuple(components))
+
+        dropped: Any = dict.fromkeys(["outliers", "unlabelled", "recalibration", "forecaster"])
+        tail = self.heavy_tail if self.heavy_tail and self.likelihood.has_gaussian_noise else None
+        return replace(
+            centred(self), heavy_tail=tail and centred(tail), likelihood=GAUSSIAN, **dropped
+        )
 
     def for_task_of(self, n_rows: int) -> "Prior":
         """Return this prior, or a finite approximation if the Gram matrix exceeds the memory.

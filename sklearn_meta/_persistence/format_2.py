@@ -66,9 +66,9 @@ def _with_outlier_model(prior: Data) -> None:
     """Move the heavy tail to the prior. Suspicion begins where the old rule's usual gap ended."""
     if old := prior.get("outliers"):
         usual, prior["heavy_tail"] = old.get("usual") or 1.0, old.get("heavy_tail")
-        tail = {"start": 1.125 * usual, "scale": usual / 8, "mass": 0.002, "rate": 0.05}
+        tail = {"start": 1.125 * usual, "scale": usual / 8, "far": 1.25 * usual}
         has_labels = prior["likelihood"][TAG] == "bernoulli"
-        new = _part("outlier_model", discounts=old["discounts"], **tail)
+        new = _part("outlier_model", discounts=old["discounts"], mass=0.002, rate=0.05, **tail)
         prior["outliers"] = None if has_labels else new
 
 

@@ -119,7 +119,11 @@ def test_a_table_classifier_is_each_tasks_own_classifier():
 
 def test_a_table_classifier_needs_a_bernoulli_learner_and_two_labels(past):
     X, y = worded(10)
-    for meta in (MetaRidge(), BayesianMetaRidge(), FrozenEstimator(MetaRidge().fit(past))):
+    for meta in (
+        MetaRidge(),
+        BayesianMetaRidge(likelihood="gaussian"),
+        FrozenEstimator(MetaRidge().fit(past)),
+    ):
         with pytest.raises(ValueError, match="likelihood='bernoulli'"):
             TaskClassifier(meta).fit(X, y)
     with pytest.raises(ValueError, match=r"row 3 \(task 0\) has 'ye'"):

@@ -98,12 +98,14 @@ def test_non_linear_tasks_differ_only_along_the_varying_columns(kernel):
     assert np.ptp(gap(X.assign(x0=0.5))) < 1e-9 < 0.1 < np.ptp(gap(X))
 
 
-@pytest.mark.parametrize("lacking", [None, "_absorbed_scatter", "_as_variation"])
+@pytest.mark.parametrize("lacking", [None, "_absorbed_scatter", "_uncertainty"])
 def test_task_level_columns_do_not_explain_a_few_tasks_by_chance(monkeypatch, lacking):
     if lacking == "_absorbed_scatter":
         monkeypatch.setattr(shrunk, lacking, lambda *_: 0)
     elif lacking:
-        monkeypatch.setattr(mixture, lacking, lambda uncertainty, _: 0 * uncertainty)
+        monkeypatch.setattr(mixture, lacking, lambda at, *_: 0 * at.information)
+    # The check on folds would widen the intervals in their place.
+    monkeypatch.setattr("sklearn_meta._learning.evidence.check._width", lambda *_: 1.0)
     covered = []
     for seed in range(12):
         random, store = np.random.default_rng(seed), np.arange(120).repeat(6)

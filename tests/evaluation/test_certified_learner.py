@@ -189,7 +189,7 @@ def test_the_claim_says_how_a_probability_stands_for_numeric_labels():
     search = GridSearchCV(
         inner.set_params(likelihood="gaussian"), {"likelihood": ["bernoulli"]}, cv=2
     )
-    with pytest.raises(ValueError, match="a grid sets it"):
+    with pytest.raises(ValueError, match="in all candidates or in none"):
         CertifiedLearner(search, target_range=(0, 1)).fit(X, y)
 
 

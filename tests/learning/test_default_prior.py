@@ -15,7 +15,7 @@ from support import adapt, draw, waves
 from sklearn_meta import BayesianMetaRidge, TaskRegressor
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.pooled import PooledRegressor
-from sklearn_meta._learning.evidence.clusters import split_prior
+from sklearn_meta._learning.evidence.clusters import Clusters
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import Profile
 
@@ -43,7 +43,8 @@ def test_the_mixture_keeps_the_moments_of_the_tasks_posteriors(monkeypatch):
         moment = moment + np.outer(effects[-1], effects[-1]) + C - gain @ F @ C
 
     monkeypatch.setattr("sklearn_meta._learning.evidence.clusters._PRIOR_TASKS", 0)
-    kinds = split_prior(design, at, np.zeros((3, 3)), np.random.default_rng(0))
+    clusters = Clusters.of(design, at, np.random.default_rng(0))
+    kinds = clusters.split(at, np.zeros((3, 3)), np.ones(12, dtype=bool))
     terms = [(each.weights.sum(), each.factor, each.mean - at.mean) for each in kinds]
     assert_allclose(sum(weight * shift for weight, _, shift in terms), np.mean(effects, axis=0))
     moments = [weight * (L @ L.T + np.outer(shift, shift)) for weight, L, shift in terms]

@@ -67,7 +67,8 @@ def test_evidence_equals_the_dense_formulas(sizes, width, is_diagonal):
     ]
     information = sum(F.T @ P @ F for F, _, P in fitted)
     mean = np.linalg.solve(information + np.diag(penalty), sum(F.T @ P @ y for F, y, P in fitted))
-    noise = sum((y - F @ mean) @ P @ (y - F @ mean) for F, y, P in fitted) / (len(y) - sizes[1])
+    squares = sum((y - F @ mean) @ P @ (y - F @ mean) for F, y, P in fitted)
+    noise = (squares + penalty @ mean**2) / (len(y) - sizes[1])
     gradients = [F.T @ P @ (y - F @ mean) / np.sqrt(noise) for F, y, P in fitted]
     assert_allclose(at.information, information, atol=1e-9)
     assert_allclose(at.mean, mean, atol=1e-9)
@@ -76,7 +77,9 @@ def test_evidence_equals_the_dense_formulas(sizes, width, is_diagonal):
     assert_allclose(at.log_likelihoods, dense_likelihoods(tasks, mean, at.factor, noise))
 
 
-def test_shrunk_and_diagonal_covariances_solve_their_equations():
+def test_shrunk_and_diagonal_covariances_solve_their_equations(monkeypatch):
+    # Without the correction of the intercept's variance, as in REML, they are EM's equations.
+    monkeypatch.setattr("sklearn_meta._learning.evidence.shrunk._absorbed_scatter", lambda *_: 0)
     F, y, offsets = draw([6] * 30, np.random.default_rng(1).normal(size=(4, 2)))
     stacks, labels = TaskStacks.of(np.column_stack([F, y]), offsets), np.array([0, 1, 1, 1])
     for nu in (5.0, None):

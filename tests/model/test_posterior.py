@@ -1,5 +1,6 @@
 """Priors, posteriors and predictive distributions, against dense formulas."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -23,7 +24,12 @@ each_prior = pytest.mark.parametrize("name", ["linear", "rbf", "mixed", "bayesia
 @cache
 def prior_of(name):
     prior = model_of(learner(name).fit(make_tasks(20, 8)).chorus_).prior
-    return MixturePrior(prior.basis, prior.components) if name == "bayesian" else prior
+    if name != "bayesian":
+        return prior
+    # A blend of one linear candidate and a mixture, whatever weights the fit gave them.
+    first, *others = (replace(each, is_linear=False) for each in prior.components)
+    assert len(others) > 1
+    return MixturePrior(prior.basis, (replace(first, is_linear=True), *others))
 
 
 def members(prior, n_rows):
@@ -36,6 +42,7 @@ def members(prior, n_rows):
             kernel = (1 - mu) * base + mu * kernel
         for weight, noise in zip(each.weights, each.noises, strict=True):
             penalty = noise if lam is None else lam * max(n_rows, 1)
+            penalty = np.average(each.noises, weights=each.weights) if each.is_linear else penalty
             yield weight, design @ each.mean, kernel, penalty, noise
 
 
@@ -54,7 +61,10 @@ def dense(prior, support, query):
         logits.append(np.log(weight) + density)
         means.append(mean[query] + cross @ inverse @ gap)
         covariances.append(noise * (np.eye(len(query)) + left / penalty))
-    shares = special.softmax(logits)
+    shares, weights = special.softmax(logits), prior.by_member("weights")
+    for group in np.split(np.arange(len(shares)), [len(prior.components[0].noises)]):
+        if prior.components[0].is_linear:
+            shares[group] = weights[group].sum() * special.softmax(np.take(logits, group))
     gaps = np.array(means) - shares @ means
     covariance = np.tensordot(shares, covariances, 1) + gaps.T * shares @ gaps
     return special.logsumexp(logits), shares @ means, covariance

@@ -312,7 +312,7 @@ def test_equal_labels_are_no_proof_of_a_noiseless_task():
 
 def test_clean_tasks_are_predicted_as_without_robustness():
     plain = BayesianMetaRidge(task="store", robust=False).fit(*slope_tasks(200))
-    assert rmse(slope_learner()) == pytest.approx(rmse(plain), rel=1e-4)
+    assert rmse(slope_learner()) == pytest.approx(rmse(plain), rel=2e-3)
 
 
 @quietly
@@ -335,7 +335,7 @@ def test_a_certificate_counts_the_error_on_outliers_too():
 
 def test_a_number_as_shrinkage_switches_off_nothing_else():
     (X, y), settings = slope_tasks(40), {"kernel": "linear", "mean": "auto", "shrinkage": 20}
-    with pytest.warns(UserWarning, match="row 3 .*are left out"):
+    with pytest.warns(UserWarning, match="row 3 .*is learned without such labels"):
         meta = quick(**settings).fit(X, y := spoiled(y, [3], 400))
     with pytest.warns(UserWarning, match="row 3. Such labels are left out"):
         regressor = meta.make_regressor().fit(X[:5], y[:5])

@@ -82,11 +82,13 @@ def _measured(episodes: Episodes, shares: Array, scaling: Scaling) -> Check:
     (mean, std), observed = episodes.moments(shares), _observed(scaling, episodes)
     predicted = _expected(scaling, episodes, mean, std)
     plain = _expected(scaling, episodes, *episodes.moments(np.eye(len(shares))[0]))
-    errors = (float(episodes.average((each - observed) ** 2)) ** 0.5 for each in (predicted, plain))
+    error, of_plain = (
+        float(episodes.average((each - observed) ** 2)) ** 0.5 for each in (predicted, plain)
+    )
     coverage = float(episodes.average(np.abs(episodes.y - mean) <= _HALF_WIDTH * std))
     own, total = float(episodes.average(predicted)), float(episodes.average(observed))
     totals = own / total if observed.min() >= 0 < total else None
-    return Check(episodes.n_shots, *errors, float(shares[0]), coverage, totals)
+    return Check(episodes.n_shots, error, of_plain, float(shares[0]), coverage, totals)
 
 
 def _observed(scaling: Scaling, rows: Episodes | Tasks) -> Array:

@@ -38,6 +38,7 @@ def learn_mixture(
     if folds.can_validate:
         single, fits = shrunk.fit_by_validation(sample.stacks, folds, diagonal, **limits)
     fits.insert(0, at := Profile.of(design.stacks, single.relative_factor, single.penalty))
+    priors: list[tuple[Component, ...]]
     if design.has_sites:
         priors = [(_gaussian(each, single.penalty, design),) for each in fits]
     else:

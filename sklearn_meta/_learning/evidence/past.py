@@ -13,8 +13,7 @@ from sklearn_meta._learning.evidence.screening import (
     with_classes,
 )
 from sklearn_meta._learning.evidence.weights import with_relative_weights
-from sklearn_meta._likelihoods.logarithmic import LogNormal
-from sklearn_meta._likelihoods.names import LIKELIHOODS
+from sklearn_meta._likelihoods.names import LIKELIHOODS, on_log_scale
 from sklearn_meta._preprocessing.measurements import Measurements, measure_tasks
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.warning import collecting, warn
@@ -63,7 +62,7 @@ class Past:
             and 0 < _LEAST_RATIO * used.lowest < used.highest
             and prefers_logarithm(used.shards, past.measured, options)
         ):
-            return under(replace(options, likelihood=LogNormal(float(used.lowest) / 2)))
+            return under(replace(options, likelihood=on_log_scale(float(used.lowest))))
         for message, category in said:
             warn(message, category)
         return past

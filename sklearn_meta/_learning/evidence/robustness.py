@@ -19,10 +19,14 @@ from sklearn_meta._utils.typing import Array
 
 # Suspects are at most this share of the past rows, and carry at most this share of their total.
 _TAIL_SHARE, _TAIL_TOTAL = 0.02, 0.015
+# A label is wholly left out only this many standard deviations of the noise away.
+_SURE = 6
 # The probability that a task has an outlier, if no past task had one.
 _LEAST_RATE = 0.05
-# The range of each heavy-tailed component's weight. Past tasks raise that of a free scale only if
-# more than these few call for it.
+# The least chance of a level of its own. It takes over at five standard deviations of the levels.
+_LEAST_SHIFTED = 1e-5
+# At any ordinary weight, a scale of its own would explain a mere outlier. So past tasks raise that
+# weight from its floor only if more than these few call for it.
 _WEIGHT_RANGE, _BY_CHANCE = (1e-8, 0.7), 3
 # The noise's variance over the function's. One decomposition serves them all.
 _RATIOS = np.array([0.003, 0.03, 0.3, 3])
@@ -99,12 +103,12 @@ def _weighted(component: Component, weight: float) -> Component:
 
 def learn_heavy_tail(design: Design, prior: Prior) -> HeavyTail:
     """Build the heavy-tailed components. The fewer the past tasks, the likelier an odd one is."""
-    least = max((len(design.tasks) + 1) ** -3.0, _WEIGHT_RANGE[0])
+    least = max((len(design.tasks) + 1) ** -3.0, _LEAST_SHIFTED)
     if design.has_sites:
         return HeavyTail((_weighted(_widened(design, prior), least),), 1.0)
     shifted, scaled = _shifted(prior), _scaled(design, prior)
     trial = HeavyTail((_weighted(shifted, least), _weighted(scaled, 0.5)), prior.mean_noise)
-    weight = max(_weight_of(trial, design, prior), 2 * least / (len(design.tasks) + 1))
+    weight = max(_weight_of(trial, design, prior), 2 * (len(design.tasks) + 1) ** -4.0)
     return replace(trial, components=(trial.components[0], _weighted(scaled, weight)))
 
 
@@ -125,16 +129,16 @@ def learn_outlier_model(
     usual = own.mean(scaling.y_center + scaling.y_scale * (own.latent(y) - gaps), 0 * gaps)
     y, order = own.restored(y, scaling.y_center, scaling.y_scale), np.argsort(-np.abs(gaps))
     carried = np.cumsum(tasks.weigh(y - usual)[order]) / max(tasks.counts @ (y - y.min()), TINY)
-    n_rows, gaps = max(np.count_nonzero(gaps), 1), np.abs(gaps[order])
+    n_rows, gaps = max(int(np.count_nonzero(gaps)), 1), np.abs(gaps[order])
     count = min(
-        np.sum(np.maximum.accumulate(np.abs(carried)) < _TAIL_TOTAL), int(_TAIL_SHARE * n_rows)
+        int(np.sum(np.maximum.accumulate(np.abs(carried)) < _TAIL_TOTAL)), int(_TAIL_SHARE * n_rows)
     )
     # The noise is the least that rows can stray by, however well the past ones were fitted.
-    least = 2 * prior.likelihood.link_noise(prior.mean_noise) ** 0.5
-    start = max(float(gaps[count] if count else 1.5 * gaps[0]), least) or 1.0
+    noise = prior.likelihood.link_noise(prior.mean_noise) ** 0.5
+    start = max(float(gaps[count] if count else 1.5 * gaps[0]), 2 * noise) or 1.0
     scale = float(np.clip(gaps[: count + 1].mean() - start, start / 8, start / 2))
-    rate = min(_LEAST_RATE + outliers_per_task, 1)
-    return OutlierModel(discounts, start, scale, max(count, 1) / n_rows, rate)
+    far, rate = max(_SURE * noise, 2 * start), min(_LEAST_RATE + outliers_per_task, 1)
+    return OutlierModel(discounts, start, scale, max(count, 1) / n_rows, far, rate)
 
 
 def with_rare_scales(tail: HeavyTail) -> HeavyTail | None:
