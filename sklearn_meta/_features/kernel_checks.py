@@ -12,38 +12,17 @@ from sklearn_meta._preprocessing.measurements import FOR_OBJECTS
 from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.typing import Matrix
 from sklearn_meta._utils.warning import warn
-from sklearn_meta.exceptions import DataWarning, FitWarning
+from sklearn_meta.exceptions import DataWarning
 
 # A user's kernel is checked on this many rows.
 _PROBE_ROWS, _PROBE_OBJECTS = 256, 64
 _MOST_NAMED = 40
-# Beyond _MANY_COLUMNS columns, squared row norms differ by a factor of _UNEVEN only if some columns
-# are nearly always zero.
-_MANY_COLUMNS, _UNEVEN = 20, 10
 
 
 def check_kernel(kernel: Kernel, sample: Matrix, scaling: Scaling) -> None:
-    """Check a learner's kernel on some past rows, which are standardised only for named kernels."""
+    """Check a learner's kernel on some past rows, unless it is a named one."""
     if kernel.is_custom:
         probe_kernel(kernel, sample, scaling.encoded_names)
-    elif scaling.standardiser.rescales:
-        _warn_if_uneven(kernel, sample)
-
-
-def _warn_if_uneven(kernel: Kernel, rows: Matrix) -> None:
-    """Warn if standardising has made some rows outliers for an RBF or Laplacian kernel."""
-    if kernel.function not in ("rbf", "laplacian") or rows.shape[1] <= _MANY_COLUMNS:
-        return
-    typical, far = np.quantile(kernel.squared_norms(rows), [0.5, 0.99])
-    if far > _UNEVEN * typical > 0:
-        warn(
-            f"After standardising, some rows lie {(far / typical) ** 0.5:.0f} times as far from "
-            "the centre as most, as when columns are nearly always zero. That rules the distances "
-            f"of kernel={kernel.function!r}, which may do worse than 'linear'. If the columns "
-            "share a unit, as pixels do, pass preprocessor='passthrough'; otherwise scale them "
-            "with another preprocessor, such as MinMaxScaler().",
-            FitWarning,
-        )
 
 
 def probe_kernel(kernel: Kernel, rows: Matrix, get_names: Callable[[], list[str]] = list) -> None:

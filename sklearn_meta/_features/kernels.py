@@ -65,7 +65,9 @@ class Kernel(Frozen, tag="kernel"):
         """The form of input that the kernel needs, as standardising would break some kernels."""
         if takes_raw_cells(self.function):
             return "row numbers" if _is_precomputed(self.function) else "objects"
-        return "raw" if self.is_custom or self._is("chi2") else "standardised"
+        if self.is_custom or self._is("chi2"):
+            return "raw"
+        return "standardised" if self.is_linear else "tempered"
 
     @property
     def part_that_measures(self) -> Any:

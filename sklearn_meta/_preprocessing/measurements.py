@@ -24,15 +24,25 @@ from sklearn_meta._preprocessing.encoding.imputer import Imputer
 from sklearn_meta._preprocessing.encoding.opaque import opaque_encoder
 from sklearn_meta._preprocessing.encoding.steps import Steps
 from sklearn_meta._preprocessing.scaling import Scaling, Standardiser, linked, require_in_range
-from sklearn_meta._preprocessing.summaries import Moments, Sample, require_measurable
+from sklearn_meta._preprocessing.summaries import (
+    Moments,
+    Sample,
+    absolute_deviations,
+    departure_scales,
+    require_measurable,
+)
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.seeding import seeded_clone
 from sklearn_meta._utils.typing import Array, Matrix, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
-# The form in which a kernel receives the table.
-Inputs = Literal["standardised", "raw", "objects", "row numbers"]
+# The form in which a kernel receives the table. "tempered" is standardised, except that columns
+# which are mostly constant are not blown up.
+Inputs = Literal["standardised", "tempered", "raw", "objects", "row numbers"]
+STANDARDISED = ("standardised", "tempered")
+# Scales are tempered among more columns than this, if that would halve one of them.
+_FEW_COLUMNS, _BLOWN_UP = 20, 0.5
 FOR_OBJECTS = "If it is a kernel on strings or objects, set its requires_vector_input to False."
 
 
@@ -162,6 +172,20 @@ def _default_encoder(
     return encoder, measure(encoder)
 
 
+def _deviations(encoder: Encoder, center: Array, tasks: Tasks) -> Any:
+    return (absolute_deviations(encoder(tasks.X, tasks.locate), center, tasks.weights),)
+
+
+def _tempered(shards: Shards, encoder: Encoder, moments: Moments) -> Array:
+    """Return scales under which rare values, as of pixels or words, do not rule the distances."""
+    plain = moments.inverse_std
+    if len(plain) <= _FEW_COLUMNS:
+        return plain
+    (deviations,) = shards.sum(partial(_deviations, encoder, moments.mean), "measure deviations")
+    scales = departure_scales(moments, deviations)
+    return scales if np.any(scales < _BLOWN_UP * plain) else plain
+
+
 def _encoded_label(columns: Columns, encoder: Encoder, position: int) -> str:
     if encoder.transformer is not None:
         return f"column {position} of the preprocessor's output"
@@ -186,7 +210,7 @@ def measure_tasks(
     clock = None
     if position is not None:
         # Under the default encoding the time column is already parsed, like all others.
-        is_read = preprocessor is None and not fixed and inputs in ("standardised", "raw")
+        is_read = preprocessor is None and not fixed and inputs in (*STANDARDISED, "raw")
         clock = measure_time(shards, position, None if is_read else _time_reading(shards, position))
 
     shards = _without_inputs(shards)
@@ -196,7 +220,7 @@ def measure_tasks(
         return shards.sum_and_list(step, "measure rows")
 
     encoder = _given_encoder(shards, columns, preprocessor, seed)
-    raw_columns = inputs != "standardised"
+    raw_columns = inputs not in STANDARDISED
     encodes = not fixed and (preprocessor is None or isinstance(preprocessor, list))
     if inputs in ("objects", "row numbers"):
         takes_objects = inputs == "objects"
@@ -216,7 +240,10 @@ def measure_tasks(
     width = len(moments.mean)
     standardiser = Standardiser(np.zeros(width), np.ones(width), n_sparse > 0)
     if encodes and not raw_columns:
-        standardiser = Standardiser(moments.mean, encoder.scales(moments.inverse_std), n_sparse > 0)
+        scales = (
+            _tempered(shards, encoder, moments) if inputs == "tempered" else moments.inverse_std
+        )
+        standardiser = Standardiser(moments.mean, encoder.scales(scales), n_sparse > 0)
     if fixed:
         low, high = target_range or (0.0, 1.0)
         center, scale = low, high - low

@@ -94,11 +94,10 @@ def absolute_deviations(X: Matrix, center: Array, weights: Array | None = None) 
 def departure_scales(moments: Moments, deviations: Array) -> Array:
     """Return factors like ``inverse_std`` that do not blow up a column for being mostly constant.
 
-    The unit is the variance over the mean absolute deviation, which for an indicator is the same
-    however rare it is. The factor is never above ``inverse_std``, and equals it for a Gaussian.
+    The unit is the variance over the mean absolute deviation. That is one half for any indicator,
+    however rare, and 1.25 standard deviations for a Gaussian.
     """
-    inverse = moments.inverse_std
-    return inverse * np.minimum(np.sqrt(np.pi / 2) * deviations / moments.count * inverse, 1)
+    return deviations / moments.count * moments.inverse_std * moments.inverse_std
 
 
 def require_measurable(moments: Moments, label: Callable[[int], str]) -> None:

@@ -30,16 +30,3 @@ def test_a_kernel_that_the_most_landmarks_miss_is_warned_of():
     with pytest.warns(UserWarning, match="stopped at 256 landmarks.*raise n_components"):
         meta.fit(X, y, groups=ids)
     assert meta.set_params(n_components=20).fit(X, y, groups=ids).n_components_ == 20
-
-
-@pytest.mark.parametrize("learner", [MetaRidge, BayesianMetaRidge])
-def test_standardised_pixels_are_warned_of(learner):
-    random = np.random.default_rng(0)
-    # A few pictures stray into a margin that the others leave blank.
-    X = random.random((300, 40)) * ((np.arange(40) < 20) | (np.arange(300) % 50 == 0)[:, None])
-    y, ids = X[:, 0] + random.random(300), np.arange(300) // 10
-    meta = learner(kernel="rbf", n_components=20)
-    with pytest.warns(UserWarning, match="preprocessor='passthrough'"):
-        meta.fit(X, y, groups=ids)
-    meta.fit(random.random(X.shape), y, groups=ids)
-    meta.set_params(preprocessor="passthrough").fit(X, y, groups=ids)
