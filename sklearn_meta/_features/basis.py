@@ -42,6 +42,10 @@ class Basis(Frozen):
         """Evaluate the functions."""
         raise NotImplementedError
 
+    def extra_std(self, rows: Matrix) -> Array | float:
+        """Return a standard deviation on the link's scale that only widens intervals."""
+        return 0.0
+
     def exact_features(self, rows: Matrix) -> Array:
         """Return explicit features for ``exact``, to hand to another model."""
         return np.empty((rows.shape[0], 0))

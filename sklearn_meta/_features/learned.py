@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn_meta._data.tables import to_dense
 from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._features.basis import Basis
+from sklearn_meta._features.extrapolation import Extrapolation
 from sklearn_meta._features.fences import Fences
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
@@ -15,7 +16,6 @@ from sklearn_meta._features.pooled import Forest, PooledRegressor
 from sklearn_meta._features.smooth import SmoothBlock
 from sklearn_meta._features.wide import WidePooled
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._preprocessing.encoding.coding import warn_of_unseen
 from sklearn_meta._preprocessing.scaling import Standardiser
 from sklearn_meta._preprocessing.summaries import Moments
 from sklearn_meta._utils.typing import Array, Matrix
@@ -24,8 +24,8 @@ from sklearn_meta._utils.typing import Array, Matrix
 # more than MAX_UNPROJECTED are projected, as a variance for each is slow and overfits.
 MAX_COLUMNS, MAX_UNPROJECTED = 512, 256
 MOST_PRINCIPAL = 128
-# In standard deviations: where soft clipping starts, and how far past the seen range to warn.
-_USUAL, _BEYOND = 3, 2
+# Soft clipping starts at this many standard deviations.
+_USUAL = 3
 
 
 def _principal_components(rows: Matrix, count: int, seed: int) -> Array:
@@ -58,19 +58,9 @@ def soft_clipped(X: Array) -> Array:
     return np.clip(X, -_USUAL, _USUAL) + np.sign(X) * np.log1p(np.maximum(np.abs(X) - _USUAL, 0))
 
 
-def _warn_if_beyond(found: Array, reach: Array) -> None:
-    if (excess := found - np.maximum(reach, _USUAL)).max(initial=0) > _BEYOND:
-        j = excess.argmax()
-        warn_of_unseen(
-            f"Some of these rows lie {found[j]:.0f} standard deviations out in a column where the "
-            f"past rows reached {reach[j]:.0f}. Under a log link its effect is damped there, and "
-            "intervals do not allow for that. The linear form carries it on in full."
-        )
-
-
 def for_kernel(rows: Matrix, fences: Fences | None, kernel: Kernel) -> Matrix:
     """Return the rows that a kernel reads. It gets them clipped, unless it needs raw ones."""
-    return fences.clipped(rows) if fences and kernel.inputs == "standardised" else rows
+    return fences.clipped(rows) if fences and kernel.inputs == "tempered" else rows
 
 
 class Projection(Frozen, tag="projection"):
@@ -115,11 +105,11 @@ class Projection(Frozen, tag="projection"):
 class LearnedBasis(Basis, tag="learned_basis"):
     """``[1, columns, pooled prediction, smooth features, the user's kernel's features]``.
 
-    All but the last use the columns standardised, whatever the preprocessor did, and projected if
-    they are many. With a ``fold``, the pooled model is that fold's out-of-fold model. With a
-    ``reach``, each standardised column's largest past magnitude, the columns are softly clipped.
-    With ``is_through_kernel``, the projection applies to the kernel's features instead of the rows.
-    Any ``fences`` come before all else.
+    Any ``fences`` first split some columns. All but the kernel then use the columns standardised,
+    whatever the preprocessor did, and projected if they are many. With a ``fold``, the pooled model
+    is that fold's out-of-fold model. With a ``reach``, the columns are softly clipped. With
+    ``is_through_kernel``, the projection applies to the kernel's features instead of the rows. The
+    functions of any ``extrapolation`` come last.
     """
 
     projection: Projection | None
@@ -132,13 +122,15 @@ class LearnedBasis(Basis, tag="learned_basis"):
     reach: Array | None = None
     is_through_kernel: bool = False
     fences: Fences | None = None
+    extrapolation: Extrapolation | None = None
 
     @cached_property
     def width(self) -> int:
         """The number of features."""
         blocks = [*(block.nystroem for block in self.smooth), self.nystroem]
         n_linear = 1 + len(self.standardiser.center) + (self.pooled is not None)
-        return n_linear + sum(block.width for block in blocks if block is not None)
+        n_last = 0 if self.extrapolation is None else self.extrapolation.width
+        return n_linear + n_last + sum(block.width for block in blocks if block is not None)
 
     @property
     def origin(self) -> tuple[Kernel, Matrix | None]:
@@ -149,13 +141,15 @@ class LearnedBasis(Basis, tag="learned_basis"):
 
     def __call__(self, rows: Matrix) -> Array:
         """Evaluate the functions."""
+        last = []
+        if self.extrapolation is not None:
+            last, rows = [self.extrapolation(rows)], self.extrapolation.held(rows)
         split, of_kernel = rows if self.fences is None else self.fences(rows), []
         if self.nystroem is not None:
             of_kernel = [self.nystroem(for_kernel(rows, self.fences, self.nystroem.kernel))]
         X = of_kernel[0] if self.is_through_kernel else split
         X = self.standardiser(X if self.projection is None else self.projection(X))
         if self.reach is not None:
-            _warn_if_beyond(np.abs(X).max(axis=0, initial=0), self.reach)
             X = soft_clipped(X)
         parts = [np.ones((len(X), 1)), X]
         if self.pooled is not None:
@@ -164,4 +158,8 @@ class LearnedBasis(Basis, tag="learned_basis"):
                 (pooled(split, X) if isinstance(pooled, WidePooled) else pooled(X))[:, None]
             )
         parts += [block(X) for block in self.smooth]
-        return np.hstack(parts + of_kernel)
+        return np.hstack(parts + of_kernel + last)
+
+    def extra_std(self, rows: Matrix) -> Array | float:
+        """Return what any extrapolation keeps apart."""
+        return 0.0 if self.extrapolation is None else self.extrapolation.extra_std(rows)

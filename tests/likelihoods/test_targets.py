@@ -233,7 +233,7 @@ def test_lognormal_is_the_gaussian_model_of_the_logarithms():
     assert_allclose(own.predict_interval(X), np.exp(logs.predict_interval(X)))
 
 
-@pytest.mark.filterwarnings("ignore:Expected labels like the others", "ignore:Some of these rows")
+@pytest.mark.filterwarnings("ignore:Expected labels like the others")
 @pytest.mark.parametrize(
     ("heuristic", "form", "tails", "power"),
     [("clipped columns", {}, (0.7, 1.2), 2), ("truncation", LINEAR, (1.5, 1.5), 0.7)],
@@ -251,12 +251,6 @@ def test_a_long_tailed_column_does_not_make_counts_explode(heuristic, form, tail
             meta = learner("negative_binomial", **form).fit(*table(0))
             losses.append(loss("poisson", meta, *table(1)))
     assert losses[0] > 2 * losses[1]
-
-
-def test_damped_extrapolation_warns():
-    X, _ = linked_table("lognormal", 1, seed=1)
-    with pytest.warns(UserWarning, match="its effect is damped"):
-        linked_learner("lognormal").make_regressor().predict_prior(X.assign(x0=8))
 
 
 @pytest.mark.filterwarnings("ignore:Expected labels like the others")
