@@ -167,13 +167,17 @@ class Predictor:
             intervals.warn_of_times(model, time, self.last_times(task), conformal)
         folds = np.full(len(task), -1) if conformal else self.folds(task)
         moments, positions = np.empty((3, len(task))), np.arange(len(task))
+        extra = np.empty(len(task))
         for place, rows in self._encoded(X, task, timed=True):
+            extra[place] = model.prior.basis.extra_std(rows.X)
             for some in group_equal(folds[place]):
                 own = positions[place][some]
                 moments[:, own] = self._stated_moments(rows[some], task[own], folds[own[0]], noise)
         if folds.max() >= 0 and self.held_out(folds.max()) is None:
             warn_of_past_task()
         result = Predictive.of(model.scaling, moments, X, self.n_labelled(task), noise)
+        if extra.any():
+            result = replace(result, stated=np.hypot(result.stated, extra))
         if not model.stages:
             return result
         return replace(result, prediction=self._averaged(result.mean(), X, task))

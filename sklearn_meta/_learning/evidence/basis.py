@@ -40,7 +40,7 @@ from sklearn_meta._utils.typing import Array, Matrix
 # Smaller changes in a standardised column are rounding error.
 _STILL = 1e-9
 # Each principal component has a variance to learn, so few rows get fewer.
-_ROWS_PER_PRINCIPAL, _LEAST_PRINCIPAL = 40, 32
+_ROWS_PER_PRINCIPAL, _LEAST_PRINCIPAL = 40, 64
 
 
 def column_relevance(design: Design) -> Array:

@@ -128,7 +128,10 @@ class Design:
         """Drop the first of the ``extra`` blocks, which is the pooled model's prediction."""
         place = 1 + self.tasks.X.shape[1]
         fixed = tuple(j - (j > place) for j in self.fixed if j != place)
-        return replace(self, extra=self.extra[1:], fixed=fixed)
+        rest = self.everything
+        if rest is not None:
+            rest = rest.in_basis(np.delete(np.eye(rest.width), place, axis=1))
+        return replace(self, extra=self.extra[1:], fixed=fixed, everything=rest)
 
     def select(self, rows: Array) -> "Design":
         """Return some rows, by ascending position."""

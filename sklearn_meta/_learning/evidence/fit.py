@@ -11,6 +11,7 @@ from sklearn_meta._learning.evidence.check import Check, checked
 from sklearn_meta._learning.evidence.corrections import correct_on_folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.explanation import Explanation
+from sklearn_meta._learning.evidence.extrapolation import with_extrapolation
 from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
@@ -71,7 +72,7 @@ def fit_by_evidence(
     statistics, scaling = sample.statistics, model.scaling
     noise = scaling.y_scale**2 * model.prior.mean_noise
     return EvidenceFit(
-        model,
+        with_extrapolation(model, sample),
         search,
         _log_likelihood(search, design, sample, scaling),
         sample.tasks.names,
