@@ -11,8 +11,8 @@ from sklearn_meta._utils.typing import Array, Table
 
 # Rows are copies if this share of the feature vectors that a task repeats have only one target.
 _ONE_TARGET = 0.8
-# Nothing is merged if two random targets are equal this often, as two-valued ones always are.
-_BY_CHANCE = 0.5
+# Equal rows are due to chance if they are this common between tasks, relative to within them.
+_BY_CHANCE = 0.1
 
 
 def _exact_hashes(X: Table) -> Array:
@@ -24,20 +24,28 @@ def _exact_hashes(X: Table) -> Array:
     return rows @ odd_multipliers(X.shape[1])
 
 
+def _n_pairs(keys: Array) -> float:
+    """Count the ordered pairs of rows that have the same key."""
+    counts = np.unique(keys, return_counts=True)[1].astype(float)
+    return float(counts @ (counts - 1))
+
+
 def without_copies(tasks: Tasks) -> Tasks:
     """Replace plain copies of a row by one row with their total weight.
 
     Rows that are equal by chance, as with few levels and few ratings, are independent and stay.
     """
-    _, target, n_equal = np.unique(tasks.y, False, True, True)
-    cells = mix(_exact_hashes(tasks.X) + mix(tasks.task_of_row))
-    _, first, place = np.unique(cells + mix(target), True, True)
+    target, task = mix(np.unique(tasks.y, return_inverse=True)[1]), mix(tasks.task_of_row)
+    cells = mix((features := _exact_hashes(tasks.X)) + task)
+    _, first, place = np.unique(cells + target, True, True)
     if len(first) == len(place):
         return tasks
     _, cell, n_rows = np.unique(cells, False, True, True)
     has_one_target = np.bincount(cell[first]) == 1
-    shares = n_equal / len(place)
-    if has_one_target[n_rows > 1].mean() <= _ONE_TARGET or shares @ shares >= _BY_CHANCE:
+    n_equal, n_within = _n_pairs(place), _n_pairs(task)
+    n_between = max(len(place) * (len(place) - 1) - n_within, 1)
+    chance = (_n_pairs(mix(features) + target) - n_equal) / n_between
+    if has_one_target[n_rows > 1].mean() <= _ONE_TARGET or chance > _BY_CHANCE * n_equal / n_within:
         return tasks
     weights = np.bincount(place, tasks.counts)[np.argsort(first)]
     return replace(tasks.select(np.sort(first)), weights=weights)

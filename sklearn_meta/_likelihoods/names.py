@@ -15,5 +15,5 @@ LIKELIHOODS: dict[str, Likelihood] = {
 
 
 def on_log_scale(lowest: float) -> Likelihood:
-    """Return the likelihood that ``"auto"`` takes for positive targets, given the ``lowest`` one."""
+    """Return the likelihood that ``"auto"`` takes for positive targets, given the lowest."""
     return LogNormal(lowest / 2)

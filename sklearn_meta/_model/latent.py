@@ -112,6 +112,16 @@ class Latent:
             if (share := self.shares[..., member, None]).any():
                 yield np.sqrt(share) * self.factor(member)
 
+    def merged(self) -> "Latent":
+        """Return the one Gaussian that has this mean and covariance."""
+        if self.means.shape[-1] == 1:
+            return self
+        factor = np.linalg.qr(np.concatenate(list(self.factors()), axis=-1).mT, mode="r").mT
+        mean, noise, variance = self.mean(), self.noise(), np.sum(factor**2, axis=-1, keepdims=True)
+        return Latent(
+            mean[..., None], np.ones(1), noise[..., None], lambda: variance, lambda _: factor
+        )
+
     def covariance(self) -> Array:
         """Return the covariance between rows, shaped (tasks, draws, rows, rows)."""
         noise = self.noise()

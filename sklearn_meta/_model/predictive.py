@@ -152,6 +152,8 @@ class Predictive:
         random, values = np.random.default_rng(seed), np.empty((len(self.center), n_samples))
         for rows, latent in blocks:
             latent = latent if self.noise else latent.without_noise()
+            if self.likelihood.link_name is not None:  # It would magnify a mixture's tails.
+                latent = latent.merged()
             mean, std, _ = latent.moments()[:, 0, 0, :, None]
             values[rows] = (latent.sample(n_samples, random) - mean) / std
         values *= self.stated[:, None]

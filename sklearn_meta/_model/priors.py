@@ -62,8 +62,8 @@ class OutlierModel(Frozen, tag="outlier_model"):
     """The tail of the noise, and whether outliers are only reported or also ``discounts``.
 
     Distances are of a label from its task's median, on the link's scale, after the prior mean. A
-    ``mass`` of the past labels lay beyond ``start``, by ``scale`` on average. Only beyond ``far`` can
-    a label be a sure outlier. A task has an outlier with the probability ``rate``.
+    ``mass`` of the past labels lay beyond ``start``, by ``scale`` on average. Only beyond ``far``
+    can a label be a sure outlier. A task has an outlier with the probability ``rate``.
     """
 
     discounts: bool
@@ -236,6 +236,18 @@ class Prior(Frozen):
         weights = self.by_member("weights")
         return _within_groups(log_evidence() + np.log(weights), weights, self.candidates)
 
+    def log_evidence(self, by_member: Array) -> Array:
+        """Combine the members' log evidence.
+
+        A blend's candidates keep their weights, so it is only as good as they are on average.
+        """
+        weights = self.by_member("weights")
+        starts = np.flatnonzero(np.diff(self.candidates, prepend=-1))
+        totals = np.add.reduceat(weights, starts)
+        each = np.logaddexp.reduceat(by_member + np.log(weights), starts, axis=-1)
+        shares = totals / totals.sum()
+        return (each - np.log(shares)) @ shares
+
     def without_mean(self) -> "Prior":
         """Return a zero-mean prior with the same kernels, for targets unlike the past tasks'."""
 
@@ -245,9 +257,10 @@ class Prior(Frozen):
 
         dropped: Any = dict.fromkeys(["outliers", "unlabelled", "recalibration", "forecaster"])
         tail = self.heavy_tail if self.heavy_tail and self.likelihood.has_gaussian_noise else None
-        return replace(
-            centred(self), heavy_tail=tail and centred(tail), likelihood=GAUSSIAN, **dropped
-        )
+        if tail:  # Such targets are as likely to be unlike the past ones in their shape too.
+            even = (replace(c, weights=c.weights / c.weights.sum() / 4) for c in tail.components)
+            tail = centred(replace(tail, components=tuple(even)))
+        return replace(centred(self), heavy_tail=tail, likelihood=GAUSSIAN, **dropped)
 
     def for_task_of(self, n_rows: int) -> "Prior":
         """Return this prior, or a finite approximation if the Gram matrix exceeds the memory.

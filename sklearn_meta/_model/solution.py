@@ -108,8 +108,7 @@ class Solution:
 
     def log_evidence(self) -> Array:
         """Return the log density of each task's targets, up to a term in the rows' factors."""
-        densities = self._log_densities() + np.log(self.prior.by_member("weights"))
-        total = np.logaddexp.reduce(densities, axis=-1)
+        total = self.prior.log_evidence(self._log_densities())
         return total if self.correction is None else total + self.correction
 
     def residuals(self, n_left_out: Any = 0) -> tuple[Array, Array]:

@@ -67,9 +67,10 @@ def _with_outlier_model(prior: Data) -> None:
     if old := prior.get("outliers"):
         usual, prior["heavy_tail"] = old.get("usual") or 1.0, old.get("heavy_tail")
         tail = {"start": 1.125 * usual, "scale": usual / 8, "far": 1.25 * usual}
-        has_labels = prior["likelihood"][TAG] == "bernoulli"
-        new = _part("outlier_model", discounts=old["discounts"], mass=0.002, rate=0.05, **tail)
-        prior["outliers"] = None if has_labels else new
+        if prior["likelihood"][TAG] == "bernoulli":  # No label can be an outlier.
+            tail["start"] = np.inf
+        fixed = {"discounts": old["discounts"], "mass": 0.002, "rate": 0.05}
+        prior["outliers"] = _part("outlier_model", **fixed, **tail)
 
 
 def _with_unlabelled(prior: Data) -> None:

@@ -58,6 +58,11 @@ class Standardiser(Frozen, tag="standardiser"):
         return rows
 
     @property
+    def rescales(self) -> bool:
+        """Whether it changes the unit of any column."""
+        return bool((self.inverse_scale != 1).any())
+
+    @property
     def pending_center(self) -> Array | None:
         """What is still to be subtracted from the rows that this returns."""
         return self.center * self.inverse_scale if self.is_sparse else None

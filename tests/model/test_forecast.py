@@ -18,7 +18,6 @@ from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.forecast.history import WINDOW, History
-from sklearn_meta._model.priors import MixturePrior
 
 X, Y = series_table(6, seed=1)
 
@@ -32,7 +31,7 @@ def predictive(meta, n_known, plain=False):
     """Return the distribution of a task's rows, some of them after the last time seen."""
     model, rows = model_of(meta.chorus_), X[["week", "x"]][:12]
     prior, rows = model.prior, rows.assign(week=2 * rows["week"])
-    prior = MixturePrior(prior.basis, prior.components) if plain else prior
+    prior = replace(prior, forecaster=None) if plain else prior
     batch = Batch.of(prior, model.scaling.prepare(Tasks.single(rows, Y[:12])))
     return condition(prior, batch.at(np.arange(n_known)[None, None])).predict(batch)
 

@@ -12,6 +12,7 @@ from sklearn_meta._learning.evidence.clusters import Clusters
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.profile import Profile
 from sklearn_meta._linalg.ridge import covariance_factor
+from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
@@ -67,7 +68,10 @@ def _candidates(
     linear = design.linear()
     some = linear if sample is design else sample.linear()
     blocks = replace(linear.blocks, of_tasks=linear.blocks.of_mean)
-    plain = shrunk.fit_diagonal(some.stacks, blocks, **limits)
+    # Standardising blows up a rare flag, and so would the variance of its effect.
+    squares = np.hstack(some.parts) ** 2
+    kurtosis = (squares**2).mean(axis=0) / (squares.mean(axis=0) ** 2 + TINY)
+    plain = shrunk.fit_diagonal(some.stacks, blocks, ratios=3 / np.maximum(kurtosis, 3), **limits)
 
     def candidate(own: Component, weight: float) -> Component:
         missing = (0, design.stacks.width - len(own.mean))

@@ -32,6 +32,8 @@ _FAR = 3.5
 _GAP_WITHIN, _GAP_OVERALL = 2.0, 5.0
 # More mistakes than both this number and this share of the rows are part of the distribution.
 _FEW, _RARE = 3, 0.001
+# But not at this many times the size of the usual targets, as in the wrong units.
+_IMPLAUSIBLE = 30
 # Counts vary by large factors, so theirs must also lie this far out on the log scale.
 _FAR_COUNT = 3.0
 # The share of a row's distance, or of the far rows, that the columns have to account for.
@@ -223,13 +225,13 @@ def past_outliers(targets: Shards, likelihood: Likelihood) -> tuple[Array, Array
         return np.empty(0, dtype=np.intp), np.empty(0), np.empty(0)
     parts, marks, places = zip(*targets.each(partial(_far_and_compared, rule)), strict=True)
     tasks, is_far, origins = Tasks.joined(parts), np.concatenate(marks), np.concatenate(places)
+    linked = likelihood.given(tasks.inputs).link(tasks.y)
     if is_far.any() and tasks.X.shape[1]:
-        is_far &= ~_explained(
-            tasks, likelihood.given(tasks.inputs).link(tasks.y), is_far, rule.center
-        )
+        is_far &= ~_explained(tasks, linked, is_far, rule.center)
     # One code for a missing value, or one task in the wrong units, is a single mistake.
     n_mistakes = min(len(np.unique(each[is_far])) for each in (tasks.y, tasks.task_of_row))
-    is_far &= n_mistakes <= max(_FEW, _RARE * rule.n_rows)
+    if n_mistakes > max(_FEW, _RARE * rule.n_rows):
+        is_far &= np.abs(linked) > _IMPLAUSIBLE * (abs(rule.center) + rule.usual_distance)
     rows, ids = np.flatnonzero(is_far), tasks.per_row(tasks.names)
     rows = rows[np.argsort(ids[rows], kind="stable")]
     return origins[rows], tasks.y[rows], ids[rows]

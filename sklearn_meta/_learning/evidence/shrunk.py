@@ -50,10 +50,17 @@ class Estimate:
 
 
 def fit_diagonal(
-    tasks: TaskStacks, blocks: Blocks, *, max_iter: int, tol: float, start: Estimate | None = None
+    tasks: TaskStacks,
+    blocks: Blocks,
+    *,
+    max_iter: int,
+    tol: float,
+    start: Estimate | None = None,
+    ratios: Array | float = 1.0,
 ) -> Estimate:
-    """Fit one variance for each block of columns, by maximum likelihood."""
+    """Fit one variance for each block, by maximum likelihood; its columns get ``ratios`` of it."""
     variances, penalty = _starting_point(tasks, blocks)
+    variances *= ratios
     if start is not None:
         variances, penalty = np.diag(start.relative_factor) ** 2, start.penalty
     previous, labels = -np.inf, blocks.of_tasks

@@ -28,14 +28,12 @@ _LARGEST_LOSS = np.log(1.25)
 
 def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> PriorFit:
     if shrinkage > 0:
-        tasks, blocks, tol = design.fitted, design.blocks, 1e-3 if tol is None else tol
+        tasks, blocks = design.fitted, design.blocks
         if shrinkage == np.inf:
-            tasks = design.stacks
-            fit = fit_diagonal(
-                tasks, replace(blocks, of_tasks=blocks.of_mean), max_iter=max_iter, tol=tol
-            )
+            tasks, blocks = design.stacks, replace(blocks, of_tasks=blocks.of_mean)
+            fit = fit_diagonal(tasks, blocks, max_iter=max_iter, tol=tol or 1e-2)
         else:
-            fit = fit_shrunk(tasks, blocks, shrinkage, max_iter=max_iter, tol=tol)
+            fit = fit_shrunk(tasks, blocks, shrinkage, max_iter=max_iter, tol=tol or 1e-3)
         at = Profile.of(tasks, fit.relative_factor, fit.penalty)
         prior, uncertainty = Component.single(at.mean, at.factor, at.noise), sampling_covariance(at)
         return PriorFit((prior,), at.log_likelihood, uncertainty, fit.n_iter, fit.converged)
