@@ -155,7 +155,9 @@ def fit_basis(
     if start.has_sites and (selected is not None or not options.is_linear_form):
         # Fit the pooled model to the pseudo-targets of a linear mixed model: one Newton step.
         start, _ = settled(design([]))
-        standard = replace(start.tasks, weights=_relative_weights(start))
+        # They are centred, or a task that scaled the pooled model would shift its level too.
+        y, weights = start.tasks.y, _relative_weights(start)
+        standard = replace(start.tasks, y=y - np.average(y, weights=weights), weights=weights)
     model, crossed = _pooled(rows, standard, selected, folds, options, rng)
     # A task may scale the pooled model, unless it only stands for shared slopes.
     extra = [] if crossed is None else [(crossed[:, None], is_all and options.mean != "linear")]

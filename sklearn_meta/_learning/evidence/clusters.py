@@ -27,7 +27,10 @@ _PRIOR_ROWS = 4
 _N_PROBES = 128
 # Multiples of a component's noise variance, which need no further decomposition, and their weights
 # before any task is seen.
-_MULTIPLES, _USUAL_WEIGHTS = 3.0 ** np.arange(-1, 3), np.array([0.1, 0.79, 0.1, 0.01])
+_MULTIPLES = 3.0 ** np.arange(-3, 4)
+_USUAL_WEIGHTS = np.array([0.002, 0.002, 0.1, 0.784, 0.1, 0.01, 0.002])
+# The outer multiples are kept only if the past tasks give them this much weight.
+_LEAST_WEIGHT = 0.005
 _N_STEPS = 20
 
 
@@ -71,7 +74,8 @@ class Clusters:
         for _ in range(_N_STEPS):
             counts = weights * (densities.T @ (1 / (densities @ weights)))
             weights = (counts + _PRIOR_TASKS * _USUAL_WEIGHTS) / (len(ratios) + _PRIOR_TASKS)
-        return _MULTIPLES, weights
+        is_kept = np.maximum(weights, _USUAL_WEIGHTS) > _LEAST_WEIGHT
+        return _MULTIPLES[is_kept], weights[is_kept] / weights[is_kept].sum()
 
     @cached_property
     def _noise_by_cluster(self) -> tuple[Array, Array, Array]:
