@@ -40,7 +40,7 @@ from sklearn_meta._utils.typing import Array, Matrix
 # Smaller changes in a standardised column are rounding error.
 _STILL = 1e-9
 # Each principal component has a variance to learn, so few rows get fewer.
-_ROWS_PER_PRINCIPAL, _LEAST_PRINCIPAL = 40, 64
+_ROWS_PER_PRINCIPAL = 20
 
 
 def column_relevance(design: Design) -> Array:
@@ -82,7 +82,7 @@ def _narrowed(
         return (tasks.X, None, varies), None
     start = Design.of(tasks, likelihood)
     shared, varying = select_columns(replace(start.tasks, weights=_relative_weights(start)))
-    count = min(max(len(tasks.y) // _ROWS_PER_PRINCIPAL, _LEAST_PRINCIPAL), MOST_PRINCIPAL)
+    count = min(max(len(tasks.y) // _ROWS_PER_PRINCIPAL, 1), MOST_PRINCIPAL)
     projection = Projection.of(tasks.X, varies, options.seed, shared | varying, count)
     varies = None if varies is None else varies @ (projection.weights != 0)
     return (projection(tasks.X), projection, varies), shared

@@ -36,11 +36,15 @@ _N_STEPS = 20
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """Each past task's cluster, and the sum of squares and degrees of freedom of its residuals."""
+    """Each past task's cluster, and the sum of squares and degrees of freedom of its residuals.
+
+    A task ``is_tied`` if all its targets are equal.
+    """
 
     labels: Array
     squares: Array
     freedoms: Array
+    is_tied: Array
     has_levels: bool
 
     @classmethod
@@ -49,8 +53,11 @@ class Clusters:
         whitened, means = at.whitened.in_basis(at.relative_factor), _posterior_means(at)
         squares = at.whitened.residuals(at.mean)[0] - at.noise * (means**2).sum(axis=1)
         squares, freedoms = np.maximum(squares, 0), whitened.sizes - whitened.energies()
+        y, starts = design.tasks.y, design.tasks.offsets[:-1]
+        is_tied = np.maximum.reduceat(y, starts) == np.minimum.reduceat(y, starts)
         # Under a log link the rare high noise level would dominate a target's variance.
-        one = cls(np.zeros(0), squares, np.maximum(freedoms, 1e-8), not design.likelihood.link_name)
+        has_levels = not design.likelihood.link_name
+        one = cls(np.zeros(0), squares, np.maximum(freedoms, 1e-8), is_tied, has_levels)
         traits = _descriptions(design, means @ at.factor.T, one.noises, rng)
         return replace(one, labels=k_means(traits, _N_CLUSTERS, 20, rng)[1])
 
@@ -68,7 +75,9 @@ class Clusters:
         """Return multiples of the tasks' expected ``noises``, and their weights, by EM."""
         if not self.has_levels:
             return np.ones(1), np.ones(1)
-        ratios = (self.squares / noises)[:, None] / _MULTIPLES
+        # Equal targets come from rounding or a floor, and are no evidence of a tiny noise.
+        ratios = np.maximum(self.squares / noises, self.is_tied * self.freedoms / 3)
+        ratios = ratios[:, None] / _MULTIPLES
         densities = softmax(-(ratios + self.freedoms[:, None] * np.log(_MULTIPLES)) / 2, axis=1)
         weights = _USUAL_WEIGHTS
         for _ in range(_N_STEPS):

@@ -26,6 +26,8 @@ from sklearn_meta._utils.typing import Array, Matrix, Table
 
 # At most this share of the rows can be outliers, and fewer rows than this show no pattern.
 _LARGEST_SHARE, _LEAST_ROWS = 0.05, 30
+# Few distances show little of their tail: this many make the usual one count double.
+_DOUBT = 10
 # Outliers lie this many times as far out as that share begins,
 _FAR = 3.5
 # and beyond a gap of this ratio: among the rows of their task, or among all rows.
@@ -58,7 +60,9 @@ def task_medians(values: Array, tasks: Tasks) -> Array:
 def _usual(distances: Array) -> float:
     """Return the distance beyond which outliers may lie. Zeros, however many, do not lower it."""
     usual = np.sort(distances)[int((1 - _LARGEST_SHARE) * (len(distances) - 1))]
-    return float(max(usual, np.median(distances[distances > 0])) if distances.any() else 1)
+    if not len(positive := distances[distances > 0]):
+        return 1.0
+    return float(max(usual, np.median(positive)) * (1 + _DOUBT / len(positive)))
 
 
 class Targets:
