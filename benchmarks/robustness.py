@@ -4,7 +4,8 @@
 
 Each FOLDER holds SET.csv.gz, with the columns task, y, then features. Up to 450 tasks of up to 150
 rows are split into three folds. A held-out task is met three times with five random rows; or once
-with its first five, if the set has a column "time". A outlier is ten standard deviations of y.
+with its first five, if the set has a column "time". An outlier is off by 10 standard deviations
+of y, and a mild one by 3.
 """
 
 import argparse
@@ -56,17 +57,19 @@ def row(path):
         known = stacked(table, [rows[:N_SHOTS] for rows in episodes])
         asked = stacked(table, [rows[N_SHOTS:] for rows in episodes])
         wrong = N_SHOTS * np.arange(len(episodes)) + random.integers(N_SHOTS, size=len(episodes))
-        spoiled = known.copy()
-        spoiled.loc[wrong, "y"] += 10 * table["y"].std() * random.choice([-1, 1], len(wrong))
+        spoiled, mild, signs = known.copy(), known.copy(), random.choice([-1, 1], len(wrong))
+        spoiled.loc[wrong, "y"] += 10 * table["y"].std() * signs
+        mild.loc[wrong, "y"] += 3 * table["y"].std() * signs
         cases = [(robust, known), (plain, known), (robust, known.drop(wrong))]
-        cases += [(robust, spoiled), (plain, spoiled), (misled, known)]
+        cases += [(robust, spoiled), (plain, spoiled), (misled, known), (robust, mild)]
         found.append([error(*case, asked) for case in cases])
-    (clean, plain, dropped, guarded, unguarded, misled), alarms = np.mean(found, axis=0).T
+    (clean, plain, dropped, guarded, unguarded, misled, mild), alarms = np.mean(found, axis=0).T
     return {
         "clean / not robust": clean / plain,
         "1 + rows discounted": 1 + alarms[0],
         "outlier / dropped": guarded / dropped,
         "the same, not robust": unguarded / dropped,
+        "mild / dropped": mild / dropped,
         "past outlier / clean": misled / clean,
     }
 

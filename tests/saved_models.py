@@ -363,7 +363,19 @@ def typed(data):
     return X.assign(day=[f"{10 + each}/01/2020" for each in place], size=size), data[1]
 
 
+def widened(data):
+    """Add many columns, and one far cell."""
+    X, y = numeric(data)
+    more = np.sin(np.outer(X["a"] + 2 * X["b"], np.arange(1, 300) ** 1.5))
+    more[0, 0] = 1e5
+    return X.join(pd.DataFrame(more).add_prefix("c")), y
+
+
 SINCE_3 = {
+    "checked": (
+        lambda: bayesian().fit(*widened(PAST)),
+        lambda m: [*use_regressor(widened)(m), len(str(m.summary())) > 0],
+    ),
     "steps": (
         lambda: ridge(preprocessor=[FunctionTransformer()]).fit(*PAST),
         use_regressor(lambda data: data),
@@ -373,7 +385,8 @@ SINCE_3 = {
         lambda m: [m.predict(typed(PAST)[0][1:3])],
     ),
 }
-UNRELEASED_PARTS = {"reading", "steps", "task_values"}
+UNRELEASED_PARTS = {"check", "extrapolation", "fences", "recalibration", "wide_pooled"}
+UNRELEASED_PARTS |= {"reading", "steps", "task_values"}
 # The migration from format 2 makes these, of parts that do have fixtures.
 MIGRATED_PARTS = {
     "posterior",

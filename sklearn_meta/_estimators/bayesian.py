@@ -30,22 +30,25 @@ class BayesianMetaRidge(Learner):
 
     A task is ``y = features(x) @ w + noise``, with ``w`` drawn from a Gaussian prior that
     maximises the likelihood of the past tasks. By default the features include non-linear ones
-    and a pooled tree model, and several priors are combined. There is nothing to tune.
+    and a pooled tree model. Held-out past tasks then weigh that model against a plain one, and
+    correct its totals and intervals. There is nothing to tune.
 
     ``kernel="linear", mean="linear", shrinkage=0`` is the maximum-likelihood linear mixed model,
     with a random intercept, and random slopes of full covariance for the ``varying`` columns.
 
     Parameters
     ----------
-    likelihood : {"gaussian", "bernoulli", "poisson", "negative_binomial", "lognormal"}, \
-            default="gaussian"
+    likelihood : {"auto", "gaussian", "bernoulli", "poisson", "negative_binomial", "lognormal"}, \
+            default="auto"
         The kind of target: any number, two labels that all tasks share, counts, counts that vary
-        more than Poisson's, or positive amounts. See :doc:`/likelihoods`. Predictions are means in
-        the target's units; coefficients and variances are on the logit or log scale.
+        more than Poisson's, or positive amounts. ``"auto"`` takes ``"bernoulli"`` for 0 and 1 or
+        for two words, ``"lognormal"`` if that predicts held-out tasks better, and otherwise
+        ``"gaussian"``, as it always does in the linear form. See :doc:`/likelihoods`. Predictions
+        are means in the target's units; coefficients and variances are on the logit or log scale.
     robust : bool, default=True
-        Whether to warn of labels that cannot be right and leave them out, and to let a new task
-        have a level and a scale unlike any past one's. The mixed model, which is the linear form
-        with a number as ``shrinkage``, only warns. See :doc:`/robustness`.
+        Whether to warn of labels that cannot be right and leave them out, and to give less weight
+        to doubtful ones. The mixed model, which is the linear form with a number as ``shrinkage``,
+        only warns. See :doc:`/robustness`.
     kernel : "auto", str, Gaussian-process kernel or callable, default="auto"
         The source of non-linear features: learned ones, none (``"linear"``), or Nystroem
         features of any kernel that :class:`MetaRidge` takes. If you wrote the kernel, all other
@@ -74,7 +77,7 @@ class BayesianMetaRidge(Learner):
         The range of every possible target, to which predictions are clipped. An end may be
         ``None``, but certificates need both.
     preprocessor : transformer, list of transformers or "passthrough", default=None
-        As in :class:`MetaRidge`. More than 512 columns are then reduced to principal ones.
+        As in :class:`MetaRidge`. A wide output is treated as in :doc:`/features`.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
     time : str or int, default=None
@@ -98,6 +101,8 @@ class BayesianMetaRidge(Learner):
     ----------
     chorus_ : Chorus
         What was learned. Its penalty is the noise variance, so it refuses ``mu`` and ``lam``.
+    likelihood_ : str
+        The likelihood that was named, or that ``"auto"`` chose.
     kernel_ : str, Gaussian-process kernel or callable
         The kernel as it was fitted, with any learned parameters. Beside the same
         ``kernel_params``, it can be another's ``kernel``.
