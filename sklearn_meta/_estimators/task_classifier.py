@@ -29,8 +29,8 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
     Parameters
     ----------
     meta : BayesianMetaRidge
-        With ``likelihood="bernoulli"``. It is cloned and fitted. Its ``task`` names the task
-        column; without one, pass ``groups`` to every method. Wrap a fitted learner in
+        With ``likelihood="auto"`` or ``"bernoulli"``. It is cloned and fitted. Its ``task`` names
+        the task column; without one, pass ``groups`` to every method. Wrap a fitted learner in
         ``FrozenEstimator`` to use it as it is.
     handle_unknown : {"prior", "error"}, default="prior"
         What a row of a task with no labelled rows gets: the prior's probability, or an error.
