@@ -19,6 +19,8 @@ from sklearn_meta._utils.typing import Array
 
 # Suspects are at most this share of the past rows, and carry at most this share of their total.
 _TAIL_SHARE, _TAIL_TOTAL = 0.02, 0.015
+# The share in a series, whose jumps tend to last, and for counts, which have a tail of their own.
+_RARE_SHARE = 0.002
 # A label is wholly left out only this many standard deviations of the noise away.
 _SURE = 6
 # The probability that a task has an outlier, if no past task had one.
@@ -130,9 +132,9 @@ def learn_outlier_model(
     y, order = own.restored(y, scaling.y_center, scaling.y_scale), np.argsort(-np.abs(gaps))
     carried = np.cumsum(tasks.weigh(y - usual)[order]) / max(tasks.counts @ (y - y.min()), TINY)
     n_rows, gaps = max(int(np.count_nonzero(gaps)), 1), np.abs(gaps[order])
-    count = min(
-        int(np.sum(np.maximum.accumulate(np.abs(carried)) < _TAIL_TOTAL)), int(_TAIL_SHARE * n_rows)
-    )
+    count = int(np.sum(np.maximum.accumulate(np.abs(carried)) < _TAIL_TOTAL))
+    share = _TAIL_SHARE if tasks.time is None and not design.has_sites else _RARE_SHARE
+    count = min(count, int(share * n_rows))
     # The noise is the least that rows can stray by, however well the past ones were fitted.
     noise = prior.likelihood.link_noise(prior.mean_noise) ** 0.5
     start = max(float(gaps[count] if count else 1.5 * gaps[0]), 2 * noise) or 1.0
