@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.tree import ExtraTreeRegressor
 from sklearn.utils.parallel import Parallel, delayed
@@ -146,7 +147,8 @@ def fit_forest(
         weights = None if tasks.weights is None else tasks.weights[~held]
         return tree.fit(cells[~held], target[~held], sample_weight=weights, check_input=False)
 
-    with Parallel(n_jobs, require="sharedmem") as parallel:
+    unchecked = config_context(skip_parameter_validation=True)
+    with unchecked, Parallel(n_jobs, require="sharedmem") as parallel:
         for done in range(n_rounds):
             # Estimate task intercepts from the residuals of the trees so far, so that they do not
             # absorb the effect of the task's columns.

@@ -7,6 +7,7 @@ rounding are zeroed: their vectors count in leave-one-out residuals, and not in 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from sklearn_meta._utils.threads import threads_for
 from sklearn_meta._utils.typing import Array
@@ -61,6 +62,12 @@ def covariance_factor(covariance: Array) -> Array:
     keep[-1] = True
     vectors[np.diag(covariance) == 0] = 0  # A variance of zero stays exact.
     return vectors[:, keep] * np.sqrt(np.maximum(values[keep], 0))
+
+
+def cholesky_factor(covariance: Array) -> Array:
+    """Return such a factor several times faster, by pivoting; its columns are not orthogonal."""
+    lower, pivots, rank, _ = dpstrf(covariance, lower=True)
+    return np.tril(lower)[np.argsort(pivots), : max(rank, 1)]
 
 
 def whitener(gram: Array, penalty: float) -> Array:

@@ -21,13 +21,15 @@ from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.typing import Array
 
 # Episodes have none of a task's rows, few or many.
-_FEW, _MANY = 5, 40
+_FEW, _MANY = 5, 25
+# In the blend, the episodes with few rows and with many have these weights.
+_EPISODE_WEIGHTS = np.array([3, 1])
 # The plain model leads as if it had been best on this many rows.
 _PLAIN_ROWS = 3
 # Totals that are 3% off cost as much as 2% more squared error.
 _BIAS_COST = 20
-# The single Gaussian is a fallback for a biased mixture, so its squared error counts 3% higher.
-_SINGLE_COST = 0.03
+# The single Gaussian is a fallback for a biased mixture, so its squared error counts 10% higher.
+_SINGLE_COST = 0.1
 # A candidate with less weight is not worth its decomposition.
 _LEAST_WEIGHT = 0.02
 # The coverage that is checked, and that interval's half-width in standard deviations.
@@ -39,11 +41,11 @@ _CAUTION = 1.5
 def _shares(episodes: list[Episodes], tasks: Tasks) -> Array:
     """Weigh the plain model, the single Gaussian and its mixture, by their errors and biases."""
     height = max(float(np.average(tasks.y, weights=tasks.weights) - tasks.y.min()), TINY**0.5)
-    costs = np.diag([0, _SINGLE_COST, 0])
-    for each in episodes:
+    costs, weights = np.diag([0, _SINGLE_COST, 0]), _EPISODE_WEIGHTS[: len(episodes)]
+    for each, weight in zip(episodes, weights / weights.sum(), strict=True):
         errors, biases = each.error_products(), each.average(each.means - each.linear[..., :1])
         errors /= max(np.diag(errors).mean(), TINY)
-        costs += (errors + _BIAS_COST * np.outer(biases, biases) / height**2) / len(episodes)
+        costs += weight * (errors + _BIAS_COST * np.outer(biases, biases) / height**2)
     # Variances are fitted to all folds, which flatters the flexible model if columns are many.
     pull = _PLAIN_ROWS / len(tasks.y) + (tasks.X.shape[1] / len(tasks.y)) ** 2
     shares = blend(costs, np.eye(len(costs))[0], pull)

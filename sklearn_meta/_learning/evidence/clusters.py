@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile
 from sklearn_meta._linalg.clusters import k_means
-from sklearn_meta._linalg.ridge import covariance_factor
+from sklearn_meta._linalg.ridge import cholesky_factor
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
@@ -111,7 +111,7 @@ class Clusters:
             centre = means[cluster[among]].sum(axis=0) / (count + _PRIOR_TASKS)
             covariance = np.eye(len(centre)) + (excess + shared) / (count + _PRIOR_TASKS)
             covariance -= np.outer(centre, centre)
-            factor = covariance_factor(at.factor @ covariance @ at.factor.T + uncertainty)
+            factor = cholesky_factor(at.factor @ covariance @ at.factor.T + uncertainty)
             levels = multiples * noises[label] * at.noise, shares * count / len(means)
             priors.append(Component(at.mean + at.factor @ centre, factor, *levels))
         return tuple(priors)

@@ -11,7 +11,7 @@ from sklearn_meta._learning.evidence import shrunk
 from sklearn_meta._learning.evidence.clusters import Clusters
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.profile import Profile
-from sklearn_meta._linalg.ridge import covariance_factor
+from sklearn_meta._linalg.ridge import cholesky_factor
 from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
@@ -109,5 +109,5 @@ def _uncertainty(at: Profile, penalty: Array, design: Design) -> Array:
 
 def _gaussian(at: Profile, penalty: Array, design: Design) -> Component:
     """Return the prior ``at``, widened by the uncertainty of its mean."""
-    factor = covariance_factor(at.factor @ at.factor.T + _uncertainty(at, penalty, design))
+    factor = cholesky_factor(at.factor @ at.factor.T + _uncertainty(at, penalty, design))
     return Component.single(at.mean, factor, at.noise)
