@@ -43,9 +43,12 @@ def _shares(episodes: list[Episodes], tasks: Tasks) -> Array:
     height = max(float(np.average(tasks.y, weights=tasks.weights) - tasks.y.min()), TINY**0.5)
     costs, weights = np.diag([0, _SINGLE_COST, 0]), _EPISODE_WEIGHTS[: len(episodes)]
     for each, weight in zip(episodes, weights / weights.sum(), strict=True):
-        errors, biases = each.error_products(), each.average(each.means - each.linear[..., :1])
+        errors = each.error_products()
         errors /= max(np.diag(errors).mean(), TINY)
-        costs += weight * (errors + _BIAS_COST * np.outer(biases, biases) / height**2)
+        parts = np.einsum("er,erc->ec", each.weights, each.means - each.linear[..., :1]) / height
+        # The level corrects a bias only as well as it was measured, so two standard errors count.
+        biases, spread = parts.sum(axis=0), parts - parts.mean(axis=0)
+        costs += weight * (errors + _BIAS_COST * (np.outer(biases, biases) + 4 * spread.T @ spread))
     # Variances are fitted to all folds, which flatters the flexible model if columns are many.
     pull = _PLAIN_ROWS / len(tasks.y) + (tasks.X.shape[1] / len(tasks.y)) ** 2
     shares = blend(costs, np.eye(len(costs))[0], pull)

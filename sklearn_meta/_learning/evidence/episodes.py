@@ -14,8 +14,8 @@ from sklearn_meta._utils.typing import Array
 
 # All episodes together label this share of the table's rows, within these bounds.
 _LABELLED_SHARE, _LABELLED_ROWS = 0.2, (500, 1500)
-# An episode counts as at least this many of those rows, and predicts up to this many others.
-_LEAST_COST, _N_ASKED = 5, 10
+# The most episodes, and rows to predict in each.
+_N_EPISODES, _N_ASKED = 300, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Episodes:
         """Predict other rows of tasks from ``n_shots`` random ones, by out-of-fold ``priors``."""
         found, large = [], np.flatnonzero(tasks.sizes > n_shots)
         n_labelled = int(np.clip(_LABELLED_SHARE * len(tasks.y), *_LABELLED_ROWS))
-        count = min(n_labelled // max(n_shots, _LEAST_COST), tasks.sizes[large].sum())
+        count = min(_N_EPISODES, n_labelled // max(n_shots, 1), tasks.sizes[large].sum())
         chosen = np.resize(large, count)
         # Each episode takes consecutive rows, from a random place in its task's shuffled rows.
         shuffled = np.lexsort((rng.random(len(tasks.y)), tasks.task_of_row))
