@@ -56,6 +56,13 @@ def test_rare_events_in_long_tasks_add_up_too():
     assert fitted(X, y).predict(X).sum() == pytest.approx(y.sum(), rel=0.05)
 
 
+def test_unknown_tasks_add_up_where_large_tasks_have_steep_slopes():
+    X, level = table(150, 9, 1, random := np.random.default_rng(0))
+    X["x0"] = level + X["x0"] / 3
+    y = random.poisson(10 * np.exp(level + X["x0"] / 2))
+    assert fitted(X, y).predict(X.assign(store=-1)).sum() == pytest.approx(y.sum(), rel=0.03)
+
+
 @pytest.mark.parametrize("tiny", [0, 0.2])
 def test_lognormal_totals_hold_for_amounts_that_are_not_lognormal(tiny):
     X, level = table(300, 8, 1, random := np.random.default_rng(0))

@@ -29,9 +29,11 @@ def _pooled_means(gram: Array, n_linear: int) -> list[Array]:
     return means
 
 
-def _own_mean(components: tuple[Component, ...]) -> Array:
-    """Return the mean of the single Gaussian, which unlike a mixture's has the targets' total."""
-    return components[components[0].is_linear].mean
+def _own_mean(components: tuple[Component, ...], gram: Array) -> Array:
+    """Return the mean of the single Gaussian, shifted so that it has the targets' total."""
+    mean = components[components[0].is_linear].mean.copy()
+    mean[0] += gram[0] @ np.append(-mean, 1) / gram[0, 0]
+    return mean
 
 
 def learn_unlabelled(design: Design, folds: Folds, search: PriorFit) -> Unlabelled:
@@ -43,14 +45,16 @@ def learn_unlabelled(design: Design, folds: Folds, search: PriorFit) -> Unlabell
         rows *= sqrt_weights[held, None]
         grams.append(rows.T @ rows)
     total, products = np.sum(grams, axis=0), []
+
+    def candidates(components: tuple[Component, ...], gram: Array) -> Array:
+        return np.column_stack([_own_mean(components, gram), *_pooled_means(gram, n_linear)])
+
     for components, gram in zip(search.held_out, grams, strict=True):
-        means = np.column_stack([_own_mean(components), *_pooled_means(total - gram, n_linear)])
+        means = candidates(components, total - gram)
         errors = np.vstack([means, -np.ones(means.shape[1])])
         products.append(errors.T @ gram @ errors)
     errors = np.sum(products, axis=0)
     weights = blend(errors, np.full(len(errors), 1 / len(errors)), 1 / len(tasks))
-    mean = (
-        np.column_stack([_own_mean(search.components), *_pooled_means(total, n_linear)]) @ weights
-    )
+    mean = candidates(search.components, total) @ weights
     blended, alone = np.maximum([weights @ errors @ weights, errors[0, 0]], _EXACT * len(tasks))
     return Unlabelled(mean, float(np.sqrt(blended / alone)))
