@@ -56,7 +56,9 @@ class HeavyTailSolution:
             own = Solution.of(prior, ordinary.batch, y, ordinary.dropped)
             found = own, np.zeros(1), np.ones(1), own.log_evidence()[..., None]
         odds = np.logaddexp.reduce(found[-1], axis=-1) - against
-        return cls(*found, odds, np.maximum(expit(odds) - LEAST_SHARE, 0) / (1 - LEAST_SHARE))
+        share = np.maximum(expit(odds) - LEAST_SHARE, 0) / (1 - LEAST_SHARE)
+        # A trace of the ordinary components would swamp the variance of a task with a tiny scale.
+        return cls(*found, odds, np.interp(share, [0, 0.99, 1 - LEAST_SHARE], [0, 0.99, 1]))
 
     def posterior(self, with_covariance: bool) -> Posterior:
         """Return the posterior under these components alone."""

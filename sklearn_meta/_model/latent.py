@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_meta._likelihoods.propagation import narrowed
 from sklearn_meta._utils.typing import Array
 
 TINY = np.finfo(np.float64).eps ** 2
@@ -116,7 +117,7 @@ class Latent:
         """Return the one Gaussian that has this mean and covariance."""
         if self.means.shape[-1] == 1:
             return self
-        factor = np.linalg.qr(np.concatenate(list(self.factors()), axis=-1).mT, mode="r").mT
+        factor = narrowed(np.concatenate(list(self.factors()), axis=-1))
         mean, noise, variance = self.mean(), self.noise(), np.sum(factor**2, axis=-1, keepdims=True)
         return Latent(
             mean[..., None], np.ones(1), noise[..., None], lambda: variance, lambda _: factor

@@ -62,7 +62,7 @@ def test_known_tasks_are_forecast_from_their_latest_rows():
 @pytest.mark.simulation
 def test_intervals_widen_beyond_the_last_time_for_a_drift_that_all_tasks_share():
     covered = []
-    for seed in range(8):
+    for seed in range(16):  # A draw is mostly covered wholly or not at all, so few would be noisy.
         random, week = np.random.default_rng(seed), np.tile(np.arange(30), 15)
         X, is_past = pd.DataFrame({"store": np.arange(15).repeat(30), "week": week}), week < 24
         y = random.normal(size=30).cumsum()[week] + 0.2 * random.normal(size=len(week))

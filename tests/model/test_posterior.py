@@ -62,12 +62,16 @@ def dense(prior, support, query):
         means.append(mean[query] + cross @ inverse @ gap)
         covariances.append(noise * (np.eye(len(query)) + left / penalty))
     shares, weights = special.softmax(logits), prior.by_member("weights")
-    for group in np.split(np.arange(len(shares)), [len(prior.components[0].noises)]):
-        if prior.components[0].is_linear:
-            shares[group] = weights[group].sum() * special.softmax(np.take(logits, group))
+    evidence = special.logsumexp(logits)
+    if prior.components[0].is_linear:
+        evidence = 0
+        for group in np.split(np.arange(len(shares)), [len(prior.components[0].noises)]):
+            weight, own = weights[group].sum(), np.take(logits, group)
+            shares[group] = weight * special.softmax(own)
+            evidence += weight * (special.logsumexp(own) - np.log(weight))
     gaps = np.array(means) - shares @ means
     covariance = np.tensordot(shares, covariances, 1) + gaps.T * shares @ gaps
-    return special.logsumexp(logits), shares @ means, covariance
+    return evidence, shares @ means, covariance
 
 
 def condition(prior, support, weights=None):

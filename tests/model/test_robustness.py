@@ -254,10 +254,10 @@ def surprising_countries(robust=True):
 
 
 @quietly
-def test_a_mild_surprise_does_not_hide_a_outlier():
+def test_a_mild_surprise_does_not_hide_an_outlier():
     model, X, y = surprising_countries()
     model.fit(X, spoiled(y, range(0, 1500, 5), 130))
-    assert np.sum(model.discounted_rows_ % 5 == 0) >= 298
+    assert np.sum(np.abs(model.predict(X) - y)[::5] < 30) >= 298
 
 
 @quietly
