@@ -97,21 +97,13 @@ class Unlabelled(Frozen, tag="unlabelled"):
     scale: float
 
 
-def _within_groups(log_shares: Array, weights: Array, groups: Array) -> Array:
-    """Normalise members' shares so that each group keeps its total weight."""
-    if groups[0] == groups[-1]:
-        return softmax(log_shares, axis=-1)
-    for members in (groups == group for group in np.unique(groups)):
-        total = weights[..., members].sum(axis=-1, keepdims=True)
-        log_shares[..., members] = total * softmax(log_shares[..., members], axis=-1)
-    return log_shares
-
-
 class Prior(Frozen):
     """A mixture of Gaussians over the coefficients of a basis, and a likelihood.
 
-    The last three fields were learned on held-out tasks, as marginal likelihood says little about a
-    task with no labelled rows, about totals and coverage, or about later rows in time.
+    A blend's candidates keep their weights, unless a task's rows put one's log evidence more than
+    ``leeway`` behind another's. The last three fields were learned on held-out tasks, as marginal
+    likelihood says little about a task with no labelled rows, about totals and coverage, or about
+    later rows in time.
     """
 
     basis: Basis
@@ -119,6 +111,7 @@ class Prior(Frozen):
     likelihood: Likelihood = field(default=GAUSSIAN, kw_only=True)
     outliers: OutlierModel | None = field(default=None, kw_only=True)
     heavy_tail: HeavyTail | None = field(default=None, kw_only=True)
+    leeway: float = field(default=np.inf, kw_only=True)
     unlabelled: Unlabelled | None = field(default=None, kw_only=True)
     recalibration: Recalibration | None = field(default=None, kw_only=True)
     forecaster: Forecaster | None = field(default=None, kw_only=True)
@@ -233,20 +226,25 @@ class Prior(Frozen):
         """Return the members' posterior weights, given their log evidence on ``n_rows`` rows."""
         if self.is_one_gaussian:
             return np.ones(1)
-        weights = self.by_member("weights")
-        return _within_groups(log_evidence() + np.log(weights), weights, self.candidates)
+        logs = log_evidence() + np.log(self.by_member("weights"))
+        if not self.candidates[-1]:
+            return softmax(logs, axis=-1)
+        each, _, shares = self._by_candidate(logs)
+        return np.exp(logs - each[..., self.candidates]) * shares[..., self.candidates]
 
     def log_evidence(self, by_member: Array) -> Array:
-        """Combine the members' log evidence.
+        """Combine the members' log evidence. A blend is only as good as its average candidate."""
+        each, weights, shares = self._by_candidate(by_member + np.log(self.by_member("weights")))
+        return np.sum(shares * (each - np.log(weights)), axis=-1)
 
-        A blend's candidates keep their weights, so it is only as good as they are on average.
-        """
-        weights = self.by_member("weights")
+    def _by_candidate(self, logs: Array) -> tuple[Array, Array, Array]:
+        """Add up the members' weighted evidence; also return the prior and posterior weights."""
         starts = np.flatnonzero(np.diff(self.candidates, prepend=-1))
-        totals = np.add.reduceat(weights, starts)
-        each = np.logaddexp.reduceat(by_member + np.log(weights), starts, axis=-1)
-        shares = totals / totals.sum()
-        return (each - np.log(shares)) @ shares
+        each = np.logaddexp.reduceat(logs, starts, axis=-1)
+        weights = np.add.reduceat(self.by_member("weights"), starts)
+        own = each - np.log(weights := weights / weights.sum())
+        behind = np.maximum(own.max(axis=-1, keepdims=True) - own - self.leeway, 0)
+        return each, weights, softmax(np.log(weights) - behind, axis=-1)
 
     def without_mean(self) -> "Prior":
         """Return a zero-mean prior with the same kernels, for targets unlike the past tasks'."""
@@ -382,7 +380,11 @@ class GroupedPrior(MixturePrior, tag="grouped_prior"):
         """Return the members' posterior weights, normalised within each group."""
         is_one_row = (n_rows > 0) & (n_rows <= 1)
         weights = np.where(is_one_row, self.one_row_weights, self.by_member("weights"))
-        return _within_groups(log_evidence() + np.log(weights), weights, self.groups)
+        shares = log_evidence() + np.log(weights)
+        for members in (self.groups == group for group in np.unique(self.groups)):
+            total = weights[..., members].sum(axis=-1, keepdims=True)
+            shares[..., members] = total * softmax(shares[..., members], axis=-1)
+        return shares
 
     def kernel_factor(self) -> Array:
         """Return the saved factor, which leaves out the covariance between components."""

@@ -147,6 +147,16 @@ def test_the_plain_model_leads_unless_the_folds_show_curves():
     assert weights[0] < 0.1 and weights[1] > 0.5
 
 
+def test_many_rows_rule_out_a_plain_model_that_the_blend_kept(monkeypatch):
+    shares = np.array([0.05, 0, 0.95])
+    monkeypatch.setattr("sklearn_meta._learning.evidence.check._shares", lambda *_: shares)
+    X, level = table(60, 20, 1, random := np.random.default_rng(0))
+    meta = BayesianMetaRidge(task="store").fit(X, random.normal(level + np.cos(2 * X["x0"]), 0.1))
+    truth = np.cos(2 * (X := table(1, 100, 1, random, first=99)[0].clip(-2, 2))["x0"])
+    regressor = meta.make_regressor().fit(X, random.normal(truth, 0.1))
+    assert np.std(regressor.predict(X) - truth) < 0.025
+
+
 def test_the_mixed_model_is_not_checked():
     meta = BayesianMetaRidge(task="store", shrinkage=0, **LINEAR).fit(*slope_tasks(30))
     assert "Held out" not in str(meta.summary())

@@ -32,6 +32,8 @@ _BIAS_COST = 20
 _SINGLE_COST = 0.1
 # A candidate with less weight is not worth its decomposition.
 _LEAST_WEIGHT = 0.02
+# Many rows can overrule the blend, by this much log evidence.
+_LEEWAY = 30.0
 # The coverage that is checked, and that interval's half-width in standard deviations.
 _COVERAGE, _HALF_WIDTH = 0.9, ndtri(0.95)
 # The measured width is raised by this many of its standard errors.
@@ -140,7 +142,7 @@ def unchecked(model: Model, design: Design) -> Model:
     best = max(model.prior.components, key=lambda each: each.weights.sum())
     level = np.log(_smearing(model.scaling, design, best)) / model.scaling.y_scale
     recalibration = Recalibration(np.array([0, np.inf]), np.full(2, level), np.ones(2))
-    return replace(model, prior=replace(model.prior, recalibration=recalibration))
+    return replace(model, prior=replace(model.prior, leeway=_LEEWAY, recalibration=recalibration))
 
 
 def checked(
@@ -177,9 +179,8 @@ def checked(
     last = levels[-1] * (scaling.likelihood.link_name is not None)
     table = [*counts, np.inf], [*levels, last], [*widths, widths[-1]]
     components = _weighted(prior.components, shares)
-    prior = replace(
-        prior, components=components, recalibration=Recalibration(*map(np.array, table))
-    )
+    recalibration = Recalibration(*map(np.array, table))
+    prior = replace(prior, components=components, leeway=_LEEWAY, recalibration=recalibration)
     held_out = tuple(_without_mixture(each, shares) for each in search.held_out)
     checks = tuple(_measured(each, shares, scaling) for each in episodes)
     return replace(model, prior=prior), replace(search, held_out=held_out), checks
