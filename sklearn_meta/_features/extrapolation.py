@@ -5,9 +5,6 @@ import numpy as np
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
-# The limit of a standard deviation that is kept apart; on the log scale it is vast already.
-_WIDEST = 5.0
-
 
 class Extrapolation(Frozen, tag="extrapolation"):
     """The side to which each ``constant`` column departs, and then the distance beyond the past.
@@ -16,8 +13,8 @@ class Extrapolation(Frozen, tag="extrapolation"):
     side counts, as such a column has shown no unit. The distance is from the box between ``low``
     and ``high`` in some ``columns``, each multiplied by one of the ``weights``.
 
-    Under a log link a variance would raise the expected target. So the distance then ``is_apart``:
-    it is no function of the basis, but a standard deviation on the link's scale, for intervals.
+    A distance that ``is_apart`` is no function of the basis, and moves no prediction. It is a
+    standard deviation on the link's scale, of at most ``widest``, for intervals.
     """
 
     constant: Array
@@ -28,6 +25,7 @@ class Extrapolation(Frozen, tag="extrapolation"):
     high: Array
     weights: Array
     is_apart: bool
+    widest: float
 
     @property
     def width(self) -> int:
@@ -49,7 +47,7 @@ class Extrapolation(Frozen, tag="extrapolation"):
 
     def extra_std(self, rows: Array) -> Array | float:
         """Return the standard deviation that the functions leave out."""
-        return _WIDEST * np.tanh(self._distance(rows) / _WIDEST) if self.is_apart else 0.0
+        return self.widest * np.tanh(self._distance(rows) / self.widest) if self.is_apart else 0.0
 
     def _distance(self, rows: Array) -> Array:
         cells = rows[:, self.columns]

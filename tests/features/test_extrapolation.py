@@ -71,6 +71,22 @@ def test_the_time_column_is_left_to_the_forecaster(monkeypatch):
     assert_allclose(own, fitted(X, y, time="x").predict(X.assign(x=11), return_std=True))
 
 
+@pytest.mark.filterwarnings("ignore:.*the last time seen")
+def test_a_series_beyond_the_past_rows_keeps_its_forecast_and_gets_wider_intervals(monkeypatch):
+    (X, y), week = past(growing), np.arange(600) % 15
+    X_new, y_new = table(growing, 12.0 + week[:15], IDS[:15])
+
+    def forecast():
+        meta = BayesianMetaRidge(task="id", time="week").fit(X.assign(week=week), y)
+        rows = X_new.assign(week=week[:15], id=99)
+        return meta.make_regressor().fit(rows[:2], y_new[:2]).predict(rows[2:], return_std=True)
+
+    mean, std = forecast()
+    monkeypatch.setattr("sklearn_meta._learning.evidence.fit.with_extrapolation", lambda m, _: m)
+    assert_allclose(mean, (plain := forecast())[0])
+    assert np.all(std > plain[1])
+
+
 @pytest.mark.parametrize("params", [{}, {"robust": False}, {"kernel": "rbf"}], ids=str)
 @pytest.mark.parametrize(("off", "on"), [(0.0, 1.0), (2e-9, 1e-9), (False, True)])
 def test_a_flag_that_was_constant_gets_its_lift(off, on, params):

@@ -21,6 +21,8 @@ _MOST_CONSTANT = 16
 # A departure's standard deviation in the ordinary components and in the heavy tail, for each link.
 # Under a log link a variance raises the mean, and on any link a few units are as good as vague.
 _DEPARTURE, _ON_OTHER_LINKS = {None: (1.0, 100.0), "log": (0.3, 5.0)}, (1.0, 5.0)
+# The limit of a standard deviation that is kept apart: on the log scale, and else in the targets'.
+_WIDEST_LOG, _WIDEST = 5.0, 1000.0
 # A smaller share of a constant is rounding, as by single precision.
 _ROUNDING = 1e-6
 # In this many past rows each column is moved to an end of its range, and this share of it inside.
@@ -82,10 +84,15 @@ def _measured(model: Model, basis: LearnedBasis, sample: Sample) -> tuple[Scalin
         usual = rows.copy()
         usual[:, fences.columns] = np.clip(rows[:, fences.columns], fences.low, fences.high)
     columns = np.flatnonzero(moves)
-    is_apart = scaling.likelihood.link_name == "log"
+    # Under a log link a variance would raise the expected target. A series would take its level
+    # for an effect of the distance, and carry that on as the distance grows.
+    is_log = scaling.likelihood.link_name == "log"
+    is_apart = is_log or model.prior.forecaster is not None
     weights = _slopes(model.prior, usual, columns) * (scaling.y_scale if is_apart else 1)
     box = columns, low[columns], high[columns], weights
-    return scaling, Extrapolation(constant, low[constant], _ROUNDING * sizes, *box, is_apart)
+    widest = _WIDEST_LOG if is_log else _WIDEST * scaling.y_scale
+    departures = constant, low[constant], _ROUNDING * sizes
+    return scaling, Extrapolation(*departures, *box, is_apart, widest)
 
 
 def with_extrapolation(model: Model, sample: Sample) -> Model:
