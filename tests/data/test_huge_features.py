@@ -34,7 +34,7 @@ def test_a_huge_feature_is_named(name, value):
 
 
 def test_a_huge_feature_is_named_in_a_wide_sparse_table():
-    X = sparse.lil_array(np.random.default_rng(0).binomial(1, 0.01, (40, 2000)).astype(float))
+    X = sparse.random_array((40, 2000), density=0.01, format="lil", random_state=0)
     meta = MetaRidge().fit(X.tocsr(), np.arange(40.0), np.arange(40) // 10)
     X[3, 1500] = 1e300
     with pytest.raises(ValueError, match="column 1500 of row 3"):
