@@ -72,6 +72,13 @@ class Clock(Frozen, tag="clock"):
     kind: str
     last: float
     reading: Reading | None = None
+    zone: str | None = None
+    periods: tuple[float, ...] | None = None
+
+    @property
+    def has_dates(self) -> bool:
+        """Whether the times are dates, which are counted in days."""
+        return self.kind == tables.DATE
 
     @classmethod
     def of(cls, X: Table, position: int, locate: Locate, reading: Reading | None) -> "Clock":

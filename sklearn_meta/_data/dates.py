@@ -90,7 +90,19 @@ def _on_clock(microseconds: Array, zone: tzinfo) -> Array:
         (start + timedelta(seconds=_STEP * step)).astimezone(zone) for step in steps.tolist()
     )
     offsets = np.array([(moment.utcoffset() or timedelta()).total_seconds() for moment in moments])
-    return (microseconds + 1e6 * offsets[place]) / 86400e6
+    return (microseconds + 1e6 * offsets[place.reshape(microseconds.shape)]) / 86400e6
+
+
+def to_local(days: Array, zone: str | None) -> Array:
+    """Turn days since 1970 in UTC into days on the clock of ``zone``, if there is one."""
+    return days if zone is None else _on_clock(np.round(days * 86400e6), _zone(zone))
+
+
+def in_months(days: Array) -> Array:
+    """Turn days since 1970 into months since then, with the part of each month that has passed."""
+    months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]")
+    start, end = days_of(months), days_of(months + 1)
+    return months.astype(float) + (days - start) / (end - start)
 
 
 def days_of(values: Any) -> Any:

@@ -68,8 +68,8 @@ class Forest(Frozen, tag="forest"):
         return cls(slopes, roots, *flat, n_rounds)
 
     def __call__(self, X: Array) -> Array:
-        """Predict standardised rows."""
-        predictions = X @ self.slopes
+        """Predict standardised rows. Columns after those that it was fitted on are ignored."""
+        predictions = X[:, : len(self.slopes)] @ self.slopes
         for start in range(0, len(X), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             found = self.values.take(self._leaves(snap(X[rows])))

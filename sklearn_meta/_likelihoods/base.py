@@ -167,6 +167,18 @@ class Likelihood(Part):
         """Return the expected target."""
         return center
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The ends of the range of :meth:`mean`."""
+        return -np.inf, np.inf
+
+    def approximating(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
+        """Return the center and ``std`` under which a target has about these moments.
+
+        ``variance`` is that of its expected value, and ``noise`` is the rest of its own.
+        """
+        return mean, np.sqrt(variance + noise)
+
     def recentred(self, center: Array, std: Array, other: Array) -> Array:
         """Return the center that keeps about the same mean when ``std`` becomes ``other``."""
         return center

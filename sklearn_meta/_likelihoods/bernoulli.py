@@ -11,6 +11,8 @@ from sklearn_meta._likelihoods.quadrature import STANDARD_NODES, STANDARD_WEIGHT
 from sklearn_meta._utils.typing import Array
 
 _N_TERMS = 24
+# The slope of the link says little beyond this standard deviation of the log-odds.
+_WIDEST = 2.0
 
 
 def _softplus(f: Array) -> Array:
@@ -88,6 +90,20 @@ class Bernoulli(Discrete, tag="bernoulli"):
     def mean(self, center: Array, std: Array) -> Array:
         """Return the probability of a 1."""
         return self.chance(np.zeros(1), center, std, above=True)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The ends of the probabilities."""
+        return 0.0, 1.0
+
+    def approximating(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
+        """Carry the variance over by the link's slope, and then solve for the center."""
+        std = np.minimum(np.sqrt(variance) / self.information(mean), _WIDEST)
+        stretch = np.sqrt(1 + np.pi * std**2 / 8)
+        center = stretch * (wanted := log_odds(mean))
+        for _ in range(3):
+            center += (wanted - log_odds(self.mean(center, std))) * np.sqrt(stretch)
+        return center, std
 
     def std(self, center: Array, std: Array, noise: bool) -> Array:
         """Return the standard deviation of the label, or of its probability."""

@@ -41,6 +41,11 @@ class Counts(LogLink, Discrete):
         """Return the log-variance of a log-normal with the same coefficient of variation."""
         return float(np.log1p(1 / max(mean, 1e-12) + self.dispersion))
 
+    def approximating(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
+        """Give the rate what the count's own noise leaves of the variance, or at least a little."""
+        left = (variance + noise - mean - self.dispersion * mean**2) / (1 + self.dispersion)
+        return super().approximating(mean, np.maximum(left, variance / 4), 0 * noise)
+
     def std(self, center: Array, std: Array, noise: bool) -> Array:
         """Return the standard deviation of the count, or of its rate."""
         mean, of_rate = self.mean(center, std), super().std(center, std, noise)

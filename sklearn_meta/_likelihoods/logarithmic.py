@@ -30,6 +30,16 @@ class LogLink(Likelihood):
         """Return the mean, which lies above the median ``exp(center)``."""
         return exp(center + std**2 / 2)
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The ends of the positive numbers."""
+        return 0.0, np.inf
+
+    def approximating(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
+        """Match the mean and the variance."""
+        of_log = np.log1p((variance + noise) / mean**2)
+        return np.log(mean) - of_log / 2, np.sqrt(of_log)
+
     def recentred(self, center: Array, std: Array, other: Array) -> Array:
         """Return the center that keeps the same mean when ``std`` becomes ``other``."""
         return center + (std**2 - other**2) / 2

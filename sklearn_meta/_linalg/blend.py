@@ -32,14 +32,14 @@ def blend(products: Array, usual: Array, pull: float) -> Array:
     return weights / weights.sum()
 
 
-def variance_parts(parts: Array, errors: Array, weights: Array) -> Array:
-    """Return the maximum-likelihood ``x >= 0`` for Gaussian errors of variance ``parts @ x``."""
+def variance_parts(parts: Array, errors: Array, weights: Array, known: Array | float = 0) -> Array:
+    """Return the likeliest ``x >= 0`` for Gaussian errors of variance ``known + parts @ x``."""
     squares = errors**2
     least = max(_JITTER * float(np.average(squares, weights=weights)), 1e-100)
     variances = np.full(len(errors), least / _JITTER)
     for _ in range(_N_STEPS):
         weighted = parts.T * (weights / variances**2)
-        solution = non_negative_solution(weighted @ parts, weighted @ squares)
+        solution = non_negative_solution(weighted @ parts, weighted @ (squares - known))
         # Half steps keep every variance away from zero, where the weights would run wild.
-        variances = (variances + np.maximum(parts @ solution, least)) / 2
+        variances = (variances + np.maximum(known + parts @ solution, least)) / 2
     return solution

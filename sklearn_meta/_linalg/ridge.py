@@ -7,7 +7,7 @@ rounding are zeroed: their vectors count in leave-one-out residuals, and not in 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg.lapack import dpstrf, dtrtri
 
 from sklearn_meta._utils.threads import threads_for
 from sklearn_meta._utils.typing import Array
@@ -53,6 +53,15 @@ def clipped_sqrt(matrix: Array) -> Array:
     """Return the symmetric square root, with negative eigenvalues (rounding) clipped to zero."""
     eigenvalues, vectors = np.linalg.eigh(matrix)
     return (vectors * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :]) @ vectors.mT
+
+
+def whitening(covariances: Array) -> Array:
+    """Return the inverses of the lower Cholesky factors of a stack of matrices."""
+    factors = np.linalg.cholesky(covariances)
+    if factors.shape[-1] < 16:  # From this size, a loop beats inverting them as full matrices.
+        return np.linalg.inv(factors)
+    flat = factors.reshape(-1, *factors.shape[-2:])
+    return np.array([dtrtri(each.T)[0].T for each in flat]).reshape(factors.shape)
 
 
 def covariance_factor(covariance: Array) -> Array:

@@ -14,6 +14,14 @@ from sklearn_meta._model.solution import Solution
 from sklearn_meta._utils.typing import Array
 
 
+def _without_outliers(y: Array, dropped: Array | None) -> Array:
+    """Replace the dropped rows' targets, which may be huge, as those rows keep a tiny weight."""
+    if dropped is None:
+        return y
+    is_out = dropped == 1
+    return np.where(is_out, np.where(is_out, np.inf, y).min(axis=-1, keepdims=True), y)
+
+
 @dataclass(frozen=True, eq=False)
 class Conditioned:
     """The solutions for the ``ordinary`` components and, if needed, the heavy-tailed ones."""
@@ -24,12 +32,8 @@ class Conditioned:
     @classmethod
     def without(cls, prior: Prior, batch: Batch, dropped: Array | None = None) -> "Conditioned":
         """Condition on the rows, less a ``dropped`` share of each one's weight."""
-        y = batch.y
-        if dropped is None or not dropped.any():
-            dropped = None
-        else:  # A dropped row keeps a tiny weight, so a huge target must be replaced.
-            is_out = dropped == 1
-            y = np.where(is_out, np.where(is_out, np.inf, y).min(axis=-1, keepdims=True), y)
+        dropped = dropped if dropped is not None and dropped.any() else None
+        y = _without_outliers(batch.y, dropped)
         ordinary = Solution.of(prior, batch, y, dropped)
         heavy = HeavyTailSolution.of(ordinary, y) if prior.heavy_tail and y.size else None
         return cls(ordinary, heavy if heavy and heavy.share.any() else None)
@@ -39,11 +43,14 @@ class Conditioned:
         own = self.ordinary.log_evidence()
         return own if self.heavy is None else own + np.logaddexp(0, self.heavy.log_odds)
 
-    def history(self, columns: Array) -> History:
-        """Return the latest labelled rows, with the values of these ``columns`` of the basis."""
-        own, batch = self.ordinary, self.ordinary.batch
-        values = batch.values[batch.index[..., None], columns]
-        return History.of(batch.time, own.y, own.sqrt_weights**2, values, batch.n_rows)
+    def history(self, columns: Array, window: Array) -> History:
+        """Return a ``window`` of labelled rows, with some ``columns`` of the basis."""
+        batch, dropped = self.ordinary.batch, self.ordinary.dropped
+        values, weights = batch.values[batch.index[..., None], columns], np.ones(batch.y.shape)
+        for each in (batch.weights, batch.factors_without(dropped)):
+            weights *= 1 if each is None else each
+        y = _without_outliers(batch.y, dropped)
+        return History.of(batch.time, y, weights, values, batch.n_rows, window)
 
     def posterior(self, with_covariance: bool = True, noises: Array | None = None) -> Posterior:
         """Return the posterior. ``noises`` overrides the ordinary members' noise variances."""
@@ -54,15 +61,13 @@ class Conditioned:
         if prior.recalibration is not None:
             level, width = prior.recalibration.at(self.ordinary.n_kept)
             posterior = posterior.restated(width).shifted(level)
-        n_ordinary = posterior.shares.shape[1]
         if self.heavy is not None:
             heavy = self.heavy.posterior(with_covariance)
             posterior = posterior.mixed_with(heavy, self.heavy.share.ravel())
-        if prior.forecaster is None or not self.ordinary.y.size:
+        if (forecaster := prior.forecaster) is None or not self.ordinary.y.size:
             return posterior
-        is_ordinary = np.arange(posterior.shares.shape[1]) < n_ordinary
-        latest = LatestRows.of(self.history(prior.forecaster.columns), is_ordinary)
-        return replace(posterior, latest=latest)
+        history = self.history(forecaster.columns, forecaster.series.terms.window)
+        return replace(posterior, latest=LatestRows.of(history))
 
     def predict(self, query: Batch, with_std: bool = True) -> Latent:
         """Return the distribution at some rows of each task."""

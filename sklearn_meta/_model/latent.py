@@ -34,6 +34,9 @@ class Latent:
     factor : callable
         Computes a factor of one member's covariance of the function, shaped (tasks, draws, rows,
         rank). Leave-one-out predictions have none.
+    shared : callable
+        Computes a factor of any part that is common to all tasks, which ``factor`` leaves out. Its
+        argument is the distinct times of all tasks' rows, or ``None`` for just these rows.
     """
 
     means: Array
@@ -41,6 +44,7 @@ class Latent:
     noises: Array
     variances: Callable[[], Array]
     factor: Callable[[int], Array] | None = None
+    shared: Callable[[Array | None], Array] | None = None
 
     def _average(self, values: Array) -> Array:
         return np.einsum("...m,...m->...", values, self.shares)
@@ -112,6 +116,8 @@ class Latent:
         for member in range(self.means.shape[-1]):
             if (share := self.shares[..., member, None]).any():
                 yield np.sqrt(share) * self.factor(member)
+        if self.shared is not None:
+            yield self.shared(None)
 
     def merged(self) -> "Latent":
         """Return the one Gaussian that has this mean and covariance."""
@@ -141,5 +147,8 @@ class Latent:
         for member in np.unique(members).tolist():
             factor, some = self.factor(member)[0, 0], np.flatnonzero(members == member)
             samples[:, some] += factor @ random.standard_normal((factor.shape[1], len(some)))
+        if self.shared is not None:
+            factor = self.shared(None)[0, 0]
+            samples += factor @ random.standard_normal((factor.shape[1], n_samples))
         # The noise comes last, so that a seed gives the same functions with it and without.
         return samples + np.sqrt(noises)[:, members] * random.standard_normal(samples.shape)

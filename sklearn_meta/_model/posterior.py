@@ -15,7 +15,7 @@ from sklearn_meta._linalg.ridge import clipped_sqrt
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chunks import ByTask, Ragged
 from sklearn_meta._model.forecast.history import History
-from sklearn_meta._model.latent import TINY, Latent
+from sklearn_meta._model.latent import Latent
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import require_gram
@@ -88,23 +88,18 @@ class Covariance(ByTask, tag="covariance"):
 
 
 class LatestRows(ByTask, tag="latest_rows"):
-    """Each task's :class:`History`. Forecasts apply only to members marked ``is_ordinary``."""
+    """Each task's :class:`History`."""
 
     rows: Ragged
     start: Array
     n_rows: Array
-    is_ordinary: Array
 
     @classmethod
-    def of(cls, history: History, is_ordinary: Array) -> "LatestRows":
+    def of(cls, history: History) -> "LatestRows":
         """Store the history of a batch."""
         shape = history.y.shape[:-1]
         rows = (_by_task(each, shape, 1) for each in (history.time, history.y, history.weights))
-        facts = (
-            history.start,
-            np.reshape(history.n_rows, np.shape(history.n_rows) or 1),
-            is_ordinary,
-        )
+        facts = history.start, np.reshape(history.n_rows, np.shape(history.n_rows) or 1)
         ragged = Ragged.of(*rows, _by_task(history.columns, shape, 2))
         return cls(ragged, *(_by_task(each, shape, 1) for each in facts))
 
@@ -160,9 +155,7 @@ class Posterior(ByTask, tag="posterior"):
 
     def mixed_with(self, other: "Posterior", share: Array) -> "Posterior":
         """Append the members of ``other``, which get the weight ``share`` in each task."""
-        # A forecast needs the ordinary members' mean, so their share must not be zero.
-        kept = np.maximum(1 - share, TINY)
-        shares = np.hstack([self.shares * kept[:, None], other.shares * share[:, None]])
+        shares = np.hstack([self.shares * (1 - share[:, None]), other.shares * share[:, None]])
         means, first, second = (
             np.hstack([self.means, other.means]),
             self.covariance,
@@ -181,40 +174,26 @@ class Posterior(ByTask, tag="posterior"):
     def merged(self, prior: Prior) -> "Posterior":
         """Replace the members by one Gaussian, which gives every row the same mean and variance.
 
-        With a forecaster there are two, ordinary and heavy-tailed, as it adjusts only the first.
-        All tasks can then be stored together, in at most ``width ** 2`` numbers for each Gaussian.
+        All tasks can then be stored together, in at most ``width ** 2`` numbers each.
         """
-        latest, covariance, width = self.latest, self.covariance, self.means.shape[-1]
-        if latest is None and covariance is None:
-            return Posterior(self.shares[:, None] @ self.means, np.ones((len(self.means), 1)))
-        groups = np.ones((1, self.shares.shape[1]), dtype=bool)
-        if latest is not None:
-            groups = np.stack([latest.is_ordinary[0], ~latest.is_ordinary[0]])
-            latest = replace(latest, is_ordinary=np.tile([True, False], (len(self.means), 1)))
-        within = self.shares[:, None] * groups
-        shares = within.sum(axis=-1)
-        within /= np.where(shares > 0, shares, 1)[..., None]
-        means = within @ self.means
+        covariance, shares, width = self.covariance, self.shares[:, None], self.means.shape[-1]
+        merged = Posterior(shares @ self.means, np.ones((len(shares), 1)), None, self.latest)
         if covariance is None:
-            return Posterior(means, shares, None, latest)
+            return merged
         directions, weights = covariance.terms.stacked()
-        weights = weights @ within.mT
-        if groups.shape[1] > 1:
-            directions = np.hstack([directions, self.means - groups.T @ means])
-            weights = np.hstack([weights, within.mT])
-        used = np.flatnonzero(shares.any(axis=0))
-        if directions.shape[1] > len(used) * width:
-            products = ((directions.mT * weights[:, None, :, g]) @ directions for g in used)
-            values, vectors = map(np.hstack, zip(*map(_eigenpairs, products), strict=True))
-            directions, weights = (
-                vectors,
-                values[..., None] * np.eye(len(groups))[used.repeat(width)],
-            )
-        scales = np.zeros((*shares.shape, len(prior.all_components)))
-        scales[..., : covariance.scales.shape[-1]] = within @ covariance.scales
-        noises = np.einsum("tgm,tm->tg", within, covariance.noises)
-        covariance = Covariance(noises, scales, Ragged.of(directions, weights))
-        return Posterior(means, shares, covariance, latest)
+        weights = weights @ shares.mT
+        if shares.shape[-1] > 1:
+            directions = np.hstack([directions, self.means - merged.means])
+            weights = np.hstack([weights, shares.mT])
+        if directions.shape[1] > width:
+            values, vectors = np.linalg.eigh((directions * weights).mT @ directions)
+            directions, weights = vectors.mT, values[..., None]
+        scales = np.zeros((len(shares), 1, len(prior.all_components)))
+        scales[..., : covariance.scales.shape[-1]] = shares @ covariance.scales
+        noises = np.einsum("tgm,tm->tg", shares, covariance.noises)
+        return replace(
+            merged, covariance=Covariance(noises, scales, Ragged.of(directions, weights))
+        )
 
     def predict(self, prior: Prior, query: Batch) -> Latent:
         """Return the distribution at each task's rows, under the prior that this came from."""
@@ -244,15 +223,8 @@ class Posterior(ByTask, tag="posterior"):
             return latent
         if self.latest is None:
             return prior.forecaster.without_history(latent, query.time)
-        history, is_ordinary = self.latest.history(n_tasks), by_draw(self.latest.is_ordinary)
         columns = query.values[query.index[..., None], prior.forecaster.columns]
-        return prior.forecaster(latent, is_ordinary[..., None, :], history, columns, query.time)
-
-
-def _eigenpairs(matrices: Array) -> tuple[Array, Array]:
-    """Return the eigenvalues of symmetric matrices, and their eigenvectors as rows."""
-    values, vectors = np.linalg.eigh(matrices)
-    return values, vectors.mT
+        return prior.forecaster(latent, self.latest.history(n_tasks), columns, query.time)
 
 
 class _Values:

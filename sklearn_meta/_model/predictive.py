@@ -1,7 +1,8 @@
 """The distribution of new targets, in the user's units."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -84,7 +85,7 @@ class Predictive:
             found.append(np.asarray(function(*(each[part] for each in flat), **settings)))
         return np.concatenate(found, axis=-1).reshape(*found[0].shape[:-1], *arrays[0].shape)
 
-    @property
+    @cached_property
     def _stated_center(self) -> Array:
         return self.likelihood.recentred(self.center, self.own_std, self.stated)
 
@@ -126,19 +127,39 @@ class Predictive:
             low, high = self.likelihood.enclosing(low, high, self.prediction)
         return self.scaling.clip(np.column_stack([low, high]))
 
-    def covariance(self, blocks: Iterable[Block]) -> Array:
-        """Return the covariance of all rows. Those of different blocks are independent."""
-        total, center = np.zeros((len(self.center), len(self.center))), self._stated_center
+    def _covariance_of(self, rows: Array, correlation: Array, shrunk: Array) -> Array:
+        """Turn a correlation on the link's scale into a covariance of the targets."""
+        if (shrunk == 1).all():
+            likelihood = self.likelihood.at(rows)
+            return likelihood.covariance(self._stated_center[rows], self.stated[rows], correlation)
+        return self._clipped.covariance(rows, correlation, shrunk)
+
+    def covariance(self, blocks: Iterable[Block], times: Array | None = None) -> Array:
+        """Return the covariance of all rows, whose distinct ``times`` are given if they have any.
+
+        Rows of different blocks are independent, apart from what all tasks share.
+        """
+        groups: list[Array] = []
+        total, shared = np.zeros((len(self.center),) * 2), {}
         gap, (free, own) = self._gap(), self._own_stds()
         for rows, latent in blocks:
             latent = latent if self.noise else latent.without_noise()
-            correlation, std = latent.covariance()[0, 0], latent.std()[0, 0]
-            correlation /= np.outer(std, std)
-            if np.array_equal(own[rows], free[rows]):
-                likelihood = self.likelihood.at(rows)
-                block = likelihood.covariance(center[rows], self.stated[rows], correlation)
-            else:
-                block = self._clipped.covariance(rows, correlation, own[rows] / free[rows])
+            std = latent.std()[0, 0]
+            total[np.ix_(rows, rows)] = latent.covariance()[0, 0] / np.outer(std, std)
+            if latent.shared is not None:
+                shared[len(groups)] = latent.shared(times)[0, 0] / std[:, None]
+            groups.append(rows)
+        if len(shared) > 1:
+            owners = np.concatenate([np.full(len(each), key) for key, each in shared.items()])
+            rows, factor = (
+                np.concatenate([groups[k] for k in shared]),
+                np.vstack([*shared.values()]),
+            )
+            total[np.ix_(rows, rows)] += factor @ factor.T * (owners != owners[:, None])
+            groups = [rows, *(each for key, each in enumerate(groups) if key not in shared)]
+        shrunk = np.divide(own, free, out=np.ones_like(own), where=own != free)
+        for rows in groups:
+            block = self._covariance_of(rows, total[np.ix_(rows, rows)], shrunk[rows])
             if self.prediction is not None:
                 block += np.outer(gap[rows], gap[rows])
             total[np.ix_(rows, rows)] = block
@@ -147,15 +168,22 @@ class Predictive:
         total /= 2
         return total
 
-    def sample(self, blocks: Iterable[Block], n_samples: int, seed: int) -> Array:
-        """Return joint draws of all rows, shaped (rows, samples)."""
+    def sample(
+        self, blocks: Iterable[Block], n_samples: int, seed: int, times: Array | None = None
+    ) -> Array:
+        """Return joint draws of all rows, shaped (rows, samples), as in :meth:`covariance`."""
         random, values = np.random.default_rng(seed), np.empty((len(self.center), n_samples))
+        shocks = cache(lambda count: random.standard_normal((count, n_samples)))
         for rows, latent in blocks:
             latent = latent if self.noise else latent.without_noise()
-            if self.likelihood.link_name is not None:  # It would magnify a mixture's tails.
-                latent = latent.merged()
             mean, std, _ = latent.moments()[:, 0, 0, :, None]
-            values[rows] = (latent.sample(n_samples, random) - mean) / std
+            own = replace(latent, shared=None)
+            if self.likelihood.link_name is not None:  # It would magnify a mixture's tails.
+                own = own.merged()
+            draws = own.sample(n_samples, random)
+            if latent.shared is not None:
+                draws += (factor := latent.shared(times)[0, 0]) @ shocks(factor.shape[1])
+            values[rows] = (draws - mean) / std
         values *= self.stated[:, None]
         values += self._stated_center[:, None]
         return self.scaling.clip(self.likelihood.with_last_axis.observe(values, self.noise, random))

@@ -203,6 +203,9 @@ class Predictor:
             predictor = (folds[some[0]] >= 0 and self.held_out(folds[some[0]])) or self
             yield some, predictor.joint(rows[some], task[some[0]])
 
+    def _times(self, X: Table) -> Array | None:
+        return None if (time := self.model.scaling.time(X)) is None else np.unique(time)
+
     def mean_with(
         self,
         X: Table,
@@ -223,9 +226,9 @@ class Predictor:
             )
         require_covariance(X.shape[0] * bool(return_cov))
         found = self.distribution(X, task := self._tasks(X, task), noise)
-        return found.mean(), found.covariance(
-            self._blocks(X, task, ids)
-        ) if return_cov else found.std()
+        if return_std:
+            return found.mean(), found.std()
+        return found.mean(), found.covariance(self._blocks(X, task, ids), self._times(X))
 
     def sample(
         self,
@@ -240,20 +243,25 @@ class Predictor:
         """Return joint draws of the rows' targets."""
         require_samples(X.shape[0], n_samples)
         found = self.distribution(X, task := self._tasks(X, task), noise)
-        return found.sample(self._blocks(X, task, ids), n_samples, seed)
+        return found.sample(self._blocks(X, task, ids), n_samples, seed, self._times(X))
 
     def interval(
         self, X: Table, task: Array | None = None, *, coverage: float, conformal: bool
     ) -> Array:
         """Return the lower and upper ends of the rows' intervals."""
         task = self._tasks(X, task)
+        widths = self.widths(X, task, coverage, conformal)
+        return self.distribution(X, task, conformal=conformal).interval(widths)
+
+    def widths(self, X: Table, task: Array, coverage: float, conformal: bool) -> Array:
+        """Return the half-widths of the rows' intervals, in standard deviations."""
+        model, is_past = self.model, (self.folds(task) >= 0) & (not conformal)
+        if model.prior.forecaster is not None and (time := model.scaling.time(X)) is not None:
+            is_past &= time <= self.last_times(task)  # Past errors were measured between rows.
         # Counts are never negative, so a negative sign can mark past tasks.
-        signs = 1 if conformal else np.where(self.folds(task) < 0, 1, -1)
-        cases, place = np.unique(signs * self.n_labelled(task), return_inverse=True)
-        widths = [
-            intervals.multiplier(self.model, abs(n), coverage, conformal, n < 0) for n in cases
-        ]
-        return self.distribution(X, task, conformal=conformal).interval(np.array(widths)[place])
+        cases, place = np.unique((1 - 2 * is_past) * self.n_labelled(task), return_inverse=True)
+        widths = [intervals.multiplier(model, abs(n), coverage, conformal, n < 0) for n in cases]
+        return np.array(widths)[place]
 
     def coefficients(self, n_tasks: int) -> tuple[Array, Array]:
         """Return the intercept and slopes of each known task, under a linear model."""

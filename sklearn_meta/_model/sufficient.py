@@ -15,7 +15,7 @@ from sklearn_meta._data.rows import Rows
 from sklearn_meta._linalg.ridge import covariance_factor
 from sklearn_meta._model.batch import Batch, noise_factors
 from sklearn_meta._model.conditioned import Conditioned
-from sklearn_meta._model.forecast.history import WINDOW, in_time_order
+from sklearn_meta._model.forecast.history import in_time_order
 from sklearn_meta._model.outliers import Suspects
 from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._model.priors import Prior
@@ -104,12 +104,12 @@ class SufficientStatistics:
     def _real(self, out: Array) -> Array:
         """Keep rows ``out``, and any that a forecast needs, as real rows; return all so kept."""
         self._is_apart |= out
-        if self._prior.forecaster is not None:
+        if (forecaster := self._prior.forecaster) is not None:
             others = np.flatnonzero(~out)
             assert self._task.time is not None
             order = in_time_order(self._task.y[others], self._task.time[others])
             # One more than the window, as a leave-one-out forecast lacks the last row.
-            self._is_apart[others[order[-WINDOW - 1 :]]] = True
+            self._is_apart[others[order[-forecaster.series.terms.window[0] - 2 :]]] = True
         return np.flatnonzero(self._is_apart)
 
     def _stand_ins(self, products: Array, total: float) -> Array:

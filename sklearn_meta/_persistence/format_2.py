@@ -131,7 +131,6 @@ def _one_posterior(adapted: Data, solution: Data) -> Data:
             rows=_ragged([len(rows[0])], *rows),
             start=history["start"][0],
             n_rows=np.reshape(history["n_rows"], (1, 1)),
-            is_ordinary=np.arange(posterior["shares"].shape[1])[None] < shares[0].shape[1],
         )
     return posterior
 
@@ -141,39 +140,73 @@ def _with_posterior(adapted: Data) -> None:
         adapted |= {"posterior": _one_posterior(adapted, solution), "n_rows": solution["n_rows"]}
 
 
-def _covariance(gaussians: list[Data]) -> Data:
-    """Convert the old ``spreads`` of a table's one or two Gaussians into one covariance."""
+def _covariance(gaussians: list[Data], shares: Array, gaps: Array) -> Data:
+    """Convert the old ``spreads`` of a table's one or two Gaussians into one covariance.
+
+    ``gaps`` are those of their means from the overall mean.
+    """
     tasks, directions, weights = [], [], []
-    for unit, spreads in zip(np.eye(len(gaussians)), gaussians, strict=True):
+    for number, spreads in enumerate(gaussians):
         sizes = np.diff(spreads["terms"]["offsets"])
         rows, signed = (each.copy() for each in spreads["terms"]["arrays"])
         # A task with as many rows as columns stored the matrix itself, not its directions.
         is_matrix = np.repeat(sizes == (width := rows.shape[1]), sizes)
         values, vectors = np.linalg.eigh(rows[is_matrix].reshape(-1, width, width))
         rows[is_matrix], signed[is_matrix] = vectors.mT.reshape(-1, width), values.ravel()
-        tasks.append(np.arange(len(sizes)).repeat(sizes))
-        directions.append(rows)
-        weights.append(signed[:, None] * unit)
+        is_mixed = shares[:, number] * gaps[:, number].any(axis=1) > 0
+        tasks += [np.arange(len(sizes)).repeat(sizes), np.flatnonzero(is_mixed)]
+        directions += [rows, gaps[is_mixed, number]]
+        weights += [signed * shares[tasks[-2], number], shares[is_mixed, number]]
     order = np.argsort(task := np.concatenate(tasks), kind="stable")
-    arrays = (np.vstack(each)[order] for each in (directions, weights))
+    arrays = np.vstack(directions)[order], np.concatenate(weights)[order, None]
     noises, scales = (
-        np.stack([each[key] for each in gaussians], 1) for key in ["noises", "scales"]
+        np.einsum("tg,gt...->t...", shares, [each[key] for each in gaussians])[:, None]
+        for key in ["noises", "scales"]
     )
     terms = _ragged(np.bincount(task, minlength=len(noises)), *arrays)
     return _part("covariance", noises=noises, scales=scales, terms=terms)
 
 
 def _table_posterior(kept: Data, n_rows: Array) -> Data:
+    """Merge the two Gaussians that a table with a forecaster had for each task."""
     gaussians, shares, latest = [kept], np.ones((len(n_rows), 1)), None
     if heavy := kept["forecasts"]:
-        gaussians = [kept, heavy]
-        shares = np.column_stack([np.maximum(1 - heavy["shares"], 1e-32), heavy["shares"]])
+        gaussians, shares = [kept, heavy], np.column_stack([1 - heavy["shares"], heavy["shares"]])
         facts = {"start": heavy["starts"][:, None], "n_rows": n_rows[:, None]}
-        is_ordinary = np.tile([True, False], (len(n_rows), 1))
-        latest = _part("latest_rows", rows=heavy["latest"], is_ordinary=is_ordinary, **facts)
-    covariance = kept["spreads"] and _covariance([each["spreads"] for each in gaussians])
-    means = np.stack([each["means"] for each in gaussians], axis=1)
-    return _part("posterior", means=means, shares=shares, covariance=covariance, latest=latest)
+        latest = _part("latest_rows", rows=heavy["latest"], **facts)
+    mean = shares[:, None] @ (means := np.stack([each["means"] for each in gaussians], axis=1))
+    spreads = [each["spreads"] for each in gaussians]
+    covariance = spreads[0] and _covariance(spreads, shares, means - mean)
+    ones = np.ones((len(mean), 1))
+    return _part("posterior", means=mean, shares=ones, covariance=covariance, latest=latest)
+
+
+def _with_common_path(series: Data) -> None:
+    """Restate the slopes of a random walk in time as its values at the knots."""
+    terms, calendar = series["terms"], series["terms"]["calendar"]
+    rest, of_time, of_age = np.split(
+        series["slopes"], [2 - len(calendar) - len(terms["ages"]), 1 - len(terms["ages"])]
+    )
+    path = np.cumsum(np.append(0, 2 * of_time * np.sqrt(np.diff(calendar) / np.ptp(calendar))))
+    terms |= {"center": calendar.mean(), "scale": calendar.std(), "window": np.arange(64)[::-1]}
+    terms["is_used"] = np.ones(len(rest) - 3, dtype=bool)
+    # Tasks had no slopes of their own in the columns, one set of variances, and no odd rows.
+    series |= {"slopes": np.concatenate([rest, of_age, path]), "prior_rows": np.inf}
+    series |= {"variances": np.insert(series["variances"], 1, 0), "outlying": np.inf}
+
+
+def _with_corrections(forecaster: Data) -> None:
+    """Use the one correction on both sides of the last time. It had a second forest."""
+    old, own = forecaster.pop("correction"), forecaster.pop("own")
+    mixing = np.pad(old["mixing"], ((0, 0), (0, 1)))
+    starts = zip([mixing, 0 * mixing + np.eye(4)[0]], old["forests"], old["sizes"].T, strict=True)
+    candidates = [_part("forecast_candidate", mixing=mixing)]
+    candidates += [_part("forecast_candidate", mixing=m, forest=f, sizes=s) for m, f, s in starts]
+    variances = forecaster["scale"] ** 2, 0, own["walk"], own["slope"], forecaster.pop("noise")
+    new = _part("correction", horizons=old["horizons"], shares=old["shares"])
+    new |= {"candidates": tuple(candidates), "variances": np.array(variances)}
+    forecaster |= {"within": new, "beyond": new, "scale": _part("target_scale")}
+    forecaster["last_time"] = float(forecaster["series"]["terms"]["calendar"][-1])
 
 
 def _table_posteriors(known: Data, kept: Data) -> Data:
@@ -197,10 +230,12 @@ def _with_stored(known: Data) -> None:
 # Each changes a part's data in place, once the parts inside it are migrated.
 _CHANGES: dict[str, Callable[[Data], Any]] = {
     "adapted": _with_posterior,
+    "forecaster": _with_corrections,
     "held": lambda rows: rows.pop("sums"),
     "known_tasks": _with_stored,
     "mixture_prior": _with_outlier_model,
     "refined_prior": _with_unlabelled,
+    "series": _with_common_path,
     "stranger": lambda tail: tail.pop("least_spread"),
 }
 

@@ -148,6 +148,12 @@ class Scaling(Part, tag="scaling"):
             return tasks
         return replace(tasks, time=self.time(tasks.X, tasks.locate))
 
+    def is_timed(self) -> Array:
+        """Mark the encoded columns that are known to come from the time column."""
+        if self.clock is None or self.encoder.transformer is not None:
+            return np.zeros(len(self.standardiser.center), dtype=bool)
+        return self.encoder.owners(self.columns.count) == self.clock.position
+
     def unscaled(self, y: Array) -> Array:
         """Return prepared targets in the user's units."""
         return self.likelihood.restored(y, self.y_center, self.y_scale)

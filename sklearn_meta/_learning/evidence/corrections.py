@@ -15,7 +15,7 @@ from sklearn_meta._learning.evidence.explanation import Check
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.sample import Sample, prepared, series_of
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
-from sklearn_meta._learning.forecast.fit import MOST_TASKS, learn_forecaster, thinned
+from sklearn_meta._learning.forecast.fit import learn_forecaster, n_series, thinned
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta._model.conditioning import condition
@@ -64,13 +64,13 @@ def _held_out_errors(model: Model, tasks: Tasks, folds: Folds) -> Calibration:
 
 def _series(shards: Shards, model: Model, sample: Sample, options: Options) -> Tasks:
     """Return the first tasks' rows for a forecaster to learn from."""
-    if not sample.is_partial:
-        return sample.tasks
-    # A forecast learns most from the ends of a series, which a sample would thin out.
-    ids = sample.tasks.names[:MOST_TASKS]
+    ids = sample.tasks.names[: n_series(sample.statistics.n_tasks, sample.statistics.n_rows)]
     thin = partial(thinned, n_tasks=len(ids))
+    if not sample.is_partial:
+        return thin(sample.tasks.take(np.arange(len(ids))))
+    # A forecast learns most from the ends of a series, which a sample would thin out.
     found = series_of(shards, model.scaling, ids, thin, options.seed)
-    return prepared(found, model.scaling, options)[1]
+    return thin(prepared(found, model.scaling, options)[1])
 
 
 def correct_on_folds(
@@ -97,9 +97,9 @@ def correct_on_folds(
     if past is not None and not design.has_sites:
         errors = _held_out_errors(model, sample.tasks, folds)
         model = replace(model, past=replace(past, errors=errors))
-    if is_flexible and sample.tasks.time is not None:
-        series = _series(shards, model, sample, options)
-        model = _with(model, forecaster=learn_forecaster(model, series, folds, rng))
+    if model.without_folds and not model.prior.basis.is_linear and sample.tasks.time is not None:
+        series, times = _series(shards, model, sample, options), sample.tasks.time
+        model = _with(model, forecaster=learn_forecaster(model, series, times, folds, rng))
     return model, checks
 
 

@@ -31,9 +31,7 @@ _N_PROBES, _EDGE = 24, 0.2
 
 def _is_untimed(scaling: Scaling) -> Array:
     """Mark the encoded columns that surely do not come from the time column."""
-    if scaling.clock is None or scaling.encoder.transformer is not None:
-        return np.full(len(scaling.standardiser.center), scaling.clock is None)
-    return scaling.encoder.owners(scaling.columns.count) != scaling.clock.position
+    return ~scaling.is_timed() & (scaling.clock is None or scaling.encoder.transformer is None)
 
 
 def _letting_through(scaling: Scaling, constant: Array, sample: Sample) -> tuple[Scaling, Array]:

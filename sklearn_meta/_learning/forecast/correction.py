@@ -1,21 +1,49 @@
 """Blend the forecasts of some episodes, and learn to correct what error is left."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from sklearn.tree import ExtraTreeRegressor
 
-from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.pooled import Forest
 from sklearn_meta._learning.forecast.episodes import Episodes
-from sklearn_meta._linalg.blend import blend
+from sklearn_meta._linalg.blend import blend, variance_parts
 from sklearn_meta._linalg.clusters import GRID, snap
-from sklearn_meta._model.forecast.correction import Correction, nearness, starting_points
+from sklearn_meta._model.forecast.correction import Candidate, Correction, nearness
+from sklearn_meta._model.forecast.drift import Drift
+from sklearn_meta._model.forecast.outlook import LAST_SEASON, LAST_VALUE, POSTERIOR, SERIES
 from sklearn_meta._utils.typing import Array
 
-_N_ROUNDS, _LEAF, _MAX_FEATURES = 6, 10, 16
+_N_ROUNDS = 8
+# A leaf holds at least this many rows, and this share of all.
+_LEAF, _LEAF_SHARE = 5, 8e-4
 # The approximate ratio between successive horizons at which weights are fitted.
 _RATIO = 4
-# Shares fitted on few tasks generalise badly, so they are shrunk to defaults worth ten tasks.
-_USUAL_SHARES, _USUAL_TASKS = np.array([0, 0.5, 0.5]), 10
+# Shares fitted on few tasks generalise badly, so they are shrunk to the forests' plain average,
+# which is worth this many tasks.
+_USUAL_TASKS = 10
+# Errors are clipped at this many standard deviations for their mean and their variance.
+_FARTHEST = 6.0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Which forecasts to blend, and which other ones get trees of their own.
+
+    For the blends and the trees, errors are clipped at ``clip`` standard deviations. A split tries
+    ``max_features``.
+    """
+
+    blended: tuple[int, ...]
+    others: tuple[int, ...]
+    clip: float
+    max_features: int
+
+
+# The last value is unaffected if a model extrapolates badly from a task's first rows.
+WITHIN = Recipe((LAST_VALUE, SERIES, POSTERIOR), (LAST_VALUE,), _FARTHEST, 32)
+# The posterior has seen the future of a backtest, and one shock there may hit all tasks.
+BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.5, 16)
 
 
 def _knots(horizon: Array) -> Array:
@@ -24,6 +52,14 @@ def _knots(horizon: Array) -> Array:
     low, high = np.quantile(snap(np.log(horizon)), [0.05, 0.95])
     wanted = np.linspace(low, high, 1 + int(np.ceil((high - low) / np.log(_RATIO))))
     return horizon[first[np.unique(np.searchsorted(logs, wanted))]]
+
+
+def _typical(errors: Array, weights: Array) -> Array:
+    """Return the root mean square of winsorised errors, under each column of ``weights``."""
+    squares, shares = np.full(weights.shape[1], np.inf), weights / weights.sum(axis=0)
+    for _ in range(3):
+        squares = np.sum(shares * np.minimum(errors[:, None] ** 2, 25 * squares), axis=0)
+    return np.sqrt(squares) + GRID**2
 
 
 def _blends(errors: Array, weights: Array, task: Array, usual: Array, pull: float) -> Array:
@@ -41,40 +77,67 @@ def _blends(errors: Array, weights: Array, task: Array, usual: Array, pull: floa
 
 
 def _forest(
-    rows: Array, target: Array, weights: Array, folds: Array, rng: np.random.Generator
+    rows: Array,
+    target: Array,
+    weights: Array,
+    folds: Array,
+    max_features: int,
+    rng: np.random.Generator,
 ) -> tuple[Forest, Array]:
     """Return a forest whose trees each leave out one fold, and its out-of-fold predictions."""
     cells, target, crossed, trees = snap(rows).astype(np.float32), snap(target), 0 * target, []
+    leaf = max(_LEAF, int(_LEAF_SHARE * len(target)))
     for held in [folds == fold for fold in range(folds.max() + 1)] * _N_ROUNDS:
         tree = ExtraTreeRegressor(
-            min_samples_leaf=_LEAF, max_features=_MAX_FEATURES, random_state=rng.integers(2**31)
+            min_samples_leaf=leaf, max_features=max_features, random_state=rng.integers(2**31)
         )
-        trees.append(tree.fit(cells[~held], target[~held], weights[~held], check_input=False))
+        trees.append(tree.fit(cells, target, weights * ~held, check_input=False))
         crossed[held] += tree.predict(cells[held], check_input=False) / _N_ROUNDS
     return Forest.of(np.zeros(rows.shape[1]), trees, _N_ROUNDS), crossed
 
 
 def fit_correction(
-    episodes: Episodes, folds: Folds, rng: np.random.Generator
+    episodes: Episodes, task: Array, folds: Array, recipe: Recipe, rng: np.random.Generator
 ) -> tuple[Correction, Array]:
-    """Return the correction, and its errors when each task is held out from the forests."""
-    outlook, y = episodes.outlook, episodes.y[:, None]
-    task = np.unique(episodes.task, return_inverse=True)[1]
-    labels = np.unique(folds.labels[episodes.task], return_inverse=True)[1]
-    # The few tasks that move on in time may all share a fold.
-    labels = labels if labels.any() else task % folds.count
-    horizons = _knots(outlook.horizon)
-    near, n_forecasts = nearness(outlook.horizon, horizons), outlook.forecasts.shape[1]
-    weights, alike = near * episodes.weights[:, None], np.full(n_forecasts, 1 / n_forecasts)
+    """Return the correction, and its errors when each of the ``folds`` is held out from the trees.
 
-    mixing = _blends(outlook.forecasts - y, weights, task, alike, pull=1)
-    left = y - starting_points(outlook, near @ mixing)
-    sizes = np.sqrt(weights.T @ left**2 / weights.sum(axis=0)[:, None]) + GRID
-    forests, errors = [], [-left[:, 0]]
-    for target, size in zip(left.T, (near @ sizes).T, strict=True):
-        forest, crossed = _forest(outlook.description, target / size, episodes.weights, labels, rng)
-        forests.append(forest)
-        errors.append(size * crossed - target)
-    shares = _blends(np.transpose(errors), weights, task, _USUAL_SHARES, _USUAL_TASKS)
-    correction = Correction(horizons, mixing, sizes, tuple(forests), shares)
-    return correction, np.sum(np.transpose(errors) * (near @ shares), axis=1)
+    The errors are divided by the tasks' volatilities.
+    """
+    outlook, weights = episodes.outlook, episodes.weights
+    horizons, errors = _knots(outlook.horizon), outlook.forecasts - episodes.y[:, None]
+    near, units = nearness(outlook.horizon, horizons), np.eye(errors.shape[1])
+    by_horizon, blended = near * weights[:, None], units[list(recipe.blended)]
+    # A few wild rows must not decide the blends.
+    limits = recipe.clip * near @ _typical(errors[:, SERIES], by_horizon)
+    robust = by_horizon / np.maximum(np.abs(errors[:, SERIES]) / limits, 1)[:, None] ** 2
+
+    alike = np.full(len(blended), 1 / len(blended))
+    mixing = _blends(errors @ blended.T, robust, task, alike, pull=1) @ blended
+    candidates, found = [Candidate(mixing)], [np.sum(errors * (near @ mixing), axis=1)]
+    for start in [mixing, *(0 * mixing + units[other] for other in recipe.others)]:
+        sizes = _typical(left := np.sum(errors * (near @ start), axis=1), by_horizon)
+        target, far = (np.clip(-left / (near @ sizes), -c, c) for c in (recipe.clip, _FARTHEST))
+        # Clipping would move the mean of skewed errors, so that is put back.
+        target += np.average(far - target, weights=weights)
+        forest, crossed = _forest(
+            outlook.description, target, weights, folds, recipe.max_features, rng
+        )
+        candidates.append(Candidate(start, forest, sizes))
+        found.append(left + crossed * (near @ sizes))
+    errors, usual = np.transpose(found), np.sign(np.arange(len(found))) / (len(found) - 1)
+    shares = _blends(errors, robust, task, usual, _USUAL_TASKS)
+
+    left = np.sum(errors * (near @ shares), axis=1) / outlook.volatility
+    limits = _FARTHEST * near @ _typical(left, by_horizon)
+    correction = Correction(horizons, tuple(candidates), shares, np.zeros(5))
+    return correction, np.clip(left, -limits, limits)
+
+
+def with_variances(
+    correction: Correction, episodes: Episodes, errors: Array, known: Array | float = 0.0
+) -> Correction:
+    """Add the likeliest variances of those errors, beside a ``known`` part."""
+    outlook = episodes.outlook
+    parts = episodes.variances / outlook.volatility**2, outlook.variance + outlook.noise
+    table = np.column_stack([*parts, Drift.parts(outlook.horizon)])
+    return replace(correction, variances=variance_parts(table, errors, episodes.weights, known))

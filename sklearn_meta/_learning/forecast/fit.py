@@ -7,29 +7,50 @@ import numpy as np
 from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import LearnedBasis
-from sklearn_meta._learning.forecast.correction import fit_correction
-from sklearn_meta._learning.forecast.episodes import run_episodes
-from sklearn_meta._learning.forecast.series import choose_terms, common_drift, fit_series
-from sklearn_meta._linalg.blend import variance_parts
-from sklearn_meta._model.forecast.forecaster import Drift, Forecaster
+from sklearn_meta._learning.forecast.correction import (
+    BEYOND,
+    WITHIN,
+    fit_correction,
+    with_variances,
+)
+from sklearn_meta._learning.forecast.drift import common_drift, find_gaps
+from sklearn_meta._learning.forecast.episodes import Episodes, backtests, from_first_rows
+from sklearn_meta._learning.forecast.series import fit_series
+from sklearn_meta._learning.forecast.terms import choose_terms
+from sklearn_meta._model.forecast.forecaster import Forecaster
+from sklearn_meta._model.forecast.target_scale import TargetScale
 from sklearn_meta._model.model import Model
+from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.typing import Array
 
 _LEAST_TASKS = 3
-MOST_TASKS, _MOST_ROWS = 600, 20_000
+# It learns from this many rows, of whole tasks if that leaves it between these numbers of them.
+_MOST_ROWS, _N_TASKS = 40_000, (50, 600)
 _MOST_COLUMNS = 32
+# Series are forecast relative to their sizes if the logarithms of those have this standard
+# deviation, their changes may well grow with this power of them, and few targets are negative.
+_LOG_SIZES, _POWER, _NEGATIVE = 0.25, 0.4, 0.02
+# Backtests are held out from the trees in this many stretches of time, each fold getting two.
+_N_STRETCHES = 10
+
+
+def n_series(n_tasks: int, n_rows: int) -> int:
+    """Return the number of a table's tasks to learn from."""
+    return min(n_tasks, int(np.clip(_MOST_ROWS * n_tasks // n_rows, *_N_TASKS)))
 
 
 def thinned(tasks: Tasks, n_tasks: int) -> Tasks:
-    """Sort each task by time, and thin long ones in the middle, as the ends matter most.
+    """Sort each task by time. Of a long one keep its first rows, its latest, and some between.
 
     The budget of rows is shared among ``n_tasks`` tasks, of which ``tasks`` may be only some.
     """
     assert tasks.time is not None
     order, most = np.lexsort((tasks.time, tasks.task_of_row)), _MOST_ROWS // n_tasks
-    places = (1 - np.cos(np.linspace(0, np.pi, most))) / 2
+    places, bends = np.arange(most), np.array([0, most // 8, most // 2, most - 1])
     kept = [
-        np.arange(size) if size <= most else np.unique(np.rint(places * (size - 1)).astype(int))
+        np.interp(places, bends, bends + np.array([0, 0, 1, 1]) * (size - most)).astype(int)
+        if size > most
+        else np.arange(size)
         for size in tasks.sizes
     ]
     sizes = np.array([len(each) for each in kept])
@@ -45,30 +66,80 @@ def _held_out_values(model: Model, tasks: Tasks, folds: Folds) -> Array:
     return values
 
 
-def learn_forecaster(
-    model: Model, tasks: Tasks, folds: Folds, rng: np.random.Generator
-) -> Forecaster | None:
-    """Learn from the first past tasks; return ``None`` if too few span more than one time."""
+def _grows_with_size(tasks: Tasks, y: Array, sizes: Array) -> bool:
+    """Regress the logarithm of tasks' typical changes on that of their sizes."""
+    is_later = np.diff(tasks.task_of_row, prepend=-1) == 0
+    changes = tasks.means(np.abs(np.diff(y, prepend=0)) * is_later)
+    if np.mean(y < 0) > _NEGATIVE or (kept := changes > 0).sum() < _LEAST_TASKS:
+        return False
+    sizes, changes = (np.log(each[kept]) - np.log(each[kept]).mean() for each in (sizes, changes))
+    power = sizes @ changes / (squares := sizes @ sizes + 1e-12)
+    error = np.sqrt(np.sum((changes - power * sizes) ** 2) / (len(sizes) - 2) / squares)
+    return bool(sizes.std() > _LOG_SIZES and power + 2 * error > _POWER)
+
+
+def _choose_scale(tasks: Tasks, scaling: Scaling) -> TargetScale:
+    scale = TargetScale(scaling.likelihood, scaling.y_center, scaling.y_scale)
+    sizes = tasks.means(np.abs(y := scale.targets(tasks.y)))
+    link = scaling.likelihood.link_name
+    if sizes.any() and (link == "log" if link else _grows_with_size(tasks, y, sizes)):
+        return replace(scale, typical=float(np.median(sizes[sizes > 0])))
+    return TargetScale() if scaling.likelihood.has_gaussian_noise else scale
+
+
+def _columns(model: Model) -> tuple[Array, Array]:
+    """Return the basis's functions that forecasts read, and mark those that do not tell the date.
+
+    They are among the columns and the pooled model's prediction, which come after the constant.
+    """
     basis = model.prior.basis
     assert isinstance(basis, LearnedBasis)
-    # After the constant, a forecast may use the columns and the pooled model's prediction.
-    is_pooled = np.repeat([False, True], [len(basis.standardiser.center), basis.pooled is not None])
-    assert model.scaling.clock is not None
-    count = min(len(tasks), MOST_TASKS)
-    tasks = thinned(tasks.take(np.arange(count)), count)
-    assert tasks.time is not None
-    if np.sum(tasks.time[tasks.offsets[1:] - 1] > tasks.time[tasks.offsets[:-1]]) < _LEAST_TASKS:
+    is_dated = np.repeat([False, True], [len(basis.standardiser.center), basis.pooled is not None])
+    if basis.projection is None:
+        is_dated[np.flatnonzero(model.scaling.is_timed())] = True
+    slopes = model.prior.average_mean()[1 : 1 + len(is_dated)]
+    chosen = np.sort(np.argsort(-np.abs(slopes))[:_MOST_COLUMNS])
+    return 1 + chosen, ~is_dated[chosen]
+
+
+def _numbered(*choices: Array) -> Array:
+    """Return the first of these labels that make more than one fold, numbered from zero."""
+    return next(n for n in (np.unique(c, return_inverse=True)[1] for c in choices) if n.any())
+
+
+def learn_forecaster(
+    model: Model, tasks: Tasks, times: Array, folds: Folds, rng: np.random.Generator
+) -> Forecaster | None:
+    """Learn from :func:`thinned` tasks; return ``None`` if too few span more than one time.
+
+    ``times`` are those of any other past rows that are at hand.
+    """
+    clock, time = model.scaling.clock, tasks.time
+    assert clock is not None and time is not None
+    if np.sum(time[tasks.offsets[1:] - 1] > time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None
     tasks = replace(tasks, X=_held_out_values(model, tasks, folds))
-    slopes = model.prior.average_mean()[1 : 1 + len(is_pooled)]
-    columns = 1 + np.sort(np.argsort(-np.abs(slopes))[:_MOST_COLUMNS])
-    narrow = replace(tasks, X=tasks.X[:, columns])
-    series = fit_series(narrow, choose_terms(tasks, model.scaling.clock.last))
+    (columns, is_used), scale = _columns(model), _choose_scale(tasks, model.scaling)
+    narrow, terms = replace(tasks, X=tasks.X[:, columns]), choose_terms(tasks, clock, is_used)
+    fit = fit_series(narrow, terms, scale)
+
     priors = [replace(each.prior, outliers=None, heavy_tail=None) for each in model.without_folds]
-    episodes = run_episodes(tasks, priors, folds, series, columns, rng)
-    correction, errors = fit_correction(episodes, folds, rng)
-    horizon = episodes.outlook.horizon
-    parts = np.column_stack([episodes.variances, np.ones(len(errors)), horizon, horizon**2])
-    scale, noise, *own = variance_parts(parts, errors, episodes.weights).tolist()
-    common = common_drift(narrow, series, is_pooled[columns - 1])
-    return Forecaster(columns, series, correction, scale**0.5, noise, Drift(*own), common)
+    episodes = Episodes.joined(from_first_rows(tasks, priors, folds, scale, fit, columns, rng))
+    task = tasks.task_of_row[episodes.rows]
+    # The few tasks that move on in time may all share a fold.
+    labels = _numbered(folds.labels[task], _numbered(task) % folds.count)
+    within, errors = fit_correction(episodes, task, labels, WITHIN, rng)
+    within = with_variances(within, episodes, errors)
+
+    episodes = Episodes.joined(backtests(narrow, scale, fit, rng))
+    task, asked = tasks.task_of_row[episodes.rows], time[episodes.rows]
+    stretch = np.searchsorted(np.sort(asked), asked) * _N_STRETCHES // len(asked)
+    labels = _numbered(stretch % folds.count, np.arange(len(task)) % folds.count)
+    beyond, errors = fit_correction(episodes, task, labels, BEYOND, rng)
+    common = common_drift(tasks, episodes, errors, terms)
+    shared = common.variance((asked - episodes.origins) / terms.unit)
+    beyond = with_variances(beyond, episodes, errors, shared)
+
+    residuals = model.scaling.likelihood.latent(tasks.y) - tasks.X @ model.prior.average_mean()
+    gaps = find_gaps(tasks, np.append(times, time), residuals, terms, rng)
+    return Forecaster(columns, scale, fit.series, clock.last, within, beyond, common, gaps)

@@ -1,120 +1,182 @@
-"""Fit the series model: Fisher scoring for its variances, and ridge for its trend."""
+"""Fit the series model: Fisher scoring for a task's variances, and ridge for the shared trend."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._linalg.blend import non_negative_solution, variance_parts
-from sklearn_meta._linalg.ridge import matvec
-from sklearn_meta._model.forecast.forecaster import Drift
-from sklearn_meta._model.forecast.series import Series, SeriesTerms
+from sklearn_meta._linalg.blend import non_negative_solution
+from sklearn_meta._linalg.ridge import matvec, whitening
+from sklearn_meta._model.batch import TRACE
+from sklearn_meta._model.forecast.history import History
+from sklearn_meta._model.forecast.series import Points, Series, SeriesTerms
+from sklearn_meta._model.forecast.target_scale import TargetScale
 from sklearn_meta._utils.typing import Array
 
-_N_KNOTS = 24
-# The likelihood treats runs of _RUN rows as independent. The variances are fitted on a subsample of
-# about _MOST_ROWS rows.
-_RUN, _MOST_ROWS = 24, 4000
-_N_STEPS, _STEP = 7, 0.85
+# The trend's likelihood treats runs of _RUN rows as independent. A task's variances are fitted on
+# windows of about _MOST_ROWS rows in all.
+_RUN, _MOST_ROWS = 64, 4000
+# Each round fits the trend, with some updates of its prior, and takes some steps in the variances.
+_N_ROUNDS, _N_UPDATES, _N_STEPS, _STEP = 4, 5, 2, 0.85
 # A floor on the noise variance, which keeps covariances of order one invertible.
 _LEAST_NOISE = 1e-8
-_WALK_PENALTIES = (0.01, 1e8)
+# Where all tasks start together, age and date explain the same, and the date is to win.
+_AGE_SHARE = 0.01
+_PRIOR_ROWS, _OUTLYING = 4.0, 2.5
 
 
-def _knots(values: Array) -> Array:
-    return np.unique(np.quantile(values, np.linspace(0, 1, _N_KNOTS), method="nearest"))
+@dataclass(frozen=True, eq=False)
+class _Runs:
+    """Runs of rows in time order, shaped (runs, rows), padded in front with rows of no weight."""
+
+    terms: SeriesTerms
+    task: Array
+    points: Points
+    is_real: Array
+    design: Array
+    history: History
+    scale: TargetScale
+
+    @classmethod
+    def of(
+        cls, tasks: Tasks, terms: SeriesTerms, scale: TargetScale, window: Array, most: int
+    ) -> "_Runs":
+        """Cut each task into windows, from its end, and keep the first ``most`` of them."""
+        assert tasks.time is not None
+        window = window[window < tasks.sizes.max()]
+        back = tasks.per_row(tasks.offsets[1:] - 1) - np.arange(len(tasks.y))
+        ends = np.flatnonzero(back % (window[0] + 1) == 0)[:most]
+        first = tasks.offsets[task := tasks.task_of_row[ends], None]
+        is_real, rows = ends[:, None] - window >= first, np.maximum(ends[:, None] - window, first)
+        weights = np.where(is_real, 1, TRACE) * tasks.counts[rows]
+        arrays = tasks.time[rows], tasks.y[rows], weights, tasks.X[rows], tasks.time[first]
+        history = History(*arrays, len(window))
+        points = terms.points(history.columns, history.time, history.start)
+        before, share = terms.places(points.time)
+        path = np.zeros((*rows.shape, len(terms.calendar)))
+        np.put_along_axis(path, before[..., None] + [0, 1], np.stack([1 - share, share], -1), -1)
+        design = np.concatenate([terms.features(points), path], axis=-1)
+        design[~is_real] = 0
+        return cls(terms, task, points, is_real, design, history, scale)
+
+    def y(self, slopes: Array) -> Array:
+        """Return the targets as the model takes them, which may depend on the trend."""
+        return self.scale.of_history(self.history, self.design @ slopes)[0].y * self.is_real
+
+    def covariance(self, variances: Array) -> Array:
+        """Return the covariance within each run, which is zero at the padding."""
+        total = sum(self.terms.kernels(variances[:-1], self.points, self.points))
+        np.einsum("rii->ri", total)[:] += variances[-1] / self.history.weights
+        return total * (self.is_real[..., None] & self.is_real[:, None])
+
+    def whitener(self, covariance: Array) -> Array:
+        """Return the inverse Cholesky factor of each run's covariance."""
+        return whitening(covariance + np.eye(self.is_real.shape[1]) * ~self.is_real[:, None])
+
+    def volatilities(self, errors: Array) -> Array:
+        """Return each run's volatility, given its standardised errors."""
+        squares, n_rows = (each.sum(axis=1, keepdims=True) for each in (errors**2, self.is_real))
+        return np.sqrt((_PRIOR_ROWS + squares) / (_PRIOR_ROWS + n_rows))
 
 
-def starts_of(tasks: Tasks) -> Array:
-    """Return the time of the first row of each row's task. Rows are in time order."""
-    assert tasks.time is not None
-    return tasks.per_row(tasks.time[tasks.offsets[:-1]])
+class _TrendPrior:
+    """The covariance of the trend's slopes, as a sum of parts whose variances are learned.
+
+    The common path is a random walk, plus autocorrelated errors, plus a shock at each knot. Without
+    the shocks, whatever all tasks did together at one time would pass for a season.
+    """
+
+    def __init__(self, terms: SeriesTerms, variance: float):
+        columns, ages, *seasons, path = terms.blocks
+        time = (terms.calendar - terms.calendar[0]) / terms.unit
+        gaps, of_age = np.abs(time - time[:, None]), _AGE_SHARE * np.eye(len(terms.ages) - 1)
+        self._parts = [(slice(1, 2), np.eye(1)), (slice(2, 3), of_age[:1, :1]), (ages, of_age)]
+        for block, season in zip(seasons, terms.seasons, strict=True):
+            self._parts += [(block, np.diag(each)) for each in season.spectra]
+        self._parts += [(path, np.minimum(time, time[:, None])), (path, np.eye(len(time)))]
+        self._parts += [(path, np.exp(-gaps / memory)) for memory in terms.memories[:2]]
+        self._variances, self._fixed = np.full(len(self._parts), variance), np.zeros(path.stop)
+        self._fixed[0], self._fixed[columns] = 100, 1
+
+    def covariance(self) -> Array:
+        """Return the sum of the parts."""
+        total = np.diag(self._fixed)
+        for variance, (block, part) in zip(self._variances, self._parts, strict=True):
+            total[block, block] += variance * part
+        return total
+
+    def update(self, gram: Array, moments: Array) -> None:
+        """Take one step of MacKay's iteration towards the likeliest variances."""
+        system = np.eye(len(gram)) + gram @ self.covariance()
+        solved = np.linalg.solve(system, np.column_stack([gram, moments]))
+        for place, (block, part) in enumerate(self._parts):
+            size = solved[block, -1] @ part @ solved[block, -1]
+            expected = max(np.sum(solved[block, block] * part), 1e-300)
+            self._variances[place] *= np.clip(size / expected, 0.1, 10)
 
 
-def choose_terms(tasks: Tasks, last_time: float) -> SeriesTerms:
-    """Choose the time unit, knots and decay times, invariant to the origin and scale of time."""
-    assert tasks.time is not None
-    ages = tasks.time - starts_of(tasks)
-    unit, steps = float(np.sqrt(np.mean(tasks.within(ages) ** 2))), np.diff(ages)
-    memories = np.geomspace(np.median(steps[steps > 0]) / unit, 1.5, 3)
-    calendar = _knots(np.append(tasks.time, last_time))
-    return SeriesTerms(unit, calendar, _knots(ages) / unit, memories)
+def _slopes(prior: Array, sums: Array) -> Array:
+    """Return the posterior mean, given the products of whitened features and targets."""
+    return prior @ np.linalg.solve(np.eye(len(prior)) + sums[:-1, :-1] @ prior, sums[:-1, -1])
 
 
-def _runs(tasks: Tasks) -> Array:
-    """Return runs of each task's rows, padded with -1."""
-    length = min(_RUN, tasks.sizes.max())
-    place = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1])
-    firsts = np.flatnonzero(place % length == 0)
-    runs = firsts[:, None] + np.arange(length)
-    return np.where(runs < tasks.per_row(tasks.offsets[1:])[firsts, None], runs, -1)
+@dataclass(frozen=True, eq=False)
+class SeriesFit:
+    """A series model, and the regression that gave its trend.
+
+    The ``table`` has the features and then the target of each row, whitened in time order. A row of
+    it thus depends on no later row, and on no other task.
+    """
+
+    series: Series
+    table: Array
+    time: Array
+    task: Array
+    prior: Array
+
+    def slopes_until(self, origins: Array) -> Array:
+        """Return the slopes that the rows up to each of some ascending times would have given."""
+        parts, sums, slopes = np.searchsorted(origins, self.time), 0.0, []
+        for table in (self.table[parts == number] for number in range(len(origins))):
+            slopes.append(_slopes(self.prior, sums := sums + table.T @ table))
+        return np.array(slopes)
+
+    def slopes_without(self, labels: Array, n_folds: int) -> Array:
+        """Return the slopes that the tasks outside each fold would have given."""
+        tables = (self.table[labels[self.task] == fold] for fold in range(n_folds))
+        total = sum(by_fold := [each.T @ each for each in tables])
+        return np.array([_slopes(self.prior, total - each) for each in by_fold])
 
 
-def fit_series(tasks: Tasks, terms: SeriesTerms) -> Series:
+def fit_series(tasks: Tasks, terms: SeriesTerms, scale: TargetScale) -> SeriesFit:
     """Fit the series model to tasks with rows in time order and the features that forecasts use."""
-    assert tasks.time is not None
-    runs = _runs(tasks)
-    is_real, time, start = runs >= 0, tasks.time[runs], starts_of(tasks)[runs[:, :1]]
-    time, identity = np.where(is_real, time, start), np.eye(runs.shape[1])
-    noise = identity / tasks.counts[runs][..., None]
-    kernels = np.stack([*terms.kernels(time, time, start), noise])
-    kernels *= is_real[..., None] & is_real[:, None]
-    design = terms.features(tasks.X[runs], time, start) * is_real[..., None]
-    y, padding = tasks.y[runs] * is_real, identity * ~is_real[..., None]
-    flat, penalty = design.reshape(y.size, -1), 1.0 * (np.arange(design.shape[-1]) > 0)
+    runs = _Runs.of(tasks, terms, scale, np.arange(_RUN)[::-1], len(tasks.y))
+    n_windows = _MOST_ROWS // min(len(terms.window), tasks.sizes.max())
+    some, count = _Runs.of(tasks, terms, scale, terms.window, n_windows), terms.n_variances + 1
+    kernels = np.stack([some.covariance(each) for each in np.eye(count)])
+    y = runs.y(slopes := np.zeros(runs.design.shape[-1]))
+    change = np.mean(np.diff(y)[runs.is_real[:, :-1]] ** 2) + _LEAST_NOISE
+    variances = np.append(y[runs.is_real].var(), np.full(count - 1, change / count))
+    prior, volatilities = _TrendPrior(terms, change), np.ones((len(y), 1))
+    for _ in range(_N_ROUNDS):
+        whitener = runs.whitener(runs.covariance(variances)) / volatilities[..., None]
+        design, y = whitener @ runs.design, matvec(whitener, runs.y(slopes))
+        table = np.column_stack([design[runs.is_real], y[runs.is_real]])
+        sums = table.T @ table
+        for _ in range(_N_UPDATES):
+            prior.update(sums[:-1, :-1], sums[:-1, -1])
+        slopes = _slopes(prior.covariance(), sums)
+        volatilities = runs.volatilities((y - design @ slopes) * volatilities)
 
-    count, some = len(kernels), slice(None, None, -(-y.size // _MOST_ROWS))
-    variances, sampled = np.full(count, 0.3 / count), kernels[:, some]
-    for _ in range(_N_STEPS):
-        inverse = np.linalg.inv(np.tensordot(variances, kernels, 1) + padding)
-        whitened = (inverse @ design).reshape(flat.shape).T
-        covariance = np.linalg.inv(whitened @ flat + np.diag(penalty))
-        slopes = covariance @ (whitened @ y.ravel())
-        # MacKay's update of the random walks' penalties. On a linear trend, unneeded walks would
-        # absorb part of the slope, and they are constant beyond the last knot.
-        for walk in terms.walks:
-            n_used = np.sum(1 - penalty[walk] * np.diag(covariance)[walk])
-            size = slopes[walk] @ slopes[walk] + 1e-100
-            penalty[walk] = np.clip(n_used / size, *_WALK_PENALTIES)
-        scores, products = matvec(inverse, y - design @ slopes)[some], inverse[some] @ sampled
-        information = products.reshape(count, -1) @ products.mT.reshape(count, -1).T
-        squares = np.sum(matvec(sampled, scores) * scores, axis=(1, 2))
-        variances += _STEP * (non_negative_solution(information, squares) - variances)
-        variances[-1] = max(variances[-1], _LEAST_NOISE)
-    return Series(terms, slopes, variances)
-
-
-def _common_path(tasks: Tasks, series: Series, is_pooled: Array) -> Array:
-    """Return the trend at each calendar knot, at the mean features and the mean task age there.
-
-    The pooled model also uses the time, so the non-linear part of its prediction is included.
-    """
-    assert tasks.time is not None
-    calendar = series.terms.calendar
-    knot = np.searchsorted(calendar, tasks.time)
-
-    def at_knots(values: Array) -> Array:
-        means = np.bincount(knot, values) / np.maximum(np.bincount(knot), 1)
-        return np.pad(means, (0, len(calendar) - len(means)), "edge")
-
-    plain, pooled = (tasks.within(tasks.X[:, each]) for each in (~is_pooled, is_pooled))
-    bends = pooled.sum(axis=1) - plain @ np.linalg.lstsq(plain, pooled.sum(axis=1), 1e-9)[0]
-    columns = tasks.X.mean(axis=0) + at_knots(bends)[:, None] * is_pooled
-    return series.trend(columns, calendar, calendar - at_knots(tasks.time - starts_of(tasks)))
-
-
-def common_drift(tasks: Tasks, series: Series, is_pooled: Array) -> Drift:
-    """Estimate how the error of linearly extrapolating the common trend grows with the horizon.
-
-    ``is_pooled`` marks the column that holds the pooled model's prediction, if one does.
-    """
-    terms, path = series.terms, _common_path(tasks, series, is_pooled)
-    knots = (terms.calendar - terms.calendar[0]) / terms.unit
-    early, late = np.triu_indices(len(knots), 1)
-    # Extrapolate from at least a third of the knots, if there are enough of them.
-    kept = early >= min(len(knots) // 3, len(knots) - 2)
-    early, late = early[kept], late[kept]
-    lag = knots[late] - knots[early]
-    slopes = (path[early] - path[0]) / np.where(early > 0, knots[early], 1)
-    errors = path[late] - path[early] - slopes * lag
-    return Drift(
-        *variance_parts(np.column_stack([lag, lag**2]), errors, np.ones(len(lag))).tolist()
-    )
+        residuals = some.y(slopes) - some.design @ slopes
+        for _ in range(_N_STEPS):
+            whitener = some.whitener(np.tensordot(variances, kernels, 1))
+            errors, products = matvec(whitener, residuals), whitener.mT @ whitener @ kernels
+            scores = matvec(whitener.mT, errors) / some.volatilities(errors)
+            information = products.reshape(count, -1) @ products.mT.reshape(count, -1).T
+            squares = np.sum(matvec(kernels, scores) * scores, axis=(1, 2))
+            variances += _STEP * (non_negative_solution(information, squares) - variances)
+            variances[-1] = max(variances[-1], _LEAST_NOISE)
+    series = Series(terms, slopes, variances, _PRIOR_ROWS, _OUTLYING)
+    task = runs.task.repeat(runs.is_real.sum(axis=1))
+    return SeriesFit(series, table, runs.points.time[runs.is_real], task, prior.covariance())

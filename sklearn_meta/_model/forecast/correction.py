@@ -1,4 +1,4 @@
-"""From three forecasts to one: a blend, and forests that correct what it gets wrong."""
+"""From simple forecasts to one: a blend, a forest that corrects it, and the variance left."""
 
 import numpy as np
 
@@ -14,32 +14,37 @@ def nearness(horizon: Array, knots: Array) -> Array:
     return np.column_stack([np.interp(logs, np.log(knots), each) for each in np.eye(len(knots))])
 
 
-def starting_points(outlook: Outlook, mixing: Array) -> Array:
-    """Return what each forest corrects: the blend, and the last value.
+class Candidate(Frozen, tag="forecast_candidate"):
+    """A blend of the forecasts by ``mixing``, plus any forest's prediction of its error."""
 
-    The last value is unaffected if a model extrapolates badly on an unusual task.
-    """
-    return np.column_stack([np.sum(outlook.forecasts * mixing, axis=1), outlook.last_value])
+    mixing: Array
+    forest: Forest | None = None
+    sizes: Array | None = None
+
+    def __call__(self, forecasts: Array, description: Array, near: Array) -> Array:
+        """Return it, given each row's weights on the horizons."""
+        blend = np.sum(forecasts * (near @ self.mixing), axis=1)
+        if self.forest is None:
+            return blend
+        return blend + self.forest(description) * (near @ self.sizes)
 
 
 class Correction(Frozen, tag="correction"):
-    """Blends the forecasts, and corrects the result with forests.
+    """An average of ``candidates`` by ``shares``, and the ``variances`` of its error.
 
-    The arrays have a row for each of ``horizons``, as the best weights depend on the horizon.
-    ``mixing`` blends the forecasts. The forests predict errors in units of ``sizes``. ``shares``
-    weighs the blend itself, then each corrected starting point.
+    The best weights depend on the horizon, so the shares and the candidates' arrays have a row for
+    each of the ``horizons``. The variances are factors on those of the posterior and of the series
+    model, and then the three of a :class:`Drift`. All but the first grow with a task's volatility.
     """
 
     horizons: Array
-    mixing: Array
-    sizes: Array
-    forests: tuple[Forest, ...]
+    candidates: tuple[Candidate, ...]
     shares: Array
+    variances: Array
 
-    def __call__(self, outlook: Outlook) -> Array:
-        """Return the corrected forecasts."""
-        near = nearness(outlook.horizon, self.horizons)
-        starts = starting_points(outlook, near @ self.mixing)
-        errors = np.column_stack([forest(outlook.description) for forest in self.forests])
-        candidates = np.column_stack([starts[:, 0], starts + errors * (near @ self.sizes)])
-        return np.sum(candidates * (near @ self.shares), axis=1)
+    def __call__(self, outlook: Outlook, rows: Array) -> Array:
+        """Return the corrected forecasts of some of the rows."""
+        near = nearness(outlook.horizon[rows], self.horizons)
+        given = outlook.forecasts[rows], outlook.description[rows], near
+        found = np.column_stack([each(*given) for each in self.candidates])
+        return np.sum(found * (near @ self.shares), axis=1)

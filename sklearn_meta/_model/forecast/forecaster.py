@@ -1,98 +1,131 @@
 """The forecast of a later row, and its variance."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from sklearn_meta._model.forecast.correction import Correction
+from sklearn_meta._model.forecast.drift import Drift, Gaps
 from sklearn_meta._model.forecast.history import History
-from sklearn_meta._model.forecast.outlook import Outlook
+from sklearn_meta._model.forecast.outlook import Forecast
 from sklearn_meta._model.forecast.series import Series
-from sklearn_meta._model.latent import Latent, side_by_side
+from sklearn_meta._model.forecast.target_scale import TargetScale
+from sklearn_meta._model.latent import TINY, Latent, side_by_side
 from sklearn_meta._persistence.parts import Frozen
-from sklearn_meta._utils.memory import require_cells
 from sklearn_meta._utils.typing import Array
 
 
-class Drift(Frozen, tag="drift"):
-    """An error that builds up over a lag: a random ``walk``, and an unknown ``slope``."""
-
-    walk: float
-    slope: float
-
-    def covariance(self, left: Array, right: Array) -> Array:
-        """Return the covariance of that error after two lags."""
-        return self.walk * np.minimum(left, right) + self.slope * left * right
-
-    def factor(self, lag: Array) -> Array:
-        """Return a factor of the covariance, with a column for the slope and for each step."""
-        ends = np.unique(lag)
-        require_cells(lag.size * len(ends), "The drift over so many times", "Ask for fewer rows")
-        steps = (lag[..., None] >= ends) * np.sqrt(self.walk * np.diff(ends, prepend=0))
-        return np.concatenate([np.sqrt(self.slope) * lag[..., None], steps], axis=-1)
-
-
 class Forecaster(Frozen, tag="forecaster"):
-    """Forecasts from the basis's functions numbered ``columns``.
+    """Forecasts the rows after a task's labelled ones, from the basis's functions ``columns``.
 
-    Their variance is ``scale`` squared times the posterior's, plus ``noise``, plus a task's ``own``
-    drift over the horizon, plus the ``common`` drift of all tasks after the last time seen.
+    Attributes
+    ----------
+    last_time : float
+        The last time in the tasks that it learned from.
+    within, beyond : Correction
+        For rows up to that time, of which the past tasks tell much, and for rows after it.
+    common : Drift
+        What all tasks may do together after that time.
     """
 
     columns: Array
+    scale: TargetScale
     series: Series
-    correction: Correction
-    scale: float
-    noise: float
-    own: Drift
+    last_time: float
+    within: Correction
+    beyond: Correction
     common: Drift
+    gaps: Gaps | None = None
 
-    @property
-    def last_time(self) -> float:
-        """The last time in the tasks that it learned from."""
-        return float(self.series.terms.calendar[-1])
-
-    def lag(self, time: Array, since: Array | float) -> Array:
+    def _lag(self, time: Array, since: Array | float) -> Array:
         """Return the time since then, or zero, in the unit of the drifts."""
         return np.maximum(time - since, 0) / self.series.terms.unit
 
-    def __call__(
-        self, latent: Latent, is_moved: Array, history: History, columns: Array, time: Array
-    ) -> Latent:
-        """Change the marked members' distribution at the rows after the labelled ones."""
-        if not (is_ahead := time > history.end).any():
-            return latent
-        time, shares = np.maximum(time, history.end), latent.shares * is_moved
-        mean = replace(latent, shares=shares / shares.sum(axis=-1, keepdims=True)).mean()
-        outlook = Outlook.of(self.series, history, columns, time, mean)
-        ahead = self.correction(outlook).reshape(mean.shape)[..., None]
-        moves = is_ahead[..., None] & is_moved
-        scale = np.where(moves, self.scale, 1)
-        means = np.where(moves, ahead + scale * (latent.means - mean[..., None]), latent.means)
-        unseen = self.lag(time, np.maximum(history.end, self.last_time))
-        drifts = [(self.own, self.lag(time, history.end)), (self.common, unseen)]
-        noises = scale**2 * latent.noises + moves * self.noise
-        return _widened(replace(latent, means=means, noises=noises), scale, is_moved, drifts)
+    def __call__(self, latent: Latent, history: History, columns: Array, time: Array) -> Latent:
+        """Change the distribution at the rows after the labelled ones."""
+        if (time > history.end).any():
+            latent = replace(latent, variances=cache(latent.variances))
+            latent = self._ahead(latent, history, columns, time)
+        return self._in_gaps(latent, time)
 
     def without_history(self, latent: Latent, time: Array) -> Latent:
-        """Add the common drift to the distribution of a task that has no labelled rows."""
-        ones = np.ones(latent.means.shape[-1])
-        return _widened(latent, ones, ones, [(self.common, self.lag(time, self.last_time))])
+        """Widen the distribution of a task that has no labelled rows."""
+        if time.max() > self.last_time and np.isfinite(latent.variances()).all():
+            mean, slope = self.scale.from_latent(latent)
+            loading = (np.ones(1) if self.scale.typical is None else np.abs(mean)) / (slope + TINY)
+            latent = self._with_common(latent, time, self.last_time, loading)
+        return self._in_gaps(latent, time)
 
+    def _ahead(self, latent: Latent, history: History, columns: Array, time: Array) -> Latent:
+        scale, is_ahead, time = self.scale, time > history.end, np.maximum(time, history.end)
+        (posterior, slope), slopes = scale.from_latent(latent), self.series.slopes[None, None]
+        forecast = Forecast.of(scale, self.series, slopes, history, (columns, time), posterior)
+        fit, outlook, sizes = forecast.fit, forecast.outlook, forecast.sizes
 
-def _widened(
-    latent: Latent, scale: Array, is_moved: Array, drifts: Sequence[tuple[Drift, Array]]
-) -> Latent:
-    """Scale the function's standard deviation, and add drifts over lags to the marked members."""
+        values, parts = np.empty(time.shape), np.empty((5, *time.shape))
+        is_beyond = time > self.last_time
+        for correction, rows in [(self.within, ~is_beyond), (self.beyond, is_beyond)]:
+            if rows.any():
+                values[rows] = correction(outlook, rows.ravel())
+                parts[:, rows] = correction.variances[:, None]
+        mean = scale.possible(scale.absolute(values + fit.offset, sizes), posterior, history, sizes)
 
-    def variances() -> Array:
-        added = (drift.covariance(lag, lag)[..., None] * is_moved for drift, lag in drifts)
-        return sum(added, scale**2 * latent.variances())
+        of_posterior, of_series, *own, noise = parts
+        since, unit = np.maximum(history.end, self.last_time), fit.volatility * sizes
+        drift, lag = Drift(*own), self._lag(time, history.end)
+        doubt = np.sqrt(fit.shifted * (1 - fit.shifted)) * fit.shift * sizes
+        variance = of_series * outlook.variance.reshape(time.shape) + drift.variance(lag)
+        variance, noise = unit**2 * variance + doubt**2, unit**2 * (of_series * fit.noise + noise)
+        kept, common = np.sqrt(of_posterior) * slope, self.common.variance(self._lag(time, since))
+        center, ratio = scale.to_latent(latent, kept, mean, variance + unit**2 * common, noise)
 
-    def factor(member: int) -> Array:
-        assert latent.factor is not None
-        added = (drift.factor(lag) for drift, lag in drifts if is_moved[..., member].any())
-        return side_by_side(scale[..., member, None] * latent.factor(member), *added)
+        ratio, old = is_ahead * ratio, latent.mean()
+        stretch = np.where(is_ahead, ratio * kept, 1)[..., None]
+        center, noise = np.where(is_ahead, center, old), scale.likelihood.link_noise(noise)
+        means = center[..., None] + stretch * (latent.means - old[..., None])
+        noises = stretch**2 * latent.noises + (ratio**2 * noise)[..., None]
 
-    return replace(latent, variances=variances, factor=factor)
+        def variances() -> Array:
+            return stretch**2 * latent.variances() + (ratio**2 * variance)[..., None]
+
+        @cache
+        def added() -> Array:
+            blocks = drift.factor(lag, lag), np.sqrt(of_series)[..., None] * forecast.factor()
+            own = unit[..., None] * side_by_side(*blocks)
+            return ratio[..., None] * side_by_side(own, doubt[..., None])
+
+        def factor(member: int) -> Array:
+            assert latent.factor is not None
+            return side_by_side(stretch * latent.factor(member), added())
+
+        found = Latent(means, latent.shares, noises, variances, factor)
+        return self._with_common(found, time, since, ratio * unit)
+
+    def _with_common(
+        self, latent: Latent, time: Array, since: Array | float, loading: Array
+    ) -> Latent:
+        """Add a multiple of what all tasks may have done together since then."""
+        if not (lag := self._lag(time, since)).any():
+            return latent
+
+        def shared(grid: Array | None) -> Array:
+            grid = self._lag(np.unique(time) if grid is None else grid, self.last_time)
+            factor = self.common.factor(self._lag(time, self.last_time), lag, grid)
+            return loading[..., None] * factor
+
+        added = (loading**2 * self.common.variance(lag))[..., None]
+        return replace(latent, variances=lambda: latent.variances() + added, shared=shared)
+
+    def _in_gaps(self, latent: Latent, time: Array) -> Latent:
+        """Widen the distribution at times that lie far from all past rows."""
+        if self.gaps is None or not (lag := self._lag(self.gaps.depth(time), 0)).any():
+            return latent
+        drift = self.gaps.drift
+
+        def factor(member: int) -> Array:
+            assert latent.factor is not None
+            return side_by_side(latent.factor(member), drift.factor(lag, lag))
+
+        added = drift.variance(lag)[..., None]
+        return replace(latent, variances=lambda: latent.variances() + added, factor=factor)

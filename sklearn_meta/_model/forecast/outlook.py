@@ -1,76 +1,176 @@
-"""Three forecasts of later rows, and the features from which their errors are predicted."""
+"""Simple forecasts of later rows, and the features from which their errors are predicted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from sklearn_meta._model.forecast.history import History
-from sklearn_meta._model.forecast.series import Series
+from sklearn_meta._linalg.ridge import clipped_sqrt, matvec
+from sklearn_meta._model.forecast.history import History, average
+from sklearn_meta._model.forecast.series import Points, Series
+from sklearn_meta._model.forecast.series_posterior import SeriesPosterior
+from sklearn_meta._model.forecast.target_scale import TargetScale
+from sklearn_meta._utils.memory import require_gram
 from sklearn_meta._utils.typing import Array
+
+# The columns of an outlook's forecasts.
+LAST_VALUE, SERIES, POSTERIOR, LAST_SEASON = range(4)
+# A description has this many numbers before the columns. Those listed here tell the date or depend
+# on the posterior, so a backtest that used them would see its own future.
+_N_LEADING, _DATED = 18, [1, 11, 12, 14, 15, 16, 17]
+_N_CYCLES = 3
+# The last residual is compared with those of the stretches between these steps back.
+_STRETCHES = (0, 3, 6, 12, 24, 48)
+
+
+def _stacked(arrays: list[Array], shape: tuple[int, ...]) -> Array:
+    stacked = np.empty((*shape, len(arrays)))
+    for place, values in enumerate(arrays):
+        stacked[..., place] = values
+    return stacked
+
+
+def _by_season(
+    history: History, time: Array, period: float, step: float, by_series: Array
+) -> tuple[Array, list[Array]]:
+    """Return the values a whole number of cycles earlier, and what the last cycles say of them."""
+    counts, last = history.between(0, np.inf), average(history.y, history.step(0))
+
+    def mean(mask: Array, default: Array) -> Array:
+        total, count = matvec(mask, counts * history.y), matvec(mask, counts)
+        return (total + np.maximum(1 - count, 0) * default) / np.maximum(count, 1)
+
+    def at(moment: Array, default: Array) -> Array:
+        return mean(np.abs(moment[..., None] - history.time[..., None, :]) < step / 2, default)
+
+    cycle = np.floor((history.end - history.time + step / 2) / period)[..., None, :]
+    first, levels = np.ceil((time - history.end - step / 2) / period), [mean(cycle == 0, last)]
+    gaps = [by_series - levels[0]]
+    for back in range(_N_CYCLES):
+        gaps.append(at(time - (first + back) * period, levels[-1] + gaps[-1]) - levels[-1])
+        levels.append(mean(cycle == back + 1, levels[-1]))
+    surprises, change = [each - gaps[0] for each in gaps[1:]], last - at(history.end - period, last)
+    growth = levels[0] - levels[1], levels[1] - levels[2], change, surprises[0] + change
+    return levels[0] + gaps[1], [*surprises, np.mean(surprises, axis=0), gaps[0], *growth]
 
 
 @dataclass(frozen=True, eq=False)
 class Outlook:
-    """For some rows: ``forecasts`` by the last value, the series model and the posterior.
+    """For some rows: ``forecasts`` by the last value, series model, posterior and last season.
 
     ``description`` holds features that compare each row and its forecasts with the task's latest
-    labelled rows.
+    labelled rows. ``variance`` and ``noise`` are the series model's, at a ``volatility`` of one.
     """
 
     forecasts: Array
     description: Array
-
-    @property
-    def last_value(self) -> Array:
-        """The naive forecast: the task's last labelled value."""
-        return self.forecasts[:, 0]
+    variance: Array
+    noise: Array
+    volatility: Array
 
     @property
     def horizon(self) -> Array:
         """The time since the last labelled row, in the series model's unit."""
         return self.description[:, 0]
 
+    def undated(self, is_used: Array) -> "Outlook":
+        """Blank the features that a backtest may not use, given the columns that it may."""
+        marks = np.ones(self.description.shape[1])
+        marks[_DATED], marks[_N_LEADING:][: 2 * len(is_used)] = 0, np.tile(is_used, 2)
+        return replace(self, description=self.description * marks)
+
     @classmethod
     def of(
-        cls, series: Series, history: History, columns: Array, time: Array, posterior: Array
+        cls, fit: SeriesPosterior, points: Points, columns: Array, posterior: Array, size: Array
     ) -> "Outlook":
         """Forecast rows shaped (tasks, draws, rows), given their ``posterior`` means.
 
-        The result is flattened over those three axes.
+        The result is flattened over those three axes, and is less the fit's offset.
         """
-        terms, start, latest = series.terms, history.start, history.shares(0)
-
-        def average(values: Array, shares: Array = latest) -> Array:
-            return np.sum(values * shares, axis=-1, keepdims=True)
-
-        def calendar(moment: Array) -> Array:
-            return (moment - terms.calendar.mean()) / terms.calendar.std()
-
-        y, everything, trend = history.y, history.shares(), series.trend(columns, time, start)
-        residuals = y - series.trend(history.columns, history.time, start)
-        by_series = trend + series.own_part(history, residuals, time)
-        last, level, residual = average(y), average(y, everything), average(residuals)
-        end = history.end - average(history.end - history.time)
-        numbers = [
+        terms, history, time = fit.series.terms, fit.history, points.time
+        y, residuals, weights, latest = history.y, fit.residuals, history.weights, history.step(0)
+        trend, loadings = fit.trend(points), fit.loadings(points)
+        by_series = trend + matvec(loadings, fit.errors)
+        variance = np.maximum(fit.kernel(points) - np.sum(loadings**2, axis=-1), 0)
+        # The posterior knows nothing of level shifts.
+        posterior = (1 - fit.shifted) * (posterior - fit.offset) + fit.shifted * by_series
+        last, level, residual = average(y, latest), average(y, weights), average(residuals, latest)
+        end = history.end - average(history.end - history.time, latest)
+        leading = [
             (time - end) / terms.unit,
             posterior - last,
             by_series - last,
             trend - (last - residual),
             last,
             last - level,
-            *(last - average(y, history.shares(steps)) for steps in (1, 2, 4)),
+            *(last - average(y, history.step(back)) for back in (1, 2, 4)),
             residual,
-            residual - average(residuals, everything),
-            calendar(end),
+            residual - average(residuals, weights),
+            terms.dated(end),
             posterior - by_series,
-            np.sqrt(average((y - level) ** 2, everything)),
+            np.sqrt(average((y - level) ** 2, weights)),
             np.log(history.n_rows),
-            calendar(time),
-            (time - start) / terms.unit,
-            (end - start) / terms.unit,
+            terms.dated(time),
+            points.age,
+            (end - history.start) / terms.unit,
         ]
-        changes = columns - latest[..., None, :] @ history.columns
-        blocks = [np.stack(np.broadcast_arrays(*numbers), axis=-1), changes]
-        description = np.concatenate([*blocks, np.broadcast_to(columns, changes.shape)], axis=-1)
-        forecasts = np.stack(np.broadcast_arrays(last, by_series, posterior), axis=-1)
-        return cls(*(each.reshape(posterior.size, -1) for each in (forecasts, description)))
+        scales = fit.volatility, size, history.n_steps, variance + fit.noise, *fit.factors
+        errors, later, by_season = fit.step_errors, history.between(0, history.n_steps - 1), last
+        stretches = (history.between(*ends) + 1e-6 * weights for ends in pairwise(_STRETCHES))
+        trailing = [
+            *map(np.log, scales),
+            *(average(errors, history.step(back)) for back in (0, 1)),
+            np.sum(errors * later, axis=-1, keepdims=True) / history.n_steps,
+            *(residual - average(residuals, each) for each in stretches),
+            by_series - trend - residual,
+        ]
+        for season in terms.lagged:
+            by_season, more = _by_season(history, time, season.period, terms.step, by_series)
+            trailing += [season.phases(time), *more]
+        if terms.seasons:
+            shared = fit.season(points)
+            trailing += [shared, shared - average(fit.season(fit.points), latest)]
+
+        shape, changes = by_series.shape, columns - latest[..., None, :] @ history.columns
+        blocks = _stacked(leading, shape), changes, columns + 0 * changes, _stacked(trailing, shape)
+        tables = (
+            _stacked([last, by_series, posterior, by_season], shape),
+            np.concatenate(blocks, -1),
+        )
+        vectors = _stacked([variance, fit.noise, fit.volatility], shape).reshape(-1, 3).T
+        return cls(*(each.reshape(by_series.size, -1) for each in tables), *vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The outlook on some ``points``, the fit that it came from, and the series' ``sizes``."""
+
+    fit: SeriesPosterior
+    points: Points
+    outlook: Outlook
+    sizes: Array
+
+    @classmethod
+    def of(
+        cls,
+        scale: TargetScale,
+        series: Series,
+        slopes: Array,
+        history: History,
+        query: tuple[Array, Array],
+        posterior: Array | None,
+    ) -> "Forecast":
+        """Forecast the rows whose columns and times are the ``query``."""
+        known = series.terms.points(history.columns, history.time, history.start)
+        history, sizes = scale.of_history(history, trend := series.terms.trend(known, slopes))
+        fit = SeriesPosterior.of(series, slopes, history, known, history.y - trend)
+        points = series.terms.points(*query, history.start)
+        posterior = fit.offset if posterior is None else scale.relative(posterior, sizes)
+        outlook = Outlook.of(fit, points, query[0], posterior, sizes / (scale.typical or 1))
+        return cls(fit, points, outlook, sizes)
+
+    def factor(self) -> Array:
+        """Return a factor of the series model's covariance between the rows."""
+        require_gram(self.points.age.shape[-1])
+        loadings = self.fit.loadings(self.points)
+        return clipped_sqrt(self.fit.kernel(self.points, self.points) - loadings @ loadings.mT)

@@ -50,7 +50,9 @@ def _predict_tasks(
         return
     width = first.means.shape[-1]
     # A covariance is far larger than a row, so fewer tasks are taken at once.
-    cells_each = width * (1 if first.covariance is None and first.latest is None else width)
+    cells_each = width * (1 if first.covariance is None else width)
+    if prior.forecaster is not None:  # So are the kernels between a task's latest rows.
+        cells_each += 4 * len(prior.forecaster.series.terms.window) ** 2
     for part in chunks(len(task), width):
         batch = Batch.of(prior, rows[part])
         tasks, starts, counts = _runs(task[part])
