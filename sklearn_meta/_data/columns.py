@@ -70,7 +70,7 @@ class Columns(Part, tag="columns"):
             return None
         if tables.as_keys(task) != list(self.task_names) or len(self.task_names) != 1:
             return None
-        if tables.column_labels(X) != self._table_labels:
+        if tables.column_labels(X) != self.table_labels:
             return None
         cells = X.to_numpy(object)
         features, ids = cells[:, self.positions], cells[:, self.task_positions].ravel().tolist()
@@ -86,7 +86,8 @@ class Columns(Part, tag="columns"):
         return (features, exact) if is_plain else None
 
     @cached_property
-    def _table_labels(self) -> list[str] | None:
+    def table_labels(self) -> list[str] | None:
+        """The names of the fitted table's columns, task columns included, if it had any."""
         if self.names is None:
             return None
         places = [*self.positions, *self.task_positions]

@@ -98,6 +98,12 @@ def to_local(days: Array, zone: str | None) -> Array:
     return days if zone is None else _on_clock(np.round(days * 86400e6), _zone(zone))
 
 
+def from_local(days: Array, zone: str | None) -> Array:
+    """Undo :func:`to_local`."""
+    guess = 2 * days - to_local(days, zone)
+    return days + guess - to_local(guess, zone)
+
+
 def in_months(days: Array) -> Array:
     """Turn days since 1970 into months since then, with the part of each month that has passed."""
     months = np.floor(days).astype("datetime64[D]").astype("datetime64[M]")

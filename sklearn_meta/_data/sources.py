@@ -10,7 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import code_classes, two_classes
-from sklearn_meta._data.clock import find_time, read_time
+from sklearn_meta._data.clock import date_columns, dated_column, find_time, is_auto, read_time
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.ids import combine_ids, id_parts, require_distinct
 from sklearn_meta._data.reading.readings import Reading, Survey, read_columns
@@ -19,6 +19,7 @@ from sklearn_meta._data.reading.text import clean_all
 from sklearn_meta._data.rows import Rows, read_inputs
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import quietly
 from sklearn_meta.exceptions import TaskSplitError
 
 _NO_IDS = (
@@ -164,12 +165,21 @@ class Source:
 
     def timed(self, time: Any) -> "Source":
         """Return the source with ``time`` as its time column, unless it has one already."""
+        if self.time_position is None and is_auto(time):
+            with quietly():  # Any warning is the learner's to give.
+                time = self.dated_column()
         if self.time_position is not None or time is None:
             return self
         position = find_time(self.template, time, self.task_positions)
         assert position is not None
         reading = Survey.of(self.column(position)).time_reading(f"column {time!r}")
         return replace(self, time_position=position, time_reading=reading)
+
+    def dated_column(self) -> int | None:
+        """Return the position of the time that ``"auto"`` finds, if any."""
+        if not (tables.is_frame(self.template) and len(self)):
+            return None
+        return dated_column(self.template, self.task_positions, *date_columns(self.unchecked()))
 
     def column(self, position: int) -> Any:
         """Return one feature of these tasks' rows, as it was given, and in any order."""

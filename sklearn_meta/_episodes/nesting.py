@@ -5,6 +5,8 @@ from typing import Any
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from sklearn_meta._data.clock import is_auto
+
 
 class Wrapping:
     """Marks a learner of this package that wraps another learner, its ``meta``."""
@@ -35,6 +37,10 @@ def nested(estimator: Any) -> list[Any]:
 
 
 def setting_of(estimator: Any, name: str) -> Any:
-    """Return the outermost value of a setting that is not ``None``, if any."""
-    values = (getattr(each, name, None) for each in nested(estimator))
+    """Return the outermost value of a setting that is not ``None``, if any.
+
+    A time that is named comes before ``"auto"``.
+    """
+    values = [getattr(each, name, None) for each in nested(estimator)]
+    values = sorted(values, key=is_auto) if name == "time" else values
     return next((value for value in values if value is not None), None)

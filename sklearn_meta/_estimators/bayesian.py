@@ -80,10 +80,14 @@ class BayesianMetaRidge(Learner):
         As in :class:`MetaRidge`. A wide output is treated as in :doc:`/features`.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
-    time : str or int, default=None
-        The name or position of a column of numbers or dates that orders a task's rows. It stays a
-        feature. Scores, calibrations and certificates then use a task's first rows. The default
-        form also learns to forecast: see :doc:`/time`.
+    time : str, int or None, default="auto"
+        The name or position of a column of numbers or dates that orders a task's rows. ``"auto"``
+        takes the one column of dates that varies within tasks, if there is exactly one. It stays a
+        feature. Scores, calibrations and certificates then use a task's first rows.
+        The default form also learns to forecast: see :doc:`/time`.
+    seasons : "auto" or list of float, default="auto"
+        The lengths of the cycles that forecasts follow, in steps of ``time``, such as ``[52]`` for
+        numbered weeks. ``"auto"`` finds the day, week, month and year in dates only.
     max_samples : int or "auto", default="auto"
         The most past rows to learn from, spread evenly over the tasks. ``"auto"`` takes 120,000, or
         half of them up to about 500,000; the linear form takes 60,000, or with a number as
@@ -103,6 +107,8 @@ class BayesianMetaRidge(Learner):
         What was learned. Its penalty is the noise variance, so it refuses ``mu`` and ``lam``.
     likelihood_ : str
         The likelihood that was named, or that ``"auto"`` chose.
+    time_ : str, int or None
+        The time column that was named, or that ``"auto"`` found.
     kernel_ : str, Gaussian-process kernel or callable
         The kernel as it was fitted, with any learned parameters. Beside the same
         ``kernel_params``, it can be another's ``kernel``.
@@ -153,7 +159,8 @@ class BayesianMetaRidge(Learner):
         target_range: tuple[float, float] | None = None,
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
-        time: str | int | None = None,
+        time: str | int | None = "auto",
+        seasons: Any = "auto",
         max_samples: int | str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
@@ -173,6 +180,7 @@ class BayesianMetaRidge(Learner):
         self.preprocessor = preprocessor
         self.task = task
         self.time = time
+        self.seasons = seasons
         self.max_samples = max_samples
         self.max_iter = max_iter
         self.tol = tol
@@ -213,6 +221,7 @@ class BayesianMetaRidge(Learner):
             past = Past.of(given, options, track, **settings)
             shards, discounted, source = past.used.shards, past.used.discounted, past.given.source
             measured, options = past.measured, past.options
+            options.require_time(measured.scaling.clock is not None)
             learn = partial(fit_by_evidence, shards, measured, options, len(discounted))
             fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
             if not fit.search.converged:

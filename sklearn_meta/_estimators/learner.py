@@ -145,6 +145,14 @@ class Learner(
         return None if (landmarks := self._origin()[1]) is None else landmarks.shape[0]
 
     @property
+    def time_(self) -> str | int | None:
+        """The time column's name, or else its position; ``None`` if there is none."""
+        if (clock := (scaling := self._fitted_model().scaling).clock) is None:
+            return None
+        names = scaling.columns.names
+        return names[clock.position] if names else int(scaling.columns.positions[clock.position])
+
+    @property
     def _task(self) -> Any:
         return setting_of(self, "task")
 

@@ -190,8 +190,9 @@ class MetaRidge(PrototypeLearner):
         default, as the steps of a pipeline would be.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
-    time : str or int, default=None
-        The name or position of a column of numbers or dates that orders a task's rows. It stays a
+    time : str, int or None, default="auto"
+        The name or position of a column of numbers or dates that orders a task's rows. ``"auto"``
+        takes the one column of dates that varies within tasks, if there is exactly one. It stays a
         feature. Scores, calibrations and certificates then use a task's first rows.
     n_jobs : int, default=None
         Workers, through joblib. It changes no result.
@@ -202,6 +203,8 @@ class MetaRidge(PrototypeLearner):
     ----------
     chorus_ : Chorus
         What was learned.
+    time_ : str, int or None
+        The time column that was named, or that ``"auto"`` found.
     kernel_ : str, Gaussian-process kernel or callable
         The kernel as it was fitted.
     n_components_ : int or None
@@ -243,7 +246,7 @@ class MetaRidge(PrototypeLearner):
         n_components: int | str | None = "auto",
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
-        time: str | int | None = None,
+        time: str | int | None = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
     ):

@@ -128,7 +128,7 @@ class MetaRidgeCV(MetaEstimatorMixin, PrototypeLearner):
         n_components: int | str | None = "auto",
         preprocessor: Any = None,
         task: ColumnKeys | None = None,
-        time: str | int | None = None,
+        time: str | int | None = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
     ):

@@ -52,8 +52,9 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         ``None``, but certificates need both.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
-    time : str or int, default=None
-        The name or position of a column of numbers or dates that orders a task's rows. It stays a
+    time : str, int or None, default="auto"
+        The name or position of a column of numbers or dates that orders a task's rows. ``"auto"``
+        takes the one column of dates that varies within tasks, if there is exactly one. It stays a
         feature. Scores, calibrations and certificates then use a task's first rows.
 
     Examples
@@ -73,7 +74,7 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         *,
         target_range: tuple[float, float] | None = None,
         task: ColumnKeys | None = None,
-        time: str | int | None = None,
+        time: str | int | None = "auto",
     ):
         self.estimator = estimator
         self.target_range = target_range

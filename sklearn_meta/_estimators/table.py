@@ -25,6 +25,7 @@ from sklearn_meta._data.sources import (
     require_rows,
     without_named,
 )
+from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.enclosing import chosen_among
 from sklearn_meta._episodes.record import classes_of, read_like, record_of
 from sklearn_meta._estimators.learner import Learner
@@ -108,6 +109,27 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         if "_known" in state:
             self._known = self._known.reopened(model_of(self.meta_.chorus_))
 
+    def _selected(self, source: Source) -> Tasks:
+        """Return tasks with checked features and targets."""
+        scaling = self.meta_._fitted_model().scaling
+        source = source.coded(classes_of(self.meta_))
+        tasks = scaling.columns.select(type(self).__name__, source.take())
+        scaling.likelihood.given(tasks.inputs).check(tasks.y, source.locate)
+        return tasks
+
+    def _filled(self, tasks: Tasks) -> Tasks:
+        """Fill the gaps in task-level columns with the values that those tasks had before."""
+        if not self._task_values.positions:
+            return tasks
+        return tasks.with_data(self._task_values.fill(tasks.X, tasks.per_row(tasks.names)), tasks.y)
+
+    def _note_fit(self, template: Table) -> None:
+        """Record what is needed of the table of ``fit``."""
+        record_columns(self, template)
+
+    def _note_arrival(self, source: Source) -> None:
+        """Learn from the rows of ``partial_fit``, before they are stored."""
+
     def _arrival(self, source: Source, all_seen: bool = False) -> tuple[Arrival, Array, TaskValues]:
         """Prepare tasks, sorted by id, for storage.
 
@@ -115,20 +137,14 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         values in the task-level columns.
         """
         model, record = self.meta_._fitted_model(), record_of(self.meta_)
-        source = source.coded(classes_of(self.meta_)).with_ones()
-        tasks = model.scaling.columns.select(type(self).__name__, source.take())
-        model.scaling.likelihood.given(tasks.inputs).check(tasks.y, source.locate)
+        tasks = self._selected(source := source.with_ones())
         fitted, calibrated = (
             np.full(len(tasks), all_seen)
             if all_seen or seen is None
             else seen.known_content(tasks) | (source.has_ids & seen.has_ids(source.names))
             for seen in (record.seen, record.calibrated_on)
         )
-        if self._task_values.positions:
-            tasks = tasks.with_data(
-                self._task_values.fill(tasks.X, tasks.per_row(tasks.names)), tasks.y
-            )
-        origins = self._n_given + source.origins
+        tasks, origins = self._filled(tasks), self._n_given + source.origins
         arrival = Arrival.of(model, tasks, fitted | calibrated, origins)
         is_flattered, folds = fitted & self.meta_._flatters_its_tasks, record.folds_of(tasks.names)
         arrival = replace(arrival, is_flattered=is_flattered, folds_by_id=folds)
@@ -194,7 +210,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             plain = getattr(learner, "meta_", learner)
             reported = np.array([] if is_frozen else getattr(plain, "discounted_rows_", []))
             draft._keep(*adapted, reported)
-            record_columns(draft, given.template)
+            draft._note_fit(given.template)
         return self
 
     def _read_past(self, learner: Learner, X: Any, *others: Any) -> Source | DaskShards:
@@ -298,6 +314,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             changed, found = KnownTasks.of(model, arrival, known, for_intervals)
             if for_intervals is not None:
                 changed = draft._without_rows(changed, for_intervals)
+            draft._note_arrival(source)
             draft._keep(known.with_tasks(changed), found, values, known.outliers)
             draft._n_given += len(source.y)
         return self
@@ -337,7 +354,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             raise ValueError(
                 "Expected a model that can do without rows, but this one forecasts from each "
                 "task's latest labelled rows, which for a short series are all of them. Pass "
-                "latest_rows=True to keep those, or fit without time=."
+                "latest_rows=True to keep those, or fit with time=None."
             )
         state._known = state._without_rows(state._known, bool(spreads))
         return state
@@ -395,6 +412,12 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
     @single_threaded
     def _predict(self, X: Table, task: Array) -> Array:
         return self._predictor.mean(X, task)
+
+    @property
+    def time_(self) -> str | int | None:
+        """The learner's time column, if it has one."""
+        found: str | int | None = self._fitted().meta_.time_
+        return found
 
     @property
     def coef_(self) -> Array:

@@ -9,21 +9,25 @@ from sklearn.metrics import r2_score
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
-from sklearn_meta._data.sources import without_named
+from sklearn_meta._data.sources import Source, without_named
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.enclosing import is_being_scored
 from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.predictions import predict_draws
 from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
+from sklearn_meta._estimators.future import Future, library_of
 from sklearn_meta._estimators.learner import reads_text
 from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
+from sklearn_meta._model.forecast.tracking import Tracker
+from sklearn_meta._model.table.misses import tracked
 from sklearn_meta._preprocessing.column_types import on_source, with_readings
 from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta._utils.warning import quietly
 
 
 class TaskRegressor(RegressorMixin, TableEstimator):
@@ -52,6 +56,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         The fitted learner.
     tasks_ : ndarray of shape (n_tasks,)
         The ids of the known tasks, sorted. Several id columns give a field each.
+    time_ : str, int or None
+        The learner's time column.
     discounted_rows_ : ndarray of shape (n_discounted,)
         The labels left out as outliers, by their positions among all the rows given to ``fit``
         and then to ``partial_fit``: see :doc:`/robustness`.
@@ -69,6 +75,19 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     >>> model.predict(pd.DataFrame({"store": ["b", "new", "a"], "price": 2})).round()
     array([3., 5., 7.])
     """
+
+    _tracker: Tracker | None = None
+    _library = "pandas"
+
+    def _note_fit(self, template: Table) -> None:
+        super()._note_fit(template)
+        self._tracker, self._library = None, library_of(template)
+
+    def _note_arrival(self, source: Source) -> None:
+        if self._meta_model().prior.forecaster is not None:
+            with quietly():  # Any warnings were given when the rows were prepared.
+                raw = self._filled(self._selected(source))
+                self._tracker = tracked(self._tracker, self._predictor, raw)
 
     def _require_calibrated(self, ids: Array, task: Array) -> None:
         """Refuse conformal intervals for tasks that were seen, or whose rows have weights."""
@@ -109,7 +128,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         return_std, return_cov, noise : bool
-            As in :meth:`CPRegressor.predict`. Rows of different tasks are independent.
+            As in :meth:`CPRegressor.predict`. Rows of different tasks are independent, apart from
+            the shocks that a forecaster expects them to share.
 
         Returns
         -------
@@ -143,8 +163,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     ) -> Array:
         """Draw the targets of all rows together, as :meth:`CPRegressor.sample_y` does.
 
-        Each id is a task of its own, also an unknown one. Tasks are drawn independently, so a sum
-        over many of them leaves out any change that they will share.
+        Each id is a task of its own, also an unknown one. Tasks are drawn independently, except
+        that after the last time seen a forecaster adds shocks that they share.
 
         Parameters
         ----------
@@ -175,6 +195,9 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     ) -> Array:
         """Give an interval for each row's target, as :meth:`CPRegressor.predict_interval` does.
 
+        A forecaster's own intervals widen after misses among the rows that came through
+        ``partial_fit``: see :doc:`/time`.
+
         Parameters
         ----------
         X : long table of shape (n_samples, n_features)
@@ -201,7 +224,56 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         conformal = intervals.wants_conformal(model, conformal)
         if conformal:
             state._require_calibrated(ids, task)
-        return state._predictor.interval(rows, task, coverage=coverage, conformal=conformal)
+        stretch: Array | float = 1.0
+        if state._tracker and not conformal and (time := model.scaling.time(rows)) is not None:
+            stretch = state._tracker.stretch(time, coverage)
+        settings: Any = {"coverage": coverage, "conformal": conformal, "stretch": stretch}
+        return state._predictor.interval(rows, task, **settings)
+
+    def _forecast(
+        self, tasks: Array, horizon: int, X: Table | None, coverage: float, groups: Any
+    ) -> tuple[Future, Array, Array]:
+        """Return the next rows of some tasks, by position, with predictions and intervals."""
+        library = library_of(X) if X is not None and tables.is_frame(X) else self._library
+        future = Future.of(self._predictor, tasks, checks.check_count(horizon, "horizon"), library)
+        rows = future.table(X, groups, self.meta_._task)
+        ids = None if future.columns.task_positions else future.row_ids
+        interval = self.predict_interval(rows, coverage, groups=ids, conformal=False)
+        with quietly():
+            return future, np.asarray(self.predict(rows, ids)), interval
+
+    @single_threaded
+    def forecast(
+        self, horizon: int, X: Table | None = None, *, coverage: float = 0.9, groups: Any = None
+    ) -> Any:
+        """Predict the steps that follow each known task's last labelled row.
+
+        A step is the most common gap between a task's rows, such as a calendar month. Weekdays and
+        hours that never had a row are skipped. If rows are not evenly spaced, a step is one unit
+        of the time column, or one day.
+
+        Parameters
+        ----------
+        horizon : int
+            The number of steps.
+        X : table, default=None
+            The later values of any other columns that change within tasks. Its rows are matched by
+            the task column and the time column; a data frame may leave out either.
+        coverage : float in (0, 1), default=0.9
+            The wanted share of targets inside their intervals, which are the model's own.
+        groups : array-like of shape (n_samples,), default=None
+            The task ids of the rows of ``X``, unless the learner's ``task`` names their column.
+
+        Returns
+        -------
+        data frame of shape (n_tasks * horizon, 5)
+            The id, the time, ``prediction``, ``lower`` and ``upper``, in order of id and time. It
+            is of the same library as ``X`` or the fitted table, and otherwise of pandas.
+        """
+        state = self._fitted()
+        tasks = np.arange(len(state._known))
+        future, mean, interval = state._forecast(tasks, horizon, X, coverage, groups)
+        return future.frame(prediction=mean, lower=interval[:, 0], upper=interval[:, 1])
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """Return the coefficient of determination of the predictions.

@@ -150,7 +150,7 @@ def certify_by_stability(
     min_task_size = check_count(min_task_size, "min_task_size")
     meta = stable_learner(meta)
     check_option(support, "support", SUPPORTS)
-    if support == "first" or (support == "auto" and fitted_settings(meta).time is not None):
+    if support == "first" or (support == "auto" and meta.time_ is not None):
         raise ValueError(
             "A stability bound is proved for independent random rows, but first rows were asked "
             "for, by support or by the learner's time. Pass support='random' if a new task's rows "

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.classes import are_two_labels
+from sklearn_meta._data.clock import is_auto
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
 from sklearn_meta._episodes.conditions import timed_for
@@ -27,6 +28,7 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._preprocessing.column_types import on_source, with_readings
 from sklearn_meta._utils.checks import check_target_range
 from sklearn_meta._utils.state import snapshot
+from sklearn_meta._utils.warning import quietly
 
 
 def layers_of(estimator: Any) -> list[Any]:
@@ -149,8 +151,12 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
 
 def read_for_all(learners: Iterable[Any], source: Source, time: Any) -> Source:
     """Return the source with its time column set, and its readings if all learners parse text."""
-    if all(map(reads_text, learners)):
+    reading = [reads_text(each) for each in learners]
+    if all(reading):
         source = on_source(with_readings, source, time)
+    elif any(reading) and is_auto(time):  # The learner that parses dates would find its time.
+        with quietly():
+            time = on_source(with_readings, source, time).dated_column()
     return source.timed(time)
 
 
@@ -170,6 +176,7 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
         if found[-1] is None:
             found.append(time_setting(inside(learner)))
     names = [name for i, name in enumerate(found) if name is not None and name not in found[:i]]
+    names = [name for name in names if not is_auto(name)] or names
     if len(names) > 1:
         raise ValueError(
             f"Expected the learners to name one time column, got {names}. Pass time= to say "
@@ -198,11 +205,11 @@ def wants_classes(learner: Any, source: Source) -> bool:
 
 def pass_on(estimator: Any, name: str, value: Any) -> None:
     """Set a parameter in place on this package's nested estimators; raise on a conflict."""
-    if value is None or isinstance(estimator, FrozenEstimator):
+    if value is None or is_auto(value) or isinstance(estimator, FrozenEstimator):
         return
     if isinstance(estimator, Versioned) and hasattr(estimator, name):
         own = getattr(estimator, name)
-        if own is not None and not np.array_equal(own, value):
+        if own is not None and not is_auto(own) and not np.array_equal(own, value):
             raise ValueError(
                 f"Expected one {name}, got {value!r} and {own!r}. Set it in one place."
             )

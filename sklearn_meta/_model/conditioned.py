@@ -43,7 +43,7 @@ class Conditioned:
         own = self.ordinary.log_evidence()
         return own if self.heavy is None else own + np.logaddexp(0, self.heavy.log_odds)
 
-    def history(self, columns: Array, window: Array) -> History:
+    def _history(self, columns: Array, window: Array) -> History:
         """Return a ``window`` of labelled rows, with some ``columns`` of the basis."""
         batch, dropped = self.ordinary.batch, self.ordinary.dropped
         values, weights = batch.values[batch.index[..., None], columns], np.ones(batch.y.shape)
@@ -66,7 +66,7 @@ class Conditioned:
             posterior = posterior.mixed_with(heavy, self.heavy.share.ravel())
         if (forecaster := prior.forecaster) is None or not self.ordinary.y.size:
             return posterior
-        history = self.history(forecaster.columns, forecaster.series.terms.window)
+        history = self._history(forecaster.columns, forecaster.series.terms.window)
         return replace(posterior, latest=LatestRows.of(history))
 
     def predict(self, query: Batch, with_std: bool = True) -> Latent:

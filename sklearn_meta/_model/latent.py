@@ -62,6 +62,10 @@ class Latent:
         squares = self.variances() + self.noises + (self.means - self.mean()[..., None]) ** 2
         return np.sqrt(np.maximum(self._average(squares), TINY))
 
+    def cached(self) -> "Latent":
+        """Return a copy that computes its variances only once."""
+        return replace(self, variances=cache(self.variances))
+
     def without_noise(self) -> "Latent":
         """Return the distribution of the function itself."""
         return replace(self, noises=np.zeros(1))
@@ -91,7 +95,7 @@ class Latent:
         """
         if not with_std:
             return self.mean()[None]
-        own = replace(self, variances=cache(self.variances))
+        own = self.cached()
         std = own.std()
         return np.stack([own.mean(), std, std if noise else own.without_noise().std()])
 

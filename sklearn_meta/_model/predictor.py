@@ -246,11 +246,17 @@ class Predictor:
         return found.sample(self._blocks(X, task, ids), n_samples, seed, self._times(X))
 
     def interval(
-        self, X: Table, task: Array | None = None, *, coverage: float, conformal: bool
+        self,
+        X: Table,
+        task: Array | None = None,
+        *,
+        coverage: float,
+        conformal: bool,
+        stretch: Array | float = 1.0,
     ) -> Array:
-        """Return the lower and upper ends of the rows' intervals."""
+        """Return the lower and upper ends of the rows' intervals, widened by any ``stretch``."""
         task = self._tasks(X, task)
-        widths = self.widths(X, task, coverage, conformal)
+        widths = stretch * self.widths(X, task, coverage, conformal)
         return self.distribution(X, task, conformal=conformal).interval(widths)
 
     def widths(self, X: Table, task: Array, coverage: float, conformal: bool) -> Array:

@@ -42,6 +42,7 @@ _DEFAULTS: dict[str, Data] = {
         "learn_kernel": False,
         "n_components": "auto",
         "max_samples": "auto",
+        "seasons": "auto",
     },
     "CPClassifier": {"classes": None},
     "Learner": {"_fitted_params": {}},

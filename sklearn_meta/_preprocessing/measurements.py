@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.clock import Clock, find_time
+from sklearn_meta._data.clock import Clock, date_columns, dated_column, find_time, is_auto
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.hashes import fingerprints
 from sklearn_meta._data.ordering import in_canonical_order, opaque_keys, sampling_keys
@@ -102,7 +102,7 @@ def _survey(position: int, tasks: Tasks) -> Any:
 
 
 def _clock(position: int, reading: Reading | None, tasks: Tasks) -> Any:
-    return (Clock.of(tasks.X, position, tasks.locate, reading),)
+    return Clock.of(tasks, position, reading)
 
 
 def _time_reading(shards: Shards, position: int) -> Reading | None:
@@ -112,8 +112,9 @@ def _time_reading(shards: Shards, position: int) -> Reading | None:
 
 
 def measure_time(shards: Shards, position: int, reading: Reading | None) -> Clock:
-    """Check the time column, and find the last time in it."""
-    return shards.sum(partial(_clock, position, reading), "read times")[0]
+    """Check the time column, and find the last time in it and the usual step."""
+    clock, spacing = shards.sum(partial(_clock, position, reading), "read times")
+    return replace(clock, schedule=spacing.schedule())
 
 
 def _given_encoder(shards: Shards, columns: Columns, preprocessor: Any, seed: int) -> Encoder:
@@ -206,6 +207,9 @@ def measure_tasks(
 ) -> Measurements:
     """Fit the scaling. With ``fixed``, no encoding, centre or scale is estimated from the data."""
     columns = shards.columns
+    if is_auto(time) and tables.is_frame(shards.template):
+        (counts,) = shards.sum(date_columns, "look for dates")
+        time = dated_column(shards.template, columns.task_positions, counts)
     position = find_time(shards.template, time, columns.task_positions)
     clock = None
     if position is not None:

@@ -99,7 +99,8 @@ def correct_on_folds(
         model = replace(model, past=replace(past, errors=errors))
     if model.without_folds and not model.prior.basis.is_linear and sample.tasks.time is not None:
         series, times = _series(shards, model, sample, options), sample.tasks.time
-        model = _with(model, forecaster=learn_forecaster(model, series, times, folds, rng))
+        forecaster = learn_forecaster(model, series, times, folds, rng, options.seasons)
+        model = _with(model, forecaster=forecaster)
     return model, checks
 
 

@@ -41,11 +41,24 @@ def _checked_samples(value: Any) -> int | str:
     return int(value)
 
 
+def _checked_seasons(value: Any) -> tuple[float, ...] | None:
+    if isinstance(value, str) and value == "auto":
+        return None
+    periods: list[Any] = list(value) if np.ndim(value) == 1 else [None]
+    if not all(isinstance(each, Real) and 2 <= float(each) < np.inf for each in periods):
+        raise ValueError(
+            f"seasons must be 'auto' or a list of periods of at least 2 steps, got {value!r}. For "
+            "numbered weeks pass [52], and for no seasons []."
+        )
+    return tuple(map(float, periods))
+
+
 @dataclass(frozen=True, eq=False)
 class Options:
     """The checked parameters of :class:`~sklearn_meta.BayesianMetaRidge`.
 
     No ``kernel`` means the default features, and no ``varying`` means ``"all"``.
+    No ``seasons`` means ``"auto"``.
     With ``shrinkage=0``, ``tol`` is the scaled gradient at convergence (by default 1e-3, or 1e-2
     from 1000 tasks). Otherwise it is the change in log-likelihood per task (1e-2 for ``"auto"``,
     else 1e-3).
@@ -65,6 +78,7 @@ class Options:
     n_components: int | str
     max_samples: int | str
     is_auto: bool
+    seasons: tuple[float, ...] | None
 
     @classmethod
     def checked(cls, params: dict[str, Any]) -> "Options":
@@ -124,7 +138,16 @@ class Options:
             _checked_components(params["n_components"]),
             _checked_samples(params["max_samples"]),
             params["likelihood"] == "auto",
+            _checked_seasons(params["seasons"]),
         )
+
+    def require_time(self, has_time: bool) -> None:
+        """Refuse seasons that no forecaster would use."""
+        if self.seasons and (self.is_linear_form or not has_time):
+            raise ValueError(
+                f"seasons={list(self.seasons)} is for forecasts, which need a time column and the "
+                "default, non-linear form. Name the column with time=, or leave seasons='auto'."
+            )
 
     @property
     def is_linear_form(self) -> bool:

@@ -42,8 +42,8 @@ class Recipe:
 
 # The last value is unaffected if a model extrapolates badly from a task's first rows.
 WITHIN = Recipe((LAST_VALUE, SERIES, POSTERIOR), (LAST_VALUE,), _FARTHEST, 32)
-# The posterior has seen the future of a backtest, and one shock there may hit all tasks.
-BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.5, 16)
+# In backtests one shock may hit all tasks, so large errors are less likely to recur.
+BEYOND = Recipe((LAST_VALUE, SERIES, POSTERIOR, LAST_SEASON), (), 2.5, 16)
 
 
 def _knots(horizon: Array) -> Array:

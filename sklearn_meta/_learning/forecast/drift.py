@@ -47,9 +47,9 @@ def find_gaps(
     times = np.unique(times)
     if not len(starts := np.flatnonzero(np.diff(times) > _LEAST_GAP * terms.step)):
         return None
-    early = rng.choice(np.arange(len(residuals)), _N_PAIRS)
+    early: Array = rng.integers(len(residuals), size=_N_PAIRS)
     longest, end = np.diff(times).max() / terms.step, tasks.offsets[tasks.task_of_row[early] + 1]
-    late: Array = np.minimum(early + (longest ** rng.random(_N_PAIRS)).astype(int), end - 1)
+    late = np.minimum(early + (longest ** rng.random(_N_PAIRS)).astype(int), end - 1)
     lags = (tasks.time[late] - tasks.time[early]) / terms.unit
     parts, changes = Drift.parts(lags[lags > 0]), (residuals[late] - residuals[early])[lags > 0]
     # What changes from one row to the next is noise, which the posterior has already.

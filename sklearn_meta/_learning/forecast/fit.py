@@ -14,22 +14,18 @@ from sklearn_meta._learning.forecast.correction import (
     with_variances,
 )
 from sklearn_meta._learning.forecast.drift import common_drift, find_gaps
-from sklearn_meta._learning.forecast.episodes import Episodes, backtests, from_first_rows
+from sklearn_meta._learning.forecast.episodes import Episodes, Simulator
+from sklearn_meta._learning.forecast.scale import choose_scale
 from sklearn_meta._learning.forecast.series import fit_series
 from sklearn_meta._learning.forecast.terms import choose_terms
 from sklearn_meta._model.forecast.forecaster import Forecaster
-from sklearn_meta._model.forecast.target_scale import TargetScale
 from sklearn_meta._model.model import Model
-from sklearn_meta._preprocessing.scaling import Scaling
 from sklearn_meta._utils.typing import Array
 
 _LEAST_TASKS = 3
 # It learns from this many rows, of whole tasks if that leaves it between these numbers of them.
 _MOST_ROWS, _N_TASKS = 40_000, (50, 600)
 _MOST_COLUMNS = 32
-# Series are forecast relative to their sizes if the logarithms of those have this standard
-# deviation, their changes may well grow with this power of them, and few targets are negative.
-_LOG_SIZES, _POWER, _NEGATIVE = 0.25, 0.4, 0.02
 # Backtests are held out from the trees in this many stretches of time, each fold getting two.
 _N_STRETCHES = 10
 
@@ -66,27 +62,6 @@ def _held_out_values(model: Model, tasks: Tasks, folds: Folds) -> Array:
     return values
 
 
-def _grows_with_size(tasks: Tasks, y: Array, sizes: Array) -> bool:
-    """Regress the logarithm of tasks' typical changes on that of their sizes."""
-    is_later = np.diff(tasks.task_of_row, prepend=-1) == 0
-    changes = tasks.means(np.abs(np.diff(y, prepend=0)) * is_later)
-    if np.mean(y < 0) > _NEGATIVE or (kept := changes > 0).sum() < _LEAST_TASKS:
-        return False
-    sizes, changes = (np.log(each[kept]) - np.log(each[kept]).mean() for each in (sizes, changes))
-    power = sizes @ changes / (squares := sizes @ sizes + 1e-12)
-    error = np.sqrt(np.sum((changes - power * sizes) ** 2) / (len(sizes) - 2) / squares)
-    return bool(sizes.std() > _LOG_SIZES and power + 2 * error > _POWER)
-
-
-def _choose_scale(tasks: Tasks, scaling: Scaling) -> TargetScale:
-    scale = TargetScale(scaling.likelihood, scaling.y_center, scaling.y_scale)
-    sizes = tasks.means(np.abs(y := scale.targets(tasks.y)))
-    link = scaling.likelihood.link_name
-    if sizes.any() and (link == "log" if link else _grows_with_size(tasks, y, sizes)):
-        return replace(scale, typical=float(np.median(sizes[sizes > 0])))
-    return TargetScale() if scaling.likelihood.has_gaussian_noise else scale
-
-
 def _columns(model: Model) -> tuple[Array, Array]:
     """Return the basis's functions that forecasts read, and mark those that do not tell the date.
 
@@ -108,30 +83,39 @@ def _numbered(*choices: Array) -> Array:
 
 
 def learn_forecaster(
-    model: Model, tasks: Tasks, times: Array, folds: Folds, rng: np.random.Generator
+    model: Model,
+    tasks: Tasks,
+    times: Array,
+    folds: Folds,
+    rng: np.random.Generator,
+    periods: tuple[float, ...] | None = None,
 ) -> Forecaster | None:
     """Learn from :func:`thinned` tasks; return ``None`` if too few span more than one time.
 
-    ``times`` are those of any other past rows that are at hand.
+    ``times`` are those of any other past rows that are at hand. ``periods`` are in steps.
     """
     clock, time = model.scaling.clock, tasks.time
     assert clock is not None and time is not None
     if np.sum(time[tasks.offsets[1:] - 1] > time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None
     tasks = replace(tasks, X=_held_out_values(model, tasks, folds))
-    (columns, is_used), scale = _columns(model), _choose_scale(tasks, model.scaling)
-    narrow, terms = replace(tasks, X=tasks.X[:, columns]), choose_terms(tasks, clock, is_used)
+    (columns, is_used), scale = _columns(model), choose_scale(tasks, model.scaling)
+    narrow, terms = (
+        replace(tasks, X=tasks.X[:, columns]),
+        choose_terms(tasks, clock, is_used, periods),
+    )
     fit = fit_series(narrow, terms, scale)
 
     priors = [replace(each.prior, outliers=None, heavy_tail=None) for each in model.without_folds]
-    episodes = Episodes.joined(from_first_rows(tasks, priors, folds, scale, fit, columns, rng))
+    simulator = Simulator(tasks, priors, folds.labels[: len(tasks)], columns, scale, fit, rng)
+    episodes = Episodes.joined(simulator.from_first_rows())
     task = tasks.task_of_row[episodes.rows]
     # The few tasks that move on in time may all share a fold.
     labels = _numbered(folds.labels[task], _numbered(task) % folds.count)
     within, errors = fit_correction(episodes, task, labels, WITHIN, rng)
     within = with_variances(within, episodes, errors)
 
-    episodes = Episodes.joined(backtests(narrow, scale, fit, rng))
+    episodes = Episodes.joined(simulator.backtests())
     task, asked = tasks.task_of_row[episodes.rows], time[episodes.rows]
     stretch = np.searchsorted(np.sort(asked), asked) * _N_STRETCHES // len(asked)
     labels = _numbered(stretch % folds.count, np.arange(len(task)) % folds.count)

@@ -3,10 +3,13 @@
 import numpy as np
 
 from sklearn_meta._data.clock import Clock
+from sklearn_meta._data.schedule import MONTH
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._model.forecast.seasons import Season
 from sklearn_meta._model.forecast.series import SeriesTerms
 from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import warn
+from sklearn_meta.exceptions import FitWarning
 
 _N_KNOTS = 24
 # The latest times each get a knot of their own, if this many rows share them on average.
@@ -17,24 +20,37 @@ _AHEAD = np.append(0.5, np.unique(np.geomspace(2, 200, 14).round()))
 _WINDOW, _REACH = (64, 160), 1100
 _MOST_HARMONICS = 26
 # The cycles of dates: their lengths in days, and in calendar months if they follow those.
-_CYCLES = {1.0: 0, 7.0: 0, 365.2425 / 12: 1, 365.2425: 12}
+_CYCLES = {1.0: 0, 7.0: 0, MONTH: 1, 12 * MONTH: 12}
+# The rows must span a cycle, give or take the differences between years.
+_SPANNED = 1.01
 
 
 def _knots(values: Array) -> Array:
     return np.unique(np.quantile(values, np.linspace(0, 1, _N_KNOTS), method="nearest"))
 
 
-def _seasons(clock: Clock, step: float, span: float) -> tuple[Season, ...]:
+def _seasons(
+    clock: Clock, periods: tuple[float, ...] | None, step: float, span: float
+) -> tuple[Season, ...]:
     """Return the cycles that the rows can show, from the shortest."""
     cycles = _CYCLES if clock.has_dates else {}
-    if clock.periods is not None:
+    assert clock.schedule is not None
+    if periods is not None:
+        step = min(step, clock.schedule.step)
+        lengths = [each * clock.schedule.step for each in sorted(periods)]
         # Twelve months and 52 weeks both mean the calendar's year.
-        found = [[c for c in cycles if abs(c / p - 1) < 0.02] or [p] for p in clock.periods]
-        cycles = {each: cycles.get(each, 0) for (each,) in sorted(found)}
+        lengths = [next((c for c in cycles if abs(c / p - 1) < 0.005), p) for p in lengths]
+        cycles = {each: cycles.get(each, 0) for each in lengths}
+        if lengths and lengths[-1] > _SPANNED * span:
+            warn(
+                f"seasons has a period of {max(periods):g} steps, but the past tasks span only "
+                f"{span / clock.schedule.step:g}, so it is left out. Remove it, or add rows.",
+                FitWarning,
+            )
     return tuple(
         Season(period, int(min(period / step / 2 + 0.1, _MOST_HARMONICS)), n_months, clock.zone)
         for period, n_months in cycles.items()
-        if 1.9 * step <= period <= 1.01 * span
+        if 1.9 * step <= period <= _SPANNED * span
     )
 
 
@@ -47,7 +63,9 @@ def _window(reach: float) -> Array:
     return np.append(np.arange(most - least), earlier)[::-1]
 
 
-def choose_terms(tasks: Tasks, clock: Clock, is_used: Array) -> SeriesTerms:
+def choose_terms(
+    tasks: Tasks, clock: Clock, is_used: Array, periods: tuple[float, ...] | None
+) -> SeriesTerms:
     """Return terms that do not depend on the origin and the scale of time. Rows are in order."""
     time = tasks.time
     assert time is not None
@@ -58,7 +76,7 @@ def choose_terms(tasks: Tasks, clock: Clock, is_used: Array) -> SeriesTerms:
     calendar = np.union1d(_knots(np.append(time, clock.last)), latest)
     calendar = np.append(calendar, clock.last + step * _AHEAD)
 
-    seasons = _seasons(clock, step, np.ptp(time))
+    seasons = _seasons(clock, periods, step, np.ptp(time))
     rows_per_step = (len(time) - len(tasks)) / np.sum(steps > 0)
     # A cycle over the days of the month is too faint to be worth a wider window.
     cycles = {s: rows_per_step * s.period / step for s in seasons if s.n_months != 1}

@@ -45,12 +45,12 @@ class Forecaster(Frozen, tag="forecaster"):
     def __call__(self, latent: Latent, history: History, columns: Array, time: Array) -> Latent:
         """Change the distribution at the rows after the labelled ones."""
         if (time > history.end).any():
-            latent = replace(latent, variances=cache(latent.variances))
-            latent = self._ahead(latent, history, columns, time)
+            latent = self._ahead(latent.cached(), history, columns, time)
         return self._in_gaps(latent, time)
 
     def without_history(self, latent: Latent, time: Array) -> Latent:
         """Widen the distribution of a task that has no labelled rows."""
+        latent = latent.cached()
         if time.max() > self.last_time and np.isfinite(latent.variances()).all():
             mean, slope = self.scale.from_latent(latent)
             loading = (np.ones(1) if self.scale.typical is None else np.abs(mean)) / (slope + TINY)

@@ -15,9 +15,9 @@ from sklearn_meta._utils.typing import Array
 
 # The columns of an outlook's forecasts.
 LAST_VALUE, SERIES, POSTERIOR, LAST_SEASON = range(4)
-# A description has this many numbers before the columns. Those listed here tell the date or depend
-# on the posterior, so a backtest that used them would see its own future.
-_N_LEADING, _DATED = 18, [1, 11, 12, 14, 15, 16, 17]
+# A description has this many numbers before the columns. Among them are the gaps of the posterior
+# from other forecasts, and some that tell the date.
+_N_LEADING, _OF_POSTERIOR, _DATED = 18, [1, 12], [11, 14, 15, 16, 17]
 _N_CYCLES = 3
 # The last residual is compared with those of the stretches between these steps back.
 _STRETCHES = (0, 3, 6, 12, 24, 48)
@@ -73,11 +73,14 @@ class Outlook:
         """The time since the last labelled row, in the series model's unit."""
         return self.description[:, 0]
 
-    def undated(self, is_used: Array) -> "Outlook":
-        """Blank the features that a backtest may not use, given the columns that it may."""
-        marks = np.ones(self.description.shape[1])
-        marks[_DATED], marks[_N_LEADING:][: 2 * len(is_used)] = 0, np.tile(is_used, 2)
-        return replace(self, description=self.description * marks)
+    def without_hindsight(self, hindsight: Array, is_used: Array) -> "Outlook":
+        """Take that off the posterior, and blank the features that tell a backtest its date."""
+        forecasts, description = self.forecasts.copy(), self.description.copy()
+        forecasts[:, POSTERIOR] -= hindsight
+        description[:, _OF_POSTERIOR] -= hindsight[:, None]
+        description[:, _DATED] = 0
+        description[:, _N_LEADING:][:, : 2 * len(is_used)] *= np.tile(is_used, 2)
+        return replace(self, forecasts=forecasts, description=description)
 
     @classmethod
     def of(
@@ -158,14 +161,14 @@ class Forecast:
         slopes: Array,
         history: History,
         query: tuple[Array, Array],
-        posterior: Array | None,
+        posterior: Array,
     ) -> "Forecast":
         """Forecast the rows whose columns and times are the ``query``."""
         known = series.terms.points(history.columns, history.time, history.start)
         history, sizes = scale.of_history(history, trend := series.terms.trend(known, slopes))
         fit = SeriesPosterior.of(series, slopes, history, known, history.y - trend)
         points = series.terms.points(*query, history.start)
-        posterior = fit.offset if posterior is None else scale.relative(posterior, sizes)
+        posterior = scale.relative(posterior, sizes)
         outlook = Outlook.of(fit, points, query[0], posterior, sizes / (scale.typical or 1))
         return cls(fit, points, outlook, sizes)
 

@@ -127,6 +127,19 @@ class KnownTasks(Frozen, tag="known_tasks"):
             )
         return self.rows.take(tasks)
 
+    def until(self, model: Model, tasks: Array, time: float) -> "KnownTasks":
+        """Return some tasks as they were at a time, unsolved, and without any that began later."""
+        rows = self.rows_of(tasks, "Extending a task").tasks
+        assert rows.time is not None
+        if not (is_early := rows.time <= time).any():
+            return replace(self, roster=Roster(self.ids[:0]))
+        rows = rows.select(np.flatnonzero(is_early))
+        facts = Facts.of(model, rows, np.zeros(len(rows), dtype=bool), False)
+        pairs = zip(self.stages, model.stages, strict=True)
+        stages = tuple(each.until(stage, tasks, time) for each, (_, stage) in pairs)
+        held = Chunks.of(facts), Chunks.of(LabelledRows.of(rows, None)), None, self.outliers[:0]
+        return KnownTasks(Roster(rows.names), self.scaling, self.prior, *held, stages)
+
     def fact(self, name: str, task: Array, unknown: Any) -> Array:
         """Return one of the :class:`Facts` for each row's task, or else the ``unknown`` value."""
         wanted, place = np.unique(task, return_inverse=True)

@@ -101,7 +101,11 @@ def _coding(j: int, contents: Contents, most: float) -> Any:
         return Dates(tables.DURATION)
     if kinds == {tables.DATE}:
         waves = contents.calendars[j].waves(observed.high[j] - observed.low[j])
-        return Dates(tables.DATE, contents.zones[j], waves)
+        # No past row bounds what a new part of a cycle does, so it may span the targets' range.
+        variance = ((observed.high[-1] - observed.low[-1]) / 2) ** 2
+        return Dates(
+            tables.DATE, contents.zones[j], waves, contents.calendars[j].seen(waves), variance
+        )
     if kinds != {tables.CATEGORY}:
         return None
     tally = contents.levels[j]

@@ -21,6 +21,8 @@ _WHOLE_CYCLE = 0.85
 _LEAST_STD = 0.25
 # Monthly dates fall on at most four days of the month, and on any weekday by accident.
 _MONTHLY = 4
+# Waves are trusted up to the first share of a cycle from the past rows, and not from the second.
+_REACH = (1 / 22, 1 / 11)
 
 Wave = tuple[str, str, int]
 
@@ -31,6 +33,13 @@ def _wave(function: str, harmonic: int, phases: Array) -> Array:
 
 def _phases(cycle: str, days: Array) -> Array:
     return (np.floor(days) if cycle == "week" else days) / CYCLES[cycle][0] % 1
+
+
+def _strangeness(phases: Array, seen: Array) -> Array:
+    """Return a number that rises from 0 to 1 as phases lie further from the ``seen`` ones."""
+    ring = np.concatenate([seen[-1:] - 1, seen, seen[:1] + 1])
+    after = np.searchsorted(ring, np.nan_to_num(phases))
+    return np.interp(np.minimum(ring[after] - phases, phases - ring[after - 1]), _REACH, (0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +79,30 @@ class Calendar:
                         waves.append((cycle, function, harmonic))
         return tuple(waves)
 
+    def seen(self, waves: tuple[Wave, ...]) -> tuple[tuple[str, Array], ...]:
+        """Return the phases that dates fell on, for those of the waves' cycles that have a hole."""
+        found = (
+            (cycle, self.steps[cycle] / CYCLES[cycle][1]) for cycle in sorted({w[0] for w in waves})
+        )
+        return tuple(
+            (cycle, phases)
+            for cycle, phases in found
+            if _strangeness(np.arange(CYCLES[cycle][1]) / CYCLES[cycle][1], phases).any()
+        )
+
 
 class Dates(Coding, tag="dates"):
-    """Days since 1970 on the clock of ``zone``, then the ``waves``; or a duration's days."""
+    """Days since 1970 on the clock of ``zone``, then the ``waves``; or a duration's days.
+
+    ``seen`` has the past rows' phases in the cycles that they cover only in part. Far from those,
+    waves take their past means, and a target gains ``variance``.
+    """
 
     kind: str
     zone: str | None = None
     waves: tuple[Wave, ...] = ()
+    seen: tuple[tuple[str, Array], ...] = ()
+    variance: float = 0.0
 
     @property
     def suffixes(self) -> list[str]:
@@ -101,5 +127,18 @@ class Dates(Coding, tag="dates"):
                 "column, for example with pandas.to_datetime or pandas.to_timedelta."
             )
         days = to_days(column, self.zone)
-        waves = (_wave(f, harmonic, _phases(cycle, days)) for cycle, f, harmonic in self.waves)
+        waves, seen = [], dict(self.seen)
+        for cycle, function, harmonic in self.waves:
+            waves.append(_wave(function, harmonic, phases := _phases(cycle, days)))
+            if cycle in seen:
+                mean = _wave(function, harmonic, seen[cycle]).mean()
+                waves[-1] += _strangeness(phases, seen[cycle]) * (mean - waves[-1])
         return np.column_stack([days, *waves])
+
+    def extra_variance(self, column: Any, kept: Array | float | None) -> Array | float:
+        """Return the variance of an unseen part of a cycle."""
+        if not self.seen or kept is None or tables.is_blank(column):
+            return 0.0
+        days = to_days(column, self.zone)
+        shares = [_strangeness(_phases(cycle, days), phases) for cycle, phases in self.seen]
+        return self.variance * np.nan_to_num(np.max(shares, axis=0))

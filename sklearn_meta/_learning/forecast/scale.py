@@ -1,0 +1,47 @@
+"""Choose the scale on which series are forecast."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._model.forecast.target_scale import TargetScale
+from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._utils.typing import Array
+
+# Numbers are forecast relative to their series' sizes if the logarithms of those have this standard
+# deviation, their changes may well grow with this power of them, and few of them are negative.
+_LOG_SIZES, _POWER, _NEGATIVE = 0.25, 0.4, 0.02
+# Positive amounts keep the log scale if a typical task's halves differ by this factor.
+_GROWTH = 2.0
+
+
+def _grows_with_size(tasks: Tasks, y: Array, sizes: Array) -> bool:
+    """Regress the logarithm of tasks' typical changes on that of their sizes."""
+    is_later = np.diff(tasks.task_of_row, prepend=-1) == 0
+    changes = tasks.means(np.abs(np.diff(y, prepend=0)) * is_later)
+    if np.mean(y < 0) > _NEGATIVE or (kept := (changes > 0) & (sizes > 0)).sum() < 3:
+        return False
+    sizes, changes = (np.log(each[kept]) - np.log(each[kept]).mean() for each in (sizes, changes))
+    power = sizes @ changes / (squares := sizes @ sizes + 1e-12)
+    error = np.sqrt(np.sum((changes - power * sizes) ** 2) / (len(sizes) - 2) / squares)
+    return bool(sizes.std() > _LOG_SIZES and power + 2 * error > _POWER)
+
+
+def _is_exponential(tasks: Tasks, logs: Array) -> bool:
+    """Tell whether most tasks grow so much, or most shrink, that a line would not describe it."""
+    halves = np.sign(tasks.within(np.arange(len(logs), dtype=float)))
+    return bool(abs(np.median(2 * tasks.means(halves * tasks.within(logs)))) > np.log(_GROWTH))
+
+
+def choose_scale(tasks: Tasks, scaling: Scaling) -> TargetScale:
+    """Return the scale for tasks in the model's units, whose rows are in time order."""
+    likelihood = scaling.likelihood
+    scale, link = TargetScale(likelihood, scaling.y_center, scaling.y_scale), likelihood.link_name
+    sizes = tasks.means(np.abs(y := scale.targets(tasks.y)))
+    is_relative = link == "log" if link else _grows_with_size(tasks, y, sizes)
+    if link and likelihood.has_gaussian_noise and _is_exponential(tasks, scaling.y_scale * tasks.y):
+        is_relative = False
+    if is_relative and sizes.any():
+        return replace(scale, typical=float(np.median(sizes[sizes > 0])))
+    return TargetScale() if likelihood.has_gaussian_noise else scale

@@ -1,0 +1,113 @@
+"""One task's history, its forecast and the band around it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sklearn_meta._data import tables
+from sklearn_meta._data.dates import to_local
+from sklearn_meta._data.ids import combine_ids
+from sklearn_meta._estimators.task_regressor import TaskRegressor
+from sklearn_meta._utils.typing import Array, Table
+from sklearn_meta.displays._base import Display, literal, styled
+
+
+@dataclass(eq=False)
+class ForecastDisplay(Display):
+    """A task's labelled rows in time, and the forecast that follows them.
+
+    Parameters
+    ----------
+    past_times, past_targets : ndarray of shape (n_past,)
+        The labelled rows, in time order.
+    times, prediction : ndarray of shape (n_steps,)
+        The later times, and the forecast there.
+    interval : ndarray of shape (n_steps, 2)
+        Lower and upper ends.
+    coverage : float, default=0.9
+        The interval's level.
+    time_name, task_name : str, default=""
+        The label of the horizontal axis, and the title.
+
+    Attributes
+    ----------
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    past_times: Array
+    past_targets: Array
+    times: Array
+    prediction: Array
+    interval: Array
+    coverage: float = 0.9
+    time_name: str = ""
+    task_name: str = ""
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: TaskRegressor,
+        task: Any,
+        horizon: int,
+        X: Table | None = None,
+        *,
+        coverage: float = 0.9,
+        groups: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw one task's forecast.
+
+        Parameters
+        ----------
+        estimator : TaskRegressor
+            Fitted with a time column, and holding its rows.
+        task : id
+            One of ``estimator.tasks_``; a tuple if several columns make up the id.
+        horizon, X, coverage, groups : see :meth:`~sklearn_meta.TaskRegressor.forecast`
+            As there. ``X`` needs rows for this task only.
+        ax : matplotlib Axes, default=None
+            Where to draw.
+
+        Returns
+        -------
+        ForecastDisplay
+            The drawn display.
+        """
+        if not isinstance(estimator, TaskRegressor):
+            raise TypeError(f"Expected a fitted TaskRegressor, got {type(estimator).__name__}.")
+        state = estimator._fitted()
+        known, scaling = state._known, state._meta_model().scaling
+        parts = task.item() if isinstance(task, np.void) else task
+        parts = [
+            tables.read_labels([each], "task id")
+            for each in (parts if isinstance(parts, tuple) else [parts])
+        ]
+        names, place = known.ids.dtype.names, np.array([-1])
+        if len(parts) == len(names or [""]):
+            place = known.roster.find(combine_ids(parts, names), lambda: True)
+        if place[0] < 0:
+            raise ValueError(
+                f"Expected one of the tasks {known.ids[:3].tolist()}, ..., got {task!r}. They are "
+                "listed in tasks_."
+            )
+        future, mean, interval = state._forecast(place, horizon, X, coverage, groups)
+        past, clock = known.rows_of(place, "Drawing a task").tasks, future.clock
+        assert past.time is not None
+        order, times = np.argsort(past.time, kind="stable"), np.append(past.time, future.times)
+        times = clock.values(to_local(times, clock.zone)) if clock.has_dates else times
+        history = times[order], scaling.unscaled(past.y)[order]
+        name = scaling.columns.names[clock.position] if scaling.columns.names else "time"
+        return cls(*history, times[len(order) :], mean, interval, coverage, name, str(task)).plot(
+            ax
+        )
+
+    def _draw(self, ax: Any, style: dict[str, Any]) -> None:
+        ax.plot(self.past_times, self.past_targets, ".-", color="0.3", linewidth=1, label="history")
+        style = styled({"label": "forecast", "marker": "."}, style, "line")
+        (line,) = ax.plot(self.times, self.prediction, **style)
+        band = {"color": line.get_color(), "label": f"{100 * self.coverage:g}% interval"}
+        ax.fill_between(self.times, *self.interval.T, alpha=0.2, linewidth=0, **band)
+        ax.set(xlabel=literal(self.time_name), ylabel="Target", title=literal(self.task_name))
+        ax.legend()
