@@ -135,6 +135,7 @@ def test_callers_do_not_ask_which_likelihood_they_have():
     assert outside(users_of("has_gaussian_noise")) == {
         "_learning.evidence.options",
         "_learning.evidence.past_outliers",
+        "_learning.forecast.scale",
         "_model.priors",
     }
 

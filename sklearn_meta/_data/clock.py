@@ -124,7 +124,7 @@ class Clock(Frozen, tag="clock"):
         zone = reading.zone if reading else None
         if kind == tables.DATE and not reading:
             zone = zone_of(tables.get_column(tasks.X, position))
-        spacing = Spacing.of(time, tasks.task_of_row, kind == tables.DATE, zone)
+        spacing = Spacing.of(time, tasks.task_of_row, kind, zone)
         return cls(position, kind, float(time.max()), reading, zone), spacing
 
     def __add__(self, other: "Clock") -> "Clock":

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_meta._data.dates import days_of, from_local, in_months, to_local
+from sklearn_meta._data.tables import DATE, DURATION
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array
 
 MONTH = 365.2425 / 12
-_MINUTES = 1440
+_MINUTES, _MILLISECONDS = 1440, 86_400e3
 # Rows are evenly spaced if this share of the gaps between them are equal.
 _EVEN = 0.25
 # Only this many of a shard's most common gaps are counted.
@@ -72,22 +73,26 @@ class Spacing:
     last: float
 
     @classmethod
-    def of(cls, time: Array, task: Array, are_dates: bool, zone: str | None) -> "Spacing":
+    def of(cls, time: Array, task: Array, kind: str, zone: str | None) -> "Spacing":
         """Measure the rows of some tasks. A gap of whole months counts as minus their number."""
         time, task = to_local(time, zone)[order := np.lexsort((time, task))], task[order]
         is_step = (np.diff(task) == 0) & (np.diff(time) > 0)
         gaps = np.diff(time)[is_step]
-        if are_dates:
+        if kind == DURATION:
+            gaps = np.rint(gaps * _MILLISECONDS) / _MILLISECONDS
+        elif kind == DATE:
             months = np.diff(in_months(time))[is_step]
             is_whole = (np.abs(months - months.round()) < 0.06) & (months > 0.5)
-            gaps = np.where(is_whole, -months.round(), np.rint(gaps * 86_400e3) / 86_400e3)
+            gaps = np.where(
+                is_whole, -months.round(), np.rint(gaps * _MILLISECONDS) / _MILLISECONDS
+            )
         else:  # Decimal fractions differ in their last digits.
-            scale = 10 ** (6 - np.floor(np.log10(gaps)))
+            scale = 10 ** (7 - np.floor(np.log10(gaps)))
             gaps = np.rint(gaps * scale) / scale
         values, counts = np.unique(gaps[gaps != 0], return_counts=True)
         common = np.argsort(-counts, kind="stable")[:_N_GAPS]
         found = Counter(dict(zip(values[common].tolist(), counts[common].tolist(), strict=True)))
-        minutes = np.unique(_minute_of_week(time)) if are_dates else np.empty(0)
+        minutes = np.unique(_minute_of_week(time)) if kind == DATE else np.empty(0)
         return cls(found, len(gaps), minutes, time.min(), time.max())
 
     def __add__(self, other: "Spacing") -> "Spacing":

@@ -29,7 +29,7 @@ class Future:
     times: Array
     clock: Clock
     columns: Columns
-    library: str
+    library: Any
 
     @classmethod
     def of(cls, predictor: TablePredictor, tasks: Array, horizon: int, library: str) -> "Future":

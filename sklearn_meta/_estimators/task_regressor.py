@@ -9,6 +9,8 @@ from sklearn.metrics import r2_score
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_targets
+from sklearn_meta._data.dates import to_local
+from sklearn_meta._data.ids import combine_ids
 from sklearn_meta._data.sources import Source, without_named
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.enclosing import is_being_scored
@@ -340,3 +342,29 @@ class TaskRegressor(RegressorMixin, TableEstimator):
                 predictions = predict_draws(fitted._fitted_model(), draws)
             errors[test] = draws.task_means((predictions - draws.tasks.y) ** 2)
         return errors
+
+
+def course_of(
+    model: TaskRegressor, task: Any, horizon: int, X: Table | None, coverage: float, groups: Any
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Return one task's past times and targets, then its next times, forecasts and intervals."""
+    state = model._fitted()
+    known, task = state._known, task.item() if isinstance(task, np.void) else task
+    parts = [
+        tables.read_labels([each], "task id")
+        for each in (task if isinstance(task, tuple) else [task])
+    ]
+    names, place = known.ids.dtype.names, np.array([-1])
+    if len(parts) == len(names or [""]):
+        place = known.roster.find(combine_ids(parts, names), lambda: True)
+    if place[0] < 0:
+        raise ValueError(
+            f"Expected one of the tasks {known.ids[:3].tolist()}, ..., got {task!r}. They are "
+            "listed in tasks_."
+        )
+    future, mean, interval = state._forecast(place, horizon, X, coverage, groups)
+    past, clock = known.rows_of(place, "Drawing a task").tasks, future.clock
+    assert past.time is not None
+    order, times = np.argsort(past.time, kind="stable"), np.append(past.time, future.times)
+    times = clock.values(to_local(times, clock.zone)) if clock.has_dates else times
+    return times[order], known.scaling.unscaled(past.y)[order], times[len(order) :], mean, interval

@@ -3,12 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from sklearn_meta._data import tables
-from sklearn_meta._data.dates import to_local
-from sklearn_meta._data.ids import combine_ids
-from sklearn_meta._estimators.task_regressor import TaskRegressor
+from sklearn_meta._estimators.task_regressor import TaskRegressor, course_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.displays._base import Display, literal, styled
 
@@ -77,31 +72,9 @@ class ForecastDisplay(Display):
         """
         if not isinstance(estimator, TaskRegressor):
             raise TypeError(f"Expected a fitted TaskRegressor, got {type(estimator).__name__}.")
-        state = estimator._fitted()
-        known, scaling = state._known, state._meta_model().scaling
-        parts = task.item() if isinstance(task, np.void) else task
-        parts = [
-            tables.read_labels([each], "task id")
-            for each in (parts if isinstance(parts, tuple) else [parts])
-        ]
-        names, place = known.ids.dtype.names, np.array([-1])
-        if len(parts) == len(names or [""]):
-            place = known.roster.find(combine_ids(parts, names), lambda: True)
-        if place[0] < 0:
-            raise ValueError(
-                f"Expected one of the tasks {known.ids[:3].tolist()}, ..., got {task!r}. They are "
-                "listed in tasks_."
-            )
-        future, mean, interval = state._forecast(place, horizon, X, coverage, groups)
-        past, clock = known.rows_of(place, "Drawing a task").tasks, future.clock
-        assert past.time is not None
-        order, times = np.argsort(past.time, kind="stable"), np.append(past.time, future.times)
-        times = clock.values(to_local(times, clock.zone)) if clock.has_dates else times
-        history = times[order], scaling.unscaled(past.y)[order]
-        name = scaling.columns.names[clock.position] if scaling.columns.names else "time"
-        return cls(*history, times[len(order) :], mean, interval, coverage, name, str(task)).plot(
-            ax
-        )
+        found = course_of(estimator, task, horizon, X, coverage, groups)
+        name = estimator.time_ if isinstance(estimator.time_, str) else "time"
+        return cls(*found, coverage, name, str(task)).plot(ax)
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         ax.plot(self.past_times, self.past_targets, ".-", color="0.3", linewidth=1, label="history")

@@ -43,7 +43,8 @@ class Recipe:
 # The last value is unaffected if a model extrapolates badly from a task's first rows.
 WITHIN = Recipe((LAST_VALUE, SERIES, POSTERIOR), (LAST_VALUE,), _FARTHEST, 32)
 # In backtests one shock may hit all tasks, so large errors are less likely to recur.
-BEYOND = Recipe((LAST_VALUE, SERIES, POSTERIOR, LAST_SEASON), (), 2.5, 16)
+BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.5, 16)
+BEYOND_WITH_POSTERIOR = replace(BEYOND, blended=(*BEYOND.blended, POSTERIOR))
 
 
 def _knots(horizon: Array) -> Array:

@@ -1,10 +1,13 @@
 """Measure what all tasks do together, and how far a task strays where the calendar has a gap."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._learning.forecast.episodes import Episodes
 from sklearn_meta._linalg.blend import non_negative_solution, variance_parts
+from sklearn_meta._model.forecast.correction import Correction
 from sklearn_meta._model.forecast.drift import Drift, Gaps
 from sklearn_meta._model.forecast.series import SeriesTerms
 from sklearn_meta._utils.typing import Array
@@ -12,6 +15,9 @@ from sklearn_meta._utils.typing import Array
 # A stretch without rows is a gap from this many steps.
 _LEAST_GAP = 3.5
 _N_PAIRS = 20_000
+# The next stretch of time may be unlike the last few. As with Student's t, the tasks' own variances
+# and the common ones grow by these shares, divided by the number of stretches.
+_DOUBT = (1.5, 4.0)
 
 
 def common_drift(tasks: Tasks, episodes: Episodes, errors: Array, terms: SeriesTerms) -> Drift:
@@ -39,6 +45,16 @@ def common_drift(tasks: Tasks, episodes: Episodes, errors: Array, terms: SeriesT
     return Drift(*non_negative_solution(gram, weighted @ products).tolist())
 
 
+def with_doubt(
+    beyond: Correction, common: Drift, origins: Array, lags: Array
+) -> tuple[Correction, Drift]:
+    """Widen variances for the few separate stretches of time that backtests measured them on."""
+    n_stretches = 1 + np.ptp(origins) / np.quantile(lags, 0.9)
+    own, shared = (1 + each / float(n_stretches) for each in _DOUBT)
+    common = Drift(shared * common.walk, shared * common.slope, shared * common.shock)
+    return replace(beyond, variances=own * beyond.variances), common
+
+
 def find_gaps(
     tasks: Tasks, times: Array, residuals: Array, terms: SeriesTerms, rng: np.random.Generator
 ) -> Gaps | None:
@@ -47,9 +63,12 @@ def find_gaps(
     times = np.unique(times)
     if not len(starts := np.flatnonzero(np.diff(times) > _LEAST_GAP * terms.step)):
         return None
-    early: Array = rng.integers(len(residuals), size=_N_PAIRS)
-    longest, end = np.diff(times).max() / terms.step, tasks.offsets[tasks.task_of_row[early] + 1]
-    late = np.minimum(early + (longest ** rng.random(_N_PAIRS)).astype(int), end - 1)
+    early = (len(residuals) * rng.random(_N_PAIRS)).astype(np.intp)
+    longest, end = (
+        float(np.diff(times).max() / terms.step),
+        tasks.offsets[tasks.task_of_row[early] + 1],
+    )
+    late: Array = np.minimum(early + np.power(longest, rng.random(_N_PAIRS)).astype(int), end - 1)
     lags = (tasks.time[late] - tasks.time[early]) / terms.unit
     parts, changes = Drift.parts(lags[lags > 0]), (residuals[late] - residuals[early])[lags > 0]
     # What changes from one row to the next is noise, which the posterior has already.

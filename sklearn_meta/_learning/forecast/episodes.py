@@ -180,7 +180,19 @@ class Simulator:
         picked = self.rng.permutation(len(last))[:most]
         return origins, origin[picked, None], last[picked, None, None]
 
-    def backtests(self) -> Iterator[list[Array]]:
+    def _spread_posterior(self, first: Array, last: Array, rows: Array) -> Array:
+        """Return the posterior's means, given an even spread of the rows from first to last."""
+        counts, means = np.array(_shot_counts(_POSTERIOR_ROWS + 1)), np.empty(rows.shape)
+        kinds = np.searchsorted(counts, (last - first).ravel() + 1, "right") - 1
+        for group in group_equal(kinds):
+            shares = np.linspace(0, 1, counts[kinds[group[0]]])
+            for part in chunks(len(group), len(shares) * self.tasks.X.shape[1]):
+                some = group[part]
+                known = last[some] - np.rint(shares * (last - first)[some]).astype(int)
+                means[some] = self._posterior(known, rows[some])[0]
+        return means
+
+    def backtests(self, with_posterior: bool) -> Iterator[list[Array]]:
         """Forecast tasks from times in the past, with the trend that was known by then."""
         tasks, rng, series, (origins, origin, last) = (
             self.tasks,
@@ -196,24 +208,16 @@ class Simulator:
         n_left = np.minimum(end - last - 1, len(series.terms.window) // 5)
         rows = last + 1 + _later_rows(n_left, _N_ASKED, 2 * rng.random((len(origins), 1))[origin])
 
-        counts, found = np.array(_shot_counts(_POSTERIOR_ROWS + 1)), np.empty((2, *rows.shape))
-        for group in group_equal(
-            kinds := np.searchsorted(counts, (last - first).ravel() + 1, "right")
-        ):
-            shares = np.linspace(0, 1, counts[kinds[group[0]] - 1])
-            for some in map(group.__getitem__, chunks(len(group), len(shares) * tasks.X.shape[1])):
-                known = last[some] - np.rint(shares * (last - first)[some]).astype(int)
-                found[:, some] = self._posterior(known, rows[some])
-
         slopes = self.fit.slopes_until(origins)[origin]
-        for some, forecast in self._forecast(first, last, start, rows, slopes, found[0]):
+        mean = self._spread_posterior(first, last, rows) if with_posterior else np.zeros(rows.shape)
+        for some, forecast in self._forecast(first, last, start, rows, slopes, mean):
             # The priors learned what all tasks went on to do, so that is taken out again.
             fit, later = forecast.fit, series.slopes[None, None] - slopes[some]
-            known, asked = (
-                series.terms.trend(each, later) for each in (fit.points, forecast.points)
+            known, asked = (series.terms.trend(p, later) for p in (fit.points, forecast.points))
+            hindsight = (asked - average(known, fit.history.weights)).ravel()
+            outlook = forecast.outlook.blind(
+                hindsight if with_posterior else None, series.terms.is_used
             )
-            hindsight = asked - average(known, fit.history.weights)
-            outlook = forecast.outlook.without_hindsight(hindsight.ravel(), series.terms.is_used)
-            blind = replace(forecast, outlook=outlook)
-            # Its variance grows beyond the last time, as no backtest can show, so it goes unused.
-            yield self._flattened(blind, rows[some], np.zeros(1), origins[origin[some], None])
+            # The posterior's variance goes unused, as no backtest shows how it grows beyond the end.
+            blind, origin_times = replace(forecast, outlook=outlook), origins[origin[some], None]
+            yield self._flattened(blind, rows[some], np.zeros(1), origin_times)

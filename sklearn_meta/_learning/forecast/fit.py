@@ -9,11 +9,12 @@ from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import LearnedBasis
 from sklearn_meta._learning.forecast.correction import (
     BEYOND,
+    BEYOND_WITH_POSTERIOR,
     WITHIN,
     fit_correction,
     with_variances,
 )
-from sklearn_meta._learning.forecast.drift import common_drift, find_gaps
+from sklearn_meta._learning.forecast.drift import common_drift, find_gaps, with_doubt
 from sklearn_meta._learning.forecast.episodes import Episodes, Simulator
 from sklearn_meta._learning.forecast.scale import choose_scale
 from sklearn_meta._learning.forecast.series import fit_series
@@ -115,14 +116,20 @@ def learn_forecaster(
     within, errors = fit_correction(episodes, task, labels, WITHIN, rng)
     within = with_variances(within, episodes, errors)
 
-    episodes = Episodes.joined(simulator.backtests())
+    # The priors have seen each backtest's future, which flatters the posterior. So it takes part
+    # only for its effects of other columns, and not if there are seasons that it cannot follow.
+    has_effects = np.any(np.abs(tasks.within(narrow.X[:, is_used])) > 1e-9)
+    with_posterior = bool(has_effects and (clock.has_dates or not terms.seasons))
+    episodes = Episodes.joined(simulator.backtests(with_posterior))
     task, asked = tasks.task_of_row[episodes.rows], time[episodes.rows]
     stretch = np.searchsorted(np.sort(asked), asked) * _N_STRETCHES // len(asked)
     labels = _numbered(stretch % folds.count, np.arange(len(task)) % folds.count)
-    beyond, errors = fit_correction(episodes, task, labels, BEYOND, rng)
+    recipe = BEYOND_WITH_POSTERIOR if with_posterior else BEYOND
+    beyond, errors = fit_correction(episodes, task, labels, recipe, rng)
     common = common_drift(tasks, episodes, errors, terms)
     shared = common.variance((asked - episodes.origins) / terms.unit)
     beyond = with_variances(beyond, episodes, errors, shared)
+    beyond, common = with_doubt(beyond, common, episodes.origins, asked - episodes.origins)
 
     residuals = model.scaling.likelihood.latent(tasks.y) - tasks.X @ model.prior.average_mean()
     gaps = find_gaps(tasks, np.append(times, time), residuals, terms, rng)

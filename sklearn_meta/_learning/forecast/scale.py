@@ -12,8 +12,9 @@ from sklearn_meta._utils.typing import Array
 # Numbers are forecast relative to their series' sizes if the logarithms of those have this standard
 # deviation, their changes may well grow with this power of them, and few of them are negative.
 _LOG_SIZES, _POWER, _NEGATIVE = 0.25, 0.4, 0.02
-# Positive amounts keep the log scale if a typical task's halves differ by this factor.
-_GROWTH = 2.0
+# Positive amounts keep the log scale if their logarithms have this standard deviation in a typical
+# task. Their noise is then too skewed, or their growth too steep, for sums and lines.
+_WIDE = 0.45
 
 
 def _grows_with_size(tasks: Tasks, y: Array, sizes: Array) -> bool:
@@ -28,20 +29,16 @@ def _grows_with_size(tasks: Tasks, y: Array, sizes: Array) -> bool:
     return bool(sizes.std() > _LOG_SIZES and power + 2 * error > _POWER)
 
 
-def _is_exponential(tasks: Tasks, logs: Array) -> bool:
-    """Tell whether most tasks grow so much, or most shrink, that a line would not describe it."""
-    halves = np.sign(tasks.within(np.arange(len(logs), dtype=float)))
-    return bool(abs(np.median(2 * tasks.means(halves * tasks.within(logs)))) > np.log(_GROWTH))
-
-
 def choose_scale(tasks: Tasks, scaling: Scaling) -> TargetScale:
     """Return the scale for tasks in the model's units, whose rows are in time order."""
     likelihood = scaling.likelihood
     scale, link = TargetScale(likelihood, scaling.y_center, scaling.y_scale), likelihood.link_name
     sizes = tasks.means(np.abs(y := scale.targets(tasks.y)))
     is_relative = link == "log" if link else _grows_with_size(tasks, y, sizes)
-    if link and likelihood.has_gaussian_noise and _is_exponential(tasks, scaling.y_scale * tasks.y):
-        is_relative = False
+    if link and likelihood.has_gaussian_noise:
+        is_relative &= (
+            scaling.y_scale * np.median(tasks.means(tasks.within(tasks.y) ** 2)) ** 0.5 < _WIDE
+        )
     if is_relative and sizes.any():
         return replace(scale, typical=float(np.median(sizes[sizes > 0])))
     return TargetScale() if likelihood.has_gaussian_noise else scale

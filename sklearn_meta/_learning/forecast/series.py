@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import gammaln
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._linalg.blend import non_negative_solution
@@ -22,7 +23,8 @@ _N_ROUNDS, _N_UPDATES, _N_STEPS, _STEP = 4, 5, 2, 0.85
 _LEAST_NOISE = 1e-8
 # Where all tasks start together, age and date explain the same, and the date is to win.
 _AGE_SHARE = 0.01
-_PRIOR_ROWS, _OUTLYING = 4.0, 2.5
+# How many rows a typical volatility may be worth, and where a row begins to count less.
+_PRIOR_ROWS, _OUTLYING = np.array([3.0, 6, 12, 24, 48]), 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +75,20 @@ class _Runs:
         """Return the inverse Cholesky factor of each run's covariance."""
         return whitening(covariance + np.eye(self.is_real.shape[1]) * ~self.is_real[:, None])
 
-    def volatilities(self, errors: Array) -> Array:
+    def _squares(self, errors: Array) -> tuple[Array, Array]:
+        return np.sum(errors**2, axis=1, keepdims=True), self.is_real.sum(axis=1, keepdims=True)
+
+    def volatilities(self, errors: Array, prior_rows: float) -> Array:
         """Return each run's volatility, given its standardised errors."""
-        squares, n_rows = (each.sum(axis=1, keepdims=True) for each in (errors**2, self.is_real))
-        return np.sqrt((_PRIOR_ROWS + squares) / (_PRIOR_ROWS + n_rows))
+        squares, n_rows = self._squares(errors)
+        return np.sqrt((prior_rows + squares) / (prior_rows + n_rows))
+
+    def prior_rows(self, errors: Array) -> float:
+        """Return the likeliest degrees of freedom of a Student's t distribution for each run."""
+        (squares, n_rows), prior = self._squares(errors), _PRIOR_ROWS
+        logs = gammaln((prior + n_rows) / 2) - gammaln(prior / 2) + prior / 2 * np.log(prior)
+        logs -= (prior + n_rows) / 2 * np.log(prior + squares)
+        return float(prior[logs.sum(axis=0).argmax()])
 
 
 class _TrendPrior:
@@ -166,17 +178,18 @@ def fit_series(tasks: Tasks, terms: SeriesTerms, scale: TargetScale) -> SeriesFi
         for _ in range(_N_UPDATES):
             prior.update(sums[:-1, :-1], sums[:-1, -1])
         slopes = _slopes(prior.covariance(), sums)
-        volatilities = runs.volatilities((y - design @ slopes) * volatilities)
+        errors = (y - design @ slopes) * volatilities
+        volatilities = runs.volatilities(errors, prior_rows := runs.prior_rows(errors))
 
         residuals = some.y(slopes) - some.design @ slopes
         for _ in range(_N_STEPS):
             whitener = some.whitener(np.tensordot(variances, kernels, 1))
             errors, products = matvec(whitener, residuals), whitener.mT @ whitener @ kernels
-            scores = matvec(whitener.mT, errors) / some.volatilities(errors)
+            scores = matvec(whitener.mT, errors) / some.volatilities(errors, prior_rows)
             information = products.reshape(count, -1) @ products.mT.reshape(count, -1).T
             squares = np.sum(matvec(kernels, scores) * scores, axis=(1, 2))
             variances += _STEP * (non_negative_solution(information, squares) - variances)
             variances[-1] = max(variances[-1], _LEAST_NOISE)
-    series = Series(terms, slopes, variances, _PRIOR_ROWS, _OUTLYING)
+    series = Series(terms, slopes, variances, prior_rows, _OUTLYING)
     task = runs.task.repeat(runs.is_real.sum(axis=1))
     return SeriesFit(series, table, runs.points.time[runs.is_real], task, prior.covariance())

@@ -72,7 +72,8 @@ class Forecaster(Frozen, tag="forecaster"):
         mean = scale.possible(scale.absolute(values + fit.offset, sizes), posterior, history, sizes)
 
         of_posterior, of_series, *own, noise = parts
-        since, unit = np.maximum(history.end, self.last_time), fit.volatility * sizes
+        since = np.maximum(history.end, self.last_time)
+        unit = outlook.volatility.reshape(time.shape) * sizes
         drift, lag = Drift(*own), self._lag(time, history.end)
         doubt = np.sqrt(fit.shifted * (1 - fit.shifted)) * fit.shift * sizes
         variance = of_series * outlook.variance.reshape(time.shape) + drift.variance(lag)

@@ -19,6 +19,8 @@ LAST_VALUE, SERIES, POSTERIOR, LAST_SEASON = range(4)
 # from other forecasts, and some that tell the date.
 _N_LEADING, _OF_POSTERIOR, _DATED = 18, [1, 12], [11, 14, 15, 16, 17]
 _N_CYCLES = 3
+# However low a forecast is, it keeps this share of its series' errors.
+_LOWEST = 0.5
 # The last residual is compared with those of the stretches between these steps back.
 _STRETCHES = (0, 3, 6, 12, 24, 48)
 
@@ -73,11 +75,17 @@ class Outlook:
         """The time since the last labelled row, in the series model's unit."""
         return self.description[:, 0]
 
-    def without_hindsight(self, hindsight: Array, is_used: Array) -> "Outlook":
-        """Take that off the posterior, and blank the features that tell a backtest its date."""
+    def blind(self, hindsight: Array | None, is_used: Array) -> "Outlook":
+        """Blank what tells a backtest its date, and take the ``hindsight`` off the posterior.
+
+        If there is none, the posterior is blanked too.
+        """
         forecasts, description = self.forecasts.copy(), self.description.copy()
-        forecasts[:, POSTERIOR] -= hindsight
-        description[:, _OF_POSTERIOR] -= hindsight[:, None]
+        if hindsight is None:
+            description[:, _OF_POSTERIOR] = 0
+        else:
+            forecasts[:, POSTERIOR] -= hindsight
+            description[:, _OF_POSTERIOR] -= hindsight[:, None]
         description[:, _DATED] = 0
         description[:, _N_LEADING:][:, : 2 * len(is_used)] *= np.tile(is_used, 2)
         return replace(self, forecasts=forecasts, description=description)
@@ -170,6 +178,11 @@ class Forecast:
         points = series.terms.points(*query, history.start)
         posterior = scale.relative(posterior, sizes)
         outlook = Outlook.of(fit, points, query[0], posterior, sizes / (scale.typical or 1))
+        if scale.typical is not None:  # Errors are larger in a high season, and after growth.
+            then = 1 + fit.offset + average(fit.history.y, fit.history.weights)
+            now = 1 + fit.offset + outlook.forecasts[:, SERIES].reshape(points.age.shape)
+            levels = np.maximum(now / np.maximum(then, _LOWEST), _LOWEST)
+            outlook = replace(outlook, volatility=outlook.volatility * levels.ravel())
         return cls(fit, points, outlook, sizes)
 
     def factor(self) -> Array:
