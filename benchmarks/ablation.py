@@ -44,7 +44,10 @@ HEURISTICS = {
 }
 FIRST_ROW_HEURISTICS = {
     "forecaster": ("_learning.evidence.corrections.learn_forecaster", lambda *_: None),
-    "persistent errors": ("_model.forecast.series.Series.own_part", lambda *_: 0.0),
+    "persistent errors": (
+        "_model.forecast.series_posterior.SeriesPosterior.loadings",
+        lambda fit, points: np.zeros((*points.age.shape, fit.errors.shape[-1])),
+    ),
     "correcting trees": ("_learning.forecast.correction._LEAF", 10**6),
     "usual shares": ("_learning.forecast.correction._USUAL_TASKS", 0),
     "pooled means": ("_learning.evidence.corrections.learn_unlabelled", lambda *_: None),

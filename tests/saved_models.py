@@ -371,7 +371,17 @@ def widened(data):
     return X.join(pd.DataFrame(more).add_prefix("c")), y
 
 
+def seasonal():
+    """Fit a week's season with a gap in the calendar, and then add a day."""
+    day = np.tile(np.r_[0:12, 17:30], 4)
+    X = pd.DataFrame({"task": np.arange(4).repeat(25), "day": pd.to_datetime(day, unit="D")})
+    y = 10.0 ** X["task"] * (2 + np.sin(day * 0.9) + np.cos(X.index**2) / 4)
+    model = sm.TaskRegressor(bayesian()).fit(X[day < 29], y[day < 29])
+    return model.partial_fit(X[day == 29], 1.5 * y[day == 29])
+
+
 SINCE_3 = {
+    "seasonal": (seasonal, lambda m: [m.forecast(3)[["prediction", "lower", "upper"]]]),
     "checked": (
         lambda: bayesian().fit(*widened(PAST)),
         lambda m: [*use_regressor(widened)(m), len(str(m.summary())) > 0],
@@ -387,6 +397,7 @@ SINCE_3 = {
 }
 UNRELEASED_PARTS = {"check", "extrapolation", "fences", "recalibration", "wide_pooled"}
 UNRELEASED_PARTS |= {"reading", "steps", "task_values"}
+UNRELEASED_PARTS |= {"calendar_gaps", "schedule", "season", "tracker"}
 # The migration from format 2 makes these, of parts that do have fixtures.
 MIGRATED_PARTS = {
     "posterior",
@@ -395,6 +406,8 @@ MIGRATED_PARTS = {
     "latest_rows",
     "stored",
     "fold_posteriors",
+    "forecast_candidate",
+    "target_scale",
 }
 MIGRATED_PARTS |= {"unlabelled", *format_2._TAGS.values()} - {"mixture_prior"}
 PORTABLE = OWN_PARTS | OWN_PARTS_SINCE_2
@@ -405,6 +418,17 @@ BY_FORMAT[3] = BY_FORMAT[2] | SINCE_3
 def approximated(meta):
     with sklearn.config_context(working_memory=0.1):
         return meta.make_regressor().fit(HELD[0][["a", "b"]], HELD[1])
+
+
+def tolerances(name, count):
+    """Return how far each output of an old model may be from what it gave when it was saved."""
+    allowed = np.full(count, 1e-7)
+    if name == "forecast":
+        # A task far from all past ones used to get no forecast, only its curve in time. Those are
+        # the last four rows of the tables' outputs, and all of the second regressor's.
+        by_output = allowed[:-2].reshape(4, 2, -1)
+        by_output[:2, :, -4:] = by_output[3] = [[0.6], [0.15]]
+    return allowed
 
 
 def outputs(name, model):

@@ -78,8 +78,8 @@ def warn_of_times(
     elif time.max() > last and model.prior.forecaster is None:
         message = (
             f"{beyond}. This learner takes the past pattern to go on, so its intervals "
-            "there are too narrow. The default BayesianMetaRidge widens them, given time, a "
-            "continuous target and at least three past tasks that span some."
+            "there are too narrow. The default BayesianMetaRidge widens them, given time and "
+            "at least three past tasks that span some."
         )
     elif any(each.support == "first" for each in calibrations) and np.any(time < labelled):
         message = (

@@ -26,7 +26,10 @@ def dated(seed, first_day):
 
 @pytest.mark.parametrize("name", ["linear", "cv", "bayesian"])
 def test_the_trend_and_seasons_carry_into_later_years(name):
-    assert rmse_after_five_rows(learner(name, task="store"), dated(0, 0), dated(1, 730)) < 1.05
+    assert (
+        rmse_after_five_rows(learner(name, task="store", time=None), dated(0, 0), dated(1, 730))
+        < 1.05
+    )
 
 
 def names_for(values):
@@ -82,7 +85,7 @@ FORMS = {
 def test_every_type_of_date_gives_the_same_model(form):
     X, y = messy_table(8, 12)
     X.loc[::11, "day"] = pd.NaT
-    meta = BayesianMetaRidge(task="store", kernel="linear")
+    meta = BayesianMetaRidge(task="store", kernel="linear", time=None)
     found, expected = (meta.fit(each, y).chorus_.prior_mean(each) for each in (FORMS[form](X), X))
     assert_allclose(found, expected, rtol=1e-7)
     assert meta.chorus_.coef_names[-1] == "day_missing"
@@ -126,6 +129,7 @@ def test_a_date_column_must_stay_one(value):
 
 
 @pytest.mark.parametrize("name", ["linear", "bayesian"])
+@pytest.mark.filterwarnings("ignore:.*lie after")
 def test_a_date_that_does_not_matter_costs_little(name):
     plain, with_date = [], []
     for seed in (0, 1):

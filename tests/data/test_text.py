@@ -72,7 +72,7 @@ def test_so_they_are_in_every_library_and_with_gaps(form, layout):
     day = dated("47D")["day"].mask(X.index % 7 == 0)
     clean = X.assign(day=day.dt.tz_localize("+02:00") if "%z" in layout else day)
     typed = form(clean.assign(day=clean["day"].dt.strftime(layout)))
-    assert_allclose(predictions(typed), predictions(clean), atol=1e-8)
+    assert_allclose(predictions(typed, time=None), predictions(clean, time=None), atol=1e-8)
 
 
 @pytest.mark.parametrize(("name", "time"), [("day", "day"), ("order_date", None)])

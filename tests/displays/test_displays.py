@@ -139,7 +139,7 @@ def test_users_names_stay_text_in_a_notebook(past, unseen, name):
 def test_a_feature_may_have_gaps(feature):
     X, y = messy_table(20, 12)
     X.loc[::5, feature] = None
-    meta = MetaRidge(task="store").fit(X, y)
+    meta = MetaRidge(task="store", time=None).fit(X, y)
     regressor = meta.make_regressor().fit(X[:5], y[:5])
     fit = displays.TaskFitDisplay.from_estimator(regressor, X[:12], y[:12], feature=feature)
     assert pd.isna(fit.values[5]) or fit.values[5] == "(missing)"

@@ -140,7 +140,7 @@ def test_time_is_passed_on_and_means_first_rows(inner):
     first = certified(inner, task="store", time="week").fit(X, y)
     assert "first 5 rows in time" in first.certificate_.claim and getattr(inner, "time", 0) in (
         0,
-        None,
+        "auto",
     )
     unseen = series_table(5, seed=1)
     assert "first 5 rows" in certify(first, *unseen).claim

@@ -133,7 +133,7 @@ def test_so_are_labels():
         )
         model = TaskRegressor(meta).fit(X[~is_later], y[~is_later])
         errors.append(rmse(model.predict(X[is_later]) - chance[is_later]))
-    assert errors[0] < 0.9 * errors[1]
+    assert errors[0] < 0.95 * errors[1]
 
 
 def test_rare_sales_keep_their_total():

@@ -134,7 +134,7 @@ def test_with_time_a_task_is_learned_from_its_first_rows(likelihood):
     assert make_few_shot_scorer()(meta, X, y) == pytest.approx(-np.mean(errors**2))
     assert is_covered[X["week"][asked] == 11].mean() > 0.85
     assert "first 5 rows" in meta.calibrate(X, y).chorus_.calibration_claim
-    with pytest.warns(UserWarning, match="last time seen"):
+    with pytest.warns(UserWarning, match="No guarantee covers them"):
         meta.make_regressor().fit(X[:5], y[:5]).predict_interval(X[:1].assign(week=20))
 
 

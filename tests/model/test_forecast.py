@@ -13,11 +13,18 @@ from sklearn.frozen import FrozenEstimator
 from support import series_table, timed
 
 from sklearn_meta import TaskRegressor
+from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._learning.forecast.series import fit_series
+from sklearn_meta._learning.forecast.terms import choose_terms
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.conditioning import condition
-from sklearn_meta._model.forecast.history import WINDOW, History
+from sklearn_meta._model.forecast.drift import Drift
+from sklearn_meta._model.forecast.history import History
+from sklearn_meta._model.forecast.seasons import Season
+from sklearn_meta._model.forecast.series_posterior import SeriesPosterior
+from sklearn_meta._model.forecast.target_scale import TargetScale
 
 X, Y = series_table(6, seed=1)
 
@@ -27,49 +34,61 @@ def meta():
     return timed("bayesian")
 
 
-def predictive(meta, n_known, plain=False):
+def predictive(meta, n_known, forecaster=...):
     """Return the distribution of a task's rows, some of them after the last time seen."""
     model, rows = model_of(meta.chorus_), X[["week", "x"]][:12]
     prior, rows = model.prior, rows.assign(week=2 * rows["week"])
-    prior = replace(prior, forecaster=None) if plain else prior
+    prior = prior if forecaster is ... else replace(prior, forecaster=forecaster)
     batch = Batch.of(prior, model.scaling.prepare(Tasks.single(rows, Y[:12])))
     return condition(prior, batch.at(np.arange(n_known)[None, None])).predict(batch)
 
 
 def test_the_series_model_is_a_gaussian_process_over_ages(meta):
-    series = replace(model_of(meta.chorus_).prior.forecaster.series, variances=np.arange(1.0, 9))
+    series, season = model_of(meta.chorus_).prior.forecaster.series, Season(5.0, 2)
+    terms, variances = replace(series.terms, seasons=(season,)), np.arange(1.0, 14)
+    series = replace(series, terms=terms, variances=variances, prior_rows=np.inf, outlying=np.inf)
     time, later, weights = np.array([3.0, 4, 4, 9]), np.array([10.0, 30]), np.array([1.0, 2, 1, 3])
-    residuals, terms = np.array([0.5, -1, 2, 0.3]), series.terms
+    residuals = np.array([0.5, -1, 2, 0.3])
 
-    def kernel(a, b):
-        a, b = sorted([(a - 3) / terms.unit, (b - 3) / terms.unit])
+    def kernel(s, t):
+        a, b = sorted([(s - 3) / terms.unit, (t - 3) / terms.unit])
         fading = [np.exp(-(b - a) / memory) for memory in terms.memories]
-        return np.arange(1, 8) @ np.array([1, a * b, a, a**3 / 3 + a**2 * (b - a) / 2, *fading])
+        waves = np.array([[8 / 9, 1 / 9], [0.5, 0.5]]) @ np.cos(2 * np.pi * (s - t) / [5, 2.5])
+        plain = [1, np.sin(s) * np.sin(t), a * b, a, a**3 / 3 + a**2 * (b - a) / 2, *fading]
+        return variances[:-1] @ [*plain, *waves, *waves * np.exp(-abs(s - t) / 30)]
+
+    def points(times):
+        return terms.points(np.outer(np.sin(times), terms.is_used), times, time[:1])
 
     gram, cross = (np.array([[kernel(a, b) for b in time] for a in each]) for each in (time, later))
     history = History(time, residuals, weights, np.empty((4, 0)), time[:1], 4)
-    expected = cross @ np.linalg.solve(gram + np.diag(8 / weights), residuals)
-    assert_allclose(series.own_part(history, residuals, later), expected)
+    fit = SeriesPosterior.of(series, series.slopes, history, points(time), residuals)
+    loadings, inverse = fit.loadings(points(later)), np.linalg.inv(gram + np.diag(13 / weights))
+    assert_allclose(loadings @ fit.errors, cross @ inverse @ residuals)
+    assert_allclose(loadings @ loadings.T, cross @ inverse @ cross.T)
+    assert_allclose(fit.kernel(points(later)), [kernel(each, each) for each in later])
 
 
 def test_rows_up_to_the_last_labelled_one_keep_the_posterior(meta):
-    found, plain = predictive(meta, 5), predictive(meta, 5, plain=True)
+    found, plain = predictive(meta, 5), predictive(meta, 5, None)
     assert_allclose(found.mean()[..., :5], plain.mean()[..., :5])
     assert_allclose(found.std()[..., :5], plain.std()[..., :5])
     assert np.all(abs(found.mean() - plain.mean())[..., 5:] > 1e-6)
 
 
 def test_the_variance_of_a_forecast_adds_up_from_its_parts(meta):
-    forecaster, week = model_of(meta.chorus_).prior.forecaster, 2 * X["week"].to_numpy()[:12]
+    model, week = model_of(meta.chorus_), 2 * X["week"].to_numpy()[:12]
+    old = model.prior.forecaster
+    correction = replace(old.within, variances=np.array([0.5, 0, 0.3, 0.2, 0.1]))
+    series, common = replace(old.series, prior_rows=np.inf), Drift(0.7, 0.6, 0.4)
+    new = replace(old, series=series, within=correction, beyond=correction, common=common)
     ahead, unseen = (
-        np.maximum(week[5:] - since, 0) / forecaster.series.terms.unit
-        for since in (week[4], forecaster.last_time)
+        np.maximum(week[5:] - t, 0) / series.terms.unit for t in (week[4], old.last_time)
     )
     assert unseen.min() == 0 < unseen.max()
-    expected = forecaster.scale**2 * predictive(meta, 5, True).std()[0, 0, 5:] ** 2
-    for drift, lag in [(forecaster.own, ahead), (forecaster.common, unseen)]:
-        expected += drift.walk * lag + drift.slope * lag**2
-    assert_allclose(predictive(meta, 5).std()[0, 0, 5:] ** 2, expected + forecaster.noise)
+    expected = 0.5 * predictive(meta, 5, None).std()[0, 0, 5:] ** 2 + 0.3 * ahead + 0.2 * ahead**2
+    expected += 0.1 + 0.7 * unseen + 0.6 * unseen**2 + 0.4 * (unseen > 0)
+    assert_allclose(predictive(meta, 5, new).std()[0, 0, 5:] ** 2, expected)
 
 
 @pytest.mark.parametrize("n_known", [0, 1, 5])
@@ -123,7 +142,7 @@ def test_a_row_of_almost_no_weight_has_almost_no_effect(meta, row):
 
 
 def test_the_order_of_many_tied_rows_does_not_matter(meta):
-    rows, y = series_table(1, 2 * WINDOW, seed=2)
+    rows, y = series_table(1, 128, seed=2)
     rows["week"] = np.arange(len(y)) // 9
     found = [
         meta.make_regressor().fit(rows[::step], y[::step]).predict(rows[:3].assign(week=20))
@@ -156,8 +175,27 @@ def test_a_classifier_ignores_the_forecaster(meta):
     assert meta.make_classifier().fit(rows[:24], labels[:24]).score(rows[24:], labels[24:]) > 0.8
 
 
-@pytest.mark.filterwarnings("ignore:.*lie after")
-def test_a_far_off_task_has_no_drift_to_draw(meta):
-    regressor, weeks = meta.make_regressor().fit(X[:6], Y[:6] + 28), np.arange(20, 2020)
-    with config_context(working_memory=24):
-        assert regressor.sample_y(X.iloc[0 * weeks].assign(week=weeks), 2).shape == (2000, 2)
+def test_a_far_off_task_is_forecast_at_its_own_level(meta):
+    regressor = meta.make_regressor()
+    near, far = (regressor.fit(X[:6], Y[:6] + shift).predict(X[6:12]) for shift in (0, 28))
+    assert_allclose(far - 28, near, atol=1.5)
+
+
+def test_too_many_later_times_are_refused_before_they_are_drawn(meta):
+    regressor, weeks = meta.make_regressor().fit(X[:6], Y[:6]), np.arange(20, 2020)
+    with config_context(working_memory=24), pytest.raises(ValueError, match="fewer rows"):
+        regressor.sample_y(X.iloc[0 * weeks].assign(week=weeks), 2)
+
+
+def test_the_trend_of_a_backtest_is_that_of_the_earlier_rows_alone(meta):
+    model, (past, y) = model_of(meta.chorus_), series_table(10)
+    tasks = model.scaling.prepare(Tasks.of(Rows(past[["week", "x"]], y), [12] * 10, np.arange(10)))
+    terms = choose_terms(tasks, model.scaling.clock, np.array([False, True]), None)
+    fit = fit_series(tasks, terms, TargetScale())
+    slopes = fit.slopes_until(np.array([6.0, 11]))[1]
+    changed = replace(fit, table=fit.table * np.where(fit.time > 11, 5, 1)[:, None])
+    assert_allclose(changed.slopes_until(np.array([11.0]))[0], slopes, atol=1e-9)
+    early = fit.table[fit.time <= 11]
+    covariance = early[:, :-1] @ fit.prior @ early[:, :-1].T + np.eye(len(early))
+    expected = fit.prior @ early[:, :-1].T @ np.linalg.solve(covariance, early[:, -1])
+    assert_allclose(slopes, expected, atol=1e-7)

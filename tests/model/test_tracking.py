@@ -53,7 +53,7 @@ def test_misses_are_bounded_whatever_the_targets_do(needed):
 
 def test_a_higher_coverage_never_gets_a_narrower_interval():
     tracker = Tracker.starting(1, 0)
-    tracker = replace(tracker, settled=tracker.settled + [0, 2, 0, 0, 0])
+    tracker = replace(tracker, settled=tracker.settled + 2 * (COVERAGES == 0.8))
     assert 1.645 * tracker.stretch(np.ones(1), 0.9) == pytest.approx(1.2816 * np.e**2, rel=1e-3)
 
 

@@ -31,6 +31,7 @@ from saved_models import (
     load_skops,
     outputs,
     signs,
+    tolerances,
 )
 from scipy import sparse
 from sklearn.exceptions import InconsistentVersionWarning
@@ -253,7 +254,8 @@ def test_a_model_saved_by_an_earlier_release_opens_whole(path):
     model = load_skops(path) if is_skops else pickle.loads(gzip.decompress(path.read_bytes()))
     for each in [pickle.loads(pickle.dumps(model)), model]:
         expected = np.load(path.with_name(f"{name}.npy"))
-        assert_allclose(outputs(name, each), expected, rtol=1e-6, atol=1e-7)
+        allowed = tolerances(name, len(expected)) + 1e-6 * np.abs(expected)
+        assert np.isclose(outputs(name, each), expected, 0, allowed, equal_nan=True).all()
 
 
 @pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])

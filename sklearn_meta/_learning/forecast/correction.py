@@ -14,7 +14,7 @@ from sklearn_meta._model.forecast.drift import Drift
 from sklearn_meta._model.forecast.outlook import LAST_SEASON, LAST_VALUE, POSTERIOR, SERIES
 from sklearn_meta._utils.typing import Array
 
-_N_ROUNDS = 8
+_MAX_FEATURES = 16
 # A leaf holds at least this many rows, and this share of all.
 _LEAF, _LEAF_SHARE = 5, 8e-4
 # The approximate ratio between successive horizons at which weights are fitted.
@@ -30,20 +30,20 @@ _FARTHEST = 6.0
 class Recipe:
     """Which forecasts to blend, and which other ones get trees of their own.
 
-    For the blends and the trees, errors are clipped at ``clip`` standard deviations. A split tries
-    ``max_features``.
+    For the blends and the trees, errors are clipped at ``clip`` standard deviations. A forest has
+    ``n_rounds`` trees without each fold.
     """
 
     blended: tuple[int, ...]
     others: tuple[int, ...]
     clip: float
-    max_features: int
+    n_rounds: int
 
 
 # The last value is unaffected if a model extrapolates badly from a task's first rows.
-WITHIN = Recipe((LAST_VALUE, SERIES, POSTERIOR), (LAST_VALUE,), _FARTHEST, 32)
+WITHIN = Recipe((LAST_VALUE, SERIES, POSTERIOR), (LAST_VALUE,), _FARTHEST, 14)
 # In backtests one shock may hit all tasks, so large errors are less likely to recur.
-BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.5, 16)
+BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.5, 8)
 BEYOND_WITH_POSTERIOR = replace(BEYOND, blended=(*BEYOND.blended, POSTERIOR))
 
 
@@ -82,19 +82,19 @@ def _forest(
     target: Array,
     weights: Array,
     folds: Array,
-    max_features: int,
+    n_rounds: int,
     rng: np.random.Generator,
 ) -> tuple[Forest, Array]:
     """Return a forest whose trees each leave out one fold, and its out-of-fold predictions."""
     cells, target, crossed, trees = snap(rows).astype(np.float32), snap(target), 0 * target, []
     leaf = max(_LEAF, int(_LEAF_SHARE * len(target)))
-    for held in [folds == fold for fold in range(folds.max() + 1)] * _N_ROUNDS:
+    for held in [folds == fold for fold in range(folds.max() + 1)] * n_rounds:
         tree = ExtraTreeRegressor(
-            min_samples_leaf=leaf, max_features=max_features, random_state=rng.integers(2**31)
+            min_samples_leaf=leaf, max_features=_MAX_FEATURES, random_state=rng.integers(2**31)
         )
         trees.append(tree.fit(cells, target, weights * ~held, check_input=False))
-        crossed[held] += tree.predict(cells[held], check_input=False) / _N_ROUNDS
-    return Forest.of(np.zeros(rows.shape[1]), trees, _N_ROUNDS), crossed
+        crossed[held] += tree.predict(cells[held], check_input=False) / n_rounds
+    return Forest.of(np.zeros(rows.shape[1]), trees, n_rounds), crossed
 
 
 def fit_correction(
@@ -120,9 +120,7 @@ def fit_correction(
         target, far = (np.clip(-left / (near @ sizes), -c, c) for c in (recipe.clip, _FARTHEST))
         # Clipping would move the mean of skewed errors, so that is put back.
         target += np.average(far - target, weights=weights)
-        forest, crossed = _forest(
-            outlook.description, target, weights, folds, recipe.max_features, rng
-        )
+        forest, crossed = _forest(outlook.description, target, weights, folds, recipe.n_rounds, rng)
         candidates.append(Candidate(start, forest, sizes))
         found.append(left + crossed * (near @ sizes))
     errors, usual = np.transpose(found), np.sign(np.arange(len(found))) / (len(found) - 1)

@@ -218,6 +218,6 @@ class Simulator:
             outlook = forecast.outlook.blind(
                 hindsight if with_posterior else None, series.terms.is_used
             )
-            # The posterior's variance goes unused, as no backtest shows how it grows beyond the end.
+            # The posterior's variance goes unused: no backtest shows how it grows beyond the end.
             blind, origin_times = replace(forecast, outlook=outlook), origins[origin[some], None]
             yield self._flattened(blind, rows[some], np.zeros(1), origin_times)
