@@ -99,14 +99,15 @@ def scale():
         logs = 0.02 * random.normal(size=(length, n_series)).cumsum(axis=0) + np.sin(months) / 4
         index = pd.date_range("1940", periods=length, freq="MS", name="time")
         wide = pd.DataFrame(np.exp(logs + random.normal(size=n_series)), index)
-        wide, found = wide.rename_axis(columns="task"), []
+        wide, seconds = wide.rename_axis(columns="task"), []
         for method in (ours, lightgbm):
-            tracemalloc.start()
             start = time.perf_counter()
             method(wide, 12, 12)
-            found.append((time.perf_counter() - start, tracemalloc.get_traced_memory()[1] / 1e6))
-            tracemalloc.stop()
-        (own, memory), (other, _) = found
+            seconds.append(time.perf_counter() - start)
+        tracemalloc.start()
+        ours(wide, 12, 12)
+        memory, (own, other) = tracemalloc.get_traced_memory()[1] / 1e6, seconds
+        tracemalloc.stop()
         print(f"{n_series} x {length}: {own:.1f} s, {own / other:.2f} of LightGBM, {memory:.0f} MB")
 
 

@@ -159,7 +159,7 @@ class Simulator:
         for n_shots in counts:
             task = np.flatnonzero(tasks.sizes > n_shots).repeat(2)[:, None, None]
             n_left, draws = tasks.sizes[task] - n_shots, self.rng.random((2, *task.shape))
-            skipped = (draws[0] * n_left / 2).astype(int)
+            skipped = (draws[0] * n_left / 4).astype(int)
             skipped[::2] = 0
             last = (first := tasks.offsets[task] + skipped) + n_shots - 1
             rows = last + 1 + _later_rows(n_left - skipped, n_asked, 2 * draws[1])

@@ -100,11 +100,12 @@ def learn_forecaster(
     if np.sum(time[tasks.offsets[1:] - 1] > time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None
     tasks = replace(tasks, X=_held_out_values(model, tasks, folds))
-    (columns, is_used), scale = _columns(model), choose_scale(tasks, model.scaling)
+    columns, is_used = _columns(model)
     narrow, terms = (
         replace(tasks, X=tasks.X[:, columns]),
         choose_terms(tasks, clock, is_used, periods),
     )
+    scale = choose_scale(tasks, model.scaling, bool(terms.seasons))
     fit = fit_series(narrow, terms, scale)
 
     priors = [replace(each.prior, outliers=None, heavy_tail=None) for each in model.without_folds]
