@@ -83,6 +83,13 @@ def test_a_forecast_scales_with_a_series_that_has_zeros(factor):
     assert_allclose(*found, rtol=0.1)
 
 
+def test_so_does_a_season_where_the_past_series_were_all_of_one_size():
+    (X, _, step), random = panel(8, dates(20, "QS")), np.random.default_rng(0)
+    y = np.array([70, 100, 140, 90])[step % 4] + 3 * random.normal(size=len(X))
+    regressor = fitted(X, y).meta_.make_regressor().fit(X[:18], 1000 * y[:18])
+    assert_allclose(regressor.predict(X[18:20]), [140e3, 90e3], rtol=0.05)
+
+
 def test_a_young_series_borrows_its_season():
     X, y, sizes, is_later, model = sales()
     is_last = np.roll(is_later, -1) & ~is_later

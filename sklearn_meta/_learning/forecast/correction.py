@@ -43,7 +43,7 @@ class Recipe:
 # The last value is unaffected if a model extrapolates badly from a task's first rows.
 WITHIN = Recipe((LAST_VALUE, SERIES, POSTERIOR), (LAST_VALUE,), _FARTHEST, 14)
 # In backtests one shock may hit all tasks, so large errors are less likely to recur.
-BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.5, 8)
+BEYOND = Recipe((LAST_VALUE, SERIES, LAST_SEASON), (), 2.0, 8)
 BEYOND_WITH_POSTERIOR = replace(BEYOND, blended=(*BEYOND.blended, POSTERIOR))
 
 

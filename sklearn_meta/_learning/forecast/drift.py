@@ -17,7 +17,7 @@ _LEAST_GAP = 3.5
 _N_PAIRS = 20_000
 # The next stretch of time may be unlike the last few. As with Student's t, the tasks' own variances
 # and the common ones grow by these shares, divided by the number of stretches.
-_DOUBT = (1.5, 4.0)
+_DOUBT = (1.0, 4.0)
 
 
 def common_drift(tasks: Tasks, episodes: Episodes, errors: Array, terms: SeriesTerms) -> Drift:

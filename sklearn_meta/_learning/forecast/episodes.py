@@ -23,7 +23,7 @@ _N_ROWS, _ROWS_EACH, _GROWTH = 8000, (2, 16), 1.5
 # this many labelled rows in all, and each predicts some rows within a fifth of the window.
 _N_ORIGINS, _N_LABELLED, _N_ASKED = 64, 160_000, 10
 # This share of them forget all but their latest rows, up to this many, as if they were young.
-_YOUNG_SHARE, _YOUNG_ROWS = 0.4, 24
+_YOUNG_SHARE, _YOUNG_ROWS = 0.5, 16
 # In a backtest, the posterior gets an even spread of at most this many of the labelled rows.
 _POSTERIOR_ROWS = 64
 # An episode counts at most this many times as much as another of its task.

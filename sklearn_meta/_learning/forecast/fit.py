@@ -117,10 +117,10 @@ def learn_forecaster(
     within, errors = fit_correction(episodes, task, labels, WITHIN, rng)
     within = with_variances(within, episodes, errors)
 
-    # The priors have seen each backtest's future, which flatters the posterior. So it takes part
-    # only for its effects of other columns, and not if there are seasons that it cannot follow.
+    # The priors have seen each backtest's future, which flatters the posterior. Without dates it
+    # has no seasons to carry on, so it takes part only for its effects of other columns.
     has_effects = np.any(np.abs(tasks.within(narrow.X[:, is_used])) > 1e-9)
-    with_posterior = bool(has_effects and (clock.has_dates or not terms.seasons))
+    with_posterior = clock.has_dates or bool(has_effects and not terms.seasons)
     episodes = Episodes.joined(simulator.backtests(with_posterior))
     task, asked = tasks.task_of_row[episodes.rows], time[episodes.rows]
     stretch = np.searchsorted(np.sort(asked), asked) * _N_STRETCHES // len(asked)
