@@ -22,8 +22,8 @@ _RATIO = 4
 # Shares fitted on few tasks generalise badly, so they are shrunk to the forests' plain average,
 # which is worth this many tasks.
 _USUAL_TASKS = 10
-# Errors are clipped at this many standard deviations for their mean and their variance.
-_FARTHEST = 6.0
+# Errors are clipped at these many standard deviations for their mean, and for their variance.
+_FARTHEST, _WINSORISED = 6.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ def _typical(errors: Array, weights: Array) -> Array:
     """Return the root mean square of winsorised errors, under each column of ``weights``."""
     squares, shares = np.full(weights.shape[1], np.inf), weights / weights.sum(axis=0)
     for _ in range(3):
-        squares = np.sum(shares * np.minimum(errors[:, None] ** 2, 25 * squares), axis=0)
+        squares = np.sum(
+            shares * np.minimum(errors[:, None] ** 2, _WINSORISED**2 * squares), axis=0
+        )
     return np.sqrt(squares) + GRID**2
 
 
@@ -127,7 +129,7 @@ def fit_correction(
     shares = _blends(errors, robust, task, usual, _USUAL_TASKS)
 
     left = np.sum(errors * (near @ shares), axis=1) / outlook.volatility
-    limits = _FARTHEST * near @ _typical(left, by_horizon)
+    limits = _WINSORISED * near @ _typical(left, by_horizon)
     correction = Correction(horizons, tuple(candidates), shares, np.zeros(5))
     return correction, np.clip(left, -limits, limits)
 

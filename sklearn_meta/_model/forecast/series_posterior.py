@@ -36,7 +36,11 @@ def _level_shift(history: History, whitener: Array, errors: Array) -> tuple[Arra
     Return its probability, its size, and a mask of the rows before it.
     """
     time, effects = history.time, whitener[..., ::-1].cumsum(axis=-1)[..., ::-1]
-    products, squares = matvec(effects.mT, errors), np.sum(effects**2, axis=-2)
+    # The level before the jump is left free, as a relative series has hardly any of its own.
+    level = effects[..., 0] / np.sqrt(_total(effects[..., 0] ** 2))
+    errors = errors - level * _total(level * errors)
+    effects = effects - level[..., None] * (level[..., None, :] @ effects)
+    products, squares = matvec(effects.mT, errors), np.sum(effects**2, axis=-2) + TINY
     counts, is_first = history.between(0, history.n_steps - 1), np.diff(time, prepend=np.inf) > 0
     is_open = is_first & (history.steps_after > 0.5) & (matvec(history.ties, counts) > 0.5)
     gains = is_open * products**2 / squares
@@ -117,17 +121,15 @@ class SeriesPosterior:
         """Condition on a history, given its ``points`` and its ``residuals`` from the trend."""
         fixed, *parts = series.kernels(points, points)
         gram, noise = fixed + sum(parts), series.noise(history.weights, history.full_weight)
-        level, diagonal = average(residuals, history.weights), np.einsum("...ii->...i", gram)
+        diagonal = np.einsum("...ii->...i", gram)
         reach = _FARTHEST * np.sqrt(average(diagonal, history.weights) + series.variances[-1])
-        offset = level - np.clip(level, -reach, reach)
         diagonal += noise
         whitener = whitening(gram)
 
-        shifted, shift, is_before = _level_shift(
-            history, whitener, matvec(whitener, residuals - offset)
-        )
-        moved = shifted * shift * is_before - (offset := offset + shifted * shift)
-        residuals = residuals + moved
+        shifted, shift, is_before = _level_shift(history, whitener, matvec(whitener, residuals))
+        level = average(residuals + (moved := shifted * shift * is_before), history.weights)
+        offset = level - (1 - shifted) * np.clip(level, -reach, reach)
+        residuals = residuals + (moved := moved - offset)
 
         of_step = history.ties / matvec(history.ties, 1 / noise)[..., None]
         parts = [np.broadcast_to(each, gram.shape) for each in (*parts, of_step)]
