@@ -143,7 +143,7 @@ def test_with_time_a_task_is_learned_from_its_first_rows(likelihood):
 def test_gaps_dates_and_many_levels_are_learned_from(likelihood):
     (X, f), (X_new, f_new) = messy_table(80, 15), messy_table(80, 15, seed=1)
     y, y_new = (OBSERVE[likelihood](0.7 * each, np.random.default_rng(0)) for each in (f, f_new))
-    model = TaskRegressor(learner(likelihood)).fit(X, y)
+    model = TaskRegressor(learner(likelihood, time=None)).fit(X, y)
     asked, errors, is_covered = after_five_rows(model.meta_, X_new, y_new)
     predicted = y_new[asked] + errors
     link = special.logit if likelihood == "bernoulli" else np.log

@@ -73,4 +73,4 @@ def find_gaps(
     parts, changes = Drift.parts(lags[lags > 0]), (residuals[late] - residuals[early])[lags > 0]
     # What changes from one row to the next is noise, which the posterior has already.
     walk, slope, _ = variance_parts(parts, changes, np.ones(len(changes))).tolist()
-    return Gaps(times[starts[:, None] + [0, 1]].ravel(), Drift(walk, slope))
+    return Gaps(np.column_stack([times[starts], times[starts + 1]]).ravel(), Drift(walk, slope))
