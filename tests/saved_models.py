@@ -380,11 +380,33 @@ def seasonal():
     return model.partial_fit(X[day == 29], 1.5 * y[day == 29])
 
 
+def rated(data):
+    return data[0][["task", "a"]].assign(size=4), 1 + np.round(4 * data[1]) % 3
+
+
 SINCE_3 = {
     "seasonal": (seasonal, lambda m: [m.forecast(3)[["prediction", "lower", "upper"]]]),
     "checked": (
         lambda: bayesian().fit(*widened(PAST)),
         lambda m: [*use_regressor(widened)(m), len(str(m.summary())) > 0],
+    ),
+    **{
+        name: (
+            lambda name=name, settings=settings: bayesian(
+                likelihood=name, kernel="linear", mean="linear", **settings
+            ).fit(*rated(PAST)),
+            use_regressor(rated),
+        )
+        for name, settings in {
+            "binomial": {"trials": "size"},
+            "gamma": {"exposure": "size"},
+            "tweedie": {},
+            "ordinal": {},
+        }.items()
+    },
+    "categorical": (
+        lambda: sm.TaskClassifier(bayesian()).fit(*rated(PAST)),
+        lambda m: [m.predict_proba(rated(PAST)[0])],
     ),
     "steps": (
         lambda: ridge(preprocessor=[FunctionTransformer()]).fit(*PAST),
@@ -396,6 +418,8 @@ SINCE_3 = {
     ),
 }
 UNRELEASED_PARTS = {"check", "extrapolation", "fences", "recalibration", "wide_pooled"}
+# The tag "gamma" is new too, but the fixtures hold that word as a kernel's parameter.
+UNRELEASED_PARTS |= {"binomial", "categorical", "ordinal", "tweedie"}
 UNRELEASED_PARTS |= {"reading", "steps", "task_values"}
 UNRELEASED_PARTS |= {"calendar_gaps", "schedule", "season", "tracker"}
 # The migration from format 2 makes these, of parts that do have fixtures.

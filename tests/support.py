@@ -204,6 +204,9 @@ OBSERVE = {
     "poisson": lambda f, random: random.poisson(np.exp(1 + f)),
     "negative_binomial": lambda f, random: random.negative_binomial(2, 2 / (2 + np.exp(1 + f))),
     "lognormal": lambda f, random: random.lognormal(f, 0.7),
+    "gamma": lambda f, random: random.gamma(2, np.exp(f) / 2),
+    # Its power is 1.5, and its dispersion 1.
+    "tweedie": lambda f, random: random.gamma(random.poisson(2 * np.exp(f / 2)), np.exp(f / 2) / 2),
 }
 each_likelihood = pytest.mark.parametrize("likelihood", OBSERVE)
 LINEAR = {"kernel": "linear", "mean": "linear"}

@@ -130,7 +130,8 @@ def test_callers_do_not_ask_which_likelihood_they_have():
     def outside(names):
         return {name for name in names if not name.startswith("_likelihoods")}
 
-    kinds = r"Discrete|Bernoulli|Counts|Poisson|NegativeBinomial|LogNormal|LogLink"
+    kinds = "Discrete|Bernoulli|Counts|Poisson|NegativeBinomial|LogNormal|LogLink"
+    kinds += "|Amount|Binomial|Bounded|Categorical|Gamma|Ordinal|Rate|Tweedie"
     assert not outside(users_of(rf"import .*\b({kinds})\b"))
     assert outside(users_of("has_gaussian_noise")) == {
         "_learning.evidence.options",

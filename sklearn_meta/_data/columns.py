@@ -130,10 +130,19 @@ class Columns(Part, tag="columns"):
         return tuple(np.searchsorted(self.positions, found).tolist())
 
     def without_inputs(self, X: Table) -> Table:
-        """Return checked features with zeros in the columns that the likelihood reads."""
-        for position in self.input_positions:
-            X = tables.with_zeros(X, position)
-        return X
+        """Return checked features, less the columns that the likelihood reads."""
+        return tables.drop_columns(X, self.input_positions)
+
+    @property
+    def encoded(self) -> Array:
+        """The positions of the features that :meth:`without_inputs` keeps."""
+        return np.delete(np.arange(self.count), self.input_positions)
+
+    def for_encoder(self, template: Table) -> "Columns":
+        """Describe the fitted table with the likelihood's columns set aside, like task columns."""
+        aside = *self.task_positions, *self.positions[list(self.input_positions)].tolist()
+        readings = tuple(self.readings[j] for j in self.encoded) if self.readings else ()
+        return replace(Columns.of(template, aside), readings=readings)
 
     def select(self, owner: str, tasks: Tasks) -> Tasks:
         """Return tasks with checked features."""

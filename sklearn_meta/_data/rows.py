@@ -75,7 +75,7 @@ def read_inputs(X: Table, positions: tuple[int, ...], locate: Locate) -> Array |
     """Return the columns that a likelihood reads as finite numbers, if there are any."""
     columns = []
     for position in positions:
-        subject = f"The likelihood needs a number in {tables.column_label(X, position)}"
+        subject = f"An exposure or trials must be a number in {tables.column_label(X, position)}"
         try:
             columns.append(tables.to_floats(tables.get_column(X, position)))
         except (TypeError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import column_or_1d
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.classes import code_classes, two_classes
+from sklearn_meta._data.classes import MOST_CLASSES, Glance, LabelType, code_classes, find_classes
 from sklearn_meta._data.clock import date_columns, dated_column, find_time, is_auto, read_time
 from sklearn_meta._data.columns import Columns
 from sklearn_meta._data.ids import combine_ids, id_parts, require_distinct
@@ -30,6 +31,7 @@ _NO_IDS = (
 )
 # Integer weights are expanded into repeated rows only if that adds at most this many rows.
 MOST_REPEATS = 500_000
+_PLAIN = LabelType()
 
 
 class SharedRowsTask(tuple):
@@ -49,7 +51,7 @@ class Source:
     the list ``X``. Any ``weights`` are in the order of ``y``; if the user's are all one, there are
     none, and ``has_unit_weights`` is set.
     ``time_position`` is the position of the time column among the features, if rows are drawn in
-    time order. If ``classes`` is set, the targets 0 and 1 index it. If ``X`` is one partition of
+    time order. If ``classes`` is set, the targets index it. If ``X`` is one partition of
     the user's table, ``numbers`` holds its rows' positions in the whole table.
 
     ``X`` is never modified. Gathered rows are converted by ``readings``, once those are set, and
@@ -77,6 +79,7 @@ class Source:
     are_exact: bool = False
     input_positions: tuple[int, ...] = ()
     has_unit_weights: bool = False
+    label_type: LabelType = _PLAIN
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -119,28 +122,31 @@ class Source:
         return f"row {self.origins[row]} (task {self.names[task].item()!r})"
 
     def coded(self, classes: Array | None) -> "Source":
-        """Return the source with its targets encoded as 0 and 1, if ``classes`` is given."""
+        """Return the source with its targets encoded as 0, 1, ..., if ``classes`` is given."""
         if classes is None or self.classes is not None:
             return self
         y, rows = np.zeros(len(self.y)), self.positions
         y[rows] = code_classes(self.y[rows], classes, self.locate)
         return replace(self, y=y, classes=classes)
 
-    def few_targets(self) -> list[Any]:
-        """Return up to three distinct targets. Episodes cut from classes count as three."""
+    def glance(self) -> Glance:
+        """Return some of the distinct targets. Episodes cut from classes count as numbers."""
         if self.classes is not None:
-            return self.classes.tolist()
+            return Glance(frozenset(self.classes.tolist()), self.label_type, True)
         if self.shares_rows or self.from_pool:
-            return [0, 1, 2]
-        # Nearly every target shows a third value in its first rows.
+            return Glance(frozenset(range(3)), _PLAIN)
+        # Nearly every numeric target shows a third value in its first rows.
         few = set(self.y[self.positions[:64]].tolist()) if len(self.y) else set()
-        return list(few if len(few) > 2 else set(self.y[self.positions].tolist()))[:3]
+        if len(few) <= 2 or any(isinstance(each, str) for each in few):
+            few = set(self.y[self.positions].tolist())
+        return Glance(frozenset(islice(few, MOST_CLASSES + 1)), self.label_type)
 
-    def binary(self) -> "Source":
-        """Find the two classes in the targets; return the source with them encoded as 0 and 1."""
+    def with_classes(self, likelihood: str) -> "Source":
+        """Find the targets' classes under the named likelihood, and encode the targets by them."""
         if self.classes is not None:
             return self
-        return self.coded(two_classes(self.y[self.positions], self.locate))
+        classes = find_classes(self.y[self.positions], likelihood, self.label_type, self.locate)
+        return self.coded(classes)
 
     def without(self, origins: Array) -> "Source":
         """Drop the rows at ``origins`` in the user's table, and any task left empty."""
@@ -292,7 +298,10 @@ def read_targets(y: Array, locate: Callable[[int], str]) -> Array:
     try:
         y = y.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"y must be numeric, but {error}. Convert it to numbers.") from None
+        raise ValueError(
+            f"y must be numeric, but {error}. Convert it to numbers. If it holds classes, use "
+            "BayesianMetaRidge(likelihood='categorical')."
+        ) from None
     finite = np.isfinite(y)
     if not finite.all():
         raise ValueError(
@@ -426,11 +435,11 @@ def read_tasks(X: Any, y: Any = None, groups: Any = None, task: Any = None) -> S
         )
     X, y = without_named(tables.as_table(X), y)
     require_rows(X, needs_columns=groups is None)
-    y = read_y(y, X.shape[0])
+    label_type, y = LabelType.of(y), read_y(y, X.shape[0])
     ids, positions = read_ids(X, groups, task)
     order, names, sizes = sort_by_id(ids)
     source = Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, positions)
-    return _with_distinct_ids(source, groups)
+    return _with_distinct_ids(replace(source, label_type=label_type), groups)
 
 
 def has_exact_ids(X: Table, groups: Any, positions: tuple[int, ...]) -> bool:
@@ -471,6 +480,8 @@ def _read_list(pairs: Sequence[Any], task: Any) -> Source:
     names = np.arange(len(Xs))
     kinds = set(map(type, pairs))
     marks: dict[str, Any] = {"shares_rows": SharedRowsTask in kinds, "from_pool": Episode in kinds}
+    if not any(marks.values()):
+        marks["label_type"] = LabelType.of(pairs[0][1])
     y, starts = np.concatenate(ys), offsets_of(sizes)[:-1]
     if not tables.is_frame(Xs[0]):
         return Source(Xs, y, None, starts, sizes, names, **marks)

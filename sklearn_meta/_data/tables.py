@@ -246,13 +246,6 @@ def with_column_from(X: Table, other: Table, position: int) -> Table:
     return np.where(is_taken, other, X)
 
 
-def with_zeros(X: Table, position: int) -> Table:
-    """Return a copy of a table in which one column is zero."""
-    if sparse.issparse(X):
-        return sparse.csr_array(X * (np.arange(X.shape[1]) != position))
-    return with_cells(X, position, np.zeros(X.shape[0]))
-
-
 def with_cells(X: Table, position: int, cells: Array, zone: str | None = None) -> Table:
     """Return a copy of a dense table with one column replaced; a categorical stays categorical.
 

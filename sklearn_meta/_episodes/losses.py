@@ -10,12 +10,13 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier
 
-from sklearn_meta._data.classes import code_classes, values_of
+from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.nesting import setting_of
-from sklearn_meta._episodes.predictions import predict_draws
-from sklearn_meta._episodes.record import classes_of, learned_model
+from sklearn_meta._episodes.predictions import draw_expectations, predict_draws
+from sklearn_meta._episodes.record import classes_of, has_numbers, learned_model
+from sklearn_meta._likelihoods.base import values_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._utils.checks import check_target_range
@@ -25,10 +26,15 @@ from sklearn_meta.bounds._losses import Loss
 ONE_CLASS = "Expected labelled rows of at least two classes"
 
 
+def range_of_classes(classes: Array, are_ordered: bool) -> tuple[float, float] | None:
+    """Return the range of the classes' values, or for unordered ones that of a probability."""
+    return check_target_range(values_of(classes)[[0, -1]] if are_ordered else (0, 1))
+
+
 def range_of(learner: Any) -> tuple[float, float] | None:
     """Return the range to which a fitted learner's predictions are clipped."""
     if (classes := classes_of(learner)) is not None:
-        return check_target_range(values_of(classes))
+        return range_of_classes(classes, has_numbers(learner))
     if model := learned_model(learner):
         return model.scaling.target_range
     return check_target_range(setting_of(learner, "target_range"))
@@ -84,19 +90,21 @@ def decoded(draws: Draws, classes: Array | None, labels: bool = False) -> Draws:
     )
 
 
-def _chances(model: Model, draws: Draws, classes: Array) -> Array:
+def chances(model: Model, draws: Draws, classes: Array) -> Array:
+    """Return the probability of each of the model's classes, whose labels the draws hold."""
     codes = code_classes(draws.tasks.y, classes, draws.tasks.locate)
-    return predict_draws(model, _with_targets(draws, codes))
+    return draw_expectations(model, _with_targets(draws, codes))
 
 
 def clipped_predictions(learner: Any, draws: Draws, limits: tuple[float, float] | None) -> Array:
     """Return predictions within ``limits``, shaped like the query."""
+    if model := learned_model(learner):
+        model.scaling.likelihood.require_numbers()
     require_in_range(draws.tasks.y, limits, draws.tasks.locate)
-    model, classes = learned_model(learner), classes_of(learner)
+    classes = classes_of(learner)
     if model and classes is not None:
         # Use the labels' units, to be comparable with a learner that treats them as numbers.
-        low, high = values = values_of(classes)
-        predictions = low + (high - low) * _chances(model, draws, values)
+        predictions = np.tensordot(values := values_of(classes), chances(model, draws, values), 1)
     elif model:
         predictions = predict_draws(model, draws)
     else:
@@ -119,16 +127,31 @@ def classifier_of(learner: Any) -> Any:
 def mistakes(learner: Any, draws: Draws) -> Array:
     """Return 1 where a label is predicted wrongly and 0 elsewhere, shaped like the query."""
     if (model := learned_model(learner)) and (classes := classes_of(learner)) is not None:
-        predicted = classes[(_chances(model, draws, classes) > 0.5).astype(int)]
+        predicted = classes[chances(model, draws, classes).argmax(axis=0)]
         return (predicted != draws.tasks.y).astype(float)
     return (_one_by_one(classifier_of(learner), draws) != draws.tasks.y).astype(float)
+
+
+def _brier_scores(learner: Any, draws: Draws, loss: Loss) -> Array:
+    """Return half the squared errors of the probabilities, which for two classes is one's."""
+    if loss.name != "squared":
+        raise ValueError(
+            f"loss={loss.name!r} needs targets with an order, but the learner has "
+            "likelihood='categorical'. Use loss='zero_one', or 'squared' for the Brier score."
+        )
+    model, classes = learned_model(learner), classes_of(learner)
+    assert model is not None and classes is not None
+    truth = classes[:, None, None] == draws.tasks.y
+    return np.sum((chances(model, draws, classes) - truth) ** 2, axis=0) / 2
 
 
 def episode_losses(
     learner: Any, draws: Draws, loss: Loss, limits: Any, classes: Array | None = None
 ) -> Array:
     """Return each draw's mean loss on each task. Targets are indices into ``classes``, if given."""
-    draws = decoded(draws, classes, labels=loss.is_of_labels)
+    draws = decoded(draws, classes, labels=loss.is_of_labels or not has_numbers(learner))
     if loss.is_of_labels:
         return draws.episode_means(mistakes(learner, draws))
+    if not has_numbers(learner):
+        return draws.episode_means(_brier_scores(learner, draws, loss))
     return draws.episode_means(loss(clipped_predictions(learner, draws, limits) - draws.tasks.y))

@@ -18,18 +18,19 @@ from sklearn.metrics import (
     r2_score,
 )
 
-from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import read_labels, take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.losses import (
+    chances,
     classifier_of,
     clipped_predictions,
     decoded,
     fits,
     range_of,
 )
-from sklearn_meta._episodes.record import classes_of
+from sklearn_meta._episodes.record import classes_of, learned_model
+from sklearn_meta._likelihoods.base import values_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly
 
@@ -75,6 +76,29 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """Return the predictions, clipped to [0, 1], as class probabilities."""
         second = np.clip(self.values[rows], 0, 1)
         return np.column_stack([1 - second, second])
+
+
+class FewShotMulticlass(ClassifierMixin, BaseEstimator):
+    """A stand-in classifier for scorers, which looks up the ``values`` of its probabilities."""
+
+    def __init__(self, values: Array, classes: Array):
+        self.values, self.classes = values, classes
+        self.classes_ = classes
+
+    def predict_proba(self, rows: Array) -> Array:
+        """Return the stored probabilities at these row numbers."""
+        return self.values[rows]
+
+    def predict(self, rows: Array) -> Array:
+        """Return the likeliest class."""
+        return self.classes_[self.values[rows].argmax(axis=1)]
+
+
+def _padded(estimator: Any, X: Table, y: Array) -> tuple[Table, Array, Array]:
+    """Add a row of weight zero for each class that ``y`` lacks, as log loss needs them all."""
+    lacking = np.setdiff1d(estimator.classes_, y)
+    rows = np.arange(-len(lacking), len(y))
+    return take_rows(X, rows % len(y)), np.append(lacking, y), 1.0 * (rows >= 0)
 
 
 @dataclass(frozen=True)
@@ -124,15 +148,16 @@ class Metric:
             return True
         return False
 
-    def _on_one_value(self, estimator: Any, X: Table, y: Array) -> float:
-        """Score rows whose targets are all equal; return NaN if the scorer raises or warns."""
+    def _on_few_values(self, estimator: Any, X: Table, y: Array) -> float:
+        """Score rows that have one value or lack a class; NaN if the scorer raises or warns."""
         classes = getattr(estimator, "classes_", y[:1])
         with warnings.catch_warnings(action="error"), quietly():
             try:
-                # Log loss, for one, needs both classes in y: add the other at weight zero.
-                if len(classes) == 2 and self.needs_only_predictions:
-                    rows, weights = np.arange(-1, len(y)), np.append(0.0, np.ones(len(y)))
-                    padded = take_rows(X, rows % len(y)), np.append(classes[classes != y[0]][0], y)
+                if len(classes) > 2:
+                    with suppress(ValueError):
+                        return float(self.scorer(estimator, X, y))
+                if len(classes) > 1 and self.needs_only_predictions:
+                    *padded, weights = _padded(estimator, X, y)
                     with suppress(TypeError):
                         return float(self.scorer(estimator, *padded, sample_weight=weights))
                 return float(self.scorer(estimator, X, y))
@@ -152,8 +177,9 @@ class Metric:
         sums, counts = np.zeros((2, n_tasks))
         with config_context(skip_parameter_validation=True):
             for task, estimator, X, y in cases:
-                is_flat = bool((y == y[0]).all())
-                score = (self._on_one_value if is_flat else self._on_any_values)(estimator, X, y)
+                n_classes = len(estimator.classes_) if hasattr(estimator, "predict_proba") else 0
+                is_flat = len(np.unique(y)) < max(n_classes, 2)
+                score = (self._on_few_values if is_flat else self._on_any_values)(estimator, X, y)
                 if np.isfinite(score) or (np.isinf(score) and not is_flat):
                     sums[task] += score
                     counts[task] += 1
@@ -170,13 +196,8 @@ class Metric:
             classes = self._named(classes)
             y = classes[(y == high).astype(int)]
             estimators = [FewShotClassifier((p - low) / (high - low), classes) for p in predictions]
-        cases = (
-            (task, estimator, rows, y[rows])
-            for estimator, query in zip(estimators, draws.query, strict=True)
-            for task, rows in enumerate(_asked(draws, query))
-        )
         try:
-            return self._task_means(cases, len(draws.tasks))
+            return self._task_means(_cases(estimators, draws, y), len(draws.tasks))
         except (ValueError, AttributeError) as error:
             if classes is not None or not self.needs_only_predictions:
                 raise
@@ -202,11 +223,17 @@ class Metric:
 
     def takes_predictions_of(self, learner: Any, view: "View") -> bool:
         """Tell whether a learner's numeric predictions are all that there is to score."""
-        is_numeric = view.has_numbers and not is_classifier(learner.make_regressor())
-        return self.needs_only_predictions and is_numeric
+        is_enough = self.needs_only_predictions and view.has_numbers
+        return is_enough and not is_classifier(learner.make_regressor())
 
     def of_learner(self, learner: Any, draws: Draws, view: "View") -> Array:
         """Return each task's mean score for a learner. ``view.codes`` decodes any coded targets."""
+        model, classes = learned_model(learner), classes_of(learner)
+        if model and classes is not None and self.needs_only_predictions and not view.has_numbers:
+            draws, order = decoded(draws, view.codes, labels=True), np.argsort(classes)
+            by_draw = np.moveaxis(chances(model, draws, classes)[order], 0, -1)
+            estimators = [FewShotMulticlass(each, classes[order]) for each in by_draw]
+            return self._task_means(_cases(estimators, draws, draws.tasks.y), len(draws.tasks))
         if not self.takes_predictions_of(learner, view):
             return self.of_own_estimator(learner, draws, view)
         draws = decoded(draws, view.codes)
@@ -215,25 +242,27 @@ class Metric:
 
     def of_own_estimator(self, learner: Any, draws: Draws, view: "View") -> Array:
         """Return each task's mean score, fitting the learner's estimator to every episode."""
-        regressor, is_probabilistic = learner.make_regressor(), classes_of(learner) is not None
-        if not (view.is_of_labels or is_probabilistic or is_classifier(regressor)):
-            return self._of_estimator(regressor, decoded(draws, view.codes))
+        is_probabilistic = classes_of(learner) is not None
+        if not (view.is_of_labels or is_probabilistic or is_classifier(learner.make_regressor())):
+            return self._of_estimator(learner.make_regressor(), decoded(draws, view.codes))
         labels = view.codes
         if labels is not None and self.needs_only_predictions and not is_probabilistic:
             labels = self._named(labels)
         return self._of_estimator(classifier_of(learner), decoded(draws, labels, labels=True))
 
 
-def _asked(draws: Draws, query: Array) -> list[Array]:
-    rows = np.flatnonzero(query)
-    return np.split(rows, np.searchsorted(rows, draws.tasks.offsets[1:-1]))
+def _cases(estimators: list[Any], draws: Draws, y: Array) -> Iterable[_Case]:
+    """Pair each draw's stand-in estimator with the rows that it predicts in each task."""
+    for estimator, asked in zip(estimators, map(np.flatnonzero, draws.query), strict=True):
+        parts = np.split(asked, np.searchsorted(asked, draws.tasks.offsets[1:-1]))
+        yield from ((task, estimator, rows, y[rows]) for task, rows in enumerate(parts))
 
 
 @dataclass(frozen=True, eq=False)
 class View:
     """How the targets are to be passed to a metric: as numbers or as class labels.
 
-    ``codes`` are the labels that the targets 0 and 1 stand for, if they are coded. ``two_classes``
+    ``codes`` are the labels that the targets stand for, if they are coded. ``two_classes``
     are the labels that all tasks share, if this is a classification metric and there are two.
     """
 
@@ -256,4 +285,4 @@ class View:
         values = np.unique(y)
         is_shared = len(values) == 2 and values.dtype.kind in "biuf" and not source.from_pool
         two_classes = values if is_shared and not per_class else source.classes
-        return cls(True, source.classes, two_classes)
+        return cls(True, source.classes, two_classes if len(values) == 2 else None)

@@ -11,7 +11,7 @@ from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.conditioning import condition, memory_pieces
 from sklearn_meta._model.leave_one_out import leave_one_out
 from sklearn_meta._model.model import Model
-from sklearn_meta._model.predictive import Predictive, expected_targets
+from sklearn_meta._model.predictive import Predictive, expectations
 from sklearn_meta._model.priors import PrototypePrior
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.bounds._losses import Loss
@@ -74,16 +74,17 @@ def distributions(model: Model, draws: Draws) -> Predictive:
     )
 
 
+def draw_expectations(model: Model, draws: Draws) -> Array:
+    """Return the expected targets, or any labels' probabilities along a new first axis."""
+    own = _checked(model, draws)
+    moments = _moments(model, own, model.scaling.likelihood.mean_needs_std)
+    found = expectations(model.scaling, moments, own.tasks.X, lambda: _n_labelled(own))
+    return model.averaged(found, (draw_expectations(stage, draws) for _, stage in model.stages))
+
+
 def predict_draws(model: Model, draws: Draws) -> Array:
     """Return predictions in the target's units, shaped like ``draws.query``."""
-    stages = (_own_predictions(stage, draws) for _, stage in model.stages)
-    return model.averaged(_own_predictions(model, draws), stages)
-
-
-def _own_predictions(model: Model, draws: Draws) -> Array:
-    draws = _checked(model, draws)
-    moments = _moments(model, draws, model.scaling.likelihood.mean_needs_std)
-    return expected_targets(model.scaling, moments, draws.tasks.X, lambda: _n_labelled(draws))
+    return model.scaling.likelihood.mean_of(draw_expectations(model, draws))
 
 
 def grid_losses(model: Model, draws: Draws, mus: Array, lams: Array, loss: Loss) -> Array:

@@ -142,7 +142,7 @@ def mark_selected(learner: Recording, seen: Seen | None) -> None:
 
 
 def classes_of(learner: Any) -> Array | None:
-    """Return a fitted learner's two class labels, or ``None`` unless it models them as classes."""
+    """Return a fitted learner's class labels, or ``None`` unless it models them as classes."""
     model = learned_model(learner)
     return None if model is None else model.scaling.likelihood.labels
 
@@ -165,3 +165,9 @@ def seen_as_by(learner: Any, source: Source) -> Seen:
     """Record tasks with their columns converted as the learner will convert them in later calls."""
     model = learned_model(learner)
     return Seen.of(source if model is None else read_like(model, source))
+
+
+def has_numbers(learner: Any) -> bool:
+    """Tell whether a fitted learner's targets have an order, and so a mean."""
+    model = learned_model(learner)
+    return model is None or model.scaling.likelihood.has_numbers

@@ -12,7 +12,7 @@ from sklearn_meta._episodes.record import Record
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.summary import Summary, summarise
 from sklearn_meta._learning.evidence.explanation import Explanation
-from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence
+from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence, joined
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.past import Past
 from sklearn_meta._model.model import Model
@@ -21,8 +21,22 @@ from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys
-from sklearn_meta._utils.warning import warn
+from sklearn_meta._utils.warning import collecting, warn
 from sklearn_meta.exceptions import FitWarning
+
+
+def _learned(*pasts: Past) -> EvidenceFit:
+    """Fit a model to each view of the past, and give each distinct warning once."""
+    fits = []
+    with collecting() as said:
+        for past in pasts:
+            used = past.used
+            fit = fit_by_evidence(used.shards, past.measured, past.options, len(used.discounted))
+            scaling = replace(fit.model.scaling, weight_unit=past.weight_unit)
+            fits.append(replace(fit, model=replace(fit.model, scaling=scaling)))
+    for message, category in dict.fromkeys(said):
+        warn(message, category)
+    return joined(fits)
 
 
 class BayesianMetaRidge(Learner):
@@ -38,13 +52,19 @@ class BayesianMetaRidge(Learner):
 
     Parameters
     ----------
-    likelihood : {"auto", "gaussian", "bernoulli", "poisson", "negative_binomial", "lognormal"}, \
-            default="auto"
-        The kind of target: any number, two labels that all tasks share, counts, counts that vary
-        more than Poisson's, or positive amounts. ``"auto"`` takes ``"bernoulli"`` for 0 and 1 or
-        for two words, ``"lognormal"`` if that predicts held-out tasks better, and otherwise
-        ``"gaussian"``, as it always does in the linear form. See :doc:`/likelihoods`. Predictions
-        are means in the target's units; coefficients and variances are on the logit or log scale.
+    likelihood : str, default="auto"
+        The kind of target: any number (``"gaussian"``), labels that all tasks share
+        (``"bernoulli"``, ``"ordinal"``, ``"categorical"``), successes (``"binomial"``), counts
+        (``"poisson"``, ``"negative_binomial"``), positive amounts (``"lognormal"``, ``"gamma"``) or
+        amounts with zeros (``"tweedie"``). ``"auto"`` goes by the targets: see :doc:`/likelihoods`.
+        Predictions are means in the target's units, while coefficients and variances are on the
+        logit or log scale.
+    exposure : str or int, default=None
+        For counts and amounts, the name or position of a column to which the mean is proportional,
+        such as time at risk. It is no feature, and is needed again to predict.
+    trials : str or int, default=None
+        For ``"binomial"``, the name or position of the column of trials, of which ``y`` counts the
+        successes. It is no feature, and is needed again to predict.
     robust : bool, default=True
         Whether to warn of labels that cannot be right and leave them out, and to give less weight
         to doubtful ones. The mixed model, which is the linear form with a number as ``shrinkage``,
@@ -116,13 +136,14 @@ class BayesianMetaRidge(Learner):
         The number of landmarks; ``None`` for the linear kernel, which is exact.
     noise_variance_ : float
         In the target's units squared; the weighted mean if there are several priors. Under another
-        likelihood it is on the link's scale, and for a discrete target only stands for the noise.
+        likelihood it is on the link's scale, and except for ``"lognormal"`` only stands for it.
     discounted_rows_ : ndarray of shape (n_discounted,)
         The positions of the past rows that were left out as outliers; a list's are counted through.
     log_marginal_likelihood_ : float
         The log density of the past targets, in their units. With several priors it is that of the
-        single Gaussian from which they were split, and of the sampled rows. For a discrete
-        target it is Laplace's approximation.
+        single Gaussian from which they were split, and of the sampled rows. Unless the noise is
+        Gaussian it is an approximation: Laplace's if ``shrinkage=0``. For ``"categorical"`` it is
+        the sum over each class's own model.
     n_iter_ : int
         The optimiser's iterations. A ``ConvergenceWarning`` says if they did not suffice.
     n_features_in_ : int
@@ -148,6 +169,8 @@ class BayesianMetaRidge(Learner):
         self,
         *,
         likelihood: str = "auto",
+        exposure: str | int | None = None,
+        trials: str | int | None = None,
         robust: bool = True,
         kernel: Any = "auto",
         kernel_params: dict[str, Any] | None = None,
@@ -168,6 +191,8 @@ class BayesianMetaRidge(Learner):
         random_state: Any = None,
     ):
         self.likelihood = likelihood
+        self.exposure = exposure
+        self.trials = trials
         self.robust = robust
         self.kernel = kernel
         self.kernel_params = kernel_params
@@ -218,12 +243,11 @@ class BayesianMetaRidge(Learner):
         given = self._with_readings(given)
         settings = {"preprocessor": self.preprocessor, "target_range": limits, "time": self.time}
         with progress(self) as track:
-            past = Past.of(given, options, track, **settings)
+            past, *others = Past.of(given, options, track, **settings)
             shards, discounted, source = past.used.shards, past.used.discounted, past.given.source
             measured, options = past.measured, past.options
             options.require_time(measured.scaling.clock is not None)
-            learn = partial(fit_by_evidence, shards, measured, options, len(discounted))
-            fit: EvidenceFit = in_one_step(track, "learn the prior", learn)
+            fit = in_one_step(track, "learn the prior", partial(_learned, past, *others))
             if not fit.search.converged:
                 warn(
                     f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "
@@ -238,10 +262,7 @@ class BayesianMetaRidge(Learner):
                     "narrow. Add repeats of a tenth of the rows or more.",
                     FitWarning,
                 )
-            model = replace(
-                fit.model, scaling=replace(fit.model.scaling, weight_unit=past.weight_unit)
-            )
-            record = Record(is_lost=True)
+            model, record = fit.model, Record(is_lost=True)
             if source is not None:
                 record = Record.of(source, limits, None if len(discounted) else measured.hashes)
             if (source is None or source.has_ids) and model.past is not None:
@@ -279,19 +300,31 @@ class BayesianMetaRidge(Learner):
         factor = self._fitted_model().coefficients()[1]
         return factor.T @ factor
 
+    def _of_likelihood(self, name: str, which: str) -> Any:
+        likelihood = self._fitted_model().scaling.likelihood
+        if (value := getattr(likelihood, name, None)) is None:
+            raise AttributeError(f"Only {which}, but the learner's is {likelihood.tag!r}.")
+        return value
+
     @property
     def classes_(self) -> Array:
-        """The two labels, sorted, under ``likelihood="bernoulli"``."""
-        if (classes := self._fitted_model().scaling.likelihood.labels) is None:
-            raise AttributeError("classes_ exists only under likelihood='bernoulli'.")
-        return classes
+        """The labels, sorted, under a likelihood for classes."""
+        return np.sort(self._of_likelihood("labels", "a likelihood for classes has classes_"))
 
     @property
     def dispersion_(self) -> float:
-        """For counts, the ``a`` in ``variance = mean + a * mean ** 2``; zero under Poisson."""
-        if not hasattr(likelihood := self._fitted_model().scaling.likelihood, "dispersion"):
-            raise AttributeError("dispersion_ exists only under a likelihood for counts.")
-        return float(likelihood.dispersion)
+        """The ``a`` in the variance of a target whose mean is ``m``.
+
+        That is ``m + a * m ** 2`` for counts, ``a * m ** 2`` for ``"gamma"`` and ``a * m **
+        power_`` for ``"tweedie"``. For ``"binomial"`` it is the variance of a row's own log-odds.
+        """
+        which = "likelihoods for successes, counts, 'gamma' and 'tweedie' have dispersion_"
+        return float(self._of_likelihood("dispersion", which))
+
+    @property
+    def power_(self) -> float:
+        """Under ``"tweedie"``, the power of the mean in the variance, between 1 and 2."""
+        return float(self._of_likelihood("power", "likelihood='tweedie' has power_"))
 
     def _explained(self) -> tuple[Model, Explanation]:
         state = snapshot(self)

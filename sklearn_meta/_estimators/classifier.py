@@ -14,9 +14,10 @@ from sklearn_meta._data.tables import as_table, read_labels
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.losses import ONE_CLASS
 from sklearn_meta._estimators.one_task import OneTaskEstimator
-from sklearn_meta._likelihoods.bernoulli import log_odds
+from sklearn_meta._likelihoods.bounded import log_odds
 from sklearn_meta._model.adapted import Adapted, adapt, with_values
 from sklearn_meta._model.chorus import Chorus, model_of
+from sklearn_meta._model.predictor import Predictor
 from sklearn_meta._utils.state import updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
@@ -24,13 +25,25 @@ from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import DataWarning
 
 
+def probabilities(predictor: Predictor, X: Table, task: Array | None = None) -> Array:
+    """Return a column of probabilities for each class, in sorted order."""
+    order = np.argsort(np.asarray(predictor.model.scaling.likelihood.labels))
+    return predictor.expectations(X, task)[order].T
+
+
+def class_scores(chances: Array) -> Array:
+    """Return the log-odds of each class, or of the second if there are two."""
+    return log_odds(chances[:, 1] if chances.shape[1] == 2 else chances)
+
+
 class CPClassifier(ClassifierMixin, OneTaskEstimator):
     """Classification on a new task, under what was learned from past ones.
 
-    Under a chorus that was learned with ``likelihood="bernoulli"``, it is Bayesian logistic
-    regression on the past tasks' two labels, and has probabilities. Under any other, each class is
-    a ridge regression on targets of -1 and 1 under the kernel of :class:`CPRegressor`, and the
-    highest score wins. That chorus's prior mean favours no class, so it is left out.
+    Under a chorus that was learned with ``likelihood="bernoulli"``, ``"ordinal"`` or
+    ``"categorical"``, it is Bayesian logistic regression on the past tasks' labels, and has
+    probabilities. Under any other, each class is a ridge regression on targets of -1 and 1 under
+    the kernel of :class:`CPRegressor`, and the highest score wins. That chorus's prior mean
+    favours no class, so it is left out.
 
     Parameters
     ----------
@@ -41,13 +54,13 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
     lam : float, default=None
         The penalty per row. ``None`` means as the chorus was learned, or 0.01 with no chorus.
     classes : array-like, default=None
-        Every possible label, of which ``fit`` may see only some. ``None`` means those of a
-        Bernoulli chorus, or else those in ``y``.
+        Every possible label, of which ``fit`` may see only some. ``None`` means the past
+        tasks' if the chorus has them, or else those in ``y``.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+        The labels, sorted as scikit-learn's metrics expect, whatever their own order.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -80,7 +93,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self._shared_classes is None
+        tags.classifier_tags.multi_class = self._likelihood.tag != "bernoulli"
         return tags
 
     @single_threaded
@@ -103,15 +116,17 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         """
         table, y, sample_weight = without_named(as_table(X), y, sample_weight)
         y = read_labels(read_y(y, table.shape[0]), "class label")
-        if y.dtype.kind == "f" and not (np.isfinite(y).all() and type_of_target(y) != "continuous"):
+        shared = self._likelihood.labels
+        is_open = shared is None and y.dtype.kind == "f"
+        if is_open and not (np.isfinite(y).all() and type_of_target(y) != "continuous"):
             raise ValueError(
                 "Unknown label type: expected classes, got continuous values or infinity in y. "
                 "Use CPRegressor for a numeric target."
             )
         weights, classes = read_weights(sample_weight, len(y)), self._classes_for(y)
-        codes = code_classes(y, classes)
+        codes = code_classes(y, classes if shared is None else shared)
         offsets: tuple[float, ...] = ()
-        if self._shared_classes is not None:
+        if shared is not None:
             adapted = self._regress(table, codes, weights)[0]
         else:
             adapted, offsets = self._against_the_rest(table, codes, weights, classes)
@@ -121,9 +136,9 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         return self
 
     def _classes_for(self, y: Array) -> Array:
-        shared = self._shared_classes
+        shared = None if (labels := self._likelihood.labels) is None else np.sort(labels)
         if self.classes is None:
-            return np.unique(y) if shared is None else shared.copy()
+            return np.unique(y) if shared is None else shared
         classes = np.unique(read_labels(self.classes, "class label"))
         if len(classes) < 2 or (shared is not None and classes.tolist() != shared.tolist()):
             wanted = "at least two labels" if shared is None else f"the chorus's {shared.tolist()}"
@@ -151,13 +166,13 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         return with_values(adapted, features), tuple(offsets.tolist())
 
     def _chances(self, adapted: Adapted, X: Table) -> Array:
-        return adapted.predictor.mean(adapted.select(X, type(self).__name__))
+        return probabilities(adapted.predictor, adapted.select(X, type(self).__name__))
 
     def _has_probabilities(self) -> bool:
-        if self._shared_classes is None:
+        if self._likelihood.labels is None:
             raise AttributeError(
                 "Least squares gives scores, not probabilities. Use decision_function, or a "
-                "chorus from BayesianMetaRidge(likelihood='bernoulli')."
+                "chorus from BayesianMetaRidge(likelihood='bernoulli' or 'categorical')."
             )
         return True
 
@@ -166,7 +181,7 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
     def predict_proba(self, X: Table) -> Array:
         """Give each class's probability, averaged over what is not known of the task.
 
-        It needs a chorus that was learned with ``likelihood="bernoulli"``.
+        It needs a chorus that was learned with a likelihood for classes.
 
         Parameters
         ----------
@@ -175,11 +190,10 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, 2)
+        ndarray of shape (n_samples, n_classes)
             A column for each of ``classes_``.
         """
-        second = self._chances(self._fitted()._adapted, X)
-        return np.column_stack([1 - second, second])
+        return self._chances(self._fitted()._adapted, X)
 
     @single_threaded
     def decision_function(self, X: Table) -> Array:
@@ -193,12 +207,12 @@ class CPClassifier(ClassifierMixin, OneTaskEstimator):
         Returns
         -------
         ndarray of shape (n_samples, n_classes) or (n_samples,)
-            With two classes there is one score, positive for ``classes_[1]``. Under a Bernoulli
-            chorus it is the log-odds of :meth:`predict_proba`.
+            With two classes there is one score, positive for ``classes_[1]``. If there are
+            probabilities, the scores are their log-odds.
         """
         state = self._fitted()
         if state._adapted.keeps_mean:
-            return log_odds(self._chances(state._adapted, X))
+            return class_scores(self._chances(state._adapted, X))
         features = state._adapted.select(X, type(self).__name__)
         scores = state._adapted.predictor.scores(features) + state._offsets
         return scores[:, 0] if len(state.classes_) == 2 else scores

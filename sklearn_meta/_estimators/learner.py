@@ -220,7 +220,8 @@ class Learner(
             It holds the present chorus, and later fits of this learner do not affect it.
         """
         check_is_fitted(self)
-        return CPRegressor(self.chorus_)
+        model_of(chorus := self.chorus_).scaling.likelihood.require_numbers()
+        return CPRegressor(chorus)
 
     def make_classifier(self) -> CPClassifier:
         """Return an unfitted classifier for a new task.
@@ -414,6 +415,7 @@ class Learner(
         source = read_tasks(X, y, groups, self._task).with_weights(sample_weight)
         with updating(self) as draft:
             model = draft._fitted_model()
+            model.scaling.likelihood.require_numbers()
             if cv is None:
                 tasks, _ = guaranteeing_tasks([draft], source, assume_unseen=assume_unseen)
                 calibrations = on_unseen_tasks(model, tasks, samplers, assume_unseen)

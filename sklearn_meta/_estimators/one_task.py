@@ -11,11 +11,12 @@ from sklearn_meta._data.reading.task_columns import fill_within
 from sklearn_meta._data.sources import ids_at, require_rows
 from sklearn_meta._data.tables import by_row_number
 from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._model.adapted import Adapted, with_values
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.outliers import report_outliers
 from sklearn_meta._model.plain import plain_chorus
-from sklearn_meta._model.predictive import expected_targets
+from sklearn_meta._model.predictive import expectations
 from sklearn_meta._model.regression import adapt_regression
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.state import snapshot
@@ -64,20 +65,19 @@ class OneTaskEstimator(Versioned, BaseEstimator):
         return self.chorus, fill_within(features, scaling.columns.task_level, np.zeros(len(y)))
 
     @property
-    def _shared_classes(self) -> Array | None:
-        """The two labels of a Bernoulli chorus."""
+    def _likelihood(self) -> Likelihood:
         is_chorus = isinstance(self.chorus, Chorus)
-        return model_of(self.chorus).scaling.likelihood.labels if is_chorus else None
+        return model_of(self.chorus).scaling.likelihood if is_chorus else GAUSSIAN
 
     def _regress(self, X: Table, y: Array, weights: Array | None) -> tuple[Adapted, Array, Array]:
-        """Return the fit to numeric targets, its leave-one-out predictions, and discounted rows."""
+        """Return the fit to numbers or codes, its leave-one-out expectations, and its outliers."""
         chorus, X = self._chorus_for(X, y, weights)
         model = model_of(chorus)
         scaling = model.scaling
         task = scaling.prepare_labelled(Tasks.single(X, y, weights), by_row_number)
         fit = adapt_regression(chorus, self.mu, self.lam, task, is_plain=self.chorus is None)
         discounted = report_outliers(fit.outliers, y.item, by_row_number, model.prior.discounts)
-        left_out = expected_targets(scaling, fit.left_out, X, lambda: fit.adapted.n_rows - 1)
+        left_out = expectations(scaling, fit.left_out, X, lambda: fit.adapted.n_rows - 1)
         adapted = with_values(fit.adapted, X)
         if not model.stages:
             return adapted, left_out, discounted

@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from sklearn_meta._data.classes import as_targets
+from sklearn_meta._data.classes import as_numbers, code_classes
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.sources import read_targets, read_weights, read_y, without_named
 from sklearn_meta._data.tables import as_table, by_row_number
@@ -68,7 +68,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
             Raw rows, with the past tasks' columns. Their task column may be left in.
         y : array-like of shape (n_samples,)
-            Targets; under ``likelihood="bernoulli"``, the past tasks' labels.
+            Targets; under ``likelihood="bernoulli"`` or ``"ordinal"``, the past tasks' labels.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of ``k`` counts a row ``k`` times. If the chorus was learned with relative
             weights, these are on their scale: see :doc:`/tables`.
@@ -79,10 +79,14 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             The fitted regressor.
         """
         table, y, sample_weight = without_named(as_table(X), y, sample_weight)
-        y = read_targets(as_targets(read_y(y, table.shape[0]), self._shared_classes), by_row_number)
-        fitted = self._regress(table, y, read_weights(sample_weight, len(y)))
+        y, likelihood = read_y(y, table.shape[0]), self._likelihood
+        likelihood.require_numbers()
+        y = y if likelihood.labels is None else code_classes(y, likelihood.labels)
+        y, weights = read_targets(y, by_row_number), read_weights(sample_weight, len(y))
+        adapted, left_out, discounted = self._regress(table, y, weights)
         with updating(self) as draft:
-            draft._adapted, draft.loo_predictions_, draft.discounted_rows_ = fitted
+            draft._adapted, draft.discounted_rows_ = adapted, discounted
+            draft.loo_predictions_ = likelihood.mean_of(left_out)
             record_columns(draft, table)
         return self
 
@@ -95,6 +99,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
                 f"Without fit, {method} needs a chorus, but chorus is None. Use a fitted "
                 "learner's make_regressor()."
             )
+        self._likelihood.require_numbers()
         prior = model_of(self.chorus).prior.tuned(self.mu, self.lam)  # Checks mu and lam.
         return Adapted(self.chorus, prior.mu, prior.lam)
 
@@ -212,7 +217,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
 
     @single_threaded
     def predict_interval(
-        self, X: Table, coverage: float = 0.9, *, conformal: bool | None = None
+        self, X: Table, coverage: float = 0.9, *, conformal: bool | None = None, noise: bool = True
     ) -> Array:
         """Give an interval for each row's target.
 
@@ -233,6 +238,9 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         conformal : bool, default=None
             Whether to use the calibration; ``None`` means if there is one. ``False`` gives the
             model's own interval.
+        noise : bool, default=True
+            Whether the interval is for a new observation, or else for the row's expected target,
+            such as a rate times its exposure. That one is always the model's own.
 
         Returns
         -------
@@ -240,7 +248,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Lower and upper ends, inside the chorus's ``target_range`` if it has one.
         """
         adapted, coverage = self._fitted()._adapted, check_probability(coverage, "coverage")
-        return adapted.interval(adapted.select(X, type(self).__name__), coverage, conformal)
+        return adapted.interval(adapted.select(X, type(self).__name__), coverage, conformal, noise)
 
     def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination of the predictions.
@@ -248,7 +256,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         Parameters
         ----------
         X, y, sample_weight : see :meth:`fit`
-            Other rows of the task. A Bernoulli chorus's labels count as 0 and 1.
+            Other rows of the task. Labels count as the numbers that predictions average.
 
         Returns
         -------
@@ -256,7 +264,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             R squared.
         """
         X, y, sample_weight = without_named(X, y, sample_weight)
-        return float(super().score(X, as_targets(y, self._shared_classes), sample_weight))
+        return float(super().score(X, as_numbers(y, self._likelihood), sample_weight))
 
     @property
     def coef_(self) -> Array:

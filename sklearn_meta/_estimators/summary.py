@@ -125,6 +125,7 @@ def summarise(
         facts.append(("Learned from", f"{explanation.n_used:,.10g} distinct or sampled rows"))
     if columns.task_names:
         facts.append(("Task", ", ".join(columns.task_names)))
+    facts += model.scaling.likelihood.facts
     facts += [
         ("Log-likelihood", f"{log_likelihood:.2f}"),
         ("Between tasks", f"{share:.1%} of the variance that the shared effects leave"),
@@ -133,14 +134,15 @@ def summarise(
     if explanation.checks:
         facts.append(("Plain model", f"{explanation.checks[0].plain_weight:.0%} of the blend"))
     notes = _column_notes(model, explanation)
-    lines = _linear_lines(model, explanation, notes) if model.prior.basis.is_linear else []
+    has_effects = model.prior.basis.is_linear and not model.stages
+    lines = _linear_lines(model, explanation, notes) if has_effects else []
     lines += [
         _Line("var(between tasks)", "variance", between, note="all differences, at a typical row")
     ]
     lines += [
-        _Line(f"var({name})", "variance", coding.variance, note="between its levels")
-        for name, coding in zip(columns.labels, model.scaling.encoder.codings, strict=False)
-        if isinstance(coding, TargetEncoding) and coding.variance
+        _Line(f"var({columns.labels[j]})", "variance", coding.variance, note="between its levels")
+        for j, coding in model.scaling.codings.items()
+        if isinstance(coding, TargetEncoding) and coding.variance and not model.stages
     ]
     lines += [_Line("var(noise)", "variance", noise)]
     if explanation.importances is not None:
@@ -152,6 +154,7 @@ def summarise(
                 note=notes[j],
             )
             for j in np.argsort(-explanation.importances, kind="stable")
+            if j not in columns.input_positions
         ]
     lines += [
         _Line("share between tasks", "fit", share),
@@ -179,9 +182,9 @@ def _column_notes(model: Model, explanation: Explanation) -> list[str]:
     encoder, count = model.scaling.encoder, model.scaling.columns.count
     notes: list[list[str]] = [[] for _ in range(count)]
     if encoder.transformer is None:
-        owners = encoder.owners(count)
-        for note, coding in zip(notes, encoder.codings, strict=False):
-            note += [coding.description] if coding else []
+        owners = model.scaling.owners
+        for j, coding in model.scaling.codings.items():
+            notes[j].append(coding.description)
         for j in owners[encoder.imputer.marked] if encoder.imputer else []:
             notes[j].append("missing values imputed")
         if explanation.is_fixed is not None:
@@ -196,7 +199,7 @@ def _linear_lines(model: Model, explanation: Explanation, by_column: list[str]) 
     names = ["intercept", *scaling.encoded_names()]
     notes = [""] * len(names)
     if scaling.encoder.transformer is None:
-        owners = scaling.encoder.owners(scaling.columns.count)
+        owners = scaling.owners
         for owner, first in zip(*np.unique(owners, return_index=True), strict=True):
             notes[1 + first] = by_column[owner]
     errors = explanation.std_errors(model)

@@ -101,7 +101,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             )
         return learner
 
-    def _unfitted(self, learner: Learner) -> Any:
+    def _unfitted(self, learner: Learner, given: Source | Shards) -> Any:
         return clone(learner)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -157,7 +157,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         discounts = known.prior.discounts
         report_outliers(
             np.flatnonzero(~np.isin(found.origins, reported)),
-            lambda row: known.scaling.unscaled(found.y[row]),
+            found.y.item,
             lambda row: f"row {found.origins[row]} (task {found.ids[row].item()!r})",
             discounts,
         )
@@ -194,7 +194,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             chosen_among()  # As a learner's fit does, stop a search that has no scores.
         given = self._read_past(learner, X, y, groups, sample_weight)
         # Snapshot a frozen learner, so that refitting the original cannot change this model.
-        learner = snapshot(learner) if is_frozen else self._unfitted(learner).fit(given)
+        learner = snapshot(learner) if is_frozen else self._unfitted(learner, given).fit(given)
         with updating(self) as draft:
             draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
             if isinstance(given, Source):
@@ -408,10 +408,6 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         model, known = self._meta_model(), self._known
         folds_of = record_of(self.meta_).folds_of
         return TablePredictor(model, known, folds_of, is_stale=model.prior is not known.prior)
-
-    @single_threaded
-    def _predict(self, X: Table, task: Array) -> Array:
-        return self._predictor.mean(X, task)
 
     @property
     def time_(self) -> str | int | None:

@@ -1,5 +1,6 @@
-"""One classifier for a long table of many yes-or-no tasks."""
+"""One classifier for a long table of many tasks that share their classes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,21 +8,25 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._data.classes import code_classes, two_classes
-from sklearn_meta._data.sources import without_named
+from sklearn_meta._data.classes import code_classes, find_classes
+from sklearn_meta._data.sources import Source, without_named
 from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.enclosing import is_being_scored
 from sklearn_meta._episodes.nesting import nested, setting_of
 from sklearn_meta._episodes.record import classes_of
+from sklearn_meta._estimators.classifier import class_scores, probabilities
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
-from sklearn_meta._likelihoods.bernoulli import log_odds
+from sklearn_meta._learning.evidence.screening import glance_at
+from sklearn_meta._likelihoods.names import OF_CLASSES
+from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils.state import updating
+from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
 
 
 class TaskClassifier(ClassifierMixin, TableEstimator):
-    """Fit a long table with two labels, and send each row to its own task's model.
+    """Fit a long table of labels, and send each row to its own task's model.
 
     It mirrors :class:`TaskRegressor`: each task is what
     ``meta_.make_classifier().fit(rows of the task)`` would give.
@@ -29,11 +34,11 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
     Parameters
     ----------
     meta : BayesianMetaRidge
-        With ``likelihood="auto"`` or ``"bernoulli"``. It is cloned and fitted. Its ``task`` names
-        the task column; without one, pass ``groups`` to every method. Wrap a fitted learner in
-        ``FrozenEstimator`` to use it as it is.
+        With ``likelihood="auto"``, ``"bernoulli"``, ``"ordinal"`` or ``"categorical"``. It is
+        cloned and fitted. Its ``task`` names the task column; without one, pass ``groups`` to
+        every method. Wrap a fitted learner in ``FrozenEstimator`` to use it as it is.
     handle_unknown : {"prior", "error"}, default="prior"
-        What a row of a task with no labelled rows gets: the prior's probability, or an error.
+        What a row of a task with no labelled rows gets: the prior's probabilities, or an error.
 
     Attributes
     ----------
@@ -64,34 +69,36 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = setting_of(self.meta, "likelihood") != "bernoulli"
         return tags
 
     def _learner(self) -> Learner:
         learner = super()._learner()
-        is_binary = setting_of(learner, "likelihood") in ("auto", "bernoulli")
+        has_classes = setting_of(learner, "likelihood") in ("auto", *OF_CLASSES)
         if learner is not self.meta and hasattr(learner, "chorus_"):
-            is_binary = classes_of(learner) is not None
-        if not is_binary:
+            has_classes = classes_of(learner) is not None
+        if not has_classes:
             raise ValueError(
-                f"meta must be a BayesianMetaRidge with likelihood='bernoulli', got {learner!r}. "
-                "For more than two classes, use a learner's make_classifier on each task."
+                "meta must be a BayesianMetaRidge with likelihood='bernoulli', 'ordinal' or "
+                f"'categorical', got {learner!r}. If tasks have classes of their own, use a "
+                "learner's make_classifier on each."
             )
         return learner
 
-    def _unfitted(self, learner: Learner) -> Any:
-        # Here any two labels are classes, even numbers that "auto" would leave as numbers.
-        fresh = super()._unfitted(learner)
+    def _unfitted(self, learner: Learner, given: Source | Shards) -> Any:
+        # Here any labels are classes, even numbers that "auto" would leave as numbers.
+        fresh = super()._unfitted(learner, given)
         for each in nested(fresh):
             if getattr(each, "likelihood", None) == "auto":
-                each.set_params(likelihood="bernoulli")
+                glance = given.glance() if isinstance(given, Source) else glance_at(given)
+                each.set_params(likelihood=glance.as_classes)
         return fresh
 
     @property
     def classes_(self) -> Array:
-        """The two labels, sorted."""
+        """The labels, sorted as scikit-learn's metrics expect, whatever their own order."""
         check_is_fitted(self)
-        return np.array(classes_of(self.meta_))
+        return np.sort(np.asarray(classes_of(self.meta_)))
 
     def partial_fit(
         self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None, classes: Any = None
@@ -102,8 +109,8 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         ----------
         X, y, groups, sample_weight : see :meth:`fit`
             As there, but a long table.
-        classes : array-like of shape (2,), default=None
-            Both labels. Only a first call needs them, and only if its rows lack one.
+        classes : array-like of shape (n_classes,), default=None
+            All labels. Only a first call needs them, and only if its rows lack one.
 
         Returns
         -------
@@ -111,8 +118,11 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
             The updated classifier. If it was unfitted, this is ``fit``.
         """
         if classes is not None and not hasattr(self, "meta_") and self._learner() is self.meta:
-            both = two_classes(np.asarray(classes), lambda _: "classes")
-            X = self.meta._read_past(X, y, groups, sample_weight).coded(both)
+            X = self.meta._read_past(X, y, groups, sample_weight)
+            name = setting_of(self.meta, "likelihood")
+            glance = replace(X.glance(), distinct=frozenset(np.unique(classes).tolist()))
+            name = glance.as_classes if name == "auto" else name
+            X = X.coded(find_classes(np.asarray(classes), name, X.label_type, lambda _: "classes"))
             y = groups = sample_weight = None
         with updating(self) as draft:
             super(TaskClassifier, draft).partial_fit(X, y, groups, sample_weight)
@@ -123,11 +133,12 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
                 )
         return self
 
+    @single_threaded
     def _chances(self, X: Table, groups: Any, is_scored: bool = False) -> Array:
         rows, _, task = self._read(X, groups)
         if task.max() < 0 and (is_scored or is_being_scored()):
             warn_of_unknown_tasks()
-        return self._predict(rows, task)
+        return probabilities(self._predictor, rows, task)
 
     def predict_proba(self, X: Table, groups: Any = None) -> Array:
         """Give each class's probability, for rows of known and unseen tasks.
@@ -141,17 +152,16 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, 2)
+        ndarray of shape (n_samples, n_classes)
             A column for each of ``classes_``.
         """
         state = self._fitted()
         if is_dask(X):
             return state._lazily(state.predict_proba, X, groups, state.classes_)
-        second = state._chances(X, groups)
-        return np.column_stack([1 - second, second])
+        return state._chances(X, groups)
 
     def decision_function(self, X: Table, groups: Any = None) -> Array:
-        """Give the log-odds of the second class.
+        """Give the log-odds of each class.
 
         Parameters
         ----------
@@ -160,13 +170,14 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples,)
-            Positive for ``classes_[1]``.
+        ndarray of shape (n_samples, n_classes) or (n_samples,)
+            With two classes there is one score, positive for ``classes_[1]``.
         """
         state = self._fitted()
         if is_dask(X):
-            return state._lazily(state.decision_function, X, groups)
-        return log_odds(state._chances(X, groups))
+            columns = state.classes_ if len(state.classes_) > 2 else None
+            return state._lazily(state.decision_function, X, groups, columns)
+        return class_scores(state._chances(X, groups))
 
     def predict(self, X: Table, groups: Any = None) -> Array:
         """Predict labels.
@@ -179,12 +190,12 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            The likelier class.
+            The likeliest class.
         """
         state = self._fitted()
         if is_dask(X):
             return state._lazily(state.predict, X, groups, dtype=state.classes_.dtype)
-        return state.classes_[(state._chances(X, groups) > 0.5).astype(int)]
+        return state.classes_[state._chances(X, groups).argmax(axis=1)]
 
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """Return the accuracy of the predictions.
@@ -207,5 +218,5 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         """
         state, (X, y, sample_weight) = self._fitted(), without_named(X, y, sample_weight)
         codes = code_classes(y, state.classes_)
-        predicted = state._chances(X, groups, is_scored=True) > 0.5
+        predicted = state._chances(X, groups, is_scored=True).argmax(axis=1)
         return float(accuracy_score(codes, predicted, sample_weight=sample_weight))

@@ -1,14 +1,14 @@
 """One regressor for a long table of many tasks."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone
 from sklearn.metrics import r2_score
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.classes import as_targets
+from sklearn_meta._data.classes import as_numbers
 from sklearn_meta._data.dates import to_local
 from sklearn_meta._data.ids import combine_ids
 from sklearn_meta._data.sources import Source, without_named
@@ -82,6 +82,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
     _library = "pandas"
 
     def _note_fit(self, template: Table) -> None:
+        self._meta_model().scaling.likelihood.require_numbers()
         super()._note_fit(template)
         self._tracker, self._library = None, library_of(template)
 
@@ -193,7 +194,13 @@ class TaskRegressor(RegressorMixin, TableEstimator):
 
     @single_threaded
     def predict_interval(
-        self, X: Table, coverage: float = 0.9, *, groups: Any = None, conformal: bool | None = None
+        self,
+        X: Table,
+        coverage: float = 0.9,
+        *,
+        groups: Any = None,
+        conformal: bool | None = None,
+        noise: bool = True,
     ) -> Array:
         """Give an interval for each row's target, as :meth:`CPRegressor.predict_interval` does.
 
@@ -211,6 +218,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         conformal : bool, default=None
             Whether to use the calibration of ``meta_``; ``None`` means if there is one. That needs
             tasks which it has not seen, each with a calibrated number of labelled rows.
+        noise : bool, default=True
+            Whether the interval is for a new observation, or else for the row's expected target.
 
         Returns
         -------
@@ -218,19 +227,20 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             Lower and upper ends.
         """
         coverage = checks.check_probability(coverage, "coverage")
-        state = self._fitted()
+        state, settings = self._fitted(), cast(Any, {"coverage": coverage, "noise": noise})
         if tables.is_dask(X):
-            method = partial(state.predict_interval, coverage=coverage, conformal=conformal)
+            method = partial(state.predict_interval, conformal=conformal, **settings)
             return state._lazily(method, X, groups, ["lower", "upper"])
         model, (rows, ids, task) = state._meta_model(), state._read(X, groups)
-        conformal = intervals.wants_conformal(model, conformal)
+        conformal = intervals.wants_conformal(model, conformal, noise)
         if conformal:
             state._require_calibrated(ids, task)
         stretch: Array | float = 1.0
         if state._tracker and not conformal and (time := model.scaling.time(rows)) is not None:
             stretch = state._tracker.stretch(time, coverage)
-        settings: Any = {"coverage": coverage, "conformal": conformal, "stretch": stretch}
-        return state._predictor.interval(rows, task, **settings)
+        return state._predictor.interval(
+            rows, task, conformal=conformal, stretch=stretch, **settings
+        )
 
     def _forecast(
         self, tasks: Array, horizon: int, X: Table | None, coverage: float, groups: Any
@@ -277,6 +287,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         future, mean, interval = state._forecast(tasks, horizon, X, coverage, groups)
         return future.frame(prediction=mean, lower=interval[:, 0], upper=interval[:, 1])
 
+    @single_threaded
     def score(self, X: Table, y: Any, sample_weight: Any = None, groups: Any = None) -> float:
         """Return the coefficient of determination of the predictions.
 
@@ -301,8 +312,8 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         rows, _, task = state._read(X, groups)
         if task.max() < 0:
             warn_of_unknown_tasks()
-        predictions = state._predict(rows, task)
-        y = as_targets(tables.unmasked(y), classes_of(state.meta_))
+        predictions = state._predictor.mean(rows, task)
+        y = as_numbers(tables.unmasked(y), state._meta_model().scaling.likelihood)
         return float(r2_score(y, predictions, sample_weight=sample_weight))
 
     @single_threaded
@@ -338,9 +349,12 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         for train, test in split_tasks(cv, source):
             fitted = clone(learner).fit(source.subset(train))
             draws = Draws(source.subset(test).coded(classes_of(fitted)).take())
+            model, truth = fitted._fitted_model(), draws.tasks.y
             with expecting_unseen_values():
-                predictions = predict_draws(fitted._fitted_model(), draws)
-            errors[test] = draws.task_means((predictions - draws.tasks.y) ** 2)
+                predictions = predict_draws(model, draws)
+            if (likelihood := model.scaling.likelihood).labels is not None:
+                truth = likelihood.restored(truth, 0, 1)
+            errors[test] = draws.task_means((predictions - truth) ** 2)
         return errors
 
 
@@ -367,4 +381,4 @@ def course_of(
     assert past.time is not None
     order, times = np.argsort(past.time, kind="stable"), np.append(past.time, future.times)
     times = clock.values(to_local(times, clock.zone)) if clock.has_dates else times
-    return times[order], known.scaling.unscaled(past.y)[order], times[len(order) :], mean, interval
+    return times[order], known.scaling.unscaled(past)[order], times[len(order) :], mean, interval

@@ -10,13 +10,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import delayed
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._data.classes import values_of
 from sklearn_meta._data.hashes import random_order, task_hashes
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
 from sklearn_meta._episodes.limits import count_at_limits, require_declared
-from sklearn_meta._episodes.losses import range_of
+from sklearn_meta._episodes.losses import range_of, range_of_classes
 from sklearn_meta._episodes.nesting import Wrapping, nested, setting_of
 from sklearn_meta._episodes.record import (
     Record,
@@ -31,9 +30,10 @@ from sklearn_meta._estimators.learner import Learner, as_fitted
 from sklearn_meta._estimators.per_task import ClippedRegressor
 from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.assumptions import certifying_tasks, refuse_search_winners
-from sklearn_meta._evaluation.held_out import HeldOutLosses
+from sklearn_meta._evaluation.held_out import HeldOutLosses, scoring_of
 from sklearn_meta._evaluation.stages import Stager, cuts_for, split_in_stages
 from sklearn_meta._evaluation.wrappers import learns
+from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._preprocessing.scaling import require_in_range
@@ -62,14 +62,11 @@ def _convex_loss(loss: Any, tolerance: Any) -> Loss:
 
 
 def _with_stages(plain: Model, stages: list[tuple[float, Any]]) -> Model:
-    """Return ``plain`` set to predict by the stages' weighted average, flattening nested stages."""
-    models = [(weight, model_of(learner.chorus_)) for weight, learner in stages]
-    flat = (
-        (weight * share, replace(each, past=None, calibrations=()))
-        for weight, model in models
-        for share, each in model.stages or [(1.0, model)]
+    """Return ``plain`` set to predict by the stages' weighted average."""
+    models = (
+        (w, replace(model_of(each.chorus_), past=None, calibrations=())) for w, each in stages
     )
-    return replace(plain, stages=tuple(flat))
+    return replace(plain, stages=tuple(models), own_weight=0.0)
 
 
 def _certificate(measured: HeldOutLosses, delta: float, n_stages: int, n_tried: int) -> Certificate:
@@ -251,9 +248,9 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         # An unfitted CertifiedLearner stands in for any unfitted learner, as its record is empty.
         before = CertifiedLearner(meta) if learns(meta) else wrappers.unwrap(meta)
         limits = checks.check_target_range(setting_of(self, "target_range"))
-        if wrappers.wants_classes(meta, source):
-            source = source.coded(classes_of(before)).binary()
-            limits = checks.check_target_range(values_of(np.asarray(source.classes)))
+        if name := wrappers.class_likelihood(meta, source):
+            source = source.coded(classes_of(before)).with_classes(name)
+            limits = range_of_classes(np.asarray(source.classes), LIKELIHOODS[name].has_numbers)
         loss.largest(limits)  # Refuse before any work is done.
         tasks, unchecked = certifying_tasks(meta, None, [before], source, False, self.assume_unseen)
         if source.classes is None:
@@ -312,6 +309,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
             assumed_unseen=self.assume_unseen,
             unchecked=unchecked,
             shares_classes=source.classes is not None,
+            scoring=scoring_of(learners[0], loss),
         )
         self.certificate_ = _certificate(measured, delta, len(splits), n_tried)
         self.stage_sizes_ = np.array([len(past) * learns(meta) for past, _ in splits])

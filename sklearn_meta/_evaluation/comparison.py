@@ -29,6 +29,8 @@ from sklearn_meta._evaluation.baselines import (
     KernelFeatures,
 )
 from sklearn_meta._evaluation.results import Comparison, FewShotCurve
+from sklearn_meta._likelihoods.base import values_of
+from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils.checks import check_count, check_option, check_shot_counts, seed_from
 from sklearn_meta._utils.threads import single_threaded
@@ -128,19 +130,28 @@ def _by_task(folds: tuple[dict[str, Array], ...], place: Array) -> dict[str, Arr
 
 
 def _with_targets(source: Source, learners: dict[str, Any], scoring: Any) -> tuple[Source, _Judge]:
-    """Return the source with non-numeric binary labels coded, and any metric with its view."""
+    """Return the source with any labels coded that are no values, and any metric with its view."""
     metric = None if scoring is None else Metric.checked(scoring)
-    is_binary = any(wrappers.wants_classes(each, source) for each in learners.values())
+    found = (wrappers.class_likelihood(each, source) for each in learners.values())
+    name = next(filter(None, found), None)
+    if name and not LIKELIHOODS[name].has_numbers:
+        raise ValueError(
+            f"The baselines need targets with an order, but a learner has likelihood={name!r}. "
+            "Use cross_val_score with TaskKFold and make_few_shot_scorer."
+        )
     if metric is not None and (view := View.of(metric, source)).is_of_labels:
         if (count := len(np.unique(source.y[source.positions]))) > 2:
             raise ValueError(
                 f"scoring={metric.name!r} is of labels, so all tasks must share two, got {count} "
-                "values in y. For episodes of many classes, use make_few_shot_scorer."
+                "values in y. For more classes, use make_few_shot_scorer."
             )
-        is_binary = True
-    if is_binary:
-        coded = source.binary()
-        source = source if np.asarray(coded.classes).dtype.kind in "biuf" else coded
+        name = "bernoulli"
+    if name:
+        classes = np.asarray((coded := source.with_classes(name)).classes)
+        # A fold may lack one of the classes.
+        known = replace(source.label_type, order=tuple(classes.tolist()))
+        are_values = classes.tolist() == values_of(classes).tolist()
+        source = replace(source, label_type=known) if are_values else coded
     if metric is None:
         return source, None
     return source, (metric, replace(view, two_classes=coded.classes) if view.is_of_labels else view)

@@ -10,11 +10,12 @@ from sklearn_meta import bounds
 from sklearn_meta._episodes.history import History
 from sklearn_meta._episodes.limits import count_at_limits, require_declared
 from sklearn_meta._episodes.losses import episode_losses, range_of
-from sklearn_meta._episodes.record import classes_of, record_of
+from sklearn_meta._episodes.record import classes_of, has_numbers, record_of
 from sklearn_meta._episodes.samplers import Sampler, make_sampler
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._evaluation import wrappers
 from sklearn_meta._evaluation.assumptions import certifying_tasks
+from sklearn_meta._likelihoods.base import values_of
 from sklearn_meta._model.calibration import conformal_quantiles, tasks_needed
 from sklearn_meta._utils.checks import check_option, check_probability, is_bounded
 from sklearn_meta._utils.threads import single_threaded
@@ -58,6 +59,19 @@ def _read_baseline(baseline: Any) -> tuple[Any, str]:
     return wrappers.with_searches(baseline, learner), f"The baseline is {name}, {training}."
 
 
+def scoring_of(learner: Any, loss: Loss) -> str:
+    """Return a sentence on how a learner's probabilities were scored, if that needs saying."""
+    if loss.is_of_labels or (classes := classes_of(learner)) is None:
+        return ""
+    if not has_numbers(learner):
+        return " A row's squared error is half the sum of those of its probabilities."
+    if len(values := values_of(classes)) > 2:
+        return f" The classes count as {', '.join(f'{each:g}' for each in values)}."
+    low, high = values
+    scaled = f"counts as the prediction {low:g} + {high - low:g} p."
+    return f" A regressor's probability p of the second label {scaled}" * ((low, high) != (0, 1))
+
+
 @dataclass(frozen=True, eq=False)
 class HeldOutLosses:
     """Losses on unseen tasks, shaped (draws, tasks), with what is needed to state a claim."""
@@ -72,6 +86,7 @@ class HeldOutLosses:
     assumed_unseen: bool
     unchecked: list[str]
     shares_classes: bool
+    scoring: str
 
     @classmethod
     @single_threaded
@@ -94,6 +109,11 @@ class HeldOutLosses:
         if baseline is not None:
             other, described = _read_baseline(baseline)
             learners.append(other)
+            if not loss.is_of_labels and has_numbers(learner) != has_numbers(other):
+                raise ValueError(
+                    f"loss={loss.name!r} needs likelihood='categorical' in both the learner and "
+                    "the baseline or in neither, got it in one. Use loss='zero_one'."
+                )
         tasks, unchecked = certifying_tasks(
             estimator, data[0], learners, source, loss.is_of_labels, assume_unseen
         )
@@ -104,7 +124,8 @@ class HeldOutLosses:
         own, *others = (episode_losses(each, draws, loss, limits, classes) for each in learners)
         measured = own - others[0] if others else own
         facts = draws.n_left_out, described, source.from_pool, assume_unseen, unchecked
-        return cls(measured, loss, limits, sampler.settled(tasks), *facts, classes is not None)
+        of_classes = classes is not None, scoring_of(learner, loss)
+        return cls(measured, loss, limits, sampler.settled(tasks), *facts, *of_classes)
 
     @property
     def is_paired(self) -> bool:
@@ -199,12 +220,7 @@ class HeldOutLosses:
                 f"Every possible target lies in {list(self.limits)}; predictions{whose} are "
                 "clipped to it."
             )
-        if self.shares_classes and self.limits and self.limits != (0, 1):
-            low, high = self.limits
-            statement += (
-                f" A regressor's probability p of the second label counts as the prediction "
-                f"{low:g} + {high - low:g} p."
-            )
+        statement += self.scoring
         assumptions += [
             *self.sampler.assumptions,
             *self.unchecked,

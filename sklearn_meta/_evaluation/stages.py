@@ -76,8 +76,8 @@ class Stager:
             )
         if (classes_of(learner) is None) != (coming.classes is None):
             raise ValueError(
-                "Expected likelihood='bernoulli' in all candidates or in none, but a grid or "
-                "'auto' chose it for some. Name the likelihood on the learner itself."
+                "Expected a likelihood for classes in all candidates or in none, but a grid or "
+                "'auto' chose one for some. Name the likelihood on the learner itself."
             )
         # All tasks were already checked for copies, and these are disjoint from the past ones.
         tasks = unseen_tasks([learner], coming, assume_unseen=True)

@@ -11,7 +11,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_meta._data.classes import are_two_labels
 from sklearn_meta._data.clock import is_auto
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._data.tables import has_positions
@@ -24,10 +23,12 @@ from sklearn_meta._estimators.bayesian import BayesianMetaRidge
 from sklearn_meta._estimators.learner import Learner, reads_text
 from sklearn_meta._estimators.per_task import PerTaskLearner
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._likelihoods.names import OF_CLASSES
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._preprocessing.column_types import on_source, with_readings
 from sklearn_meta._utils.checks import check_target_range
 from sklearn_meta._utils.state import snapshot
+from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly
 
 
@@ -185,22 +186,21 @@ def time_setting(learners: Iterable[Any], given: Any = None) -> Any:
     return names[0] if names else None
 
 
-def wants_classes(learner: Any, source: Source) -> bool:
-    """Tell whether a learner, or any that it wraps, has or would choose ``"bernoulli"``."""
+def class_likelihood(learner: Any, source: Source) -> str | None:
+    """Name the likelihood for classes that a learner, or one inside it, has or would choose."""
 
-    def is_bernoulli(each: BayesianMetaRidge) -> bool:
+    def name_of(each: BayesianMetaRidge) -> str | None:
         if each.likelihood != "auto":
-            return each.likelihood == "bernoulli"
+            return each.likelihood
         if hasattr(each, "chorus_"):
-            return each.likelihood_ == "bernoulli"
+            return each.likelihood_
         chooses = Options.checked(each.get_params(deep=False)).chooses_likelihood
-        return chooses and are_two_labels(
-            [source.few_targets()], check_target_range(each.target_range)
+        return (
+            source.glance().likelihood(check_target_range(each.target_range)) if chooses else None
         )
 
-    return any(
-        is_bernoulli(each) for each in nested(learner) if isinstance(each, BayesianMetaRidge)
-    )
+    names = (name_of(each) for each in nested(learner) if isinstance(each, BayesianMetaRidge))
+    return next((name for name in names if name in OF_CLASSES), None)
 
 
 def pass_on(estimator: Any, name: str, value: Any) -> None:
@@ -218,6 +218,16 @@ def pass_on(estimator: Any, name: str, value: Any) -> None:
         pass_on(inner, name, value)
 
 
+def _labels(source: Source, codes: Array, likelihood: str) -> Any:
+    """Return the labels of a coded source, of a categorical type if that says more of them."""
+    assert source.classes is not None
+    if not source.label_type.is_declared:
+        return source.classes[codes]
+    import pandas as pd
+
+    return pd.Categorical.from_codes(codes, source.classes, ordered=likelihood == "ordinal")
+
+
 def fit_on(learner: Any, source: Source) -> Any:
     """Fit a learner. A third-party learner or a search gets a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):
@@ -226,11 +236,13 @@ def fit_on(learner: Any, source: Source) -> Any:
         return learner.fit(source)
     # This package's learners may give other columns by position, so keep their task column.
     task = first_setting("task", (each for each in nested(learner) if isinstance(each, Versioned)))
+    if name := class_likelihood(learner, source):
+        source = source.with_classes(name)
     tasks = (
         source if task is None else replace(source, task_positions=(), time_position=None)
     ).take()
-    if source.classes is not None and wants_classes(learner, source):
-        tasks = tasks.with_data(tasks.X, source.classes[tasks.y.astype(int)])
+    if name:
+        tasks = tasks.with_data(tasks.X, _labels(source, tasks.y.astype(int), name))
     is_numbered = has_positions(task) and source.task_positions
     groups = tasks.task_of_row if is_numbered else np.arange(len(tasks))
     given = {"groups": groups} if wants_groups(getattr(learner, "cv", None)) else {}

@@ -9,6 +9,25 @@ from sklearn_meta._persistence.parts import NOT_SAVED, Part
 from sklearn_meta._utils.typing import Array, Locate
 
 
+def values_of(classes: Array) -> Array:
+    """Return a number for each class: its label if those are ascending numbers, or its position."""
+    if classes.dtype.kind in "biuf" and (np.diff(classes.astype(float)) > 0).all():
+        return classes.astype(float)
+    return np.arange(float(len(classes)))
+
+
+def oddities(y: Array) -> Array:
+    """Count the targets that are negative, that are not whole, and that are zero."""
+    return np.count_nonzero([y < 0, y % 1 != 0, y == 0], axis=1)
+
+
+def suited_to(counts: Array) -> str:
+    """Name a likelihood that allows targets with these :func:`oddities`."""
+    n_negative, n_fractions, n_zeros = counts
+    of_amounts = "tweedie" if n_zeros else "gamma"
+    return "gaussian" if n_negative else of_amounts if n_fractions else "negative_binomial"
+
+
 @dataclass(frozen=True, eq=False)
 class Sites:
     """Gaussian approximations of rows' likelihoods: pseudo-targets, and their precisions."""
@@ -21,6 +40,10 @@ class Sites:
         kept, added = (1 - share) * self.precisions, share * other.precisions
         return Sites((kept * self.targets + added * other.targets) / (kept + added), kept + added)
 
+    def blurred(self, variance: float) -> "Sites":
+        """Return the sites with more noise."""
+        return Sites(self.targets, self.precisions / (1 + variance * self.precisions))
+
 
 class Likelihood(Part):
     """The distribution of a target, given a task's latent function. Its tag is its public name.
@@ -30,21 +53,32 @@ class Likelihood(Part):
     ``noise=False`` they describe a row's expected target instead of an observed one.
 
     ``columns`` names any columns of X that are inputs of the likelihood rather than features. After
-    :meth:`given`, ``inputs`` has an array for each, shaped like the rows' targets.
+    :meth:`given`, ``inputs`` has an array for each, shaped like the rows' targets. The first is a
+    row's size: its exposure or its trials. Without inputs, a row has the past rows' mean size,
+    ``usual_size``. Their mean target is ``usual_target``.
     """
 
     columns: tuple[str | int, ...] = field(default=(), kw_only=True)
     inputs: tuple[Array, ...] = field(default=(), kw_only=True, compare=False, metadata=NOT_SAVED)
+    usual_size: float = field(default=1.0, kw_only=True)
+    usual_target: float = field(default=1.0, kw_only=True)
 
-    # The fields that are learned, each with its range. They are positive.
+    # The fields that are learned, each with its range. They are positive; one at zero stays there.
     parameter_ranges: ClassVar[dict[str, tuple[float, float]]] = {}
     # Whether Gaussian formulas are exact on the scale of the link.
     has_gaussian_noise: ClassVar[bool] = True
     # The scale on which a task's function is linear in its features, if not the target's.
     link_name: ClassVar[str | None] = None
-    # For error messages: what the targets must be, and what to do if they are not.
+    # Whether targets have a least and a largest value, so that none can be far off.
+    is_bounded: ClassVar[bool] = False
+    # Whether targets have an order, and so a mean and intervals.
+    has_numbers: ClassVar[bool] = True
+    # The learner's parameter that names the column of sizes, if rows can have one.
+    size_name: ClassVar[str | None] = None
+    # For error messages: what targets and sizes must be, and how the advice on targets begins.
     support: ClassVar[str] = ""
-    remedy: ClassVar[str] = ""
+    size_support: ClassVar[str] = "positive numbers"
+    remedy: ClassVar[str] = "Correct it if it is a typo, or use"
 
     def given(self, inputs: Array | None) -> Self:
         """Return the likelihood of some rows, whose ``inputs`` have a last axis over columns."""
@@ -62,41 +96,97 @@ class Likelihood(Part):
         return self.at(np.s_[..., None])
 
     @property
+    def sizes(self) -> Any:
+        """Each row's exposure or trials."""
+        return self.inputs[0] if self.inputs else self.usual_size
+
+    def totals(self, y: Array, weights: Array) -> Array:
+        """Return the sums over some past rows that :meth:`started` needs."""
+        sizes = self.sizes + 0 * y
+        return np.array([np.ones(len(y)), y, sizes, sizes**2]) @ weights
+
+    def started(self, totals: Array) -> Self:
+        """Return the likelihood from which learning starts, given all past rows' :meth:`totals`."""
+        # The order of a sum moves its last digits, and trees and folds can turn on those.
+        target, size = (float(f"{each:.7g}") for each in totals[1:3] / totals[0])
+        return replace(self, usual_target=target or 1.0, usual_size=size or 1.0)
+
+    def at_usual_size(self, y: Array) -> Array:
+        """Return what standardised targets would be in rows of the usual size."""
+        return y
+
+    def reliabilities(self) -> Any:
+        """Return how much each row's size lets it say of the function, over the usual size."""
+        if not self.inputs:
+            return 1.0
+        usual = self.given(None).information(np.array(self.usual_target))
+        own = self.information(self.usual_target * self.sizes / self.usual_size)
+        return np.maximum((own + 1e-12) / (usual + 1e-12), 1e-6)
+
+    @property
+    def _learned(self) -> dict[str, tuple[float, float]]:
+        return {name: ends for name, ends in self.parameter_ranges.items() if getattr(self, name)}
+
+    @property
     def theta(self) -> Array:
         """The logarithms of the learned parameters."""
-        return np.log([getattr(self, name) for name in self.parameter_ranges])
+        return np.log([getattr(self, name) for name in self._learned])
 
     @property
     def bounds(self) -> Array:
         """The range of each entry of :attr:`theta`."""
-        return np.log(list(self.parameter_ranges.values())).reshape(-1, 2)
+        return np.log(list(self._learned.values())).reshape(-1, 2)
 
     def with_theta(self, theta: Array) -> Self:
         """Return the likelihood with other learned parameters."""
-        return replace(
-            self, **dict(zip(self.parameter_ranges, np.exp(theta).tolist(), strict=True))
-        )
+        return replace(self, **dict(zip(self._learned, np.exp(theta).tolist(), strict=True)))
 
     @property
     def labels(self) -> Array | None:
-        """The classes that the targets 0 and 1 stand for, if they do."""
+        """The classes that the targets 0, 1, ... stand for, if they do."""
         return None
 
     def with_labels(self, classes: Array) -> Self:
         """Return the likelihood for other :attr:`labels`, if it has any."""
         return self
 
+    @property
+    def stages(self) -> tuple[Self, ...]:
+        """The likelihoods of further models that predict the target together with this one."""
+        return ()
+
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        """What a summary says of the likelihood, as pairs of a heading and a text."""
+        sized = [(str(self.size_name).capitalize(), str(each)) for each in self.columns]
+        learned = ((name.capitalize(), getattr(self, name, 0)) for name in ("dispersion", "power"))
+        return sized + [(name, f"{value:.4g}") for name, value in learned if value]
+
+    def allows_sizes(self) -> Array:
+        """Mark the sizes that are possible."""
+        return self.sizes > 0
+
+    def check_sizes(self, locate: Locate) -> None:
+        """Refuse an exposure, or a number of trials, that is impossible."""
+        if self.inputs and not (allowed := self.allows_sizes()).all():
+            row = int(allowed.argmin())
+            raise ValueError(
+                f"{self.size_name}={self.columns[0]!r} must hold {self.size_support}, got "
+                f"{self.sizes[row]:.12g} in {locate(row)}. Correct it, or remove the row."
+            )
+
     def allows(self, y: Array) -> Array:
         """Mark the targets that are possible."""
         return np.ones(len(y), dtype=bool)
 
     def check(self, y: Array, locate: Locate) -> None:
-        """Refuse a target that is impossible."""
+        """Refuse a target or a size that is impossible."""
+        self.check_sizes(locate)
         if self.support and not (allowed := self.allows(y)).all():
             row = int(allowed.argmin())
             raise ValueError(
                 f"likelihood={self.tag!r} needs {self.support} in y, got {y[row]:.12g} in "
-                f"{locate(row)}. {self.remedy}"
+                f"{locate(row)}. {self.remedy} likelihood={suited_to(oddities(y))!r}."
             )
 
     def link(self, y: Array) -> Array:
@@ -107,9 +197,9 @@ class Likelihood(Part):
         """Apply a variance-stabilising transform to the targets."""
         return self.link(y)
 
-    def log_jacobian(self, total: float) -> float:
-        """Return what the link adds to a log density, given the ``total`` of the linked targets."""
-        return 0.0
+    def log_jacobian(self, y: Array) -> Array:
+        """Return what standardising adds to each target's log density, apart from its unit."""
+        return np.zeros(y.shape)
 
     def units(self, mean: float, std: float) -> tuple[float, float]:
         """Return the origin and unit of the latent function, given the linked targets' moments."""
@@ -126,6 +216,10 @@ class Likelihood(Part):
     def latent(self, y: Array) -> Array:
         """Return the values of the latent function that standardised targets suggest."""
         return y
+
+    def latent_step(self, y: Array) -> Array | float:
+        """Return the factor that turns a density of :meth:`latent` into a target's likelihood."""
+        return 1.0
 
     def first_sites(self, y: Array) -> Sites | None:
         """Return sites from standardised targets alone, or ``None`` if they need none."""
@@ -167,6 +261,26 @@ class Likelihood(Part):
         """Return the expected target."""
         return center
 
+    def expectations(self, center: Array, std: Array) -> Array:
+        """Return the :meth:`mean`, or the probability of each label along a new first axis."""
+        return self.mean(center, std)
+
+    def mean_of(self, expectations: Array) -> Array:
+        """Return the expected target, given the :meth:`expectations`."""
+        self.require_numbers()
+        if self.labels is None:
+            return expectations
+        return np.tensordot(self.restored(np.arange(len(self.labels)), 0, 1), expectations, 1)
+
+    def require_numbers(self) -> None:
+        """Refuse whatever takes the targets for numbers, if they are not."""
+        if not self.has_numbers:
+            raise ValueError(
+                f"Means, intervals, samples and features need targets with an order, but the "
+                f"learner has likelihood={self.tag!r}. Use make_classifier() or TaskClassifier "
+                "for probabilities; for ordered classes, fit with likelihood='ordinal'."
+            )
+
     @property
     def limits(self) -> tuple[float, float]:
         """The ends of the range of :meth:`mean`."""
@@ -193,9 +307,13 @@ class Likelihood(Part):
         correlation *= std[:, None]
         return correlation
 
-    def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
+    def expected(self, f: Array) -> Array:
+        """Return the expected target at known values of the function."""
+        return f
+
+    def draw(self, f: Array, random: np.random.Generator) -> Array:
         """Turn draws from the Gaussian into targets."""
-        return values
+        return self.expected(f)
 
     def surprise(self, y: Array, center: Array, std: Array) -> Array:
         """Return the least ``width`` whose :meth:`interval` holds the target."""

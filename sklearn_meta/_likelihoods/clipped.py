@@ -18,8 +18,6 @@ _N_TERMS, _N_BINS = 16, 64
 _BELOW, _ABOVE = 8, 30
 # A row far outside the range keeps this share of its standard deviation, so that none is zero.
 _LEAST_SHARE = 1e-6
-# Without noise, a likelihood draws nothing from its generator.
-_UNUSED = np.random.default_rng(0)
 
 
 def _std(values: Array, chances: Array) -> Array:
@@ -44,7 +42,7 @@ class Clipped:
     def _targets(self, rows: Array | slice, nodes: Array) -> Array:
         """Return targets that are a function of the Gaussian, at some of its standard scores."""
         values = self.center[rows, None] + self.stated[rows, None] * nodes
-        return self.likelihood.at(rows).with_last_axis.observe(values, False, _UNUSED)
+        return self.likelihood.at(rows).with_last_axis.expected(values)
 
     def _reach(self, std: Array) -> Array:
         """Return the least and the largest target that each row may have before clipping."""

@@ -1,16 +1,14 @@
-"""Whole-numbered targets: their tail probabilities and intervals."""
+"""Whole-numbered targets, and their intervals."""
 
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
-from sklearn_meta._likelihoods.non_gaussian import NonGaussian
-from sklearn_meta._likelihoods.quadrature import FINE, STANDARD_NODES, STANDARD_WEIGHTS, normalised
+from sklearn_meta._likelihoods.tails import WithTails, last_below, normal_score
 from sklearn_meta._utils.typing import Array
 
 
-class Discrete(NonGaussian):
+class Discrete(WithTails):
     """A target of 0, 1, ... :attr:`largest`."""
 
     @property
@@ -18,66 +16,39 @@ class Discrete(NonGaussian):
         """The largest possible target, which may depend on a row's inputs."""
         return 2.0**52
 
-    def tail(self, y: Array, f: Array, above: bool) -> Array:
-        """Return the probability of a target above ``y``, or else of one up to ``y``."""
-        raise NotImplementedError
+    def allows(self, y: Array) -> Array:
+        """Mark the whole numbers up to the largest."""
+        return (y >= 0) & (y <= self.largest) & (y % 1 == 0)
 
-    def threshold(self, y: Array) -> tuple[Array, Array]:
-        """Return the mean and standard deviation of a random threshold.
+    def latent_step(self, y: Array) -> Array:
+        """Return the distance to the next target."""
+        return self.latent(y + 1) - self.latent(y)
 
-        The target exceeds ``y`` exactly if ``f`` lies above that threshold.
-        """
-        raise NotImplementedError
-
-    def log_threshold_density(self, y: Array, f: Array) -> Array:
-        """Return the log-density of that threshold, up to a constant."""
-        raise NotImplementedError
-
-    def chance(self, y: Array, center: Array, std: Array, above: bool) -> Array:
-        """Return :meth:`tail`, averaged over the Gaussian."""
-        y, center, std = np.broadcast_arrays(y, center, std)
-        (middle, width), result = self.threshold(y), np.empty(y.shape)
-        # Integrate over the narrower of the Gaussian and the threshold, so the other is smooth.
-        some = std <= width
-        f = center[some, None] + std[some, None] * STANDARD_NODES
-        result[some] = self.at(np.s_[some, None]).tail(y[some, None], f, above) @ STANDARD_WEIGHTS
-        some = ~some
-        f = middle[some, None] + width[some, None] * STANDARD_NODES
-        densities = self.at(np.s_[some, None]).log_threshold_density(y[some, None], f)
-        weights, _ = normalised(FINE[1] + densities)
-        gaps = (center[some, None] - f) / std[some, None]
-        result[some] = np.einsum("rn,rn->r", weights, ndtr(gaps if above else -gaps))
-        return np.clip(result, 0, 1)
-
-    def _excess(self, y: Array, center: Array, std: Array, upward: bool) -> Array:
-        """Return the normal score of the tail probability from ``y`` upward, or downward."""
+    def excess(self, y: Array, center: Array, std: Array, upward: bool) -> Array:
+        """Return the normal score of the probability of ``y`` or more, or of ``y`` or less."""
         is_sure = y <= 0 if upward else y >= self.largest
-        edge = np.clip(y - upward, 0, self.largest - 1)
-        chances = np.maximum(self.chance(edge, center, std, upward), 1e-300)
-        return -ndtri(np.where(is_sure, 1, chances))
-
-    def surprise(self, y: Array, center: Array, std: Array) -> Array:
-        """Return the least ``width`` whose :meth:`interval` holds the target."""
-        high, low = (self._excess(y, center, std, upward) for upward in (True, False))
-        return np.maximum(np.maximum(high, low), 0)
+        edge = np.maximum(np.minimum(y - upward, self.largest - 1), 0)
+        return normal_score(np.where(is_sure, 1, self.chance(edge, center, std, upward)))
 
     def interval(self, center: Array, std: Array, width: Array | float) -> tuple[Array, Array]:
         """Return the least and the largest target whose :meth:`surprise` is at most ``width``."""
         # A calibrated width equals some target's surprise exactly, so allow for rounding.
-        width = np.broadcast_to(width + 1e-9, center.shape)
+        widths = np.broadcast_to(width + 1e-9, center.shape)
 
-        def last(upward: bool) -> Array:
+        def last(sign: int) -> Array:
             """Find the last target that is not too high, or the last that is too low."""
-            low, high = np.full(len(center), upward - 1.0), np.full(len(center), self.largest + 1)
-            trial = np.floor(np.minimum(self.mean(center, 0 * std), self.largest))
-            while len(rows := np.flatnonzero(high - low > 1)):
-                excess = self.at(rows)._excess(trial[rows], center[rows], std[rows], upward)
-                holds = (excess <= width[rows]) == upward
-                low[rows[holds]], high[rows[~holds]] = trial[rows[holds]], trial[rows[~holds]]
-                trial = np.minimum(np.floor((low + high) / 2), 2 * low + 2)
-            return low
 
-        return last(False) + 1, last(True)
+            def score(rows: Array, y: Array) -> Array:
+                excess = self.at(rows).excess(y, center[rows], std[rows], sign > 0)
+                return sign * (np.maximum(excess, -1e300) - widths[rows])
+
+            moved = center + sign * np.minimum(widths, 8) * std
+            first = self.mean(moved, 0 * std)
+            guesses = first, first + sign * self.std(moved, 0 * std, noise=True)
+            ends = (np.full(len(center), end) for end in (sign / 2 - 0.5, self.largest + 1))
+            return last_below(score, guesses, *ends)
+
+        return last(-1) + 1, last(1)
 
     def enclosing(self, low: Array, high: Array, prediction: Array) -> tuple[Array, Array]:
         """Return the ends unchanged, as integers: an expected count need not lie between them."""

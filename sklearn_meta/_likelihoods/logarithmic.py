@@ -22,13 +22,18 @@ def expm1(values: Array) -> Array:
 
 
 class LogLink(Likelihood):
-    """The moments of the exponential of a Gaussian."""
+    """The moments of the exponential of a Gaussian, times any exposure."""
 
-    link_name = "log"
+    link_name, size_name = "log", "exposure"
+
+    @property
+    def offset(self) -> Array:
+        """The logarithm of the exposure."""
+        return np.log(self.sizes)
 
     def mean(self, center: Array, std: Array) -> Array:
         """Return the mean, which lies above the median ``exp(center)``."""
-        return exp(center + std**2 / 2)
+        return self.sizes * exp(center + std**2 / 2)
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -38,7 +43,7 @@ class LogLink(Likelihood):
     def approximating(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
         """Match the mean and the variance."""
         of_log = np.log1p((variance + noise) / mean**2)
-        return np.log(mean) - of_log / 2, np.sqrt(of_log)
+        return np.log(mean) - self.offset - of_log / 2, np.sqrt(of_log)
 
     def recentred(self, center: Array, std: Array, other: Array) -> Array:
         """Return the center that keeps the same mean when ``std`` becomes ``other``."""
@@ -53,9 +58,9 @@ class LogLink(Likelihood):
         mean = self.mean(center, std)
         return expm1(super().covariance(center, std, correlation)) * mean * mean[:, None]
 
-    def observe(self, values: Array, noise: bool, random: np.random.Generator) -> Array:
+    def expected(self, f: Array) -> Array:
         """Exponentiate."""
-        return exp(values)
+        return self.sizes * exp(f)
 
 
 class LogNormal(LogLink, tag="lognormal", eq=True):
@@ -67,15 +72,14 @@ class LogNormal(LogLink, tag="lognormal", eq=True):
     floor: float | None = None
 
     support = "positive numbers"
-    remedy = "For counts with zeros, use likelihood='negative_binomial'."
 
     def allows(self, y: Array) -> Array:
         """Mark the positive targets."""
         return (y > 0) | (self.floor is not None)
 
     def link(self, y: Array) -> Array:
-        """Take logarithms."""
-        return np.log(y if self.floor is None else np.where(y > 0, y, self.floor))
+        """Return the logarithm of the rate."""
+        return np.log((y if self.floor is None else np.where(y > 0, y, self.floor)) / self.sizes)
 
     def check(self, y: Array, locate: Locate) -> None:
         """Refuse a target that is not positive; with a floor, warn of a negative one."""
@@ -92,12 +96,12 @@ class LogNormal(LogLink, tag="lognormal", eq=True):
         """Return the least ``width`` whose :meth:`interval` holds the target, if any does."""
         return np.where(y > 0, super().surprise(y, center, std), np.inf)
 
-    def log_jacobian(self, total: float) -> float:
-        """Return minus the total of the targets' logarithms."""
-        return -total
+    def log_jacobian(self, y: Array) -> Array:
+        """Return minus the targets' logarithms."""
+        return -self.link(y) - self.offset
 
     def interval(self, center: Array, std: Array, width: Array | float) -> tuple[Array, Array]:
         """Return the quantiles."""
         with np.errstate(over="ignore"):
-            low, high = np.exp(super().interval(center, std, width))
+            low, high = self.sizes * np.exp(super().interval(center, std, width))
         return low, high

@@ -4,7 +4,7 @@ Laplace's method finds the mode instead, which after a few labels that are all a
 the mean. Arrays have any leading axes over tasks, then one over a task's rows.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -34,6 +34,16 @@ class NonGaussian(Likelihood):
         """The likelihoods to check this one against."""
         return ()
 
+    @property
+    def row_variance(self) -> float:
+        """The variance of a Gaussian that each row adds to ``f`` before its target is drawn."""
+        return 0.0
+
+    @property
+    def classical(self) -> Self:
+        """The likelihood without a :attr:`row_variance`, as a generalised mixed model has it."""
+        return self
+
     def log_kernel(self, y: Array, f: Array) -> Array:
         """Return the terms of the log-probability that depend on ``f``."""
         raise NotImplementedError
@@ -62,6 +72,10 @@ class NonGaussian(Likelihood):
         """Return the targets."""
         return y
 
+    def at_usual_size(self, y: Array) -> Array:
+        """Rescale the targets in proportion."""
+        return y * self.usual_size / np.where(self.sizes > 0, self.sizes, np.inf)
+
     def latent(self, y: Array) -> Array:
         """Apply the link."""
         return self.link(y)
@@ -76,7 +90,7 @@ class NonGaussian(Likelihood):
 
     def first_sites(self, y: Array) -> Sites:
         """Return the sites of Newton's method at the linked targets."""
-        return self.tangent(y, self.link(y))
+        return self.tangent(y, self.latent(y)).blurred(self.row_variance)
 
     def sites(self, y: Array, weights: Array, mean: Array, features: Array) -> tuple[Sites, Array]:
         """Run parallel, damped expectation propagation."""
@@ -95,15 +109,17 @@ class NonGaussian(Likelihood):
                 if not step.any() or sweep == _MOST_SWEEPS - 1:
                     break
             before, sites = shift, sites.toward(self.matched(y, *cavity, power), step)
-        trust = 1 + power * sites.precisions * cavity[1]
-        of_site = (
-            -(np.log(trust) + power * sites.precisions * (sites.targets - cavity[0]) ** 2 / trust)
-            / 2
-        )
-        of_label = self.log_probability(y, *self.nodes(y, *cavity, power), power)
-        return sites, np.sum(
-            weights * ((of_label - of_site) / power + np.log(2 * np.pi) / 2), axis=-1
-        )
+        return sites, np.sum(weights * self.log_corrections(y, sites, *cavity, power), axis=-1)
+
+    def log_corrections(
+        self, y: Array, sites: Sites, center: Array, variance: Array, power: Array | float
+    ) -> Array:
+        """Return each row's part of the term that :meth:`sites` gives, from its cavity."""
+        power = self._power(power)
+        trust, gaps = 1 + power * sites.precisions * variance, sites.targets - center
+        of_site = -(np.log(trust) + power * sites.precisions * gaps**2 / trust) / 2
+        of_label = self.log_probability(y, center, variance, power)
+        return (of_label - of_site) / power + np.log(2 * np.pi) / 2
 
     def tangent(self, y: Array, f: Array) -> Sites:
         """Return the sites of Newton's method at ``f``."""
@@ -111,14 +127,14 @@ class NonGaussian(Likelihood):
         curvature = np.maximum(curvature, LEAST_PRECISION)
         return Sites(f + slope / curvature, curvature)
 
-    def nodes(
-        self, y: Array, center: Array, variance: Array, power: Array | float = 1.0
+    def _nodes(
+        self, y: Array, center: Array, variance: Array, power: Array | float
     ) -> tuple[Array, Array]:
         """Return a quadrature rule for a Gaussian, centred on the mode of ``f`` given the target.
 
         The rule is the values of ``f`` and the logarithms of their weights, along a new last axis.
         """
-        rough = self.first_sites(y)
+        rough = self.tangent(y, self.latent(y))
         trust = variance * power * rough.precisions
         mode = center + (rough.targets - center) * trust / (1 + trust)
         # Bracket the mode, so that Newton's steps cannot cycle.
@@ -137,21 +153,31 @@ class NonGaussian(Likelihood):
         logs = NEAR_MODE[1] + np.log(scale / np.sqrt(2 * np.pi * variance))
         return f, logs - (f - center[..., None]) ** 2 / (2 * variance)
 
-    def _tilted(self, y: Array, f: Array, logs: Array, power: Array | float) -> tuple[Array, Array]:
-        kernels = self.with_last_axis.log_kernel(y[..., None], f)
-        return normalised(logs + np.asarray(power)[..., None] * kernels)
+    def _power(self, power: Array | float) -> Array | float:
+        # The power of an average over a row's own term is no average, so such a row is taken whole.
+        return 1.0 if self.row_variance else power
 
-    def log_probability(self, y: Array, f: Array, logs: Array, power: Array | float = 1.0) -> Array:
-        """Return the log-probability of each target, by a rule from :meth:`nodes`."""
-        return self._tilted(y, f, logs, power)[1] + power * self.log_constant(y)
+    def _tilted(
+        self, y: Array, center: Array, variance: Array, power: Array | float
+    ) -> tuple[Array, Array, Array]:
+        """Return nodes and weights for the Gaussian times the kernel, and the log of its mass."""
+        power = self._power(power)
+        f, logs = self._nodes(y, center, variance + self.row_variance, power)
+        kernels = self.with_last_axis.log_kernel(y[..., None], f)
+        return f, *normalised(logs + np.asarray(power)[..., None] * kernels)
+
+    def log_probability(
+        self, y: Array, center: Array, variance: Array, power: Array | float = 1.0
+    ) -> Array:
+        """Return the log-probability of each target, averaged over a Gaussian."""
+        return self._tilted(y, center, variance, power)[2] + power * self.log_constant(y)
 
     def matched(self, y: Array, center: Array, variance: Array, power: Array | float) -> Sites:
         """Return the sites that match the mean and variance of the Gaussian times the likelihood.
 
         The targets' likelihoods are raised to ``power``, and so are the sites.
         """
-        f, logs = self.nodes(y, center, variance, power)
-        weights, _ = self._tilted(y, f, logs, power)
+        f, weights, _ = self._tilted(y, center, variance, power)
         mean = np.einsum("...n,...n->...", weights, f)
         gaps, slopes = f - mean[..., None], self.with_last_axis.derivatives(y[..., None], f)[0]
         # By Stein's identity a site is the regression of the slope on f. The usual difference of
@@ -159,4 +185,5 @@ class NonGaussian(Likelihood):
         pairs = (gaps, slopes), (gaps, gaps)
         cross, squares = (np.einsum("...n,...n,...n->...", weights, *pair) for pair in pairs)
         precisions = np.maximum(-cross / squares, LEAST_PRECISION)
-        return Sites(mean + np.einsum("...n,...n->...", weights, slopes) / precisions, precisions)
+        targets = mean + np.einsum("...n,...n->...", weights, slopes) / precisions
+        return Sites(targets, precisions).blurred(self.row_variance)

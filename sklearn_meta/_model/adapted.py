@@ -110,10 +110,10 @@ class Adapted(Frozen, tag="adapted"):
             is_new = ~np.isin(row_hashes(rows.X), labelled.hashes)
         return most_promising(latent, sign, best, is_new, n)
 
-    def interval(self, X: Table, coverage: float, conformal: bool | None) -> Array:
+    def interval(self, X: Table, coverage: float, conformal: bool | None, noise: bool) -> Array:
         """Return lower and upper ends; refuse conformal ones where no calibration covers them."""
         model = model_of(self.chorus)
-        conformal = intervals.wants_conformal(model, conformal)
+        conformal = intervals.wants_conformal(model, conformal, noise)
         mu, lam = model.prior.mu, model.prior.lam
         if conformal and (self.is_weighted or (self.mu, self.lam) != (mu, lam)):
             got = "sample_weight" if self.is_weighted else f"mu={self.mu} and lam={self.lam}"
@@ -127,7 +127,7 @@ class Adapted(Frozen, tag="adapted"):
                 f"labelled rows. Use a new task, {intervals.OPT_OUT}",
                 SeenTaskWarning,
             )
-        return self.predictor.interval(X, coverage=coverage, conformal=conformal)
+        return self.predictor.interval(X, coverage=coverage, conformal=conformal, noise=noise)
 
 
 @dataclass(frozen=True, eq=False)

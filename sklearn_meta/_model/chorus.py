@@ -126,6 +126,7 @@ class Chorus(Versioned):
         ndarray of shape (n_rows_A, n_rows_B)
             The kernel matrix.
         """
+        self._model.scaling.likelihood.require_numbers()
         prior, factor = self._model.prior, self._model.prior.kernel_factor()
         left, right = (self._model.matrix(X) for X in (A, A if B is None else B))
         features = [prior.features(prior.basis(rows), factor) for rows in (left, right)]

@@ -47,9 +47,10 @@ class Conditioned:
         """Return a ``window`` of labelled rows, with some ``columns`` of the basis."""
         batch, dropped = self.ordinary.batch, self.ordinary.dropped
         values, weights = batch.values[batch.index[..., None], columns], np.ones(batch.y.shape)
-        for each in (batch.weights, batch.factors_without(dropped)):
+        likelihood = batch.likelihood(self.ordinary.prior)
+        for each in (batch.weights, batch.factors_without(dropped), likelihood.reliabilities()):
             weights *= 1 if each is None else each
-        y = _without_outliers(batch.y, dropped)
+        y = _without_outliers(likelihood.at_usual_size(batch.y), dropped)
         return History.of(batch.time, y, weights, values, batch.n_rows, window)
 
     def posterior(self, with_covariance: bool = True, noises: Array | None = None) -> Posterior:

@@ -13,14 +13,19 @@ from sklearn_meta.exceptions import ExtrapolationWarning
 OPT_OUT = "or pass conformal=False for the model's own, uncalibrated interval."
 
 
-def wants_conformal(model: Model, conformal: bool | None) -> bool:
-    """Resolve the ``conformal`` argument; ``None`` means if calibrated."""
+def wants_conformal(model: Model, conformal: bool | None, noise: bool) -> bool:
+    """Resolve the ``conformal`` argument; ``None`` means if calibrated, and for observations."""
+    if conformal and not noise:
+        raise ValueError(
+            "conformal=True needs noise=True, as an expected target is never observed and cannot "
+            f"be calibrated on. Leave noise unset, {OPT_OUT}"
+        )
     if conformal and not model.calibrations:
         raise ValueError(
             "conformal=True needs a calibrated chorus, but this one is not. Call the learner's "
             f"calibrate before make_regressor, {OPT_OUT}"
         )
-    return bool(model.calibrations if conformal is None else conformal)
+    return bool(noise and model.calibrations if conformal is None else conformal)
 
 
 def scope(model: Model) -> str:
@@ -49,7 +54,7 @@ def multiplier(
         )
     calibration, scaling = by_shots[n_rows], model.scaling
     result = calibration.multiplier(coverage)
-    has_ends = is_bounded(scaling.target_range) or scaling.likelihood.labels is not None
+    has_ends = is_bounded(scaling.target_range) or scaling.likelihood.is_bounded
     if np.isinf(result) and not has_ends:
         raise ValueError(
             f"coverage={coverage} needs at least {tasks_needed(coverage)} calibration tasks, got "

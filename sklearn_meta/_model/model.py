@@ -22,8 +22,9 @@ from sklearn_meta._utils.warning import quietly
 class Model(Frozen, tag="model"):
     """A prior, the scaling of tables to its units, calibrations and out-of-fold models.
 
-    With ``stages``, pairs of a weight and a model, the predicted mean is their weighted average.
-    Everything else comes from this model.
+    With ``stages``, pairs of a weight and a model, the predicted mean is their weighted average, in
+    which this model has ``own_weight``. Everything else comes from this model. A stage may give
+    the probability of just one class, so probabilities are then divided by their sum.
     """
 
     scaling: Scaling
@@ -32,9 +33,10 @@ class Model(Frozen, tag="model"):
     calibrations: tuple[Calibration, ...] = ()
     past: OutOfFold | None = None
     stages: tuple[tuple[float, "Model"], ...] = ()
+    own_weight: float = 0.0
 
     def averaged(self, own: Array, of_stages: Iterable[Array]) -> Array:
-        """Return the average of the stages' predictions, or with no stages the model's ``own``.
+        """Return the average of the stages' expectations, or with no stages the model's ``own``.
 
         The stages give no warnings, since computing ``own`` has given them already.
         """
@@ -42,7 +44,9 @@ class Model(Frozen, tag="model"):
             return own
         with quietly():
             weighted = (w * each for (w, _), each in zip(self.stages, of_stages, strict=True))
-            return self.scaling.clip(sum(weighted, np.zeros_like(own)))
+            total = sum(weighted, self.own_weight * own)
+        has_labels = self.scaling.likelihood.labels is not None
+        return total / total.sum(axis=0) if has_labels else self.scaling.clip(total)
 
     @cached_property
     def without_folds(self) -> tuple["Model", ...]:
@@ -79,10 +83,12 @@ class Model(Frozen, tag="model"):
 
     def combine(self, X: Table, weights: Any, owner: str = "Chorus") -> Array:
         """Evaluate combinations of the basis on a user's table."""
+        self.scaling.likelihood.require_numbers()
         return self.map(X, lambda rows: self.prior.basis(rows) @ weights, owner)
 
     def features(self, rows: Matrix) -> Array:
         """Return features for the whole kernel, approximating an exact base kernel."""
+        self.scaling.likelihood.require_numbers()
         prior = self.prior
         exact = prior.exact_share**0.5 * prior.basis.exact_features(rows)
         return np.hstack([exact, prior.features(prior.basis(rows), prior.kernel_factor())])
@@ -99,6 +105,12 @@ class Model(Frozen, tag="model"):
 
     def probes(self) -> Matrix:
         """Return the rows whose predictions determine ``coef_``; raise unless it is linear."""
+        if self.own_weight:
+            raise AttributeError(
+                f"coef_ and intercept_ do not exist under likelihood="
+                f"{self.scaling.likelihood.tag!r}, which has a model for each class. Fit one class "
+                "against the rest with likelihood='bernoulli'."
+            )
         if self.stages:
             raise AttributeError(
                 "coef_ and intercept_ do not exist for an average of clipped stages. Use those of "

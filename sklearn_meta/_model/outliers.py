@@ -108,7 +108,7 @@ class Suspects:
         middle = np.clip(0, *_quantiles(residuals, counts, 0.5 - 1e-9, 0.5 + 1e-9))
         gaps = np.abs(residuals - middle)
         wide = log_cauchy(gaps, _WIDTH) - np.log(n_rows)
-        # A row of little weight, or of much noise, is discounted already.
+        # A row of little weight or exposure, or of much noise, is discounted already.
         gaps *= np.sqrt(np.minimum(counts, 1) * (1 if factors is None else np.minimum(factors, 1)))
         few = np.clip(_FEW_ROWS / n_rows, _FEW_SHARE, 0.5)
         median, bulk = _quantiles(gaps, counts, 0.5 - 1e-9, 1 - few - 1e-9)
@@ -135,8 +135,7 @@ class Suspects:
         cases, densities = np.hstack([0 * gross, gross, self.shares]), self.log_densities
         fits = Conditioned.without(prior, batch.at(batch.index.repeat(3, axis=1)), cases)
         if fits.ordinary.is_approximate:  # A density on the link's scale, times a count's step.
-            link = batch.likelihood(prior).latent
-            densities = densities + np.log(link(batch.y + 1) - link(batch.y) + TINY)
+            densities = densities + np.log(batch.likelihood(prior).latent_step(batch.y) + TINY)
         counts = cases * (1 if batch.weights is None else batch.weights)
         logs = fits.log_evidence() + np.sum(counts * densities, axis=-1)
         found = softmax(logs, axis=1)[:, None] @ cases
@@ -148,11 +147,11 @@ def find_outliers(prior: Prior, batch: Batch) -> Array:
     found = np.zeros(batch.y.shape)
     if prior.outliers is None or batch.y.shape[-1] < 2:
         return found
-    residuals = batch.likelihood(prior).latent(batch.y) - batch.combination(prior.average_mean())
+    likelihood, factors = batch.likelihood(prior), batch.factors_without(None)
+    residuals = likelihood.latent(batch.y) - batch.combination(prior.average_mean())
     counts = np.ones(1) if batch.weights is None else batch.weights
-    suspects = Suspects.of(
-        prior.outliers, residuals, counts, batch.factors_without(None), batch.time
-    )
+    factors = likelihood.reliabilities() * (1 if factors is None else factors)
+    suspects = Suspects.of(prior.outliers, residuals, counts, factors, batch.time)
     if (some := suspects.shares.any(axis=-1)).any():
         suspects = suspects.mapped(lambda each: each[some, None])
         found[some] = suspects.probabilities(prior, batch.at(batch.index[some, None]))[:, 0]

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._likelihoods.clipped import Clipped
 from sklearn_meta._model.latent import Latent
 from sklearn_meta._preprocessing.scaling import Scaling
@@ -92,6 +92,10 @@ class Predictive:
     def _own_mean(self) -> Array:
         return self.scaling.clip(self._in_pieces("mean", self.center, self.own_std))
 
+    def expectations(self) -> Array:
+        """Return the model's own expected targets, or the probabilities of any labels."""
+        return self.scaling.clip(self._in_pieces("expectations", self.center, self.own_std))
+
     def _gap(self) -> Array:
         return 0 * self.center if self.prediction is None else self.prediction - self._own_mean()
 
@@ -107,9 +111,7 @@ class Predictive:
     def _own_stds(self) -> tuple[Array, Array]:
         """Return the standard deviations before and after clipping to the targets' range."""
         own = self._in_pieces("std", self._stated_center, self.stated, noise=self.noise)
-        # Probabilities lie in any range that two classes can have.
-        is_free = self.scaling.target_range is None or self.likelihood.labels is not None
-        return own, own if is_free else self._clipped.std(own)
+        return own, own if self.scaling.target_range is None else self._clipped.std(own)
 
     def std(self) -> Array:
         """Return the standard deviations of the targets, inside their range."""
@@ -122,9 +124,14 @@ class Predictive:
 
     def interval(self, width: Array | float) -> Array:
         """Return the quantiles that correspond to ``-width`` and ``width`` of a standard normal."""
-        low, high = self._in_pieces("interval", self.center, self.stated, np.asarray(width))
+        likelihood, width = self.likelihood, np.asarray(width)
+        if self.noise:
+            low, high = self._in_pieces("interval", self.center, self.stated, width)
+        else:
+            ends = (self._stated_center + each * self.stated for each in (-width, width))
+            likelihood, (low, high) = GAUSSIAN, map(likelihood.expected, ends)
         if self.prediction is not None:
-            low, high = self.likelihood.enclosing(low, high, self.prediction)
+            low, high = likelihood.enclosing(low, high, self.prediction)
         return self.scaling.clip(np.column_stack([low, high]))
 
     def _covariance_of(self, rows: Array, correlation: Array, shrunk: Array) -> Array:
@@ -186,13 +193,15 @@ class Predictive:
             values[rows] = (draws - mean) / std
         values *= self.stated[:, None]
         values += self._stated_center[:, None]
-        return self.scaling.clip(self.likelihood.with_last_axis.observe(values, self.noise, random))
+        given = self.likelihood.with_last_axis
+        values = given.draw(values, random) if self.noise else given.expected(values)
+        return self.scaling.clip(values)
 
 
-def expected_targets(
+def expectations(
     scaling: Scaling, moments: Array, X: Table, n_labelled: Callable[[], Array | float]
 ) -> Array:
-    """Return the expected targets. ``moments`` may be just the means unless ``mean_needs_std``."""
+    """Return :meth:`Predictive.expectations`. Unless ``mean_needs_std``, means are enough."""
     if not scaling.likelihood.mean_needs_std:
         return scaling.restore(moments[0])
-    return Predictive.of(scaling, moments, X, n_labelled()).mean()
+    return Predictive.of(scaling, moments, X, n_labelled()).expectations()

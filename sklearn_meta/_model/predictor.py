@@ -19,7 +19,7 @@ from sklearn_meta._model.posterior import Posterior
 from sklearn_meta._model.predictive import (
     Block,
     Predictive,
-    expected_targets,
+    expectations,
     require_covariance,
     require_samples,
 )
@@ -120,21 +120,25 @@ class Predictor:
     def _moments(self, rows: Rows, task: Array, with_std: bool, noise: bool = True) -> Array:
         return self._summaries(rows, task, with_std, lambda each: each.moments(with_std, noise))
 
-    def _own_mean(self, X: Table, task: Array) -> Array:
+    def _own_expectations(self, X: Table, task: Array) -> Array:
         scaling, timed = self.model.scaling, self.model.prior.forecaster is not None
         with_std = scaling.likelihood.mean_needs_std
         moments = np.empty((3 if with_std else 1, len(task)))
         for place, rows in self._encoded(X, task, timed):
             moments[:, place] = self._moments(rows, task[place], with_std)
-        return expected_targets(scaling, moments, X, lambda: self.n_labelled(task))
+        return expectations(scaling, moments, X, lambda: self.n_labelled(task))
 
     def _averaged(self, own: Array, X: Table, task: Array) -> Array:
-        return self.model.averaged(own, (each._own_mean(X, task) for each in self.stages()))
+        return self.model.averaged(own, (each.expectations(X, task) for each in self.stages()))
+
+    def expectations(self, X: Table, task: Array | None = None) -> Array:
+        """Return the expected targets, or any labels' probabilities along a new first axis."""
+        task = self._tasks(X, task)
+        return self._averaged(self._own_expectations(X, task), X, task)
 
     def mean(self, X: Table, task: Array | None = None) -> Array:
         """Return the expected targets."""
-        task = self._tasks(X, task)
-        return self._averaged(self._own_mean(X, task), X, task)
+        return self.model.scaling.likelihood.mean_of(self.expectations(X, task))
 
     def scores(self, X: Table) -> Array:
         """Return the latent means of ``only_task``, with a column for each output."""
@@ -180,7 +184,8 @@ class Predictor:
             result = replace(result, stated=np.hypot(result.stated, extra))
         if not model.stages:
             return result
-        return replace(result, prediction=self._averaged(result.mean(), X, task))
+        averaged = self._averaged(result.expectations(), X, task)
+        return replace(result, prediction=model.scaling.likelihood.mean_of(averaged))
 
     def joint(self, rows: Rows, task: int) -> Latent:
         """Return the joint distribution of one task's encoded rows."""
@@ -252,16 +257,19 @@ class Predictor:
         *,
         coverage: float,
         conformal: bool,
+        noise: bool = True,
         stretch: Array | float = 1.0,
     ) -> Array:
         """Return the lower and upper ends of the rows' intervals, widened by any ``stretch``."""
         task = self._tasks(X, task)
-        widths = stretch * self.widths(X, task, coverage, conformal)
-        return self.distribution(X, task, conformal=conformal).interval(widths)
+        widths = stretch * self.widths(X, task, coverage, noise and not conformal, conformal)
+        return self.distribution(X, task, noise, conformal).interval(widths)
 
-    def widths(self, X: Table, task: Array, coverage: float, conformal: bool) -> Array:
-        """Return the half-widths of the rows' intervals, in standard deviations."""
-        model, is_past = self.model, (self.folds(task) >= 0) & (not conformal)
+    def widths(
+        self, X: Table, task: Array, coverage: float, uses_errors: bool, conformal: bool
+    ) -> Array:
+        """Return half-widths in standard deviations; past tasks' may use their measured errors."""
+        model, is_past = self.model, (self.folds(task) >= 0) & uses_errors
         if model.prior.forecaster is not None and (time := model.scaling.time(X)) is not None:
             is_past &= time <= self.last_times(task)  # Past errors were measured between rows.
         # Counts are never negative, so a negative sign can mark past tasks.

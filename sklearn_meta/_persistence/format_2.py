@@ -38,6 +38,8 @@ _FIELDS = {
 _DEFAULTS: dict[str, Data] = {
     "BayesianMetaRidge": {
         "likelihood": "gaussian",
+        "exposure": None,
+        "trials": None,
         "robust": True,
         "learn_kernel": False,
         "n_components": "auto",

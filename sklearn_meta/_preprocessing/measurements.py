@@ -73,7 +73,10 @@ def _with_table(change: Callable[[Table], Table], tasks: Tasks) -> Tasks:
 
 
 def _without_inputs(shards: Shards) -> Shards:
-    return shards.then(partial(_with_table, shards.columns.without_inputs))
+    if not (columns := shards.columns).input_positions:
+        return shards
+    shards = shards.then(partial(_with_table, columns.without_inputs))
+    return replace(shards, columns=columns.for_encoder(shards.template))
 
 
 def _sample(encoder: Encoder, moments: Moments, size: int, seed: int, tasks: Tasks) -> Any:
@@ -211,6 +214,8 @@ def measure_tasks(
         (counts,) = shards.sum(date_columns, "look for dates")
         time = dated_column(shards.template, columns.task_positions, counts)
     position = find_time(shards.template, time, columns.task_positions)
+    if position in columns.input_positions:
+        raise ValueError(f"time={time!r} is the exposure or the trials too. Pass a copy of it.")
     clock = None
     if position is not None:
         # Under the default encoding the time column is already parsed, like all others.
@@ -223,12 +228,13 @@ def measure_tasks(
         step = partial(_measure, encoder, finds_gaps, target_range, likelihood)
         return shards.sum_and_list(step, "measure rows")
 
-    encoder = _given_encoder(shards, columns, preprocessor, seed)
+    encoder = _given_encoder(shards, shards.columns, preprocessor, seed)
     raw_columns = inputs not in STANDARDISED
     encodes = not fixed and (preprocessor is None or isinstance(preprocessor, list))
     if inputs in ("objects", "row numbers"):
         takes_objects = inputs == "objects"
-        encoder = opaque_encoder(shards, encoder.transformer, position, takes_objects) or encoder
+        place = position and int(np.searchsorted(columns.encoded, position))
+        encoder = opaque_encoder(shards, encoder.transformer, place, takes_objects) or encoder
     if encodes and not encoder.is_opaque:
         on_link = shards.then(partial(linked, likelihood))
         encoder, measured = _default_encoder(on_link, encoder, measure, raw_columns)
@@ -239,7 +245,7 @@ def measure_tasks(
     if not (np.isfinite(moments.squares).all() and np.isfinite(targets.squares).all()):
         raise ValueError("The squares of X and y must be finite, but they overflow. Rescale them.")
     if not fixed:
-        require_measurable(moments, lambda j: _encoded_label(columns, encoder, j))
+        require_measurable(moments, lambda j: _encoded_label(shards.columns, encoder, j))
         require_measurable(targets, lambda j: "y")
     width = len(moments.mean)
     standardiser = Standardiser(np.zeros(width), np.ones(width), n_sparse > 0)

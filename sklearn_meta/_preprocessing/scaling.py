@@ -136,7 +136,20 @@ class Scaling(Part, tag="scaling"):
 
     def inputs(self, X: Table, locate: Locate = by_row_number) -> Array | None:
         """Return the columns of checked features that the likelihood reads, if any."""
-        return read_inputs(X, self.columns.input_positions, locate)
+        inputs = read_inputs(X, self.columns.input_positions, locate)
+        self.likelihood.given(inputs).check_sizes(locate)
+        return inputs
+
+    @property
+    def owners(self) -> Array:
+        """The position among the features of each encoded column's origin, with no preprocessor."""
+        return (seen := self.columns.encoded)[self.encoder.owners(len(seen))]
+
+    @property
+    def codings(self) -> dict[int, Any]:
+        """The codings of categories and dates, by their positions among the features."""
+        pairs = zip(self.columns.encoded.tolist(), self.encoder.codings, strict=False)
+        return {position: coding for position, coding in pairs if coding is not None}
 
     def time(self, X: Table, locate: Locate = by_row_number) -> Array | None:
         """Return the time of each row of checked features, if the learner has a time column."""
@@ -152,11 +165,11 @@ class Scaling(Part, tag="scaling"):
         """Mark the encoded columns that are known to come from the time column."""
         if self.clock is None or self.encoder.transformer is not None:
             return np.zeros(len(self.standardiser.center), dtype=bool)
-        return self.encoder.owners(self.columns.count) == self.clock.position
+        return self.owners == self.clock.position
 
-    def unscaled(self, y: Array) -> Array:
-        """Return prepared targets in the user's units."""
-        return self.likelihood.restored(y, self.y_center, self.y_scale)
+    def unscaled(self, rows: Any) -> Array:
+        """Return the targets of prepared rows in the user's units."""
+        return self.likelihood.given(rows.inputs).restored(rows.y, self.y_center, self.y_scale)
 
     def prepare(self, tasks: Tasks, cross_fit: bool = False, locate: Locate | None = None) -> Tasks:
         """Check the targets of tasks with checked features, and return them in the model's units.
@@ -205,8 +218,9 @@ class Scaling(Part, tag="scaling"):
 
     def encoded_names(self) -> list[str]:
         """Return the names of the encoded columns, made up if a user's preprocessor gives none."""
+        labels = self.columns.labels
         try:
-            return self.encoder.output_names(self.columns.labels)
+            return self.encoder.output_names(tuple(labels[j] for j in self.columns.encoded))
         except AttributeError:
             return [f"x{j}" for j in range(len(self.standardiser.center))]
 
@@ -220,7 +234,7 @@ class Scaling(Part, tag="scaling"):
         names = np.array(self.encoded_names(), str)
         inputs, places, count = names, np.arange(width), width
         if transformer is None:
-            owners, count = encoder.owners(columns.count), columns.table_width
+            owners, count = self.owners, columns.table_width
             inputs, places = np.array(columns.labels, str)[owners], columns.positions[owners]
         for key in keys:
             if isinstance(key, str):

@@ -5,9 +5,10 @@ from typing import Any, Self
 import numpy as np
 
 from sklearn_meta._data import tables
-from sklearn_meta._data.classes import as_targets
+from sklearn_meta._data.classes import as_numbers
 from sklearn_meta._data.reading.readings import read_columns
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._likelihoods.base import GAUSSIAN
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly
@@ -133,14 +134,14 @@ class TaskFitDisplay(Display):
         position = tables.find_column(X, feature, "feature")
         values, name = feature_values(X, position)
         chorus = estimator.chorus
-        classes = None if chorus is None else model_of(chorus).scaling.likelihood.labels
-        points = {} if y is None else {"other rows": (values, np.asarray(as_targets(y, classes)))}
+        own = GAUSSIAN if chorus is None else model_of(chorus).scaling.likelihood
+        points = {} if y is None else {"other rows": (values, np.asarray(as_numbers(y, own)))}
         if support is not None:
             rows = _as_read(estimator, support[0])
             # One of the two tables may have a task column that the other lacks.
             places = dict(zip(features.tolist(), _layout(estimator, rows)[0].tolist(), strict=True))
             labelled, _ = feature_values(rows, places.get(position, feature))
-            points["labelled rows"] = labelled, np.asarray(as_targets(support[1], classes))
+            points["labelled rows"] = labelled, np.asarray(as_numbers(support[1], own))
         is_held = len(features) > 1 and bool(
             position != time if hold_others is None else hold_others
         )

@@ -26,10 +26,10 @@ class Claims(LogLink, Discrete, tag="claims"):
     parameter_ranges: ClassVar = {"size": (0.01, 1e4)}
 
     def _odds(self, f):
-        return f + np.log(self.inputs[0] / self.size)
+        return f + np.log(self.sizes / self.size)
 
     def link(self, y):
-        return np.log((y + 0.5) / self.inputs[0])
+        return np.log((y + 0.5) / self.sizes)
 
     def log_kernel(self, y, f):
         return y * self._odds(f) - (y + self.size) * np.logaddexp(0, self._odds(f))
@@ -58,17 +58,13 @@ class Claims(LogLink, Discrete, tag="claims"):
     def log_threshold_density(self, y, f):
         return self.log_kernel(y + 1, f)
 
-    def mean(self, center, std):
-        return self.inputs[0] * super().mean(center, std)
-
     def std(self, center, std, noise):
         mean = self.mean(center, std)
         of_rate = mean**2 * np.expm1(std**2)
         return np.sqrt(of_rate + noise * (mean + (of_rate + mean**2) / self.size))
 
-    def observe(self, values, noise, random):
-        rates = self.inputs[0] * np.exp(values)
-        return random.poisson(random.gamma(self.size, rates / self.size)) if noise else rates
+    def draw(self, f, random):
+        return random.poisson(random.gamma(self.size, self.expected(f) / self.size))
 
 
 SIZE, SLOPE = 4, 0.5
@@ -104,7 +100,7 @@ def test_it_learns_its_parameter_and_its_input_is_no_feature(form):
     assert meta.chorus_._model.prior.likelihood.size == pytest.approx(SIZE, rel=0.2)
     assert meta.feature_importances_.tolist() == [0, 0, 1]
     if form != "default":
-        assert_allclose(meta.coef_, [0, SLOPE], atol=0.05)
+        assert_allclose(meta.coef_, [SLOPE], atol=0.05)
 
 
 @each_form
@@ -155,5 +151,5 @@ def test_the_learner_knows_its_tasks_and_checks_the_input():
     (X, y), meta = table(100, 0), fitted("default")
     with pytest.raises(ValueError, match="already seen"):
         meta.score(X[:600].eval("task = task + 5000"), y[:600])
-    with pytest.raises(ValueError, match="needs a number in column 'years', got nan in row 1"):
+    with pytest.raises(ValueError, match="must be a number in column 'years', got nan in row 1"):
         meta.make_regressor().fit(X[:2].assign(years=[1, np.nan]), y[:2])

@@ -61,7 +61,8 @@ def test_predictions_are_means_and_intervals_are_quantiles_in_the_support(likeli
     assert 0.88 < is_covered.mean() <= {"bernoulli": 1, "lognormal": 0.92}.get(likelihood, 0.97)
     regressor = meta.make_regressor().fit(X[:5], y[:5])
     ends = regressor.predict_interval(X)
-    assert ends.min() > 0 if likelihood == "lognormal" else ends.min() == 0 == (ends % 1).max()
+    assert (ends.min() > 0) == (likelihood in ("lognormal", "gamma")) and ends.min() >= 0
+    assert (ends % 1).any() == (likelihood in ("lognormal", "gamma", "tweedie"))
     (mean, std), draws = (
         regressor.predict(X[:4], return_std=True),
         regressor.sample_y(X[:4], 50_000),
@@ -99,6 +100,9 @@ def test_every_route_gives_the_same_answer(likelihood):
     assert_allclose(one.loo_predictions_, np.ravel(refits), rtol=0.02)
     expected = np.mean((np.ravel(refits) - y[7:14]) ** 2)
     assert make_loo_scorer()(meta, X[7:14], y[7:14]) == pytest.approx(-expected)
+    ends, draws = one.predict_interval(rows, noise=False), one.sample_y(rows, 20_000, noise=False)
+    assert_allclose(ends.T, np.quantile(draws, [0.05, 0.95], axis=1), rtol=0.04)
+    assert_allclose(table.predict_interval(rows, noise=False), ends)
     skopsed = skops.io.dumps(table)
     trusted = skops.io.get_untrusted_types(data=skopsed)
     assert not any("._" in name for name in trusted if name.startswith("sklearn_meta"))
@@ -153,25 +157,29 @@ def test_gaps_dates_and_many_levels_are_learned_from(likelihood):
 
 
 @pytest.mark.parametrize(
-    ("likelihood", "bad"),
+    ("likelihood", "bad", "advice"),
     [
-        ("poisson", -1),
-        ("poisson", 2.5),
-        ("negative_binomial", 0.1),
-        ("lognormal", 0),
-        ("bernoulli", 2),
+        ("poisson", -1, "gaussian"),
+        ("negative_binomial", 0.1, "tweedie"),
+        ("lognormal", 0, "tweedie"),
+        ("gamma", 0, "tweedie"),
+        ("tweedie", -0.5, "gaussian"),
+        ("bernoulli", 2, "categorical"),
     ],
 )
-def test_a_target_outside_the_support_is_named(likelihood, bad):
+def test_a_target_outside_the_support_is_named_with_a_likelihood_for_it(likelihood, bad, advice):
     X, y = linked_table(likelihood, 20, seed=1)
     X, y, meta = X[::-1], np.where(np.arange(300) == 17, bad, y), linked_learner(likelihood)
-    attempts = [learner(likelihood).fit, TaskRegressor(FrozenEstimator(meta)).fit]
-    for attempt in attempts:
-        with pytest.raises(ValueError, match=r"row 17 \(task 1018\)"):
-            attempt(X, y)
+    with pytest.raises(ValueError, match=rf"row 17 \(task 1018\).*likelihood='{advice}'"):
+        learner(likelihood).fit(X, y)
+    assert learner(advice, robust=False, **LINEAR).fit(X, y).likelihood_ == advice
     with pytest.raises(ValueError, match=f"{bad}.* in row 2"):
         meta.make_regressor().fit(X[15:20], y[15:20])
-    for attempt in (meta.score, copy.copy(meta).calibrate):
+    for attempt in (
+        TaskRegressor(FrozenEstimator(meta)).fit,
+        meta.score,
+        copy.copy(meta).calibrate,
+    ):
         with pytest.raises(ValueError, match=r"row 17 \(task 1018\)"):
             attempt(X, y)
 
@@ -200,9 +208,22 @@ def test_the_dispersion_is_learned_and_poisson_says_when_there_is_one():
     assert linked_learner("negative_binomial").dispersion_ == pytest.approx(0.5, rel=0.15)
     assert learner("negative_binomial").fit(*linked_table("poisson", 60)).dispersion_ < 0.03
     assert linked_learner("poisson").dispersion_ == 0
+    gamma, tweedie = linked_learner("gamma"), linked_learner("tweedie")
+    assert_allclose([gamma.dispersion_, tweedie.dispersion_], [0.5, 1], rtol=0.1)
+    assert tweedie.power_ == pytest.approx(1.5, abs=0.03) and not hasattr(gamma, "power_")
     assert not any(hasattr(linked_learner("lognormal"), n) for n in ["dispersion_", "classes_"])
     with pytest.warns(UserWarning, match="Use likelihood='negative_binomial'"):
         learner("poisson").fit(*linked_table("negative_binomial", 60))
+
+
+@pytest.mark.parametrize("likelihood", ["gamma", "tweedie"])
+def test_amounts_have_no_natural_unit_and_a_typo_is_left_out(likelihood):
+    X, y = linked_table(likelihood, 30)
+    plain, huge = (TaskRegressor(learner(likelihood, **LINEAR)).fit(X, k * y) for k in (1, 1e9))
+    assert_allclose(huge.predict_interval(X[:9]), 1e9 * plain.predict_interval(X[:9]), rtol=1e-3)
+    with pytest.warns(UserWarning, match="far off: .* in row 7 "):
+        typed = TaskRegressor(plain.meta).fit(X, np.where(X.index == 7, 1e9, y))
+    assert_allclose(typed.predict(X[15:]), plain.predict(X[15:]), rtol=0.1)
 
 
 @pytest.mark.parametrize("likelihood", ["poisson", "negative_binomial"])
@@ -262,7 +283,7 @@ def test_calibration_repairs_even_a_hopeless_likelihood():
 
 
 def test_unknown_settings_are_refused():
-    with pytest.raises(ValueError, match=r"likelihood must be one of .*'poisson'.*got 'binomial'"):
-        learner("binomial").fit(*linked_table("bernoulli", 5))
+    with pytest.raises(ValueError, match=r"likelihood must be one of .*'poisson'.*got 'beta'"):
+        learner("beta").fit(*linked_table("bernoulli", 5))
     with pytest.raises(TypeError, match="robust must be True or False"):
         learner("bernoulli", robust="no").fit(*linked_table("bernoulli", 5))

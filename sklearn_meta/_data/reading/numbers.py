@@ -26,7 +26,8 @@ _NAME = re.compile(r"[^\W_]+([- ][A-Z\d]+)*")
 _FEW = 20
 
 
-def _look_like_numbers(labels: Sequence[str]) -> list[str]:
+def look_like_numbers(labels: Sequence[str]) -> list[str]:
+    """Return the labels that are numbers, perhaps with separators, a currency or a unit."""
     dressed = [match for match in map(_DRESSED.fullmatch, labels) if match]
     # Words that vary, as in 1A and 1B or in street addresses, are no unit.
     if len({match["unit"] for match in dressed} - {None}) > 1:
@@ -71,7 +72,7 @@ def are_numbers(counts: Mapping[str, int], judged: Sequence[str], column: str) -
     ``counts`` maps each distinct cell to its number of rows. ``judged`` is a sample of the distinct
     cells, without placeholders for missing values.
     """
-    labels, numbers = sorted(counts), _look_like_numbers(judged)
+    labels, numbers = sorted(counts), look_like_numbers(judged)
     if 2 * len(numbers) <= len(judged) or _are_codes(labels):
         return False
     odd = [each for each in labels if not _PLAIN.fullmatch(each)]

@@ -78,7 +78,7 @@ def _level(
         # The sum is shrunk toward zero, as far as the episodes' variation explains it.
         parts = np.sum(episodes.weights * (linear[0] - mean), axis=1) * bool(episodes.n_shots)
         return float(parts.sum() ** 3 / (parts.sum() ** 2 + len(parts) * parts.var() + TINY))
-    wanted = _observed(scaling, episodes)
+    wanted = scaling.unscaled(episodes)
     if episodes.n_shots:
         wanted = smearing * _expected(scaling, episodes, *linear)
     predicted = _expected(scaling, episodes, mean, width * std)
@@ -86,7 +86,7 @@ def _level(
 
 
 def _measured(episodes: Episodes, shares: Array, scaling: Scaling) -> Check:
-    (mean, std), observed = episodes.moments(shares), _observed(scaling, episodes)
+    (mean, std), observed = episodes.moments(shares), scaling.unscaled(episodes)
     predicted = _expected(scaling, episodes, mean, std)
     plain = _expected(scaling, episodes, *episodes.moments(np.eye(len(shares))[0]))
     error, of_plain = (
@@ -96,11 +96,6 @@ def _measured(episodes: Episodes, shares: Array, scaling: Scaling) -> Check:
     own, total = float(episodes.average(predicted)), float(episodes.average(observed))
     totals = own / total if observed.min() >= 0 < total else None
     return Check(episodes.n_shots, error, of_plain, float(shares[0]), coverage, totals)
-
-
-def _observed(scaling: Scaling, rows: Episodes | Tasks) -> Array:
-    """Return the targets in the user's units."""
-    return scaling.likelihood.given(rows.inputs).restored(rows.y, scaling.y_center, scaling.y_scale)
 
 
 def _expected(scaling: Scaling, rows: Episodes | Tasks, mean: Array, std: Array) -> Array:
@@ -120,7 +115,7 @@ def _smearing(scaling: Scaling, design: Design, single: Component) -> float:
     known = replace(design, precisions=np.full(len(tasks.y), 1 / noise))
     mean, variance = row_marginals(known, single.mean, single.factor)
     fitted = _expected(scaling, tasks, mean, np.sqrt(variance + noise))
-    return float(tasks.counts @ _observed(scaling, tasks) / (tasks.counts @ fitted))
+    return float(tasks.counts @ scaling.unscaled(tasks) / (tasks.counts @ fitted))
 
 
 def _weighted(components: tuple[Component, ...], shares: Array) -> tuple[Component, ...]:

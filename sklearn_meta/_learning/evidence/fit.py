@@ -1,5 +1,6 @@
 """From past tasks to a model, by marginal likelihood."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -99,7 +100,7 @@ def _assembled(
         )
         scaling = replace(scaling, truncation=Truncation(sample.statistics.highest, room))
     model = Model(scaling, prior, sample.statistics.n_tasks)
-    if not options.is_robust or likelihood.labels is not None:
+    if not options.is_robust or likelihood.is_bounded:
         return model
     outliers = learn_outlier_model(design, model, options.discounts, n_outliers / model.n_tasks)
     return replace(model, prior=replace(prior, outliers=outliers))
@@ -107,10 +108,28 @@ def _assembled(
 
 def _log_likelihood(search: PriorFit, design: Design, sample: Sample, scaling: Scaling) -> float:
     """Return the log density of the fitted targets in the user's units."""
-    n_rows, tasks = design.fitted.n_rows, sample.tasks
-    # The targets of all rows add up to zero in the model's units.
-    standardised = tasks.counts @ tasks.y if sample.everything is None else 0
-    jacobian = scaling.likelihood.log_jacobian(
-        n_rows * scaling.y_center + scaling.y_scale * standardised
-    )
+    n_rows, jacobian = design.fitted.n_rows, sample.statistics.log_jacobian
+    if sample.everything is None:
+        own = scaling.likelihood.given(sample.tasks.inputs)
+        jacobian = float(sample.tasks.counts @ own.log_jacobian(sample.raw.y[sample.used]))
     return float(search.log_likelihood - n_rows * np.log(scaling.y_scale) + jacobian)
+
+
+def joined(fits: Sequence[EvidenceFit]) -> EvidenceFit:
+    """Combine the fits for each of several classes. Their figures are averaged, or added."""
+    first, *others = fits
+    if not others:
+        return first
+    # Probabilities need no intervals, and so no out-of-fold models.
+    stages = tuple((1.0, replace(each.model, past=None)) for each in others)
+    model = replace(first.model, past=None, stages=stages, own_weight=1.0)
+    searches, explanations = (
+        [getattr(f, name) for f in fits] for name in ("search", "explanation")
+    )
+    search = max(searches, key=lambda each: (not each.converged, each.n_iter))
+    between, importances = np.mean([each.between for each in explanations]), None
+    if all(each.importances is not None for each in explanations):
+        importances = np.mean([each.importances for each in explanations], axis=0)
+    explanation = replace(first.explanation, between=float(between), importances=importances)
+    total = sum(each.log_likelihood for each in fits)
+    return replace(first, model=model, search=search, log_likelihood=total, explanation=explanation)

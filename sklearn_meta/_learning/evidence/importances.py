@@ -45,7 +45,7 @@ def importances(model: Model, raw: Tasks, gram: Array, variances: Array) -> Arra
 def _of_linear_part(model: Model, factor: Array, gram: Array, variances: Array) -> Array:
     basis, count = model.prior.basis, model.scaling.columns.count
     assert isinstance(basis, LearnedBasis)
-    owners, linear = model.scaling.encoder.owners(count), len(basis.standardiser.center) + 1
+    owners, linear = model.scaling.owners, len(basis.standardiser.center) + 1
     of_trend: Array | float = 0.0
     if isinstance(basis.pooled, WidePooled):  # The projected columns would miss most of its trend.
         of_trend = np.outer(basis.pooled.slopes.mean(axis=0), factor[linear])
@@ -57,7 +57,7 @@ def _of_linear_part(model: Model, factor: Array, gram: Array, variances: Array) 
         return np.bincount(owners, variances * squares, count)
     covariance = gram[1:linear, 1:linear]
     each = [np.vdot(slopes[j], covariance[j][:, j] @ slopes[j]) for j in group_equal(owners)]
-    return np.maximum(each, 0)
+    return np.bincount(np.unique(owners), np.maximum(each, 0), count)
 
 
 def _swapped(own: Table) -> Table:

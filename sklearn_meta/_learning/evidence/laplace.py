@@ -63,13 +63,13 @@ class _Modes:
         self.value = top.sum() + constant + np.linalg.slogdet(self.covariance)[1].sum() / 2
 
 
-def log_likelihood(design: Design, mean: Array, factor: Array) -> float:
+def _log_likelihood(mean: Array, factor: Array, design: Design) -> tuple[float]:
     """Return Laplace's approximate log-likelihood, for a prior on the link's scale."""
     (likelihood, y), values, total = design.observations, np.hstack(design.parts), 0.0
     for _, rows in design.tasks.batches(values.shape[1]):
         prior = values[rows] @ mean, narrowed(values[rows] @ factor)
         total += _Modes(likelihood.at(rows), y[rows], design.tasks.counts[rows], *prior).value
-    return float(total)
+    return (float(total),)
 
 
 def _with_gradient(
@@ -180,10 +180,6 @@ def _around(
     return objective, np.vstack([free, (start.likelihood.bounds - theta[:, None]) / of_theta])
 
 
-def _as_sum(mean: Array, factor: Array, design: Design) -> tuple[float]:
-    return (log_likelihood(design, mean, factor),)
-
-
 def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[PriorFit, Design]:
     """Fit the mean, the covariance and the likelihood; also return the sites at the modes."""
     designs, fitted = designs_of(design), design.unweighted().fitted
@@ -200,7 +196,7 @@ def maximise_laplace(design: Design, *, max_iter: int, tol: float) -> tuple[Prio
     designs = designs.then(at.at_modes).kept()
     mean = onto_span(gram) @ basis @ at.mean
     factor = basis[:, :rank] @ covariance_factor(at.factor @ at.factor.T)
-    (value,) = designs.sum(partial(_as_sum, design.shifted(mean), factor))
+    (value,) = designs.sum(partial(_log_likelihood, design.shifted(mean), factor))
     uncertainty = basis @ np.linalg.solve(at.information(designs), basis.T)
     prior = Component.single(mean, factor, 1.0)
     return PriorFit((prior,), value, uncertainty, n_iter, converged), at.at_modes(design)

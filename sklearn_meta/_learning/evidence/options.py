@@ -1,6 +1,6 @@
 """The checked arguments of a Bayesian learner, and every choice that follows from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -51,6 +51,33 @@ def _checked_seasons(value: Any) -> tuple[float, ...] | None:
             "numbered weeks pass [52], and for no seasons []."
         )
     return tuple(map(float, periods))
+
+
+def _checked_likelihood(params: dict[str, Any]) -> Likelihood:
+    """Return it with any column of sizes. For ``"auto"`` it is only a start."""
+    if isinstance(name := params["likelihood"], Likelihood):
+        return name
+    check_option(name, "likelihood", ["auto", *LIKELIHOODS])
+    sized = {key: params[key] for key in ("exposure", "trials") if params[key] is not None}
+    for key, column in sized.items():
+        if not isinstance(column, str | Integral) or isinstance(column, bool):
+            raise TypeError(
+                f"{key} must be the name or position of one column of X, got "
+                f"{type(column).__name__}. Add the values to X, as predict needs them too."
+            )
+        allowed = [each.tag for each in LIKELIHOODS.values() if each.size_name == key]
+        if (name := allowed[0] if name == "auto" else name) not in allowed:
+            raise ValueError(
+                f"{key}={column!r} needs one of the likelihoods {allowed}, got "
+                f"likelihood={name!r}. Choose one of those, or leave {key} unset."
+            )
+    likelihood = LIKELIHOODS.get(name, GAUSSIAN)
+    if likelihood.size_name == "trials" and not sized:
+        raise ValueError(
+            f"likelihood={name!r} needs the column of trials, got trials=None. Name it, or for "
+            "single yes-or-no answers use likelihood='bernoulli'."
+        )
+    return replace(likelihood, columns=tuple(sized.values())) if sized else likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +137,6 @@ class Options:
                 "varying must be 'all', or a list of columns' names or positions, got "
                 f"{varying!r}. For a random intercept alone, pass []."
             )
-        if not isinstance(likelihood := params["likelihood"], Likelihood):
-            check_option(likelihood, "likelihood", ["auto", *LIKELIHOODS])
-            likelihood = LIKELIHOODS.get(likelihood, GAUSSIAN)
         for name in ["robust", "learn_kernel"]:
             if not isinstance(params[name], bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, got {params[name]!r}.")
@@ -132,7 +156,7 @@ class Options:
             None if tol is None else check_positive(tol, "tol"),
             params["n_jobs"],
             seed_from(params["random_state"]),
-            likelihood,
+            _checked_likelihood(params),
             bool(params["robust"]),
             bool(params["learn_kernel"]),
             _checked_components(params["n_components"]),
@@ -157,7 +181,7 @@ class Options:
     @property
     def chooses_likelihood(self) -> bool:
         """Whether the targets decide it. The linear form's coefficients keep their scale."""
-        return self.is_auto and not self.is_linear_form
+        return self.is_auto and not (self.is_linear_form or self.likelihood.columns)
 
     @property
     def is_mixed_model(self) -> bool:

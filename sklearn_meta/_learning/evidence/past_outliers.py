@@ -68,10 +68,15 @@ def _usual(distances: Array) -> float:
 class Targets:
     """One shard's checked targets, and how far each lies from its task's median."""
 
-    def __init__(self, source: Source, y: Array, likelihood: Likelihood):
+    def __init__(self, source: Source, y: Array, inputs: Array | None, likelihood: Likelihood):
         weights = None if source.weights is None else source.weights[source.positions]
-        self.source, self.likelihood = source, likelihood
-        self.tasks = Tasks(None, y, offsets_of(source.sizes), source.names, weights=weights)
+        self.source, self.likelihood = source, likelihood.given(inputs)
+        offsets = offsets_of(source.sizes)
+        self.tasks = Tasks(None, y, offsets, source.names, weights=weights, inputs=inputs)
+
+    def under(self, other: Likelihood) -> "Targets":
+        """Return the same targets under another likelihood."""
+        return Targets(self.source, self.tasks.y, self.tasks.inputs, other)
 
     @cached_property
     def linked(self) -> Array:
@@ -109,9 +114,9 @@ class _Rule:
     far_overall: float = np.inf
 
     def _lightness(self, own: Targets) -> Array | float:
-        # A row that the user has given little weight is discounted already.
-        weights = own.tasks.weights
-        return np.minimum((1 if weights is None else weights) / self.usual_weight, 1) ** 0.5
+        # A row of little weight, or of little exposure, is discounted already.
+        weights = own.likelihood.reliabilities() * own.tasks.counts
+        return np.minimum(weights / self.usual_weight, 1) ** 0.5
 
     @_may_overflow()
     def within(self, own: Targets) -> Array:
@@ -225,7 +230,7 @@ def _far_and_compared(rule: _Rule, own: Targets) -> tuple[Tasks, Array, Array]:
 def past_outliers(targets: Shards, likelihood: Likelihood) -> tuple[Array, Array, Array]:
     """Return the origins, values and task ids of the outliers among shards of targets."""
     in_counts = not likelihood.has_gaussian_noise
-    if likelihood.labels is not None or (rule := _find_rule(targets, in_counts)) is None:
+    if likelihood.is_bounded or (rule := _find_rule(targets, in_counts)) is None:
         return np.empty(0, dtype=np.intp), np.empty(0), np.empty(0)
     parts, marks, places = zip(*targets.each(partial(_far_and_compared, rule)), strict=True)
     tasks, is_far, origins = Tasks.joined(parts), np.concatenate(marks), np.concatenate(places)

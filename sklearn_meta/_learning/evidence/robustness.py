@@ -129,6 +129,7 @@ def learn_outlier_model(
     residuals = own.latent(y) - np.hstack(design.parts) @ prior.average_mean()
     gaps = residuals - task_medians(residuals, tasks)
     usual = own.mean(scaling.y_center + scaling.y_scale * (own.latent(y) - gaps), 0 * gaps)
+    gaps = gaps * np.sqrt(np.minimum(own.reliabilities(), 1))
     y, order = own.restored(y, scaling.y_center, scaling.y_scale), np.argsort(-np.abs(gaps))
     carried = np.cumsum(tasks.weigh(y - usual)[order]) / max(tasks.counts @ (y - y.min()), TINY)
     n_rows, gaps = max(int(np.count_nonzero(gaps)), 1), np.abs(gaps[order])

@@ -41,7 +41,8 @@ _OVERDISPERSED = 1.5
 class TableStatistics:
     """The count of tasks of each size, and the sum, minimum and maximum of their total weights.
 
-    ``highest`` is the largest target on the scale of the link, and ``total_y`` the targets' sum.
+    ``highest`` is the largest target on the scale of the link, ``total_y`` is the targets' sum,
+    and ``log_jacobian`` is the sum of :meth:`Likelihood.log_jacobian`.
     """
 
     sizes: Counter[int]
@@ -50,6 +51,7 @@ class TableStatistics:
     most: float
     highest: float
     total_y: float
+    log_jacobian: float
 
     @classmethod
     def of(cls, shards: Shards, likelihood: Likelihood) -> "TableStatistics":
@@ -58,7 +60,8 @@ class TableStatistics:
 
     def __add__(self, other: "TableStatistics") -> "TableStatistics":
         ends = min(self.least, other.least), max(self.most, other.most)
-        targets = max(self.highest, other.highest), self.total_y + other.total_y
+        sums = self.total_y + other.total_y, self.log_jacobian + other.log_jacobian
+        targets = max(self.highest, other.highest), *sums
         return TableStatistics(self.sizes + other.sizes, self.total + other.total, *ends, *targets)
 
     @property
@@ -74,9 +77,9 @@ class TableStatistics:
 
 def _count(likelihood: Likelihood, tasks: Tasks) -> Any:
     sizes, counts = (each.tolist() for each in np.unique(tasks.sizes, return_counts=True))
-    totals, y = tasks.totals, tasks.y
-    highest = likelihood.given(tasks.inputs).link(y).max()
-    figures = map(float, (totals.sum(), totals.min(), totals.max(), highest, tasks.weigh(y).sum()))
+    totals, y, own = tasks.totals, tasks.y, likelihood.given(tasks.inputs)
+    sums = (tasks.weigh(each).sum() for each in (y, own.log_jacobian(y)))
+    figures = map(float, (totals.sum(), totals.min(), totals.max(), own.link(y).max(), *sums))
     return (TableStatistics(Counter(dict(zip(sizes, counts, strict=True))), *figures),)
 
 

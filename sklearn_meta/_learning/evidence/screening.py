@@ -1,17 +1,19 @@
 """Check the past targets and find their outliers before the scaling is fitted."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
-from sklearn_meta._data.classes import two_classes
+from sklearn_meta._data.classes import Glance, LabelType, find_classes
 from sklearn_meta._data.sources import MOST_REPEATS, Source, read_targets
 from sklearn_meta._data.tables import read_labels
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.past_outliers import Targets, past_outliers
-from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._likelihoods.base import Likelihood, oddities, suited_to
+from sklearn_meta._likelihoods.names import LIKELIHOODS
 from sklearn_meta._model.outliers import report_outliers
 from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._shards.base import Shards
@@ -25,33 +27,70 @@ _LEFT_OUT = (
 )
 
 
-def _labels(source: Source) -> Array:
-    """Return a source's one or two class labels; raise on more, while rows can be located."""
+def glance_at(shards: Shards) -> Glance:
+    """Return enough of the targets to tell what kind they are."""
+    return reduce(add, shards.each(Source.glance))
+
+
+def _labels(name: str, source: Source) -> tuple[Array, bool, LabelType]:
+    """Return a source's class labels; raise on too many, while rows can be located."""
     if source.classes is not None:
-        return source.classes
-    labels = np.unique(read_labels(source.y[source.positions], "class label"))
-    return labels if len(labels) == 1 else two_classes(source.y[source.positions], source.locate)
+        return source.classes, True, source.label_type
+    labels = np.unique(read_labels(y := source.y[source.positions], "class label"))
+    if len(labels) > 1:
+        find_classes(y, name, source.label_type, source.locate)
+    return labels, False, source.label_type
 
 
 def with_classes(shards: Shards, likelihood: Likelihood, limits: Any) -> tuple[Shards, Likelihood]:
-    """Code any two classes as 0 and 1, and return the likelihood that knows them."""
+    """Code any classes as 0, 1, ..., and return the likelihood that knows them."""
     if likelihood.labels is None:
         return shards, likelihood
-    if limits is not None and not limits[0] <= 0 < 1 <= limits[1]:
+    labels, (is_coded, *_), (type, *_) = zip(
+        *shards.each(partial(_labels, likelihood.tag)), strict=True
+    )
+    if not is_coded or (likelihood.tag == "bernoulli" and len(labels[0]) > 2):
+        labels = (find_classes(np.concatenate(labels), likelihood.tag, type, lambda _: "a row"),)
+    low, high = (likelihood := likelihood.with_labels(labels[0])).limits
+    if limits is not None and not (likelihood.has_numbers and limits[0] <= low < high <= limits[1]):
         raise ValueError(
-            f"likelihood='bernoulli' predicts probabilities, so it needs no target_range, got "
-            f"{limits}. Leave it unset."
+            f"likelihood={likelihood.tag!r} knows its range from the classes, so it needs no "
+            f"target_range, got {limits}. Leave it unset."
         )
-    classes = two_classes(np.concatenate(shards.each(_labels)), lambda _: "another row")
-    return shards.then(partial(Source.coded, classes=classes)), likelihood.with_labels(classes)
+    return shards.then(partial(Source.coded, classes=labels[0])), likelihood
+
+
+def _targets(source: Source) -> Array:
+    return read_targets(source.y[source.positions], source.locate)
+
+
+def _oddities(source: Source) -> Array:
+    return oddities(_targets(source))
+
+
+def for_rates(shards: Shards, likelihood: Likelihood) -> Likelihood:
+    """Return the likelihood that ``"auto"`` takes for targets with an exposure."""
+    counts = np.sum(shards.each(_oddities), axis=0)
+    # A negative target is left for that likelihood to refuse.
+    return replace(LIKELIHOODS[suited_to(counts * [0, 1, 1])], columns=likelihood.columns)
 
 
 def _checked(likelihood: Likelihood, limits: Any, source: Source) -> Targets:
-    y = read_targets(source.y[source.positions], source.locate)
-    likelihood = likelihood.given(source.unchecked().inputs if source.input_positions else None)
-    likelihood.check(y, source.locate)
+    y, inputs = _targets(source), source.unchecked().inputs if source.input_positions else None
+    likelihood.given(inputs).check(y, source.locate)
     require_in_range(y, limits, source.locate)
-    return Targets(source, y, likelihood)
+    return Targets(source, y, inputs, likelihood)
+
+
+def _totals(discounted: Array, own: Targets) -> Array:
+    weights = own.tasks.counts
+    if len(discounted):
+        weights = weights * ~np.isin(own.source.origins, discounted)
+    return own.likelihood.totals(own.tasks.y, weights)
+
+
+def _started(targets: Shards, likelihood: Likelihood, discounted: Array) -> Likelihood:
+    return likelihood.started(np.sum(targets.each(partial(_totals, discounted)), axis=0))
 
 
 def _weigh(own: Targets) -> list[float]:
@@ -69,9 +108,13 @@ def _ends(discounted: Array, own: Targets) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False)
 class Screened:
-    """The tasks to learn from, the ends of their targets, and the rows left out as outliers."""
+    """The tasks to learn from, the ends of their targets, and the rows left out as outliers.
+
+    The ``likelihood`` is the one from which learning starts.
+    """
 
     shards: Shards
+    likelihood: Likelihood
     lowest: float
     highest: float
     discounted: Array
@@ -90,7 +133,8 @@ def screened(shards: Shards, likelihood: Likelihood, limits: Any, options: Optio
         )
     discounted = np.empty(0, dtype=np.intp)
     if options.is_robust:
-        origins, y, ids = past_outliers(targets, likelihood)
+        rough = _started(targets, likelihood, discounted)
+        origins, y, ids = past_outliers(targets.then(partial(Targets.under, other=rough)), rough)
 
         def locate(row: int) -> str:
             return f"row {origins[row]} (task {ids[row].item()!r})"
@@ -102,4 +146,5 @@ def screened(shards: Shards, likelihood: Likelihood, limits: Any, options: Optio
     if total <= MOST_REPEATS + n_given and not fractions:
         shards = shards.then(Source.repeated)
     ends = np.array(targets.each(partial(_ends, discounted)))
-    return Screened(shards, ends[:, 0].min(), ends[:, 1].max(), discounted)
+    likelihood = _started(targets, likelihood, discounted)
+    return Screened(shards, likelihood, ends[:, 0].min(), ends[:, 1].max(), discounted)

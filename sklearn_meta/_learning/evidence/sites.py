@@ -15,6 +15,7 @@ from sklearn_meta._learning.evidence.shrunk import Estimate, fit_diagonal
 from sklearn_meta._likelihoods.base import Sites
 from sklearn_meta._likelihoods.non_gaussian import NonGaussian
 from sklearn_meta._likelihoods.propagation import STEP, cavities, marginals, narrowed
+from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
 
@@ -25,33 +26,24 @@ _SETTLED = 0.05
 _SCORED_ROWS, _LONGEST_STEP = 4000, 1.5
 
 
-def _scorer(design: Design, likelihood: NonGaussian, center: Array, variance: Array) -> Any:
-    """Return a function from a likelihood to the mean log-probability of a sample of the targets.
-
-    They are predicted from their cavities, by integration rules that suit the given likelihood.
-    """
-    rows = slice(None, None, -(-len(design.tasks.y) // _SCORED_ROWS))
-    tasks, y = design.tasks[rows], design.observations[1][rows]
-    nodes = likelihood.given(tasks.inputs).nodes(y, center[rows], variance[rows])
-    return lambda other: np.average(
-        other.given(tasks.inputs).log_probability(y, *nodes), weights=tasks.weights
-    )
-
-
 def left_out_score(
     design: Design, likelihood: NonGaussian, center: Array, variance: Array
 ) -> float:
-    """Return the targets' mean log-probability, given their cavities."""
-    return float(_scorer(design, likelihood, center, variance)(likelihood))
+    """Return the mean log-probability of a sample of the targets, given their cavities."""
+    rows = slice(None, None, -(-len(design.tasks.y) // _SCORED_ROWS))
+    tasks, y = design.tasks[rows], design.observations[1][rows]
+    logs = likelihood.given(tasks.inputs).log_probability(y, center[rows], variance[rows])
+    return float(np.average(logs, weights=tasks.weights))
 
 
 def _improved(design: Design, center: Array, variance: Array) -> NonGaussian:
     """Return the likelihood after a Newton step on the cavity score in each parameter."""
     likelihood = design.observations[0].given(None)
     for direction in np.eye(len(likelihood.theta)):
-        score, theta = _scorer(design, likelihood, center, variance), likelihood.theta
+        theta = likelihood.theta
         low, middle, high = (
-            score(likelihood.with_theta(theta + h * direction)) for h in (-0.1, 0, 0.1)
+            left_out_score(design, likelihood.with_theta(theta + h * direction), center, variance)
+            for h in (-0.1, 0, 0.1)
         )
         slope, curvature = (high - low) / 0.2, (2 * middle - low - high) / 0.01
         step = slope / max(curvature, abs(slope) / _LONGEST_STEP, 1e-12)
@@ -90,6 +82,25 @@ def _swept(design: Design, center: Array, variance: Array) -> Design:
         *map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True))
     )
     return replace(design, likelihood=likelihood).with_sites(design.sites.toward(matched, STEP))
+
+
+def under_prior(design: Design, prior: Component) -> Design:
+    """Learn the sites and the likelihood's parameters, for a prior that stays as it is."""
+    for _ in range(2 * _ROUGH_TURNS):
+        design = _swept(design, *row_marginals(design, prior.mean, prior.factor))
+    return design
+
+
+def log_correction(design: Design, prior: Component) -> float:
+    """Return the term that turns the pseudo-targets' log density into the targets' log evidence."""
+    (likelihood, y), counts, sites = design.observations, design.tasks.counts, design.sites
+    center, variance = row_cavities(design, *row_marginals(design, prior.mean, prior.factor))
+    total = 0.0
+    for part in chunks(len(y), 32, BATCH_CELLS // 4):
+        own = Sites(sites.targets[part], sites.precisions[part]), center[part], variance[part]
+        power = np.minimum(counts[part], 1)
+        total += counts[part] @ likelihood.at(part).log_corrections(y[part], *own, power)
+    return float(total)
 
 
 def settled(design: Design, max_turns: int = _ROUGH_TURNS) -> tuple[Design, Estimate]:

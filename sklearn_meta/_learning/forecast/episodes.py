@@ -80,19 +80,17 @@ class Simulator:
     """Makes episodes of tasks whose rows are in time order, and hold the basis's held-out values.
 
     Each of the ``priors`` was learned without the tasks that have its number among the ``labels``.
+    They are conditioned on the ``batch``, which has the same rows with any exposures or trials.
     """
 
     tasks: Tasks
+    batch: Batch
     priors: list[Prior]
     labels: Array
     columns: Array
     scale: TargetScale
     fit: SeriesFit
     rng: np.random.Generator
-
-    @cached_property
-    def _batch(self) -> Batch:
-        return Batch.of_values(replace(self.tasks, weights=None), self.tasks.X, self.tasks.weights)
 
     @cached_property
     def _usual_sizes(self) -> Array:
@@ -103,8 +101,8 @@ class Simulator:
         """Stack the posterior's means and standard deviations at ``rows``, as targets."""
         found = np.empty((2, *rows.shape))
         for some in group_equal(folds := self.labels[self.tasks.task_of_row[rows[:, 0, 0]]]):
-            conditioned = condition(self.priors[folds[some[0]]], self._batch.at(known[some]))
-            latent = conditioned.predict(self._batch.at(rows[some]))
+            conditioned = condition(self.priors[folds[some[0]]], self.batch.at(known[some]))
+            latent = conditioned.predict(self.batch.at(rows[some]))
             mean, slope = self.scale.from_latent(latent := latent.cached())
             found[:, some] = mean, slope * latent.std()
         return found

@@ -19,6 +19,8 @@ from sklearn_meta._learning.forecast.episodes import Episodes, Simulator
 from sklearn_meta._learning.forecast.scale import choose_scale
 from sklearn_meta._learning.forecast.series import fit_series
 from sklearn_meta._learning.forecast.terms import choose_terms
+from sklearn_meta._likelihoods.base import Likelihood
+from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.forecast.forecaster import Forecaster
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils.typing import Array
@@ -63,6 +65,15 @@ def _held_out_values(model: Model, tasks: Tasks, folds: Folds) -> Array:
     return values
 
 
+def _at_usual_size(tasks: Tasks, likelihood: Likelihood) -> Tasks:
+    """Make a series of rows that all have one exposure, and weigh them by their real ones."""
+    if tasks.inputs is None:
+        return tasks
+    own = likelihood.given(tasks.inputs)
+    weights = tasks.counts * own.reliabilities()
+    return replace(tasks, y=own.at_usual_size(tasks.y), weights=weights, inputs=None)
+
+
 def _columns(model: Model) -> tuple[Array, Array]:
     """Return the basis's functions that forecasts read, and mark those that do not tell the date.
 
@@ -89,7 +100,7 @@ def learn_forecaster(
     times: Array,
     folds: Folds,
     rng: np.random.Generator,
-    periods: tuple[float, ...] | None = None,
+    periods: tuple[float, ...] | None,
 ) -> Forecaster | None:
     """Learn from :func:`thinned` tasks; return ``None`` if too few span more than one time.
 
@@ -99,7 +110,8 @@ def learn_forecaster(
     assert clock is not None and time is not None
     if np.sum(time[tasks.offsets[1:] - 1] > time[tasks.offsets[:-1]]) < _LEAST_TASKS:
         return None
-    tasks = replace(tasks, X=_held_out_values(model, tasks, folds))
+    given = replace(tasks, X=_held_out_values(model, tasks, folds))
+    tasks = _at_usual_size(given, model.scaling.likelihood)
     columns, is_used = _columns(model)
     narrow, terms = (
         replace(tasks, X=tasks.X[:, columns]),
@@ -109,7 +121,9 @@ def learn_forecaster(
     fit = fit_series(narrow, terms, scale)
 
     priors = [replace(each.prior, outliers=None, heavy_tail=None) for each in model.without_folds]
-    simulator = Simulator(tasks, priors, folds.labels[: len(tasks)], columns, scale, fit, rng)
+    batch = Batch.of_values(replace(given, weights=None), given.X, given.weights)
+    labels = folds.labels[: len(tasks)]
+    simulator = Simulator(tasks, batch, priors, labels, columns, scale, fit, rng)
     episodes = Episodes.joined(simulator.from_first_rows())
     task = tasks.task_of_row[episodes.rows]
     # The few tasks that move on in time may all share a fold.

@@ -23,7 +23,7 @@ NO_ROWS = "this model holds none, as it comes from without_rows or from a fit on
 
 @dataclass(frozen=True, eq=False)
 class Outliers:
-    """Labels that cannot be right: their origins, their values in the model's units, their ids."""
+    """Labels that cannot be right: their origins, their values and their ids."""
 
     origins: Array
     y: Array
@@ -71,7 +71,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
 
         By default, what intervals need is stored if it fits in memory.
         """
-        (tasks, *staged), is_seen = arrival.tasks, arrival.is_seen.copy()
+        tasks, staged, is_seen = arrival.tasks, arrival.stages, arrival.is_seen.copy()
         rows, sums = LabelledRows.of(tasks, arrival.origins), {}
         if earlier is not None:
             sums = {fold: dict(each) for fold, each in earlier.sums.items()}
@@ -98,12 +98,12 @@ class KnownTasks(Frozen, tag="known_tasks"):
         befores = [None] * len(staged) if earlier is None else earlier.stages
         with quietly():
             stages = tuple(
-                cls.of(stage, Arrival((own,), is_seen, None), previous, False)[0]
+                cls.of(stage, own, previous, False)[0]
                 for (_, stage), own, previous in zip(model.stages, staged, befores, strict=True)
             )
         held = Chunks.of(facts), Chunks.of(rows), stored, np.sort(origins)
         known = cls(Roster(tasks.names), model.scaling, model.prior, *held, stages, sums)
-        return known, Outliers(origins, tasks.y[found], tasks.names[owners])
+        return known, Outliers(origins, model.scaling.unscaled(tasks)[found], tasks.names[owners])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -178,7 +178,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         # Only MetaRidge can change its prior alone, and it has neither outliers nor stages.
         everything = np.arange(len(self))
         tasks = self.rows_of(everything, "Adapting a task anew").tasks
-        return self.of(model, Arrival((tasks,), self.facts.take(everything, "is_seen"), None))[0]
+        return self.of(model, Arrival(tasks, self.facts.take(everything, "is_seen"), None))[0]
 
     def _solved(self, model: Model, folds: Array | None) -> Stored:
         tasks = self.rows_of(np.arange(len(self)), "Finding a task's standard deviations").tasks

@@ -18,8 +18,8 @@ class Arrival:
 
     Attributes
     ----------
-    tasks : tuple of Tasks
-        The rows in the units of the model, and then of each of its stages.
+    tasks : Tasks
+        The rows in the model's units.
     is_seen : ndarray of shape (n_tasks,)
         Marks the tasks that the learner has met.
     origins : ndarray of shape (n_rows,) or None
@@ -28,21 +28,24 @@ class Arrival:
         Marks past tasks whose intervals are too narrow, even if the model cannot recognise them.
     folds_by_id : ndarray of shape (n_tasks,) or int
         The folds of the past tasks that have these ids, or -1.
+    stages : tuple of Arrival
+        The same rows for each of the model's stages.
     """
 
-    tasks: tuple[Tasks, ...]
+    tasks: Tasks
     is_seen: Array
     origins: Array | None
     is_flattered: Array | bool = False
     folds_by_id: Array | int = -1
+    stages: tuple["Arrival", ...] = ()
 
     @classmethod
-    def of(cls, model: Model, raw: Tasks, is_seen: Array, origins: Array) -> "Arrival":
+    def of(cls, model: Model, raw: Tasks, is_seen: Array, origins: Array | None) -> "Arrival":
         """Prepare tasks whose columns have been checked."""
         own = model.scaling.prepare_labelled(raw)
         with quietly():
-            stages = tuple(each.scaling.prepare_labelled(raw) for _, each in model.stages)
-        return cls((own, *stages), is_seen, None if model.prior.outliers is None else origins)
+            stages = tuple(cls.of(each, raw, is_seen, None) for _, each in model.stages)
+        return cls(own, is_seen, None if model.prior.outliers is None else origins, stages=stages)
 
 
 class LabelledRows(ByTask, tag="labelled_rows"):
