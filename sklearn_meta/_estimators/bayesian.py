@@ -1,6 +1,5 @@
 """The learner that finds its prior by marginal likelihood."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from sklearn_meta._episodes.record import Record
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.summary import Summary, summarise
 from sklearn_meta._learning.evidence.explanation import Explanation
-from sklearn_meta._learning.evidence.fit import EvidenceFit, fit_by_evidence, joined
+from sklearn_meta._learning.evidence.fit import fit_by_evidence
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.past import Past
 from sklearn_meta._model.model import Model
@@ -21,22 +20,8 @@ from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys
-from sklearn_meta._utils.warning import collecting, warn
+from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import FitWarning
-
-
-def _learned(*pasts: Past) -> EvidenceFit:
-    """Fit a model to each view of the past, and give each distinct warning once."""
-    fits = []
-    with collecting() as said:
-        for past in pasts:
-            used = past.used
-            fit = fit_by_evidence(used.shards, past.measured, past.options, len(used.discounted))
-            scaling = replace(fit.model.scaling, weight_unit=past.weight_unit)
-            fits.append(replace(fit, model=replace(fit.model, scaling=scaling)))
-    for message, category in dict.fromkeys(said):
-        warn(message, category)
-    return joined(fits)
 
 
 class BayesianMetaRidge(Learner):
@@ -247,7 +232,7 @@ class BayesianMetaRidge(Learner):
             shards, discounted, source = past.used.shards, past.used.discounted, past.given.source
             measured, options = past.measured, past.options
             options.require_time(measured.scaling.clock is not None)
-            fit = in_one_step(track, "learn the prior", partial(_learned, past, *others))
+            fit = in_one_step(track, "learn the prior", partial(fit_by_evidence, past, *others))
             if not fit.search.converged:
                 warn(
                     f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "
@@ -266,7 +251,7 @@ class BayesianMetaRidge(Learner):
             if source is not None:
                 record = Record.of(source, limits, None if len(discounted) else measured.hashes)
             if (source is None or source.has_ids) and model.past is not None:
-                record = record.with_folds(fit.names, model.past.fold_of_task)
+                record = record.with_folds(fit.raw.names, model.past.fold_of_task)
             with updating(self) as draft:
                 draft._store(model, record, shards.template)
                 draft.noise_variance_ = fit.noise_variance

@@ -11,6 +11,8 @@ from sklearn_meta._likelihoods.bounded import Bounded, softplus
 from sklearn_meta._utils.typing import Array
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+# From this many successes and failures, an approximate tail is within 0.0001.
+_MANY = 100
 
 
 class Binomial(Bounded, tag="binomial", eq=True):
@@ -86,9 +88,14 @@ class Binomial(Bounded, tag="binomial", eq=True):
 
     def tail(self, y: Array, f: Array, above: bool) -> Array:
         """Return the probability of more than ``y`` successes, or of up to ``y``."""
-        if above:
-            return special.betainc(y + 1, self._failures(y), special.expit(f))
-        return special.betainc(self._failures(y), y + 1, special.expit(-f))
+        a, b, f = np.broadcast_arrays(y + 1, self._failures(y), f)
+        a, b, f = (a, b, f) if above else (b, a, -f)
+        # The exact function's cost grows with the counts, and Camp and Paulson's error falls.
+        root = np.exp(np.minimum(f + np.log(b / a), 300) / 3)
+        gap = root * (1 - 1 / (9 * b)) - (1 - 1 / (9 * a))
+        found, few = special.ndtr(3 * gap / np.sqrt(root**2 / b + 1 / a)), np.minimum(a, b) < _MANY
+        found[few] = special.betainc(a[few], b[few], special.expit(f[few]))
+        return found
 
     def threshold(self, y: Array) -> tuple[Array, Array]:
         """Return the mean and standard deviation of the log-odds of a beta variable."""

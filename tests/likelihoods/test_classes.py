@@ -129,7 +129,9 @@ def test_ratings_have_a_mean_intervals_and_samples_in_their_own_values():
     meta = learner(likelihood="ordinal", shrinkage=0, varying=[], **LINEAR)
     meta.fit(X, values[y.cat.codes])
     cuts = meta.chorus_._model.prior.likelihood.cuts - meta.intercept_
-    assert_allclose([*cuts, *meta.coef_, meta.covariance_[0, 0] ** 0.5], [*CUTS, 1, 1.2], atol=0.3)
+    assert np.abs(cuts - CUTS).max() < 3 * meta.intercept_std_error_
+    found = *np.diff(cuts), *meta.coef_, meta.covariance_[0, 0] ** 0.5
+    assert_allclose(found, [*np.diff(CUTS), 1, 1.2], atol=0.2)
     X, y, _ = table("ordinal", 100, seed=1)
     y = values[y.cat.codes]
     regressor = meta.make_regressor().fit(X[:5], y[:5])
@@ -155,16 +157,15 @@ def test_compare_takes_ratings_as_their_positions():
 @pytest.mark.simulation
 @each_kind
 def test_with_time_the_latest_labels_count_most(kind):
-    random = np.random.default_rng(0)
-    f = random.normal(0, 0.8, (60, 12)).cumsum(axis=1)
-    y = np.digitize(random.logistic(f - f.mean(axis=1, keepdims=True)), [-0.8, 0.8]).ravel()
-    X = pd.DataFrame({"store": np.arange(720) // 12, "week": np.arange(720) % 12})
-    meta = learner(likelihood=kind, time="week").fit(X, y)
-    rising, falling = (
-        meta.make_classifier().fit(X[:6], labels).predict_proba(X[6:7])[0]
-        for labels in ([0, 0, 1, 1, 2, 2], [2, 2, 1, 1, 0, 0])
-    )
-    assert rising[2] > falling[2] + 0.15 and rising.sum() == pytest.approx(1)
+    random, X = np.random.default_rng(0), pd.DataFrame({"store": np.arange(3000) // 12})
+    y = np.digitize(random.logistic(random.normal(0, 1.5, (250, 12)).cumsum(axis=1)), [-2, 2])
+    X, y, losses = X.assign(week=X.index % 12), y.ravel(), []
+    known, asked = ((X["store"] >= 50) & rows for rows in (X["week"] < 9, X["week"] == 9))
+    for time, rows in [(None, X[["store"]]), ("week", X)]:
+        meta = learner(likelihood=kind, time=time).fit(rows[:600], y[:600])
+        model = TaskClassifier(FrozenEstimator(meta)).fit(rows[known], y[known])
+        losses.append(log_loss(y[asked], model.predict_proba(rows[asked])))
+    assert losses[1] < 0.95 * losses[0]
 
 
 def test_the_type_of_the_labels_chooses_in_every_library():

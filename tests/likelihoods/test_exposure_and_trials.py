@@ -63,7 +63,9 @@ def test_the_mean_is_proportional_and_intervals_cover_at_every_size(likelihood):
     regressor, more = meta.make_regressor().fit(X[:5], y[:5]), X.eval("size = 1000 * size")
     for predict in (regressor.predict, regressor.predict_prior):
         assert_allclose(predict(more), 1000 * predict(X), rtol=1e-12)
-    assert_allclose(*(regressor.predict_interval(Z, noise=False) / np.c_[Z["size"]] for Z in (X, more)))
+    assert_allclose(
+        *(regressor.predict_interval(Z, noise=False) / np.c_[Z["size"]] for Z in (X, more))
+    )
     (mean, std), draws = regressor.predict(X[:4], True), regressor.sample_y(X[:4], 40_000)
     assert_allclose([draws.mean(axis=1), draws.std(axis=1)], [mean, std], rtol=0.1)
 
@@ -147,6 +149,7 @@ def test_a_row_of_no_trials_says_nothing_and_gets_zero():
     )
 
 
+@pytest.mark.filterwarnings("ignore:likelihood='poisson' expects")
 @pytest.mark.simulation
 @pytest.mark.parametrize("likelihood", ["poisson", "lognormal", "tweedie", "binomial"])
 def test_a_forecast_follows_the_rate_whatever_the_sizes_were(likelihood):
@@ -158,12 +161,11 @@ def test_a_forecast_follows_the_rate_whatever_the_sizes_were(likelihood):
 
     past, (X, y), losses = series(60, 0), series(150, 1), []
     early, is_next = X["week"] < 8, X["week"] == 8
-    for time in (None, "week"):
-        meta = learner(likelihood, time=time, robust=False).fit(*past)
-        model = TaskRegressor(FrozenEstimator(meta)).fit(X[early], y[early])
-        rates = np.array([y[is_next], model.predict(X[is_next])]) / X["size"][is_next].to_numpy()
-        losses.append(np.mean(special.kl_div(*rates)))
-    assert losses[1] < 1.05 * losses[0]
+    for time, columns in [(None, ["store", "size"]), ("week", X.columns)]:
+        meta = learner(likelihood, time=time, robust=False).fit(past[0][columns], past[1])
+        model = TaskRegressor(FrozenEstimator(meta)).fit(X[early][columns], y[early])
+        losses.append(np.mean(special.kl_div(y[is_next], model.predict(X[is_next][columns]))))
+    assert losses[1] < losses[0]
     later, truth = X[~early], y[~early]
     found, larger = (model.forecast(4, each) for each in (later, later.eval("size = 7 * size")))
     assert_allclose(larger["prediction"], 7 * found["prediction"])
@@ -255,5 +257,5 @@ def test_an_impossible_size_is_named_in_fit_and_in_predict(likelihood, bad, mess
 def test_shares_and_too_many_successes_are_named():
     X, y = table("binomial", 3)
     for bad in (y / X["size"], np.where(X.index == 0, X["size"] + 1, y)):
-        with pytest.raises(ValueError, match="number of successes.* in row .*Multiply shares"):
+        with pytest.raises(ValueError, match=r"number of successes.* in row .*Multiply shares"):
             learner("binomial").fit(X, bad)

@@ -198,6 +198,16 @@ def test_quantiles_and_moments_of_amounts(power, dispersion, center, std):
     assert_allclose([draws.mean(), draws.std()], np.ravel(moments), rtol=0.03)
 
 
+@pytest.mark.parametrize(("trials", "y"), [(199, 99), (100_000, 99), (100_000, 60_000)])
+def test_the_tail_of_many_trials(trials, y):
+    likelihood, y = Binomial(usual_size=trials), np.full(1, float(y))
+    f = np.dot(np.c_[np.ones(41), np.linspace(-6, 6, 41)], likelihood.threshold(y))[:, 0]
+    at = stats.binom(trials, special.expit(f))
+    assert_allclose(
+        [likelihood.tail(y, f, above) for above in (1, 0)], [at.sf(y), at.cdf(y)], 0, 1e-4
+    )
+
+
 @pytest.mark.parametrize("trials", [5, 100_000])
 def test_a_rows_own_variance_is_integrated_out(trials):
     likelihood = Binomial(0.36).given(np.full((1, 1), float(trials)))

@@ -216,6 +216,17 @@ def test_the_dispersion_is_learned_and_poisson_says_when_there_is_one():
         learner("poisson").fit(*linked_table("negative_binomial", 60))
 
 
+@pytest.mark.parametrize("likelihood", ["negative_binomial", "tweedie"])
+def test_totals_are_right_though_the_tasks_levels_are_not_gaussian(likelihood):
+    X = pd.DataFrame({"store": np.arange(2000) // 10})
+    y = OBSERVE[likelihood](np.where(X["store"] % 3, 1.5, -2.0), np.random.default_rng(0))
+    meta = learner(likelihood, robust=False).fit(X, y)
+    first = X.index % 10 < 5
+    models = (TaskRegressor(FrozenEstimator(meta)).fit(X[k], y[k]) for k in (first, ~first))
+    totals = meta.chorus_.prior_mean(X).sum(), sum(each.predict(X[first]).sum() for each in models)
+    assert_allclose(totals, y.sum(), rtol=0.02)
+
+
 @pytest.mark.parametrize("likelihood", ["gamma", "tweedie"])
 def test_amounts_have_no_natural_unit_and_a_typo_is_left_out(likelihood):
     X, y = linked_table(likelihood, 30)

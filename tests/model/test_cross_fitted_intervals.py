@@ -81,7 +81,7 @@ def test_predictions_stay_and_nothing_is_called_guaranteed(new, name):
 @pytest.mark.filterwarnings("ignore:likelihood='poisson' expects")
 @each_likelihood
 def test_every_likelihood_is_covered(likelihood):
-    X, y = linked_table(likelihood, 40)
+    X, y = linked_table(likelihood, 80)
     meta = BayesianMetaRidge(likelihood=likelihood, task="store", **LINEAR).fit(X, y)
     new = linked_table(likelihood, 100, seed=1)
     assert after_five_rows(meta.calibrate(X, y, cv=3), *new)[2].mean() > 0.86

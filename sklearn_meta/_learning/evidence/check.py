@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
@@ -80,15 +81,15 @@ def _level(
         return float(parts.sum() ** 3 / (parts.sum() ** 2 + len(parts) * parts.var() + TINY))
     wanted = scaling.unscaled(episodes)
     if episodes.n_shots:
-        wanted = smearing * _expected(scaling, episodes, *linear)
-    predicted = _expected(scaling, episodes, mean, width * std)
+        wanted = smearing * expected_targets(scaling, episodes, *linear)
+    predicted = expected_targets(scaling, episodes, mean, width * std)
     return float(np.log(episodes.average(wanted) / episodes.average(predicted))) / scaling.y_scale
 
 
 def _measured(episodes: Episodes, shares: Array, scaling: Scaling) -> Check:
     (mean, std), observed = episodes.moments(shares), scaling.unscaled(episodes)
-    predicted = _expected(scaling, episodes, mean, std)
-    plain = _expected(scaling, episodes, *episodes.moments(np.eye(len(shares))[0]))
+    predicted = expected_targets(scaling, episodes, mean, std)
+    plain = expected_targets(scaling, episodes, *episodes.moments(np.eye(len(shares))[0]))
     error, of_plain = (
         float(episodes.average((each - observed) ** 2)) ** 0.5 for each in (predicted, plain)
     )
@@ -98,7 +99,7 @@ def _measured(episodes: Episodes, shares: Array, scaling: Scaling) -> Check:
     return Check(episodes.n_shots, error, of_plain, float(shares[0]), coverage, totals)
 
 
-def _expected(scaling: Scaling, rows: Episodes | Tasks, mean: Array, std: Array) -> Array:
+def expected_targets(scaling: Scaling, rows: Episodes | Rows, mean: Array, std: Array) -> Array:
     """Return the expected targets, in the user's units."""
     center, std = scaling.y_center + scaling.y_scale * mean, scaling.y_scale * std
     if scaling.truncation is not None:
@@ -114,7 +115,7 @@ def _smearing(scaling: Scaling, design: Design, single: Component) -> float:
     tasks, noise = design.tasks, np.average(single.noises, weights=single.weights)
     known = replace(design, precisions=np.full(len(tasks.y), 1 / noise))
     mean, variance = row_marginals(known, single.mean, single.factor)
-    fitted = _expected(scaling, tasks, mean, np.sqrt(variance + noise))
+    fitted = expected_targets(scaling, tasks, mean, np.sqrt(variance + noise))
     return float(tasks.counts @ scaling.unscaled(tasks) / (tasks.counts @ fitted))
 
 

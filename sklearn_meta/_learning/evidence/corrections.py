@@ -13,6 +13,7 @@ from sklearn_meta._learning.evidence.check import checked, unchecked
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.explanation import Check
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.rotations import Rotations, checked_on_rotations
 from sklearn_meta._learning.evidence.sample import Sample, prepared, series_of
 from sklearn_meta._learning.evidence.unlabelled import learn_unlabelled
 from sklearn_meta._learning.forecast.fit import learn_forecaster, n_series, thinned
@@ -82,9 +83,9 @@ def correct_on_folds(
     shards: Shards,
     options: Options,
     rng: np.random.Generator,
-) -> tuple[Model, tuple[Check, ...]]:
+) -> tuple[Model, tuple[Check, ...], Rotations | None]:
     """Add what the folds teach: a mean for no rows, the blend, out-of-fold models, a forecaster."""
-    # The corrections measure errors in standard deviations of the target, so sites get none.
+    # These corrections measure errors in standard deviations of the target, which sites lack.
     has_errors = bool(search.held_out) and not design.has_sites
     is_flexible, checks = has_errors and not model.prior.basis.is_linear, cast(Any, ())
     if is_flexible:
@@ -93,6 +94,9 @@ def correct_on_folds(
         model, search, checks = checked(model, search, design, folds, rng)
     elif search.components[0].is_linear:
         model = unchecked(model, design)
+    rotations = None
+    if search.held_out and design.has_sites and options.shrinkage == "auto":
+        model, rotations = checked_on_rotations(model, search, design, folds, options.seed)
     model = replace(model, past=(past := _out_of_fold(model, search, sample, folds)))
     if past is not None and not design.has_sites:
         errors = _held_out_errors(model, sample.tasks, folds)
@@ -101,7 +105,7 @@ def correct_on_folds(
         series, times = _series(shards, model, sample, options), sample.tasks.time
         forecaster = learn_forecaster(model, series, times, folds, rng, options.seasons)
         model = _with(model, forecaster=forecaster)
-    return model, checks
+    return model, checks, rotations
 
 
 def _with(model: Model, **fields: Any) -> Model:

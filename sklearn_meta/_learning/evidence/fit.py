@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.learned import MAX_COLUMNS, LearnedBasis
 from sklearn_meta._learning.evidence.basis import fit_basis
@@ -15,16 +16,16 @@ from sklearn_meta._learning.evidence.extrapolation import with_extrapolation
 from sklearn_meta._learning.evidence.kernel_features import KernelChoice
 from sklearn_meta._learning.evidence.noise import noise_is_identified
 from sklearn_meta._learning.evidence.options import Options
+from sklearn_meta._learning.evidence.past import Past
 from sklearn_meta._learning.evidence.prior import fit_prior
 from sklearn_meta._learning.evidence.robustness import learn_heavy_tail, learn_outlier_model
+from sklearn_meta._learning.evidence.rotations import Rotations, sharpened
 from sklearn_meta._learning.evidence.sample import Sample, draw_sample
 from sklearn_meta._likelihoods.truncation import Truncation
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import MixturePrior
-from sklearn_meta._preprocessing.measurements import Measurements
 from sklearn_meta._preprocessing.scaling import Scaling
-from sklearn_meta._shards.base import Shards
-from sklearn_meta._utils.typing import Array
+from sklearn_meta._utils.warning import collecting, warn
 
 # The least room above a row's center before truncation, on the log scale: this constant (a factor
 # of e) plus this many standard deviations of the noise.
@@ -33,7 +34,7 @@ _ROOM, _NOISE_ROOM = 1.0, 3.0
 
 @dataclass(frozen=True, eq=False)
 class EvidenceFit:
-    """A model, the search that gave it, and the ids of the tasks used, in the model's order.
+    """A model, the search that gave it, and the ``raw`` tasks used, in the model's order.
 
     ``log_likelihood`` is in the target's units, and ``noise_variance`` on the link's scale.
     """
@@ -41,41 +42,54 @@ class EvidenceFit:
     model: Model
     search: PriorFit
     log_likelihood: float
-    names: Array
+    raw: Tasks
     noise_is_identified: bool
     explanation: Explanation
     noise_variance: float
+    rotations: Rotations | None
 
 
-def fit_by_evidence(
-    shards: Shards, measured: Measurements, options: Options, n_outliers: int
-) -> EvidenceFit:
-    """Learn features and a prior from raw tasks, from which ``n_outliers`` rows were removed."""
+def fit_by_evidence(first: Past, *others: Past) -> EvidenceFit:
+    """Learn features and a prior; for several classes, one of each from the same rows."""
+    with collecting() as said:
+        fit = _fit(first, None)
+        fits = [fit, *(_fit(each, fit.raw) for each in others)]
+    for message, category in dict.fromkeys(said):
+        warn(message, category)
+    return _joined(fits) if others else fit
+
+
+def _fit(past: Past, raw: Tasks | None) -> EvidenceFit:
+    shards, measured, options = past.used.shards, past.measured, past.options
     if options.is_maximum_likelihood and (n_columns := len(measured.moments.mean)) > MAX_COLUMNS:
         raise ValueError(
             f"shrinkage=0 fits a full covariance over at most {MAX_COLUMNS} columns, got "
             f"{n_columns}. Use shrinkage='auto', or fewer columns."
         )
+    n_outliers = len(past.used.discounted)
     rng, kernel = np.random.default_rng(options.seed), KernelChoice.of(shards, measured, options)
 
-    sample = draw_sample(shards, measured, options)
+    sample = draw_sample(shards, measured, options, raw)
     folds = Folds.of(len(sample.tasks), options.n_folds, rng)
     basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng)
     basis, search, design = fit_prior(basis, design, folds, options, rng)
     model = _assembled(measured.scaling, basis, search, design, sample, options, n_outliers)
-    model, checks = correct_on_folds(model, search, design, sample, folds, shards, options, rng)
+    model, checks, rotations = correct_on_folds(
+        model, search, design, sample, folds, shards, options, rng
+    )
 
-    statistics, scaling = sample.statistics, model.scaling
+    statistics, scaling = sample.statistics, replace(model.scaling, weight_unit=past.weight_unit)
     noise = scaling.y_scale**2 * model.prior.mean_noise
     explanation = Explanation.of(model, search, design, sample.raw, measured, statistics)
     return EvidenceFit(
-        with_extrapolation(model, sample),
+        with_extrapolation(replace(model, scaling=scaling), sample),
         search,
         _log_likelihood(search, design, sample, scaling),
-        sample.tasks.names,
+        sample.raw,
         design.has_sites or noise_is_identified(design, bool(basis.smooth or kernel)),
         replace(explanation, checks=checks),
         scaling.likelihood.typical_noise(noise, statistics.total_y / statistics.total),
+        rotations,
     )
 
 
@@ -115,14 +129,13 @@ def _log_likelihood(search: PriorFit, design: Design, sample: Sample, scaling: S
     return float(search.log_likelihood - n_rows * np.log(scaling.y_scale) + jacobian)
 
 
-def joined(fits: Sequence[EvidenceFit]) -> EvidenceFit:
+def _joined(fits: Sequence[EvidenceFit]) -> EvidenceFit:
     """Combine the fits for each of several classes. Their figures are averaged, or added."""
-    first, *others = fits
-    if not others:
-        return first
     # Probabilities need no intervals, and so no out-of-fold models.
-    stages = tuple((1.0, replace(each.model, past=None)) for each in others)
-    model = replace(first.model, past=None, stages=stages, own_weight=1.0)
+    first, models = fits[0], [replace(each.model, past=None) for each in fits]
+    if checks := [each.rotations for each in fits if each.rotations]:
+        models = sharpened(models, checks)
+    model = replace(models[0], stages=tuple((1.0, each) for each in models[1:]), own_weight=1.0)
     searches, explanations = (
         [getattr(f, name) for f in fits] for name in ("search", "explanation")
     )

@@ -204,17 +204,20 @@ def _needs_sample(shards: Shards, n_rows: int, size: int, options: Options) -> b
     return not shards.is_local
 
 
-def draw_sample(shards: Shards, measured: Measurements, options: Options) -> Sample:
-    """Gather the rows to learn from."""
+def draw_sample(
+    shards: Shards, measured: Measurements, options: Options, raw: Tasks | None = None
+) -> Sample:
+    """Gather the rows to learn from, unless they are given as another sample's ``raw`` ones."""
     scaling, n_columns = measured.scaling, len(measured.moments.mean)
     statistics = TableStatistics.of(shards, scaling.likelihood)
     size = sample_size(statistics.n_rows, n_columns, options)
-    if is_partial := _needs_sample(shards, statistics.n_rows, size, options):
+    is_partial = _needs_sample(shards, statistics.n_rows, size, options)
+    if raw is None and is_partial:
         rarity = Rarity.of(measured, size, statistics.n_rows)
         raw = _sampled_rows(shards, scaling, rarity, statistics, size, options.seed)
         raw, _ = in_canonical_order(raw)
         raw = raw.select(sample_with(raw, rarity.chances(scaling.matrix(raw.X)), size))
-    else:
+    elif raw is None:
         raw = shards.collect("BayesianMetaRidge") if shards.is_local else _gathered(shards)
         # Folds depend on the tasks' order, but linear maximum likelihood uses no folds.
         if not (options.is_mixed_model and options.is_maximum_likelihood):

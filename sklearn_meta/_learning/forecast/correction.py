@@ -101,10 +101,10 @@ def _forest(
 
 def fit_correction(
     episodes: Episodes, task: Array, folds: Array, recipe: Recipe, rng: np.random.Generator
-) -> tuple[Correction, Array]:
+) -> tuple[Correction, Array, Array]:
     """Return the correction, and its errors when each of the ``folds`` is held out from the trees.
 
-    The errors are divided by the tasks' volatilities.
+    The errors come divided by the tasks' volatilities and clipped, and then as they are.
     """
     outlook, weights = episodes.outlook, episodes.weights
     horizons, errors = _knots(outlook.horizon), outlook.forecasts - episodes.y[:, None]
@@ -128,10 +128,10 @@ def fit_correction(
     errors, usual = np.transpose(found), np.sign(np.arange(len(found))) / (len(found) - 1)
     shares = _blends(errors, robust, task, usual, _USUAL_TASKS)
 
-    left = np.sum(errors * (near @ shares), axis=1) / outlook.volatility
+    left = (plain := np.sum(errors * (near @ shares), axis=1)) / outlook.volatility
     limits = _WINSORISED * near @ _typical(left, by_horizon)
     correction = Correction(horizons, tuple(candidates), shares, np.zeros(5))
-    return correction, np.clip(left, -limits, limits)
+    return correction, np.clip(left, -limits, limits), plain
 
 
 def with_variances(

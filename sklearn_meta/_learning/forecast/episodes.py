@@ -40,6 +40,8 @@ class Episodes:
         The rows' targets, and the posterior's variances there, in the outlook's units.
     rows, origins, sizes : ndarray
         Their positions in the tasks, the times from which they are forecast, their series' sizes.
+    rooms : ndarray
+        The :meth:`TargetScale.room` of their series.
     weights : ndarray
         Those of an episode's rows add up to about one.
     """
@@ -50,6 +52,7 @@ class Episodes:
     rows: Array
     origins: Array
     sizes: Array
+    rooms: Array
     weights: Array
 
     @classmethod
@@ -142,7 +145,8 @@ class Simulator:
             # A size that is too small by chance inflates relative errors, and so the totals.
             weights *= sizes / np.maximum(self._usual_sizes[rows], sizes / _MOST_WEIGHT)
         y = scale.relative(scale.targets(tasks.y[rows]), sizes) - forecast.fit.offset
-        parts = np.broadcast_arrays(y, (std / sizes) ** 2, rows, origins, sizes, weights)
+        rooms = scale.room(forecast.fit.history, sizes)
+        parts = np.broadcast_arrays(y, (std / sizes) ** 2, rows, origins, sizes, rooms, weights)
         arrays = *vars(forecast.outlook).values(), *map(np.ravel, parts)
         return [each[kept.ravel()] for each in arrays]
 

@@ -16,6 +16,7 @@ from sklearn_meta._learning.forecast.correction import (
 )
 from sklearn_meta._learning.forecast.drift import common_drift, find_gaps, with_doubt
 from sklearn_meta._learning.forecast.episodes import Episodes, Simulator
+from sklearn_meta._learning.forecast.link_drift import with_link_drift
 from sklearn_meta._learning.forecast.scale import choose_scale
 from sklearn_meta._learning.forecast.series import fit_series
 from sklearn_meta._learning.forecast.terms import choose_terms
@@ -128,8 +129,9 @@ def learn_forecaster(
     task = tasks.task_of_row[episodes.rows]
     # The few tasks that move on in time may all share a fold.
     labels = _numbered(folds.labels[task], _numbered(task) % folds.count)
-    within, errors = fit_correction(episodes, task, labels, WITHIN, rng)
+    within, errors, plain = fit_correction(episodes, task, labels, WITHIN, rng)
     within = with_variances(within, episodes, errors)
+    within = with_link_drift(within, episodes, plain, given, scale)
 
     # The priors have seen each backtest's future, which flatters the posterior. Without dates it
     # has no seasons to carry on, so it takes part only for its effects of other columns.
@@ -140,10 +142,11 @@ def learn_forecaster(
     stretch = np.searchsorted(np.sort(asked), asked) * _N_STRETCHES // len(asked)
     labels = _numbered(stretch % folds.count, np.arange(len(task)) % folds.count)
     recipe = BEYOND_WITH_POSTERIOR if with_posterior else BEYOND
-    beyond, errors = fit_correction(episodes, task, labels, recipe, rng)
+    beyond, errors, plain = fit_correction(episodes, task, labels, recipe, rng)
     common = common_drift(tasks, episodes, errors, terms)
     shared = common.variance((asked - episodes.origins) / terms.unit)
     beyond = with_variances(beyond, episodes, errors, shared)
+    beyond = with_link_drift(beyond, episodes, plain, given, scale, shared)
     beyond, common = with_doubt(beyond, common, episodes.origins, asked - episodes.origins)
 
     residuals = model.scaling.likelihood.latent(tasks.y) - tasks.X @ model.prior.average_mean()

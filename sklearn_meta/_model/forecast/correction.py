@@ -35,12 +35,20 @@ class Correction(Frozen, tag="correction"):
     The best weights depend on the horizon, so the shares and the candidates' arrays have a row for
     each of the ``horizons``. The variances are factors on those of the posterior and of the series
     model, and then the three of a :class:`Drift`. All but the first grow with a task's volatility.
+
+    Unless the noise is Gaussian, ``on_link`` adds a variance on the link's scale: a constant, and
+    a factor on :meth:`reach`. Its last entry moves the center, for each unit of that variance.
     """
 
     horizons: Array
     candidates: tuple[Candidate, ...]
     shares: Array
     variances: Array
+    on_link: tuple[float, ...] = (0.0, 0.0, 0.0)
+
+    def reach(self, horizon: Array) -> Array:
+        """Return horizons over the longest that it was learned for, and at most one."""
+        return np.minimum(horizon / self.horizons[-1], 1)
 
     def __call__(self, outlook: Outlook, rows: Array) -> Array:
         """Return the corrected forecasts of some of the rows."""

@@ -64,17 +64,20 @@ class Forecaster(Frozen, tag="forecaster"):
         fit, outlook, sizes = forecast.fit, forecast.outlook, forecast.sizes
 
         values, parts = np.empty(time.shape), np.empty((5, *time.shape))
-        is_beyond = time > self.last_time
+        is_beyond, lag = time > self.last_time, self._lag(time, history.end)
+        on_link, shift = np.empty((2, *time.shape))
         for correction, rows in [(self.within, ~is_beyond), (self.beyond, is_beyond)]:
             if rows.any():
                 values[rows] = correction(outlook, rows.ravel())
                 parts[:, rows] = correction.variances[:, None]
+                level, walk, shift[rows] = correction.on_link
+                on_link[rows] = (level + walk * correction.reach(lag[rows])) * is_ahead[rows]
         mean = scale.possible(scale.absolute(values + fit.offset, sizes), posterior, history, sizes)
 
         of_posterior, of_series, *own, noise = parts
         since = np.maximum(history.end, self.last_time)
         unit = outlook.volatility.reshape(time.shape) * sizes
-        drift, lag = Drift(*own), self._lag(time, history.end)
+        drift = Drift(*own)
         doubt = np.sqrt(fit.shifted * (1 - fit.shifted)) * fit.shift * sizes
         variance = of_series * outlook.variance.reshape(time.shape) + drift.variance(lag)
         variance, noise = unit**2 * variance + doubt**2, unit**2 * (of_series * fit.noise + noise)
@@ -83,18 +86,22 @@ class Forecaster(Frozen, tag="forecaster"):
 
         ratio, old = is_ahead * ratio, latent.mean()
         stretch = np.where(is_ahead, ratio * kept, 1)[..., None]
-        center, noise = np.where(is_ahead, center, old), scale.likelihood.link_noise(noise)
+        center = np.where(is_ahead, center + shift * on_link, old)
+        noise = scale.likelihood.link_noise(noise)
         means = center[..., None] + stretch * (latent.means - old[..., None])
         noises = stretch**2 * latent.noises + (ratio**2 * noise)[..., None]
 
         def variances() -> Array:
-            return stretch**2 * latent.variances() + (ratio**2 * variance)[..., None]
+            return stretch**2 * latent.variances() + (ratio**2 * variance + on_link)[..., None]
 
         @cache
         def added() -> Array:
             blocks = drift.factor(lag, lag), np.sqrt(of_series)[..., None] * forecast.factor()
             own = unit[..., None] * side_by_side(*blocks)
-            return ratio[..., None] * side_by_side(own, doubt[..., None])
+            own = ratio[..., None] * side_by_side(own, doubt[..., None])
+            # A random walk of unit variance, which takes that variance as its time.
+            walk = Drift(1.0, 0.0).factor
+            return side_by_side(own, walk(on_link, on_link)) if on_link.any() else own
 
         def factor(member: int) -> Array:
             assert latent.factor is not None

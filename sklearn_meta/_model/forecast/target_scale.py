@@ -66,13 +66,18 @@ class TargetScale(Frozen, tag="target_scale"):
         slope = self.likelihood.std(center, self.unit * std, noise=False) / std
         return mean.reshape(shape), slope.reshape(shape)
 
+    @staticmethod
+    def room(history: History, sizes: Array) -> Array:
+        """Return the widest margin between a forecast and an end of the targets' range."""
+        return sizes / (2 * history.n_steps + 4)
+
     def possible(self, forecast: Array, posterior: Array, history: History, sizes: Array) -> Array:
         """Keep forecasts inside the targets' range, by a margin that shrinks as rows accrue."""
         low, high = map(np.array, self.likelihood.limits)
         if self.typical is not None:
             is_positive = (self.targets(history.y) >= 0).all(axis=-1, keepdims=True)
             low = np.where(is_positive, 0, low)
-        room = sizes / (2 * history.n_steps + 4)
+        room = self.room(history, sizes)
         margins = (np.clip(gap / 2, TINY, room) for gap in (posterior - low, high - posterior))
         return np.clip(forecast, low + next(margins), high - next(margins))
 
