@@ -159,14 +159,16 @@ def test_a_forecast_follows_the_rate_whatever_the_sizes_were(likelihood):
         sizes, y = observed(likelihood, f.ravel(), random, 0.02)
         return pd.DataFrame({"store": store, "week": np.arange(len(y)) % 12, "size": sizes}), y
 
-    past, (X, y), losses = series(60, 0), series(150, 1), []
+    past, (X, y), losses = series(60, 0), series(400, 1), []
     early, is_next = X["week"] < 8, X["week"] == 8
     for time, columns in [(None, ["store", "size"]), ("week", X.columns)]:
         meta = learner(likelihood, time=time, robust=False).fit(past[0][columns], past[1])
         model = TaskRegressor(FrozenEstimator(meta)).fit(X[early][columns], y[early])
         losses.append(np.mean(special.kl_div(y[is_next], model.predict(X[is_next][columns]))))
     assert losses[1] < losses[0]
-    later, truth = X[~early], y[~early]
+    first = X["store"] < 1100
+    model = TaskRegressor(FrozenEstimator(meta)).fit(X[early & first], y[early & first])
+    later, truth, is_next = X[~early & first], y[~early & first], is_next & first
     found, larger = (model.forecast(4, each) for each in (later, later.eval("size = 7 * size")))
     assert_allclose(larger["prediction"], 7 * found["prediction"])
     assert np.mean((found["lower"] <= truth) & (truth <= found["upper"])) > 0.85

@@ -95,8 +95,8 @@ def correct_on_folds(
     elif search.components[0].is_linear:
         model = unchecked(model, design)
     rotations = None
-    if search.held_out and design.has_sites and options.shrinkage == "auto":
-        model, rotations = checked_on_rotations(model, search, design, folds, options.seed)
+    if design.has_sites and options.shrinkage == "auto":
+        model, rotations = checked_on_rotations(model, design, options.seed)
     model = replace(model, past=(past := _out_of_fold(model, search, sample, folds)))
     if past is not None and not design.has_sites:
         errors = _held_out_errors(model, sample.tasks, folds)

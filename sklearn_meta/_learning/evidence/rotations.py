@@ -1,4 +1,8 @@
-"""Check a prior whose noise is not Gaussian, on held-out tasks whose rows take turns as labels."""
+"""Check a prior whose noise is not Gaussian, on past tasks whose rows take turns as labels.
+
+The trees' predictions there are out of fold. The prior is the one that will be used, as the totals
+of those without a fold differ from its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +14,8 @@ from scipy.optimize import minimize_scalar
 
 from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import ranges
-from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.check import expected_targets
-from sklearn_meta._learning.evidence.design import Design, PriorFit
+from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._learning.evidence.sites import row_cavities, row_marginals
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.conditioning import condition
@@ -21,12 +24,12 @@ from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Recalibration
 from sklearn_meta._utils.typing import Array
 
-_FEW, _MOST_ROWS = 5, 4000
+_FEW, _MOST_ROWS, _N_STEPS = 5, 4000, 4
 
 
 @dataclass(frozen=True, eq=False)
 class Rotations:
-    """Held-out ``rows``, and the distribution of the function at each after ``n_shots`` others.
+    """Some ``rows``, and the distribution of the function at each after ``n_shots`` others.
 
     Each row is predicted once and labelled in turn, so a large target counts on both sides.
     """
@@ -37,9 +40,7 @@ class Rotations:
     std: Array
 
     @classmethod
-    def of(
-        cls, model: Model, search: PriorFit, design: Design, folds: Folds, n_shots: int, seed: int
-    ) -> "Rotations":
+    def of(cls, model: Model, design: Design, n_shots: int, seed: int) -> "Rotations":
         """Label each task's shuffled rows ``n_shots`` at a time, and predict the next few."""
         design = design.select(design.tasks.sample(_MOST_ROWS)) if n_shots else design
         tasks = replace(design.tasks, y=design.observed)
@@ -53,15 +54,12 @@ class Rotations:
         task = np.repeat(np.arange(len(tasks)), n_runs)[:, None]
         starts, sizes = strides[task] * ranges(0 * n_runs, n_runs)[:, None], tasks.sizes[task]
         runs = shuffled[tasks.offsets[task] + (starts + np.arange(n_shots + length)) % sizes]
-        moments = np.empty((2, len(task), length))
-        for fold, components in enumerate(search.held_out):
-            prior = replace(model.prior, components=components, outliers=None, heavy_tail=None)
-            if len(some := np.flatnonzero(folds.labels[task] == fold)):
-                known, asked = np.split(runs[some, None], [n_shots], axis=-1)
-                if not n_shots:  # All runs share one posterior.
-                    known, asked = known[:1], asked.reshape(1, 1, -1)
-                latent = condition(prior, batch.at(known)).predict(batch.at(asked))
-                moments[:, some] = latent.moments()[:2].reshape(2, len(some), length)
+        known, asked = np.split(runs[:, None], [n_shots], axis=-1)
+        if not n_shots:  # All runs share one posterior.
+            known, asked = known[:1], asked.reshape(1, 1, -1)
+        prior = replace(model.prior, outliers=None, heavy_tail=None)
+        latent = condition(prior, batch.at(known)).predict(batch.at(asked))
+        moments = latent.moments()[:2].reshape(2, len(task), length)
         is_asked = np.arange(length) < np.minimum(strides[task], sizes - starts)
         return cls(n_shots, tasks[runs[:, n_shots:][is_asked]], *moments[:, is_asked])
 
@@ -75,9 +73,12 @@ class Rotations:
 
     def level(self, model: Model) -> float:
         """Return the shift, under a log link, that makes the predictions add up to the targets."""
-        means = expected_targets(model.scaling, self.rows, self.center, self.std)
-        observed, expected = (self.rows.counts @ each for each in (self.rows.y, means))
-        return float(np.log(observed / expected)) if observed else 0.0
+        observed, level = self.rows.counts @ self.rows.y, 0.0
+        # Truncation keeps the totals from being proportional, so one step is not enough.
+        for _ in range(_N_STEPS if observed else 0):
+            means = expected_targets(model.scaling, self.rows, self.center + level, self.std)
+            level += float(np.log(observed / (self.rows.counts @ means)))
+        return level
 
 
 def _recalibrated(model: Model, counts: Sequence[int], levels: Any, widths: Any) -> Model:
@@ -86,14 +87,9 @@ def _recalibrated(model: Model, counts: Sequence[int], levels: Any, widths: Any)
     return replace(model, prior=replace(model.prior, recalibration=table))
 
 
-def checked_on_rotations(
-    model: Model, search: PriorFit, design: Design, folds: Folds, seed: int
-) -> tuple[Model, Rotations | None]:
+def checked_on_rotations(model: Model, design: Design, seed: int) -> tuple[Model, Rotations | None]:
     """Correct the totals under a log link. For one of several classes, return the rotations."""
-    likelihood, rotated = (
-        model.scaling.likelihood,
-        partial(Rotations.of, model, search, design, folds),
-    )
+    likelihood, rotated = model.scaling.likelihood, partial(Rotations.of, model, design)
     if not likelihood.has_numbers:
         return model, rotated(_FEW, seed)
     if likelihood.link_name != "log":
