@@ -7,12 +7,14 @@ from sklearn_meta._estimators.classifier import CPClassifier
 from sklearn_meta._estimators.meta_ridge import MetaRidge
 from sklearn_meta._estimators.meta_ridge_cv import MetaRidgeCV
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
+from sklearn_meta._estimators.pooled import OffsetRegressor, PooledLearner
 from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._estimators.summary import Summary
 from sklearn_meta._estimators.task_classifier import TaskClassifier
 from sklearn_meta._estimators.task_regressor import TaskRegressor
 from sklearn_meta._evaluation.certified import CertifiedLearner
 from sklearn_meta._evaluation.held_out import certify
+from sklearn_meta._evaluation.monitor import CertificateMonitor
 from sklearn_meta._evaluation.stability import certify_by_stability
 from sklearn_meta._model.chorus import Chorus
 from sklearn_meta._persistence.saving import publish
@@ -26,12 +28,15 @@ __all__ = [
     "CPClassifier",
     "CPRegressor",
     "Certificate",
+    "CertificateMonitor",
     "CertifiedLearner",
     "Chorus",
     "ClippedRegressor",
     "MetaRidge",
     "MetaRidgeCV",
+    "OffsetRegressor",
     "PerTaskLearner",
+    "PooledLearner",
     "SparseKernelClassifier",
     "Summary",
     "TaskClassifier",

@@ -408,6 +408,16 @@ SINCE_3 = {
         lambda: sm.TaskClassifier(bayesian()).fit(*rated(PAST)),
         lambda m: [m.predict_proba(rated(PAST)[0])],
     ),
+    "pooled": (
+        lambda: sm.PooledLearner(Ridge(), task="task").fit(*PAST),
+        lambda m: [m.make_regressor().fit(*NEW).predict(HELD[0])],
+    ),
+    "monitor": (
+        lambda: sm.CertificateMonitor(sm.CertifiedLearner(ridge(), share=0.3).fit(*PAST)).update(
+            *HELD
+        ),
+        lambda m: [m.evidence_, m.n_tasks_],
+    ),
     "steps": (
         lambda: ridge(preprocessor=[FunctionTransformer()]).fit(*PAST),
         use_regressor(lambda data: data),
@@ -420,6 +430,8 @@ SINCE_3 = {
 UNRELEASED_PARTS = {"check", "extrapolation", "fences", "recalibration", "wide_pooled"}
 # The tag "gamma" is new too, but the fixtures hold that word as a kernel's parameter.
 UNRELEASED_PARTS |= {"binomial", "categorical", "ordinal", "tweedie"}
+UNRELEASED_PARTS |= {"evidence", "pooled_model"}
+UNRELEASED_ESTIMATORS = {"OffsetRegressor", "PooledLearner"}
 UNRELEASED_PARTS |= {"reading", "steps", "task_values"}
 UNRELEASED_PARTS |= {"calendar_gaps", "schedule", "season", "tracker"}
 # The migration from format 2 makes these, of parts that do have fixtures.

@@ -38,7 +38,7 @@ PUBLIC = ["", ".bounds", ".datasets", ".displays", ".luckiness", ".metrics", ".m
 PUBLIC += [".kernels", ".exceptions"]
 # Users receive these and never build them.
 RESULTS = ["Certificate", "Chorus", "ClippedRegressor", "Comparison", "Environment", "FewShotCurve"]
-RESULTS += ["Summary"]
+RESULTS += ["OffsetRegressor", "Summary"]
 # These are named only so that they can be saved; they are to be called, or unpacked as pairs.
 OPAQUE = ["EmpiricalScorer", "FewShotScorer", "HeldOutScorer", "StabilityScorer"]
 OPAQUE += ["Episode", "Kernel", "SharedRowsTask"]

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_meta._dask.tables import NO_ROWS, TARGET, WEIGHT, with_series
 from sklearn_meta._data import tables
 from sklearn_meta._data.reading.text import plain_text
-from sklearn_meta._data.sources import Source, read_tasks
+from sklearn_meta._data.sources import Source, name_of, read_tasks
 from sklearn_meta._data.tasks import offsets_of
 from sklearn_meta._utils.typing import Array, Table
 
@@ -78,6 +78,7 @@ class Reader:
 
     task_positions: tuple[int, ...]
     starts: Array
+    target_name: str | None
 
     def __call__(self, frame: Any) -> list[Source]:
         """Return a list of one source, or an empty list if no row has a nonzero weight."""
@@ -86,7 +87,7 @@ class Reader:
             return []
         source = read_tasks(_features(frame), frame[TARGET], task=self.task_positions)
         numbers = self.starts[places >> _BITS] + places % 2**_BITS
-        return [replace(source, numbers=numbers).weighted(weights)]
+        return [replace(source, numbers=numbers, target_name=self.target_name).weighted(weights)]
 
 
 def partitions_of(
@@ -109,4 +110,4 @@ def partitions_of(
     counts = sum(compute(*(delayed(_count_rows)(each, frame.npartitions) for each in frames)))
     if not np.any(counts):
         raise ValueError(NO_ROWS)
-    return frames, _features(empty), Reader(positions, offsets_of(counts))
+    return frames, _features(empty), Reader(positions, offsets_of(counts), name_of(y))

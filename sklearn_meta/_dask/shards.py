@@ -69,7 +69,9 @@ class DaskShards(Shards):
         partitions, template, reader = partitions_of(X, y, groups, sample_weight, task)
         return cls(
             template=template,
-            columns=Columns.of(template, reader.task_positions),
+            columns=replace(
+                Columns.of(template, reader.task_positions), target_name=reader.target_name
+            ),
             partitions=partitions,
             expansions=(reader,),
             n_rows=int(reader.starts[-1]),

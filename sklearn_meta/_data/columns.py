@@ -25,7 +25,7 @@ class Columns(Part, tag="columns"):
 
     ``readings`` says how the default encoding parses each feature. ``task_level`` holds the
     positions of the features that are constant within a task, and ``input_positions`` those
-    that only the likelihood may read.
+    that only the likelihood may read. ``target_name`` is the name that the targets had, if any.
     """
 
     count: int
@@ -35,6 +35,7 @@ class Columns(Part, tag="columns"):
     readings: tuple[Reading | None, ...] = ()
     task_level: tuple[int, ...] = ()
     input_positions: tuple[int, ...] = ()
+    target_name: str | None = None
 
     @classmethod
     def of(cls, X: Table, task_positions: tuple[int, ...] = ()) -> "Columns":

@@ -80,6 +80,7 @@ class Source:
     input_positions: tuple[int, ...] = ()
     has_unit_weights: bool = False
     label_type: LabelType = _PLAIN
+    target_name: str | None = None
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -103,6 +104,7 @@ class Source:
             readings=self.readings or (),
             task_level=self.task_level,
             input_positions=self.input_positions,
+            target_name=self.target_name,
         )
 
     @property
@@ -435,11 +437,21 @@ def read_tasks(X: Any, y: Any = None, groups: Any = None, task: Any = None) -> S
         )
     X, y = without_named(tables.as_table(X), y)
     require_rows(X, needs_columns=groups is None)
-    label_type, y = LabelType.of(y), read_y(y, X.shape[0])
+    described, y = _described(y), read_y(y, X.shape[0])
     ids, positions = read_ids(X, groups, task)
     order, names, sizes = sort_by_id(ids)
     source = Source(X, y, order, offsets_of(sizes)[:-1], sizes, names, True, positions)
-    return _with_distinct_ids(replace(source, label_type=label_type), groups)
+    return _with_distinct_ids(replace(source, **described), groups)
+
+
+def name_of(y: Any) -> str | None:
+    """Return the name of a series of targets, or the name that stands for one."""
+    name = y if isinstance(y, str) else getattr(y, "name", None)
+    return name if isinstance(name, str) and name else None
+
+
+def _described(y: Any) -> dict[str, Any]:
+    return {"label_type": LabelType.of(y), "target_name": name_of(y)}
 
 
 def has_exact_ids(X: Table, groups: Any, positions: tuple[int, ...]) -> bool:
@@ -481,7 +493,7 @@ def _read_list(pairs: Sequence[Any], task: Any) -> Source:
     kinds = set(map(type, pairs))
     marks: dict[str, Any] = {"shares_rows": SharedRowsTask in kinds, "from_pool": Episode in kinds}
     if not any(marks.values()):
-        marks["label_type"] = LabelType.of(pairs[0][1])
+        marks |= _described(pairs[0][1])
     y, starts = np.concatenate(ys), offsets_of(sizes)[:-1]
     if not tables.is_frame(Xs[0]):
         return Source(Xs, y, None, starts, sizes, names, **marks)

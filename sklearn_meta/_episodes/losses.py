@@ -14,6 +14,7 @@ from sklearn_meta._data.classes import code_classes
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.nesting import setting_of
+from sklearn_meta._episodes.pooling import pooled_of
 from sklearn_meta._episodes.predictions import draw_expectations, predict_draws
 from sklearn_meta._episodes.record import classes_of, has_numbers, learned_model
 from sklearn_meta._likelihoods.base import values_of
@@ -107,6 +108,8 @@ def clipped_predictions(learner: Any, draws: Draws, limits: tuple[float, float] 
         predictions = np.tensordot(values := values_of(classes), chances(model, draws, values), 1)
     elif model:
         predictions = predict_draws(model, draws)
+    elif pooled := pooled_of(learner):
+        predictions = pooled.predictions(draws)
     else:
         predictions = _one_by_one(learner.make_regressor(), draws)
     if not np.isfinite(predictions).all():
@@ -154,4 +157,9 @@ def episode_losses(
         return draws.episode_means(mistakes(learner, draws))
     if not has_numbers(learner):
         return draws.episode_means(_brier_scores(learner, draws, loss))
-    return draws.episode_means(loss(clipped_predictions(learner, draws, limits) - draws.tasks.y))
+    means = draws.episode_means(loss(clipped_predictions(learner, draws, limits) - draws.tasks.y))
+    if not loss.is_relative:
+        return means
+    # Where all targets are zero, any error is infinitely large beside them.
+    sizes = draws.episode_means(np.abs(draws.tasks.y))
+    return np.divide(means, sizes, out=np.where(means > 0, np.inf, 0), where=sizes > 0)

@@ -39,7 +39,7 @@ class LossScorer:
     @property
     def works_in_bulk(self) -> bool:
         """Whether the score needs only a regressor's losses, so can be computed in bulk."""
-        return not self.measure.is_of_labels
+        return not (self.measure.is_of_labels or self.measure.is_relative)
 
     @property
     def measure(self) -> Loss:

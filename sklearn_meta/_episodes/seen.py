@@ -1,12 +1,12 @@
 """Recognise tasks that were seen before, and copies among new ones."""
 
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
 
 from sklearn_meta._data.hashes import fingerprints, row_hashes
-from sklearn_meta._data.ids import Roster, find_ids
+from sklearn_meta._data.ids import Roster, find_ids, id_type
 from sklearn_meta._data.reading.text import KEEP_APART
 from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tasks import Tasks
@@ -79,6 +79,24 @@ class Seen(Frozen, tag="seen"):
     def __add__(self, other: "Seen") -> "Seen":
         both = np.concatenate([self.fingerprints, other.fingerprints])
         return Seen(both, self.ids + other.ids, np.union1d(self.shared_rows, other.shared_rows))
+
+    def joined(self, other: "Seen") -> "Seen":
+        """Add tasks, and keep ids of one type together, so that many additions stay quick."""
+        both = self + other
+        if len(both.ids) < 2 or id_type(both.ids[-2]) != id_type(both.ids[-1]):
+            return both
+        last = Roster(np.sort(both.ids[-2])).with_ids(np.sort(both.ids[-1]))[0].ids
+        return replace(both, ids=(*both.ids[:-2], last))
+
+    def refuse_repeats(self, tasks: Tasks, ids: Array | None) -> None:
+        """Raise if a monitor has scored any of the tasks."""
+        if len(found := self.known_ids(ids)) or len(
+            found := tasks.names[self.known_content(tasks)]
+        ):
+            raise ValueError(
+                f"Expected each task once, but the monitor has already scored {len(found)} of "
+                f"these, such as {found[:3].tolist()}. Leave them out."
+            )
 
     def are_exactly(self, tasks: Tasks) -> bool:
         """Tell whether these are the recorded tasks, no more and no fewer."""

@@ -28,6 +28,8 @@ class OneTaskEstimator(Versioned, BaseEstimator):
     """Ridge regression on one task, under a chorus."""
 
     _adapted: Adapted
+    n_features_in_: int
+    feature_names_in_: Array
 
     def __init__(
         self, chorus: Chorus | None = None, *, mu: float | None = None, lam: float | None = None

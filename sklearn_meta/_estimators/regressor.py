@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.exceptions import NotFittedError
 
@@ -9,6 +10,7 @@ from sklearn_meta._data.classes import as_numbers, code_classes
 from sklearn_meta._data.columns import record_columns
 from sklearn_meta._data.sources import read_targets, read_weights, read_y, without_named
 from sklearn_meta._data.tables import as_table, by_row_number
+from sklearn_meta._estimators.explanations import BY, frame_like, influences, parts
 from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._model.adapted import Adapted
 from sklearn_meta._model.chorus import model_of
@@ -249,6 +251,41 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         """
         adapted, coverage = self._fitted()._adapted, check_probability(coverage, "coverage")
         return adapted.interval(adapted.select(X, type(self).__name__), coverage, conformal, noise)
+
+    @single_threaded
+    def explain(self, X: Table, *, by: str = "part") -> Any:
+        """Say how much of each prediction comes from the past tasks, and how much from this one.
+
+        For the contributions of columns, give this regressor to ``sklearn.inspection`` or to shap.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            Raw rows.
+        by : {"part", "row"}, default="part"
+            ``"row"`` fits the task again without each labelled row, of which there may be 1,000.
+            A saved regressor holds no rows, and must be fitted again for it.
+
+        Returns
+        -------
+        data frame
+            By part, the ``prior`` is what :meth:`predict_prior` gives, ``task`` is what the
+            labelled rows add, and ``prediction`` is their sum. By row, there is a line for each
+            ``row`` of ``X`` and each ``labelled_row``, both by position. Its ``influence`` is the
+            prediction less what it would be without that labelled row. Rows that agree can stand
+            in for one another, so influences need not add up to ``task``.
+        """
+        check_option(by, "by", BY)
+        adapted = self._fitted()._adapted
+        if self.chorus is None:
+            raise ValueError(
+                "explain needs a chorus to compare with, but chorus is None. Use a fitted "
+                "learner's make_regressor()."
+            )
+        rows = adapted.select(X, type(self).__name__)
+        if by == "part":
+            return frame_like(X, parts(adapted.predictor, rows, None, False), keeps_index=True)
+        return frame_like(X, influences(adapted, rows, np.arange(rows.shape[0]), False))
 
     def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
         """Return the coefficient of determination of the predictions.

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
@@ -15,6 +15,7 @@ from sklearn_meta._dask.lazy import empty_features, lazily
 from sklearn_meta._dask.shards import DaskShards
 from sklearn_meta._data import tables
 from sklearn_meta._data.columns import record_columns
+from sklearn_meta._data.ids import combine_ids
 from sklearn_meta._data.reading.task_columns import TaskValues, fill_within
 from sklearn_meta._data.sources import (
     Source,
@@ -25,13 +26,16 @@ from sklearn_meta._data.sources import (
     require_rows,
     without_named,
 )
-from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._episodes.enclosing import chosen_among
 from sklearn_meta._episodes.record import classes_of, read_like, record_of
+from sklearn_meta._estimators.explanations import BY, NO_INFLUENCES, frame_like, influences, parts
 from sklearn_meta._estimators.learner import Learner
+from sklearn_meta._estimators.one_task import OneTaskEstimator
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.outliers import report_outliers
+from sklearn_meta._model.regression import Regression
 from sklearn_meta._model.table.known import KnownTasks, Outliers, require_compact
 from sklearn_meta._model.table.predictor import TablePredictor
 from sklearn_meta._model.table.rows import Arrival
@@ -50,9 +54,9 @@ def _cells(model: Model, are_past: bool, source: Source) -> tuple[Cells]:
     return (Cells.of(model, source.sizes, are_past),)
 
 
-def _merged(parts: Sequence[KnownTasks]) -> KnownTasks:
-    half = len(parts) // 2
-    return _merged(parts[:half]).with_tasks(_merged(parts[half:])) if half else parts[0]
+def _merged(pieces: Sequence[KnownTasks]) -> KnownTasks:
+    half = len(pieces) // 2
+    return _merged(pieces[:half]).with_tasks(_merged(pieces[half:])) if half else pieces[0]
 
 
 def warn_of_unknown_tasks() -> None:
@@ -259,12 +263,12 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         cells.require_room(for_intervals=False)
         for_intervals = cells.intervals_fit and self._stores_intervals is None
         found = table.each(partial(self._adapt_shard, all_seen, for_intervals))
-        parts, outliers, values, said = zip(*found, strict=True)
+        pieces, outliers, values, said = zip(*found, strict=True)
         for message, category in dict.fromkeys(warning for each in said for warning in each):
             warn(message, category)
         fields = zip(*(vars(each).values() for each in outliers), strict=True)
         return (
-            _merged(parts).linked(model),
+            _merged(pieces).linked(model),
             Outliers(*map(np.concatenate, fields)),
             sum(values, TaskValues()),
         )
@@ -409,6 +413,67 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         folds_of = record_of(self.meta_).folds_of
         return TablePredictor(model, known, folds_of, is_stale=model.prior is not known.prior)
 
+    def _place_of(self, task: Any) -> int:
+        """Return the position in ``tasks_`` of an id, which is a tuple if it has several parts."""
+        known, task = self._known, task.item() if isinstance(task, np.void) else task
+        given = task if isinstance(task, tuple) else [task]
+        found = [tables.read_labels([each], "task id") for each in given]
+        names, place = known.ids.dtype.names, -1
+        if len(found) == len(names or [""]):
+            place = int(known.roster.find(combine_ids(found, names), lambda: True)[0])
+        if place < 0:
+            raise ValueError(
+                f"Expected one of the tasks {known.ids[:3].tolist()}, ..., got {task!r}. They are "
+                "listed in tasks_."
+            )
+        return place
+
+    def _alone(self, place: int) -> Regression:
+        with quietly():  # Any warnings were given when the rows came.
+            fit = self._predictor.alone(place)
+        values = self._task_values.of_one(self._known.ids[place : place + 1])
+        return replace(fit, adapted=replace(fit.adapted, values=values))
+
+    def _for_task(self, task: Any, estimator: OneTaskEstimator) -> Regression:
+        """Make an estimator the fit to one task, and return that fit."""
+        fit, columns = self._alone(self._place_of(task)), self._known.scaling.columns
+        estimator._adapted, estimator.n_features_in_ = fit.adapted, columns.count
+        if columns.names is not None:
+            estimator.feature_names_in_ = np.array(columns.names, dtype=object)
+        return fit
+
+    @single_threaded
+    def explain(self, X: Table, groups: Any = None, *, by: str = "part") -> Any:
+        """Say how much of each prediction comes from all tasks, and how much from the row's own.
+
+        Parameters
+        ----------
+        X : long table of shape (n_samples, n_features)
+            Raw rows.
+        groups : array-like of shape (n_samples,), default=None
+            The task ids, unless the learner's ``task`` names their column.
+        by : {"part", "row"}, default="part"
+            As in :meth:`CPRegressor.explain`. A ``labelled_row`` is counted within its task, in the
+            order in which rows came, without any of weight zero. Unknown tasks have none.
+
+        Returns
+        -------
+        data frame
+            As there. A classifier explains the probability of the second of two classes, or of
+            the likeliest of more, which is then named in a column ``class``.
+        """
+        checks.check_option(by, "by", BY)
+        state, of_classes = self._fitted(), is_classifier(self)
+        rows, _, task = state._read(X, groups)
+        if by == "part":
+            return frame_like(X, parts(state._predictor, rows, task, of_classes), keeps_index=True)
+        found = [NO_INFLUENCES]
+        for some in (each for each in group_equal(task) if task[each[0]] >= 0):
+            adapted = state._alone(task[some[0]]).adapted
+            found.append(influences(adapted, tables.take_rows(rows, some), some, of_classes))
+        order = np.argsort(np.concatenate([each["row"] for each in found]), kind="stable")
+        return frame_like(X, {k: np.concatenate([e[k] for e in found])[order] for k in found[0]})
+
     @property
     def time_(self) -> str | int | None:
         """The learner's time column, if it has one."""
@@ -426,3 +491,10 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         """A linear model's intercept for each of ``tasks_``."""
         state = self._fitted()
         return state._predictor.coefficients(len(state._known))[0]
+
+
+def rows_of_task(model: TableEstimator, X: Table, groups: Any, task: Any) -> Array:
+    """Return the positions in a long table of one known task's rows."""
+    state = model._fitted()
+    with quietly():
+        return np.flatnonzero(state._read(X, groups)[2] == state._place_of(task))

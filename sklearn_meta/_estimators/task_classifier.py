@@ -14,7 +14,7 @@ from sklearn_meta._data.tables import is_dask
 from sklearn_meta._episodes.enclosing import is_being_scored
 from sklearn_meta._episodes.nesting import nested, setting_of
 from sklearn_meta._episodes.record import classes_of
-from sklearn_meta._estimators.classifier import class_scores, probabilities
+from sklearn_meta._estimators.classifier import CPClassifier, class_scores, probabilities
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
 from sklearn_meta._learning.evidence.screening import glance_at
@@ -139,6 +139,26 @@ class TaskClassifier(ClassifierMixin, TableEstimator):
         if task.max() < 0 and (is_scored or is_being_scored()):
             warn_of_unknown_tasks()
         return probabilities(self._predictor, rows, task)
+
+    @single_threaded
+    def for_task(self, task: Any) -> CPClassifier:
+        """Return one task's own fitted classifier, to inspect or to explain.
+
+        Parameters
+        ----------
+        task : id
+            One of ``tasks_``; a tuple if several columns make up the id.
+
+        Returns
+        -------
+        CPClassifier
+            It predicts as this model does for that task, and needs no task column. Later changes
+            to this model do not affect it.
+        """
+        state = self._fitted()
+        state._for_task(task, classifier := CPClassifier(state.meta_.chorus_))
+        classifier.classes_, classifier._offsets = state.classes_, ()
+        return classifier
 
     def predict_proba(self, X: Table, groups: Any = None) -> Array:
         """Give each class's probability, for rows of known and unseen tasks.

@@ -10,7 +10,6 @@ from sklearn.metrics import r2_score
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_numbers
 from sklearn_meta._data.dates import to_local
-from sklearn_meta._data.ids import combine_ids
 from sklearn_meta._data.sources import Source, without_named
 from sklearn_meta._episodes.draws import Draws
 from sklearn_meta._episodes.enclosing import is_being_scored
@@ -20,6 +19,7 @@ from sklearn_meta._episodes.record import classes_of, record_of
 from sklearn_meta._episodes.splitting import split_tasks
 from sklearn_meta._estimators.future import Future, library_of
 from sklearn_meta._estimators.learner import reads_text
+from sklearn_meta._estimators.regressor import CPRegressor
 from sklearn_meta._estimators.table import TableEstimator, warn_of_unknown_tasks
 from sklearn_meta._model import intervals
 from sklearn_meta._model.forecast.tracking import Tracker
@@ -242,6 +242,23 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             rows, task, conformal=conformal, stretch=stretch, **settings
         )
 
+    @single_threaded
+    def for_task(self, task: Any) -> CPRegressor:
+        """Return one task's own fitted regressor, to inspect or to explain.
+
+        Parameters
+        ----------
+        task : id
+            One of ``tasks_``; a tuple if several columns make up the id.
+
+        Returns
+        -------
+        CPRegressor
+            It predicts as this model does for that task, and needs no task column. Later changes
+            to this model do not affect it.
+        """
+        return regressor_of(self, task)
+
     def _forecast(
         self, tasks: Array, horizon: int, X: Table | None, coverage: float, groups: Any
     ) -> tuple[Future, Array, Array]:
@@ -363,22 +380,20 @@ def course_of(
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Return one task's past times and targets, then its next times, forecasts and intervals."""
     state = model._fitted()
-    known, task = state._known, task.item() if isinstance(task, np.void) else task
-    parts = [
-        tables.read_labels([each], "task id")
-        for each in (task if isinstance(task, tuple) else [task])
-    ]
-    names, place = known.ids.dtype.names, np.array([-1])
-    if len(parts) == len(names or [""]):
-        place = known.roster.find(combine_ids(parts, names), lambda: True)
-    if place[0] < 0:
-        raise ValueError(
-            f"Expected one of the tasks {known.ids[:3].tolist()}, ..., got {task!r}. They are "
-            "listed in tasks_."
-        )
+    known, place = state._known, np.array([state._place_of(task)])
     future, mean, interval = state._forecast(place, horizon, X, coverage, groups)
     past, clock = known.rows_of(place, "Drawing a task").tasks, future.clock
     assert past.time is not None
     order, times = np.argsort(past.time, kind="stable"), np.append(past.time, future.times)
     times = clock.values(to_local(times, clock.zone)) if clock.has_dates else times
     return times[order], known.scaling.unscaled(past)[order], times[len(order) :], mean, interval
+
+
+def regressor_of(model: TableEstimator, task: Any) -> CPRegressor:
+    """Return one task's regressor. That of a classifier predicts the mean of its labels."""
+    state = model._fitted()
+    (likelihood := state._known.scaling.likelihood).require_numbers()
+    fit = state._for_task(task, regressor := CPRegressor(state.meta_.chorus_))
+    regressor.loo_predictions_ = likelihood.mean_of(fit.left_out)
+    regressor.discounted_rows_ = fit.outliers
+    return regressor

@@ -11,6 +11,7 @@ from sklearn_meta._data.sources import Source
 from sklearn_meta._data.tables import take_rows
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._episodes.draws import Draws
+from sklearn_meta._episodes.pooling import offset_ratio, shrunken_offsets
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
 from sklearn_meta._linalg.ridge import Spectrum, matvec
@@ -105,8 +106,7 @@ class Baselines:
 
     scaling: Scaling
     pooled: Ridge
-    between: float
-    within: float
+    ratio: float
 
     @classmethod
     def fit(cls, past: Source, preprocessor: Any, target_range: Any) -> "Baselines":
@@ -123,23 +123,17 @@ class Baselines:
             scaling = replace(scaling, standardiser=standardiser)
         tasks = _with_a_column(scaling.prepare(past.take(), cross_fit=True))
         pooled = Ridge().fit(tasks.X, tasks.y)
-        residuals, sizes = tasks.y - pooled.predict(tasks.X), tasks.sizes
-        offsets = tasks.means(residuals)
-        within = np.sum(tasks.within(residuals) ** 2) / max(len(residuals) - len(sizes), 1)
-        return cls(scaling, pooled, max(offsets.var() - np.mean(within / sizes), 1e-12), within)
+        return cls(scaling, pooled, offset_ratio(tasks, tasks.y - pooled.predict(tasks.X)))
 
     def predictions(self, draws: Draws, first_rows: bool) -> dict[str, Array]:
         """Return each baseline's predictions, shaped like the query."""
         tasks = self.scaling.columns.select(type(self).__name__, draws.tasks)
         tasks, support = _with_a_column(self.scaling.prepare(tasks)), ~draws.query
         pooled = self.pooled.predict(tasks.X)
-        sums = np.add.reduceat(support * (tasks.y - pooled), tasks.offsets[:-1], axis=1)
-        n_shots = support[0, : tasks.offsets[1]].sum()
-        offsets = sums * self.between / (n_shots * self.between + self.within or 1)
         predictions = {
             PER_TASK: per_task_ridge(tasks, draws),
             POOLED: np.broadcast_to(pooled, support.shape),
-            POOLED_OFFSET: pooled + offsets[:, tasks.task_of_row],
+            POOLED_OFFSET: pooled + shrunken_offsets(draws, tasks.y - pooled, self.ratio),
         }
         if first_rows:
             predictions[LAST_VALUE] = last_value(replace(tasks, time=draws.tasks.time), support)

@@ -19,7 +19,7 @@ from sklearn_meta._episodes.predictions import training_errors
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.search import LossScorer
 from sklearn_meta._estimators.meta_ridge import PrototypeLearner
-from sklearn_meta._evaluation.held_out import HeldOutLosses, checked_sampler
+from sklearn_meta._evaluation.held_out import checked_sampler, checked_share, held_out_losses
 from sklearn_meta._evaluation.stability import certify_by_stability
 from sklearn_meta._evaluation.wrappers import read_for, with_searches
 from sklearn_meta._model.chorus import model_of
@@ -32,6 +32,7 @@ from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._cp import FORMS
 from sklearn_meta.bounds._held_out import METHODS
 from sklearn_meta.bounds._losses import Loss
+from sklearn_meta.bounds._shares import quantile_upper_bound
 from sklearn_meta.exceptions import EvaluationWarning
 
 
@@ -139,16 +140,18 @@ class HeldOutScorer(BoundScorer, LossScorer):
     """The bound of :func:`sklearn_meta.certify`, from :func:`make_bound_scorer`."""
 
     method: str
+    share: float | None = None
     held_out: ClassVar[bool] = True
 
     def certify(
         self, estimator: Any, X: Any, y: Any = None, *, groups: Any = None, delta: float
     ) -> Certificate:
         """Return the certificate at exactly this ``delta``."""
-        measured = HeldOutLosses.gather(
-            estimator, (X, y, groups), self.sampler, self.measure, None, self.assume_unseen
-        )
-        return measured.bound_mean(self.method, delta)
+        settings = self.sampler, self.measure, None, self.assume_unseen, self.share is None
+        measured = held_out_losses(estimator, (X, y, groups), *settings)
+        if self.share is None:
+            return measured.bound_mean(self.method, delta)
+        return measured.bound_share(self.share, delta)
 
     def asking(self, support: str) -> "HeldOutScorer":
         """Return a scorer that uses the ``support`` requested by a search."""
@@ -159,8 +162,11 @@ class HeldOutScorer(BoundScorer, LossScorer):
         return guaranteeing_tasks([learner], source, assume_unseen=self.assume_unseen)[0]
 
     def score_losses(self, task_losses: Array, target_range: Any) -> float:
-        """Return minus the bound on the mean of the tasks' losses."""
-        delta, largest = self.delta / self.n_candidates, self.measure.largest(target_range)
+        """Return minus the bound that follows from the tasks' losses."""
+        delta = self.delta / self.n_candidates
+        if self.share is not None:
+            return -quantile_upper_bound(self.measure.error(task_losses), self.share, delta)
+        largest = self.measure.largest(target_range)
         return -bounds.mean_upper_bound(
             task_losses, delta=delta, method=self.method, loss_range=largest
         )
@@ -215,7 +221,7 @@ def make_few_shot_scorer(
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if the learner has ``time``.
-    loss : {"squared", "absolute", "miss", "zero_one"}, default="squared"
+    loss : {"squared", "absolute", "relative", "miss", "zero_one"}, default="squared"
         The loss of the learner's regressor or, with ``"zero_one"``, of its classifier.
     tolerance : float, default=None
         With ``loss="miss"``, the largest error that is no miss, in the target's units.
@@ -296,6 +302,7 @@ def make_bound_scorer(
     n_candidates: int = 1,
     loss: str = "squared",
     tolerance: float | None = None,
+    share: float | None = None,
     per_class: bool = False,
     n_draws: int = 5,
     random_state: Any = 0,
@@ -327,7 +334,7 @@ def make_bound_scorer(
         The probability that any of the ``n_candidates`` bounds is false.
     n_candidates : int, default=1
         The number of bounds that must hold at once: settings times folds.
-    loss, tolerance, per_class : see :func:`~sklearn_meta.certify`
+    loss, tolerance, share, per_class : see :func:`~sklearn_meta.certify`
         As there.
     n_draws, random_state, assume_unseen : see :func:`~sklearn_meta.certify`
         As there.
@@ -342,7 +349,8 @@ def make_bound_scorer(
     check_option(method, "method", [*METHODS, "stability"])
     delta = check_probability(delta)
     n_candidates = check_count(n_candidates, "n_candidates")
-    measure = Loss.checked(loss, tolerance)
+    measure, share = Loss.checked(loss, tolerance), checked_share(share, method)
+    n_draws = n_draws if share is None else 1
     sampler = checked_sampler(n_shots, n_draws, random_state, support, measure, per_class)
     if method == "stability":
         if assume_unseen:
@@ -357,4 +365,4 @@ def make_bound_scorer(
             f"min_task_size and form belong to method='stability', got method={method!r}."
         )
     scored: Any = dict(loss=loss, tolerance=measure.tolerance, assume_unseen=assume_unseen)
-    return HeldOutScorer(delta, n_candidates, method, sampler=sampler, **scored)
+    return HeldOutScorer(delta, n_candidates, method, share, sampler=sampler, **scored)

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_meta._data.sources import Source, read_tasks
 from sklearn_meta._episodes.enclosing import chosen_among, refuse_learning_step
 from sklearn_meta._episodes.losses import range_of
-from sklearn_meta._episodes.record import classes_of, mark_selected, seen_as_by
+from sklearn_meta._episodes.record import Recording, classes_of, mark_selected, seen_as_by
 from sklearn_meta._episodes.samplers import SUPPORTS
 from sklearn_meta._episodes.splitting import shuffled
 from sklearn_meta._estimators.learner import Learner
 from sklearn_meta._estimators.per_task import ClippedRegressor, PerTaskLearner
+from sklearn_meta._estimators.pooled import PooledLearner
 from sklearn_meta._evaluation.assumptions import refuse_search_winners
 from sklearn_meta._evaluation.scorers import BoundScorer, make_bound_scorer
 from sklearn_meta._evaluation.wrappers import (
@@ -304,12 +305,12 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
             search.fit(np.zeros((1, 1)))
 
         winner, index = search.best_estimator_, int(search.best_index_)
-        if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner):
+        if isinstance(learner := unwrap(winner.model_), Learner | PerTaskLearner | PooledLearner):
             held_out = certifying[0].coded(classes_of(learner)) if bound.held_out else None
             mark_selected(learner, held_out and seen_as_by(learner, held_out))
             learner._task_record = replace(learner._task_record, was_searched=len(candidates) > 1)
             learner.task = task
-            if isinstance(learner, PerTaskLearner):
+            if isinstance(learner, PerTaskLearner | PooledLearner):
                 learner.time = time
         self.best_estimator_, self.best_index_ = winner.model_, index
         self.certificate_ = _after_search(winner.certificate_, delta, len(candidates))
@@ -324,7 +325,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
         winner = unwrap(self.best_estimator_)
         regressor, limits = winner.make_regressor(), range_of(winner)
         # The certificate is for clipped predictions, and a learner from elsewhere may not clip.
-        clips = isinstance(winner, Learner | PerTaskLearner)
+        clips = isinstance(winner, Recording)
         return regressor if clips or limits is None else ClippedRegressor(regressor, limits)
 
     @_winner_has("make_classifier")

@@ -23,8 +23,9 @@ from sklearn_meta._preprocessing.scaling import require_in_range
 from sklearn_meta._utils.checks import check_count, check_option, check_probability
 from sklearn_meta._utils.state import snapshot
 from sklearn_meta._utils.threads import single_threaded
-from sklearn_meta.bounds._certificate import Certificate, with_rmse
+from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._cp import FORMS
+from sklearn_meta.bounds._losses import Loss
 
 _OR_HELD_OUT = "or use certify on held-out tasks, which has no such condition."
 
@@ -200,10 +201,10 @@ def certify_by_stability(
         vacuous=bound >= largest * worst,
         method=f"stability ({form})",
         statement=(
-            "the mean squared error on new tasks, after learning from as many rows as such a task "
-            f"has, is at most {with_rmse(bound)}. Training error on {len(past)} past tasks: "
-            f"{estimate:.4g}."
+            "the RMSE on new tasks, after learning from as many rows as such a task has, is at "
+            f"most {Loss().amount(bound)}."
         ),
+        notes=(f"Training error on {len(past)} past tasks: {estimate:.4g}.",),
         assumptions=(
             "Past and new tasks are drawn independently from one population, and so are each "
             "task's rows.",

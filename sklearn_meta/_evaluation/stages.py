@@ -11,8 +11,11 @@ from sklearn_meta._data.sources import Source
 from sklearn_meta._episodes.conditions import require_row_wise, unseen_tasks
 from sklearn_meta._episodes.losses import episode_losses
 from sklearn_meta._episodes.record import classes_of, learned_model
+from sklearn_meta._episodes.row_wise import probed_rows
 from sklearn_meta._episodes.samplers import Sampler
+from sklearn_meta._evaluation.held_out import require_comparable
 from sklearn_meta._evaluation.wrappers import fitted_clone
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly
 from sklearn_meta.bounds._losses import Loss
@@ -49,16 +52,23 @@ class Stager:
     """Fits and scores one stage. ``is_quiet`` silences warnings that the full fit has given."""
 
     meta: Any
+    baseline: Any
     loss: Loss
     limits: Any
     is_quiet: bool
 
     def __call__(self, past: Source, coming: Source, sampler: Sampler) -> tuple[Any, Array]:
-        """Return a learner fitted on ``past``, and its loss on each task of ``coming``."""
+        """Return a learner fitted on ``past``, and its loss on each task of ``coming``.
+
+        The losses have a second row if there is a baseline.
+        """
         try:
             with quietly() if self.is_quiet else nullcontext():
-                learner = fitted_clone(self.meta, past)
-                return learner, self._losses(learner, replace(coming, weights=None), sampler)
+                given = [self.meta] + [self.baseline] * (self.baseline is not None)
+                learners = [fitted_clone(each, past) for each in given]
+                with expecting_unseen_values():
+                    losses = self._losses(learners, replace(coming, weights=None), sampler)
+                return learners[0], losses
         except Exception as error:
             if len(past):
                 error.add_note(
@@ -68,8 +78,8 @@ class Stager:
                 )
             raise
 
-    def _losses(self, learner: Any, coming: Source, sampler: Sampler) -> Array:
-        if not hasattr(learner, "make_regressor"):
+    def _losses(self, learners: list[Any], coming: Source, sampler: Sampler) -> Array:
+        if not hasattr(learner := learners[0], "make_regressor"):
             raise TypeError(
                 f"Expected a search that ends with a fitted learner, but {learner!r} has none. "
                 "Give it refit=True."
@@ -79,9 +89,10 @@ class Stager:
                 "Expected a likelihood for classes in all candidates or in none, but a grid or "
                 "'auto' chose one for some. Name the likelihood on the learner itself."
             )
+        require_comparable(learner, learners[-1], self.loss)
         # All tasks were already checked for copies, and these are disjoint from the past ones.
-        tasks = unseen_tasks([learner], coming, assume_unseen=True)
-        if model := learned_model(learner):
-            require_row_wise(model, tasks.X)
-        draws = sampler.draw(tasks)
-        return episode_losses(learner, draws, self.loss, self.limits, coming.classes).mean(axis=0)
+        tasks = unseen_tasks(learners, coming, self.loss.is_of_labels, assume_unseen=True)
+        for model in filter(None, map(learned_model, learners)):
+            require_row_wise(model, model.select(probed_rows(tasks.X)))
+        settings = sampler.draw(tasks), self.loss, self.limits, coming.classes
+        return np.array([episode_losses(each, *settings).mean(axis=0) for each in learners])

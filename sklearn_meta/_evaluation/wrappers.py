@@ -22,6 +22,7 @@ from sklearn_meta._episodes.splitting import wants_groups
 from sklearn_meta._estimators.bayesian import BayesianMetaRidge
 from sklearn_meta._estimators.learner import Learner, reads_text
 from sklearn_meta._estimators.per_task import PerTaskLearner
+from sklearn_meta._estimators.pooled import PooledLearner
 from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._likelihoods.names import OF_CLASSES
 from sklearn_meta._persistence.saving import Versioned
@@ -232,7 +233,7 @@ def fit_on(learner: Any, source: Source) -> Any:
     """Fit a learner. A third-party learner or a search gets a list of ``(X, y)`` pairs."""
     if isinstance(learner, FrozenEstimator):
         return snapshot(unwrap(learner))  # Later changes to its record must spare the original.
-    if isinstance(learner, Learner | PerTaskLearner):
+    if isinstance(learner, Learner | PerTaskLearner | PooledLearner):
         return learner.fit(source)
     # This package's learners may give other columns by position, so keep their task column.
     task = first_setting("task", (each for each in nested(learner) if isinstance(each, Versioned)))

@@ -1,7 +1,7 @@
 """A chorus adapted to one task, as a fitted regressor or classifier holds it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,11 +23,14 @@ from sklearn_meta._model.predictor import Latents, Predictor, predict_task
 from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.sufficient import SufficientStatistics, is_summed
 from sklearn_meta._model.suggestions import N_SAMPLES, most_informative, most_promising
-from sklearn_meta._persistence.parts import Frozen
+from sklearn_meta._persistence.parts import NOT_SAVED, Frozen
 from sklearn_meta._utils.memory import require_gram
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import warn
 from sklearn_meta.exceptions import SeenTaskWarning
+
+# Explaining a prediction by its labelled rows takes a fit for each.
+MOST_KEPT_ROWS = 1000
 
 
 def _prior_of(chorus: Chorus, mu: Any, lam: Any, keeps_mean: bool) -> Prior:
@@ -58,6 +61,8 @@ class Adapted(Frozen, tag="adapted"):
         The task under each of the model's stages.
     values : TaskValues or None
         The labelled rows' values in the task-level columns.
+    rows : Tasks or None
+        The labelled rows, if they are few. They are never saved.
     """
 
     chorus: Chorus
@@ -73,6 +78,7 @@ class Adapted(Frozen, tag="adapted"):
     labelled: Labelled | None = None
     stages: tuple["Adapted", ...] = ()
     values: TaskValues | None = None
+    rows: Tasks | None = field(default=None, metadata=NOT_SAVED)
 
     @cached_property
     def prior(self) -> Prior:
@@ -93,6 +99,15 @@ class Adapted(Frozen, tag="adapted"):
             return X
         ids = np.zeros(X.shape[0], dtype=int)
         return fill_within(self.values.fill(X, ids), self.values.positions, ids)
+
+    def without_row(self, row: int) -> "Adapted":
+        """Return the fit to all but one of the labelled rows, as far as means need it."""
+        assert self.rows is not None
+        others = self.rows.select(np.delete(np.arange(len(self.rows.y)), row))
+        if not others.counts.any():
+            return Adapted(self.chorus, self.mu, self.lam)
+        found = adapt(self.chorus, self.mu, self.lam, others)[0]
+        return replace(found, stages=tuple(each.without_row(row) for each in self.stages))
 
     def suggest(self, X: Table, n: int, goal: str) -> Array:
         """Return the positions of the rows to label next, among checked features."""

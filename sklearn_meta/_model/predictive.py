@@ -6,6 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from sklearn_meta._data.rows import Rows
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood
 from sklearn_meta._likelihoods.clipped import Clipped
 from sklearn_meta._model.latent import Latent
@@ -62,18 +63,24 @@ class Predictive:
         cls,
         scaling: Scaling,
         moments: Array,
-        X: Table,
+        X: Table | Rows,
         n_labelled: Array | float,
         noise: bool = True,
     ) -> "Predictive":
-        """Build from :meth:`Latent.moments`, in the model's units, at the checked rows ``X``."""
+        """Build from :meth:`Latent.moments`, in the model's units, at the checked rows ``X``.
+
+        Rows that are prepared already get no extra variance for gaps and rare levels.
+        """
         center = scaling.y_center + scaling.y_scale * moments[0]
-        own_std, stated = scaling.restore_std(moments[1:], X, n_labelled)
+        if isinstance(X, Rows):
+            (own_std, stated), inputs = scaling.y_scale * moments[1:], X.inputs
+        else:
+            own_std, stated = scaling.restore_std(moments[1:], X, n_labelled)
+            inputs = scaling.inputs(X)
         if scaling.truncation is not None:
             center, share = scaling.truncation(center, own_std)
             own_std, stated = share * own_std, share * stated
-        likelihood = scaling.likelihood.given(scaling.inputs(X))
-        return cls(scaling, likelihood, center, own_std, stated, noise)
+        return cls(scaling, scaling.likelihood.given(inputs), center, own_std, stated, noise)
 
     def _in_pieces(self, method: str, *arrays: Array, **settings: bool) -> Array:
         """Apply one of the likelihood's methods to a bounded number of rows at a time."""
@@ -199,7 +206,7 @@ class Predictive:
 
 
 def expectations(
-    scaling: Scaling, moments: Array, X: Table, n_labelled: Callable[[], Array | float]
+    scaling: Scaling, moments: Array, X: Table | Rows, n_labelled: Callable[[], Array | float]
 ) -> Array:
     """Return :meth:`Predictive.expectations`. Unless ``mean_needs_std``, means are enough."""
     if not scaling.likelihood.mean_needs_std:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn_meta._data.hashes import row_hashes
 from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._model.adapted import Adapted, Labelled, adapt
+from sklearn_meta._model.adapted import MOST_KEPT_ROWS, Adapted, Labelled, adapt
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.chorus import Chorus, model_of
 from sklearn_meta._model.conditioned import Conditioned
@@ -36,8 +36,13 @@ class Regression:
     outliers: Array
 
 
-def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool) -> Regression:
-    """Adapt to a task, warn of suspicious targets, and recognise it if it is a past task."""
+def adapt_regression(
+    chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: bool, fold: int | None = None
+) -> Regression:
+    """Adapt to a task, and warn of suspicious targets.
+
+    ``fold`` is that of a past task, or -1 for a new one. By default its rows decide.
+    """
     (adapted, solved), model = adapt(chorus, mu, lam, task), model_of(chorus)
     prior, posterior, used = adapted.prior, adapted.posterior, np.flatnonzero(task.counts)
     assert posterior is not None
@@ -68,7 +73,11 @@ def adapt_regression(chorus: Chorus, mu: Any, lam: Any, task: Tasks, is_plain: b
 
     hashes = np.sort(row_hashes(task.X)[used])
     adapted = replace(adapted, labelled=Labelled(hashes, float(fitted.min()), float(fitted.max())))
-    if model.past is not None and (fold := model.past.folds(task)[0]) >= 0:
+    if len(task.y) <= MOST_KEPT_ROWS:  # Selecting makes copies, which may then be frozen.
+        adapted = replace(adapted, rows=task.select(np.arange(len(task.y))))
+    if fold is None:
+        fold = -1 if model.past is None else int(model.past.folds(task)[0])
+    if fold >= 0:
         others = model.without_folds
         other = adapt(Chorus(others[fold]), mu, lam, task)[0] if others else None
         adapted = replace(adapted, is_past=True, held_out=other)

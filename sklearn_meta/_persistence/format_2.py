@@ -46,6 +46,7 @@ _DEFAULTS: dict[str, Data] = {
         "max_samples": "auto",
         "seasons": "auto",
     },
+    "CertifiedLearner": {"share": None, "baseline": None},
     "CPClassifier": {"classes": None},
     "Learner": {"_fitted_params": {}},
     "TableEstimator": {"_task_values": {TAG: "task_values"}},

@@ -21,7 +21,7 @@ from sklearn_meta._single_task.sparsify import Expansion, sparsify
 from sklearn_meta._utils import checks
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.bounds import sparse_kernel_bound
-from sklearn_meta.bounds._certificate import Certificate, rounded_up
+from sklearn_meta.bounds._certificate import Certificate, shown
 
 FORMS = ("auto", "agnostic", "realizable")
 ONE_TASK_ASSUMPTIONS = (
@@ -42,7 +42,6 @@ def error_certificate(
     bound: float, error: float, *, delta: float, method: str, basis: str
 ) -> Certificate:
     """Return the certificate of a bound on one classifier's error rate."""
-    shown = rounded_up(bound)
     return Certificate(
         bound=bound,
         estimate=error,
@@ -52,10 +51,8 @@ def error_certificate(
         terms={"training error": error, "complexity": bound - error},
         vacuous=bound >= 1,
         method=method,
-        statement=(
-            "this classifier's error rate on new rows is "
-            f"at most {shown:g}. Its training error is {error:.4g}, and {basis}."
-        ),
+        statement=f"this classifier's error rate on new rows is at most {shown(bound)}.",
+        notes=(f"Its training error is {error:.4g}, and {basis}.",),
         assumptions=ONE_TASK_ASSUMPTIONS,
     )
 

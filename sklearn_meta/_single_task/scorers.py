@@ -27,7 +27,7 @@ from sklearn_meta._single_task.classifier import (
 from sklearn_meta._single_task.sparsify import Expansion
 from sklearn_meta._utils.checks import check_count, check_option, check_positive, check_probability
 from sklearn_meta._utils.typing import Array, Matrix, Table
-from sklearn_meta.bounds._certificate import Certificate, rounded_up
+from sklearn_meta.bounds._certificate import Certificate, shown
 
 _ROUNDING = 1e-6
 
@@ -369,9 +369,9 @@ class RidgeStabilityScorer(_TrainingSetScorer):
             method="stability",
             statement=(
                 f"{subject} has a mean squared error on new "
-                f"rows of at most {rounded_up(exact + solver):g}. Its training error "
-                f"on {len(targets)} rows is {error:.4g}."
+                f"rows of at most {shown(exact + solver)}."
             ),
+            notes=(f"Its training error on {len(targets)} rows is {error:.4g}.",),
             assumptions=(
                 *ONE_TASK_ASSUMPTIONS,
                 "Every possible row has k(x, x) <= 1 and a target in [0, 1].",

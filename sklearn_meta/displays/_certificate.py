@@ -15,8 +15,9 @@ from sklearn_meta._evaluation.certified import CertifiedLearner
 from sklearn_meta._evaluation.held_out import certify
 from sklearn_meta._evaluation.stability import certify_by_stability, stable_learner
 from sklearn_meta._evaluation.wrappers import read_for
-from sklearn_meta.bounds._certificate import Certificate, rounded_up
+from sklearn_meta.bounds._certificate import Certificate, percent, rounded_up
 from sklearn_meta.bounds._losses import Loss
+from sklearn_meta.bounds._shares import scored_tasks_needed
 from sklearn_meta.displays._base import Display, styled
 
 
@@ -31,12 +32,21 @@ def _is_staged_on(learner: Any, source: Source) -> bool:
     return seen is not None and seen.are_exactly(source.coded(classes_of(learner)).take())
 
 
+def _large_enough(subsets: list[Source], n_shots: int | None, least: int) -> list[Source]:
+    """Keep the subsets that have so many tasks with a row to predict, and always the last."""
+    too_few = make_sampler(n_shots, 1, 0).too_few
+    return [*(each for each in subsets[:-1] if np.sum(each.sizes > too_few) >= least), subsets[-1]]
+
+
 def _in_stages(learner: Any, subsets: list[Source], params: dict[str, Any]) -> list[Certificate]:
     """Return the certificates of refits on each subset large enough, and always on the last."""
     learner = as_fitted(learner).set_params(**params)
-    too_few = make_sampler(learner.n_shots, 1, 0).too_few
-    enough = [tasks for tasks in subsets[:-1] if np.sum(tasks.sizes > too_few) > learner.min_tasks]
-    return [learner.fit(tasks).certificate_ for tasks in [*enough, subsets[-1]]]
+    last, least = learner.fit(subsets[-1]).certificate_, learner.min_tasks + 1
+    if last.share is not None:  # All bars must be about the same share.
+        delta = last.delta / (1 + (last.share_won is not None))
+        least = 2 * scored_tasks_needed(learner.set_params(share=last.share).share, delta)
+    enough = _large_enough(subsets, learner.n_shots, least)[:-1]
+    return [*(learner.fit(tasks).certificate_ for tasks in enough), last]
 
 
 class CertificateDisplay(Display):
@@ -107,6 +117,10 @@ class CertificateDisplay(Display):
         elif method == "betting" and _is_staged_on(learner, source):
             certificates = _in_stages(learner, subsets, params)
         else:
+            if share := params.get("share"):
+                delta = params.get("delta", 0.05) / (1 + (params.get("baseline") is not None))
+                least = scored_tasks_needed(share, delta)
+                subsets = _large_enough(subsets, params.get("n_shots", 5), least)
             certificates = [certify(learner, tasks, method=method, **params) for tasks in subsets]
         return cls(certificates).plot(ax)
 
@@ -126,10 +140,17 @@ class CertificateDisplay(Display):
             label, top = f"{rounded_up(bound):.4g}", (place, max(bound, 0))
             ax.annotate(label, top, (0, 3), textcoords="offset points", ha="center")
         ax.set_xticks(places, [str(certificate.n_tasks) for certificate in self.certificates])
-        quantity = Loss(first.loss, first.tolerance).quantity.capitalize()
+        loss = Loss(first.loss, first.tolerance)
+        quantity = loss.of_mean()
+        if first.share is not None:
+            quantity = f"{loss.of_error()} of {percent(first.share)} of tasks"
         if "observed difference" in first.terms:
             quantity += ", less the baseline's"
-        ax.set(xlabel="Tasks", ylabel=quantity, title=f"{first.method}, delta = {first.delta:g}")
+        ax.set(
+            xlabel="Tasks",
+            ylabel=quantity[0].upper() + quantity[1:],
+            title=f"{first.method}, delta = {first.delta:g}",
+        )
         ax.use_sticky_edges = width == 0.7
         ax.margins(y=0.25)
         ax.legend(loc="upper right")

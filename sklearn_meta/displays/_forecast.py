@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from sklearn_meta._estimators.task_regressor import TaskRegressor, course_of
+from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta.displays._base import Display, literal, styled
 
@@ -24,6 +25,8 @@ class ForecastDisplay(Display):
         The interval's level.
     time_name, task_name : str, default=""
         The label of the horizontal axis, and the title.
+    target_name : str, default="Target"
+        The label of the vertical axis.
 
     Attributes
     ----------
@@ -39,6 +42,7 @@ class ForecastDisplay(Display):
     coverage: float = 0.9
     time_name: str = ""
     task_name: str = ""
+    target_name: str = "Target"
 
     @classmethod
     def from_estimator(
@@ -74,7 +78,8 @@ class ForecastDisplay(Display):
             raise TypeError(f"Expected a fitted TaskRegressor, got {type(estimator).__name__}.")
         found = course_of(estimator, task, horizon, X, coverage, groups)
         name = estimator.time_ if isinstance(estimator.time_, str) else "time"
-        return cls(*found, coverage, name, str(task)).plot(ax)
+        target = model_of(estimator.meta_.chorus_).scaling.columns.target_name or "Target"
+        return cls(*found, coverage, name, str(task), target).plot(ax)
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
         ax.plot(self.past_times, self.past_targets, ".-", color="0.3", linewidth=1, label="history")
@@ -82,5 +87,6 @@ class ForecastDisplay(Display):
         (line,) = ax.plot(self.times, self.prediction, **style)
         band = {"color": line.get_color(), "label": f"{100 * self.coverage:g}% interval"}
         ax.fill_between(self.times, *self.interval.T, alpha=0.2, linewidth=0, **band)
-        ax.set(xlabel=literal(self.time_name), ylabel="Target", title=literal(self.task_name))
+        names = self.time_name, self.target_name, self.task_name
+        ax.set(**dict(zip(["xlabel", "ylabel", "title"], map(literal, names), strict=True)))
         ax.legend()

@@ -3,11 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data import tables
 from sklearn_meta._data.classes import as_numbers
 from sklearn_meta._data.reading.readings import read_columns
+from sklearn_meta._data.sources import name_of, read_y, without_named
 from sklearn_meta._estimators.regressor import CPRegressor
+from sklearn_meta._estimators.table import TableEstimator, rows_of_task
+from sklearn_meta._estimators.task_regressor import regressor_of
 from sklearn_meta._likelihoods.base import GAUSSIAN
 from sklearn_meta._model.chorus import model_of
 from sklearn_meta._utils.typing import Array, Table
@@ -38,6 +42,18 @@ def _as_read(estimator: CPRegressor, X: Table) -> Table:
     return read_columns(X, tuple(map(by_place.get, range(X.shape[1]))))
 
 
+def _of_task(
+    estimator: TableEstimator, X: Table, y: Any, groups: Any, task: Any
+) -> tuple[Any, Any]:
+    """Return one task's rows and targets. A table without ids is all of that task."""
+    check_is_fitted(estimator)
+    if groups is None and X.shape[1] == estimator.meta_.chorus_.n_features:
+        return X, y
+    if not len(rows := rows_of_task(estimator, X, groups, task)):
+        raise ValueError(f"Expected rows of task {task!r} in X, got none. They give the axis.")
+    return tables.take_rows(X, rows), None if y is None else read_y(y, X.shape[0])[rows]
+
+
 class TaskFitDisplay(Display):
     """One task's predictions with their interval, beside the prior.
 
@@ -59,6 +75,8 @@ class TaskFitDisplay(Display):
         Named sets of feature values and targets to mark.
     is_held : bool, default=False
         Whether to say that the predictions hold other columns fixed.
+    target_name, task_name : str, default=None
+        The label of the vertical axis, and the title.
     """
 
     def __init__(
@@ -72,19 +90,23 @@ class TaskFitDisplay(Display):
         coverage: float,
         points: dict[str, tuple[Array, Array]] | None = None,
         is_held: bool = False,
+        target_name: str | None = None,
+        task_name: str | None = None,
     ):
         self.values, self.prediction = values, prediction
         self.interval, self.prior = interval, prior
         self.feature_name, self.coverage, self.points = feature_name, coverage, points
-        self.is_held = is_held
+        self.is_held, self.target_name, self.task_name = is_held, target_name, task_name
 
     @classmethod
     def from_estimator(
         cls,
-        estimator: CPRegressor,
+        estimator: CPRegressor | TableEstimator,
         X: Table,
         y: Any = None,
         *,
+        task: Any = None,
+        groups: Any = None,
         feature: str | int | None = None,
         hold_others: bool | None = None,
         support: tuple[Table, Any] | None = None,
@@ -96,12 +118,17 @@ class TaskFitDisplay(Display):
 
         Parameters
         ----------
-        estimator : CPRegressor
-            Fitted to the task.
+        estimator : CPRegressor, TaskRegressor or TaskClassifier
+            Fitted to the task, or to a table that has it.
         X : table of shape (n_samples, n_features)
-            Rows of the task, which give the values of ``feature``.
+            Rows of the task, which give the values of ``feature``. For a table estimator, rows of
+            other tasks may be among them.
         y : array-like of shape (n_samples,), default=None
             Their targets, to be marked.
+        task : id, default=None
+            For a table estimator, one of its ``tasks_``.
+        groups : array-like of shape (n_samples,), default=None
+            For a table estimator, the task ids, unless the learner's ``task`` names their column.
         feature : str or int, default=None
             The name or position of the column on the horizontal axis. By default it is the
             learner's ``time``, or else the one of the first 100 that moves the predictions most.
@@ -121,10 +148,16 @@ class TaskFitDisplay(Display):
         TaskFitDisplay
             The drawn display.
         """
-        if not hasattr(estimator, "chorus"):
+        X, y = without_named(tables.as_table(X), y)
+        target, marked = name_of(y), "other rows"
+        if isinstance(estimator, TableEstimator) and task is not None:
+            X, y = _of_task(estimator, X, y, groups, task)
+            estimator, marked = regressor_of(estimator, task), "its rows"
+        elif task is not None or not isinstance(estimator, CPRegressor):
             raise TypeError(
-                f"Expected a fitted CPRegressor, got {type(estimator).__name__}. Get one from the "
-                "make_regressor of a learner that has a chorus_."
+                "Expected a fitted CPRegressor, or a table estimator and the id of a task, got "
+                f"{type(estimator).__name__} and task={task!r}. Use a learner's make_regressor, "
+                "or pass task= with a TaskRegressor."
             )
         X = _as_read(estimator, X)
         features, time = _layout(estimator, X)
@@ -133,9 +166,10 @@ class TaskFitDisplay(Display):
             feature = leading_column(X, features, predict) if time is None else time
         position = tables.find_column(X, feature, "feature")
         values, name = feature_values(X, position)
-        chorus = estimator.chorus
+        if (chorus := estimator.chorus) is not None:
+            target = target or model_of(chorus).scaling.columns.target_name
         own = GAUSSIAN if chorus is None else model_of(chorus).scaling.likelihood
-        points = {} if y is None else {"other rows": (values, np.asarray(as_numbers(y, own)))}
+        points = {} if y is None else {marked: (values, np.asarray(as_numbers(y, own)))}
         if support is not None:
             rows = _as_read(estimator, support[0])
             # One of the two tables may have a task column that the other lacks.
@@ -155,6 +189,8 @@ class TaskFitDisplay(Display):
             coverage=coverage,
             points=points,
             is_held=is_held,
+            target_name=target,
+            task_name=None if task is None else str(task),
         ).plot(ax)
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> None:
@@ -175,5 +211,9 @@ class TaskFitDisplay(Display):
             marks = _LABELLED if name == "labelled rows" else _OTHER
             ax.scatter(on_axis(values), targets, label=literal(name), **marks)
         note = " (lines hold the other columns fixed)" * self.is_held
-        ax.set(xlabel=literal(self.feature_name) + note, ylabel="Target")
+        ax.set(
+            xlabel=literal(self.feature_name) + note, ylabel=literal(self.target_name or "Target")
+        )
+        if self.task_name is not None:
+            ax.set_title(literal(self.task_name))
         ax.legend()

@@ -70,10 +70,11 @@ def test_the_main_job_runs(capsys, tmp_path, arguments):
     assert (tmp_path / "task.png").stat().st_size
     output = capsys.readouterr().out
     table = output.split("actual\n")[1].split("\n\n")[0]
-    predicted, low, high, actual = np.loadtxt(table.splitlines()).T
+    _, predicted, low, high, actual = np.loadtxt(table.splitlines()).T
     assert np.all((low <= predicted) & (predicted <= high))
     assert np.mean((low <= actual) & (actual <= high)) > 0.5
-    assert output.count("With probability at least 95%") == 2 and "vacuous" not in output
+    assert output.count("With probability at least 95%") == 1 and "vacuous" not in output
+    assert ("new tasks" if arguments else "of score") in output and "the baseline's in" in output
 
 
 def test_without_the_data_extra_the_main_job_gives_the_fix(monkeypatch, capsys):

@@ -4,7 +4,7 @@ from support import RANGE, adapt
 
 from sklearn_meta import MetaRidge
 from sklearn_meta._episodes.samplers import Sampler
-from sklearn_meta._evaluation.held_out import HeldOutLosses
+from sklearn_meta._evaluation.held_out import held_out_losses
 from sklearn_meta.bounds._losses import Loss
 
 
@@ -21,7 +21,7 @@ class TopRows(Sampler):
 
 def test_a_new_sampler_brings_its_own_rows_and_words(past, unseen):
     meta = MetaRidge(target_range=RANGE).fit(past)
-    measured = HeldOutLosses.gather(meta, (unseen, None, None), TopRows(7), Loss())
+    measured = held_out_losses(meta, (unseen, None, None), TopRows(7), Loss())
     large = [(X, y) for X, y in unseen if len(y) > 7]
     errors = [np.mean((adapt(meta, (X[:7], y[:7], X[7:])) - y[7:]) ** 2) for X, y in large]
     assert_allclose(measured.losses, [errors])

@@ -27,6 +27,7 @@ from saved_models import (
     RELEASED,
     SAVED,
     SAVED_UNDER,
+    UNRELEASED_ESTIMATORS,
     UNRELEASED_PARTS,
     load_skops,
     outputs,
@@ -194,7 +195,7 @@ def test_the_latest_fixtures_hold_every_part_and_every_estimator():
     # Only a migration from format 1 makes that prior.
     own = {tag for tag, cls in parts._CLASSES.items() if cls.__module__.startswith("sklearn_meta")}
     assert own - words == {"grouped_prior", *UNRELEASED_PARTS, *MIGRATED_PARTS}
-    assert estimators <= words
+    assert estimators - words == UNRELEASED_ESTIMATORS
 
 
 def test_a_part_that_has_no_fixture_yet_is_in_a_model_that_is_saved_here():

@@ -157,6 +157,13 @@ class TaskValues(Frozen, tag="task_values"):
                     column[places[is_known]] = values[is_known]
         return TaskValues(ids, tuple(joined), tuple(joined.values()))
 
+    def of_one(self, name: Array) -> "TaskValues":
+        """Return the values of the task with this one id, under the id 0."""
+        if not self.positions or (places := find_ids(self.ids, name))[0] < 0:
+            return TaskValues()
+        values = tuple(each[places] for each in self.values)
+        return TaskValues(np.zeros(1, dtype=int), self.positions, values)
+
     def _holds(self, other: "TaskValues") -> bool:
         places = find_ids(self.ids, other.ids)
         if other.positions != self.positions or places.min() < 0:

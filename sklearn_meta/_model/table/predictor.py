@@ -10,11 +10,14 @@ import numpy as np
 from sklearn_meta._data.rows import Rows
 from sklearn_meta._data.tasks import group_equal, offsets_of, ranges
 from sklearn_meta._model.batch import Batch
+from sklearn_meta._model.chorus import Chorus
 from sklearn_meta._model.chunks import take
 from sklearn_meta._model.conditioning import posteriors
 from sklearn_meta._model.posterior import Posterior
+from sklearn_meta._model.predictive import expectations
 from sklearn_meta._model.predictor import ENCODED_CELLS, Latents, Predictor, predict_task
 from sklearn_meta._model.priors import Prior
+from sklearn_meta._model.regression import Regression, adapt_regression
 from sklearn_meta._model.table.known import NO_ROWS, KnownTasks
 from sklearn_meta._utils.memory import BATCH_CELLS, chunks
 from sklearn_meta._utils.typing import Array
@@ -112,6 +115,20 @@ class TablePredictor(Predictor):
         ((_, posterior, _),) = self._solved(np.array([task]), True, "Treating a task jointly")
         return posterior
 
+    def alone(self, task: int) -> Regression:
+        """Adapt to one known task as its own regressor would, with leave-one-out expectations."""
+        model, place = self.model, np.array([task])
+        rows = self.known.rows_of(place, "Adapting a task on its own").tasks
+        rows = rows if (rows.counts != 1).any() else replace(rows, weights=None)
+        fit = adapt_regression(Chorus(model), None, None, rows, False, int(self.folds(place)[0]))
+        own = expectations(model.scaling, fit.left_out, rows, lambda: fit.adapted.n_rows - 1)
+        stages = [each.alone(task) for each in self.stages()]
+        adapted = replace(fit.adapted, stages=tuple(each.adapted for each in stages))
+        averaged = model.averaged(own, (each.left_out for each in stages))
+        return Regression(
+            adapted, averaged, fit.outliers[: len(fit.outliers) * model.prior.discounts]
+        )
+
     def n_labelled(self, task: Array) -> Array:
         """Return the number of labelled rows of each row's task."""
         return self.known.fact("n_rows", task, 0)
@@ -132,7 +149,7 @@ class TablePredictor(Predictor):
         others = self.model.without_folds
         return replace(self, model=others[fold], fold=int(fold)) if others else None
 
-    def stages(self) -> Iterator[Predictor]:
+    def stages(self) -> Iterator["TablePredictor"]:
         """Yield the same tasks under each of the model's stages."""
         pairs = zip(self.model.stages, self.known.stages, strict=True)
         return (replace(self, model=m, known=k, is_stale=False) for (_, m), k in pairs)
