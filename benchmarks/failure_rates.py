@@ -6,7 +6,7 @@ Words pick the scenarios whose names hold one. The test suite runs all, with few
 """
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import combinations_with_replacement, pairwise
 from unittest.mock import patch
@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.dummy import DummyRegressor
 
 from sklearn_meta import (
+    CertificateMonitor,
     CertifiedLearner,
     MetaRidge,
     PerTaskLearner,
@@ -25,7 +26,6 @@ from sklearn_meta import (
     certify_by_stability,
 )
 from sklearn_meta._evaluation import certified
-from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.metrics import make_bound_scorer, make_empirical_scorer
 from sklearn_meta.model_selection import SieveSearchCV
 
@@ -169,8 +169,9 @@ def erratic_stages(is_refitted, random):
 
 def averaged_misses(random):
     """Each stage misses half of the targets, and a mixed average may miss all."""
-    with patch.object(certified, "_convex_loss", lambda *_: Loss("miss", TOLERANCE)):
-        meta = staged(Erratic(0.5), constant_tasks(random.random(100) < 0.5, random))
+    tasks = constant_tasks(random.random(100) < 0.5, random)
+    with patch.object(certified._Claim, "has_stages", True):
+        meta = staged(Erratic(0.5), tasks, loss="miss", tolerance=TOLERANCE)
     return meta.certificate_.bound, constant_risk(meta, 0.5, "miss")
 
 
@@ -196,6 +197,46 @@ def sorted_by_level(how, direction, random):
     bound = make_bound_scorer(n_shots=SHOTS, n_draws=1, loss="miss", tolerance=TOLERANCE)
     search = SieveSearchCV(Erratic(), {}, bound=bound, delta=DELTA).fit(tasks)
     return search.certificate_.bound, share
+
+
+def levelled_tasks(kind, n_tasks, random):
+    """Constant tasks, of which 80% have a level of 0.8 or less."""
+    levels = random.random(n_tasks)
+    levels = np.ceil(10 * levels) / 10 if kind == "ties" else levels
+    if kind.startswith("sorted"):
+        levels = np.sort(levels)[:: -1 if kind.endswith("hardest") else 1]
+    # The hard tasks are the small ones, so pooling rows would hide them.
+    sizes = np.where((levels < 0.7) & (kind == "unequal sizes"), 20, 3)
+    return [(random.random((n, 1)), np.full(n, y)) for y, n in zip(levels, sizes, strict=True)]
+
+
+def most_tasks(kind, random):
+    """The regressor predicts 0, so a task's error is its level."""
+    meta = staged(Erratic(), levelled_tasks(kind, 60, random), share=0.8)
+    return meta.certificate_.bound + 1e-12, 0.8
+
+
+def tasks_won(kind, random):
+    """Predicting 0 beats predicting 1 below a level of a half, and ties with it there."""
+    rival = DummyRegressor(strategy="constant", constant=1)
+    meta = staged(Erratic(), levelled_tasks(kind, 60, random), share=0.8, baseline=rival)
+    return 1 - meta.certificate_.share_won, 0.6 if kind == "ties" else 0.5
+
+
+def half_split(random):
+    tasks = constant_tasks(random.random(100) < 0.3, random)
+    meta = staged(Erratic(0.5), tasks, loss="miss", tolerance=TOLERANCE)
+    return meta.certificate_.bound, constant_risk(meta, 0.3, "miss")
+
+
+def monitor(kind, random):
+    """The claim is just true, so an alarm is false. Each update has 40 tasks."""
+    meta = staged(Erratic(), levelled_tasks(kind, 30, random), share=0.8)
+    claim = replace(meta.certificate_, bound=0.8)
+    watch = CertificateMonitor(meta, certificate=claim, delta=DELTA, assume_unseen=True)
+    for _ in range(3):
+        watch.update(levelled_tasks(kind, 40, random))
+    return 0.5, float(watch.alarm_)
 
 
 # Half of the series jump after their first two rows, which give no sign of it.
@@ -305,6 +346,12 @@ SOUND = {
     "stability at lam = 1000": partial(large_penalty, "tight"),
     "sieve among 40 coins": partial(search_among_coins, True),
     "stages that differ widely": partial(erratic_stages, False),
+    "misses by a half split": half_split,
+    **{
+        f"{scenario.__name__.replace('_', ' ')}, {kind}": partial(scenario, kind)
+        for scenario in [most_tasks, tasks_won, monitor]
+        for kind in ["ties", "unequal sizes", "sorted from hardest", "sorted from easiest"]
+    },
     "stages, hard tasks first": partial(sorted_by_difficulty, True, -1),
     "stages, hard tasks last": partial(sorted_by_difficulty, True, 1),
     **{

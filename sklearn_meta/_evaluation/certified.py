@@ -439,7 +439,8 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         if not isinstance(self.meta, FrozenEstimator):
             plain = snapshot(self.meta_)
             if self.certificate_.method != "stages" and (seen := record_of(plain).seen):
-                is_own = np.isin(fingerprints(past.take())[:, 0], seen.fingerprints[:, 0])
+                hashes = fingerprints(past.coded(classes_of(plain)).take())[:, 0]
+                is_own = np.isin(hashes, seen.fingerprints[:, 0])
                 past = past.subset(np.flatnonzero(is_own | seen.has_ids(past.names)))
             plain._cross_fit(past)
             model = replace(self._fitted_model(), past=model_of(plain.chorus_).past)

@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from sklearn_meta._data.hashes import fingerprints, random_order, task_hashes
 from sklearn_meta._data.sources import Source, read_tasks
@@ -12,6 +13,7 @@ from sklearn_meta._episodes.nesting import setting_of
 from sklearn_meta._episodes.record import classes_of
 from sklearn_meta._episodes.samplers import make_sampler
 from sklearn_meta._episodes.seen import Seen
+from sklearn_meta._estimators.table import TableEstimator
 from sklearn_meta._evaluation.wrappers import is_learner, unwrap
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
@@ -56,7 +58,8 @@ class CertificateMonitor(Versioned):
     Parameters
     ----------
     certified : fitted CertifiedLearner or SieveSearchCV
-        It is watched as it stands now. With ``certificate``, it can be any fitted learner.
+        It is watched as it stands now. With ``certificate``, it can be any fitted learner. A table
+        estimator stands for its ``meta_``.
     certificate : Certificate, default=None
         What :func:`certify` gave for that learner. ``None`` means its ``certificate_``.
     delta : float in (0, 1), default=0.05
@@ -87,6 +90,9 @@ class CertificateMonitor(Versioned):
         assume_unseen: bool = False,
         random_state: Any = 0,
     ):
+        if isinstance(certified, TableEstimator):
+            check_is_fitted(certified)
+            certified = certified.meta_
         self._certificate = _checked_certificate(certified, certificate)
         self._learner, self._assumes_unseen = snapshot(unwrap(certified)), assume_unseen
         self._delta, self._seed = check_probability(delta), seed_from(random_state)

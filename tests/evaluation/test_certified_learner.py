@@ -261,11 +261,11 @@ def centred(X):
 @pytest.mark.parametrize(
     ("params", "tasks", "message"),
     [
-        ({"loss": "miss", "tolerance": 1}, TASKS, "convex.*SieveSearchCV"),
-        ({"loss": "zero_one"}, TASKS, "convex"),
+        ({"share": 1}, TASKS, "share must lie"),
+        ({"share": 0.9}, TASKS, "at least 29 to score, and so 57 tasks"),
         ({"loss": "huber"}, TASKS, "must be one of"),
         ({"delta": 1}, TASKS, "delta"),
-        ({"target_range": None}, TASKS, "needs the range.*loss='miss'"),
+        ({"target_range": None}, make_tasks(26, 8), "and so 27 tasks.*got 26"),
         ({"target_range": (0, 3)}, TASKS, r"must lie in target_range.*row \d+ \(task"),
         ({"meta": MetaRidge(target_range=(-40, 40))}, TASKS, "one target_range"),
         ({"support": "first"}, TASKS, "time is None"),

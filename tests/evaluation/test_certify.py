@@ -71,7 +71,8 @@ def test_the_claim_names_what_was_left_out(meta, unseen):
         "[-30.0, 30.0]",
     ]:
         assert words in text
-    assert float(text.split("at most ")[1].split()[0]) >= certificate.bound
+    assert float(text.split("at most ")[1].split()[0]) ** 2 >= certificate.bound
+    assert float(text.split("mean squared error of ")[1].split(")")[0]) >= certificate.bound
     with pytest.raises(dataclasses.FrozenInstanceError):
         certificate.bound = 0
 

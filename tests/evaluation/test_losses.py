@@ -43,8 +43,8 @@ def test_certificates_and_scorers_equal_a_loop_over_the_tasks(settings, loss, la
 def test_misses_need_no_range_and_the_other_losses_point_to_them(past, unseen, limits):
     meta = MetaRidge(target_range=limits).fit(past)
     found = certify(meta, unseen, **MISS)
-    within = float(found.claim.split("(at least ")[1].split("% within 1.5)")[0])
-    assert 100 - 100 * found.bound - 0.01 < within <= 100 - 100 * found.bound
+    stated = float(found.claim.split("is at most ")[1].split("%")[0])
+    assert 100 * found.bound <= stated < 100 * found.bound + 0.1
     assert "share of predictions off by more than 1.5" in found.claim and not found.vacuous
     for loss in ["squared", "absolute"]:
         with pytest.raises(ValueError, match=rf"{loss} error needs the range.*loss='miss'"):
