@@ -146,7 +146,7 @@ class HeldOutLosses:
             seen += f", and below the baseline's in {n_won} of them"
         slack = bound - estimate if estimate < np.inf else 0.0
         terms = {"observed quantile": estimate, "sampling slack": slack}
-        scope = "A task's error is taken on its other rows. The rest of the tasks may have any."
+        scope = "A task's error is that on its other rows. The remaining tasks may have any error."
         found = self._certificate(bound, terms, "quantile", delta, f"{statement}.", seen, scope)
         largest = loss.error(self.largest) if self._has_largest else np.inf
         return replace(found, share=share, share_won=won, vacuous=bool(bound >= largest))
