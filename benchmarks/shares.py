@@ -1,6 +1,6 @@
 """How tight the bound on a share of tasks is, and how soon the monitor notices doubled errors.
 
-    python benchmarks/shares.py FOLDER ... [--repeats 15] [--jobs 2]
+    python benchmarks/shares.py FOLDER ... [--repeats 9] [--jobs 2]
 
 A FOLDER holds SET.csv.gz, with the columns task, y, then features. Each repeat certifies the default
 learner on some random tasks, and measures it on up to 300 others. A task has at most 100 rows.
@@ -52,7 +52,7 @@ def measure(path, size, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     results = Parallel(arguments.jobs)(
