@@ -2,8 +2,8 @@
 
     python benchmarks/shares.py FOLDER ... [--repeats 9] [--jobs 2]
 
-A FOLDER holds SET.csv.gz, with the columns task, y, then features. Each repeat certifies the default
-learner on some random tasks, and measures it on up to 300 others. A task has at most 100 rows.
+A FOLDER holds SET.csv.gz, with the columns task, y, then features. Each repeat certifies the
+default learner on some random tasks, and measures it on up to 300 others, of at most 100 rows each.
 """
 
 import argparse
