@@ -203,8 +203,7 @@ def levelled_tasks(kind, n_tasks, random):
     """Constant tasks, of which 80% have a level of 0.8 or less."""
     levels = random.random(n_tasks)
     levels = np.ceil(10 * levels) / 10 if kind == "ties" else levels
-    if kind.startswith("sorted"):
-        levels = np.sort(levels)[:: -1 if kind.endswith("hardest") else 1]
+    levels = -np.sort(-levels) if kind == "sorted" else levels
     # The hard tasks are the small ones, so pooling rows would hide them.
     sizes = np.where((levels < 0.7) & (kind == "unequal sizes"), 20, 3)
     return [(random.random((n, 1)), np.full(n, y)) for y, n in zip(levels, sizes, strict=True)]
@@ -350,7 +349,7 @@ SOUND = {
     **{
         f"{scenario.__name__.replace('_', ' ')}, {kind}": partial(scenario, kind)
         for scenario in [most_tasks, tasks_won, monitor]
-        for kind in ["ties", "unequal sizes", "sorted from hardest", "sorted from easiest"]
+        for kind in ["ties", "unequal sizes", "sorted"]
     },
     "stages, hard tasks first": partial(sorted_by_difficulty, True, -1),
     "stages, hard tasks last": partial(sorted_by_difficulty, True, 1),

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 from support import make_tasks
@@ -6,6 +8,9 @@ from sklearn_meta import MetaRidge
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# By default the collector keeps searching the many imported modules, for a twentieth of the time.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture

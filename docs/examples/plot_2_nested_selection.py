@@ -31,4 +31,4 @@ print("Mean squared error on the outer folds:", errors.round(2))
 # too, with baselines, at several numbers of labelled rows.
 
 learners = [MetaRidgeCV(target_range=(0, 10)), BayesianMetaRidge(target_range=(0, 10))]
-display = FewShotCurveDisplay.from_estimator(learners, schools, n_shots=[0, 1, 2, 3, 5, 10])
+display = FewShotCurveDisplay.from_estimator(learners, schools, n_shots=[0, 1, 2, 3, 5, 10], cv=3)

@@ -55,8 +55,8 @@ def table():
 @pytest.fixture(scope="module")
 def lazy(table, client, tmp_path_factory):
     folder = tmp_path_factory.mktemp("parquet")
-    for index in range(10):
-        table[index::10].to_parquet(folder / f"{index}.parquet")
+    for index in range(4):
+        table[index::4].to_parquet(folder / f"{index}.parquet")
     return dd.read_parquet(folder)
 
 

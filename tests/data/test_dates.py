@@ -1,6 +1,7 @@
 """Dates, periods and durations."""
 
 import datetime
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -81,14 +82,19 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_every_type_of_date_gives_the_same_model(form):
+@cache
+def prior_means(form):
     X, y = messy_table(8, 12)
     X.loc[::11, "day"] = pd.NaT
-    meta = BayesianMetaRidge(task="store", kernel="linear", time=None)
-    found, expected = (meta.fit(each, y).chorus_.prior_mean(each) for each in (FORMS[form](X), X))
-    assert_allclose(found, expected, rtol=1e-7)
-    assert meta.chorus_.coef_names[-1] == "day_missing"
+    X = FORMS[form](X) if form else X
+    chorus = BayesianMetaRidge(task="store", kernel="linear", time=None).fit(X, y).chorus_
+    assert chorus.coef_names[-1] == "day_missing"
+    return chorus.prior_mean(X)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_type_of_date_gives_the_same_model(form):
+    assert_allclose(prior_means(form), prior_means(None), rtol=1e-7)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import io
 import re
 import unicodedata
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -57,13 +58,18 @@ LAYOUTS = {
 }
 
 
+@cache
+def clean_predictions(step, time):
+    return predictions(dated(step), time=time)
+
+
 @pytest.mark.parametrize("time", [None, "day"])
 @pytest.mark.parametrize(("step", "layout"), [(k, v) for k, each in LAYOUTS.items() for v in each])
 def test_dates_in_a_csv_file_are_dates(step, layout, time):
     clean = dated(step)
     text = clean.assign(day=clean["day"].dt.strftime(layout)).to_csv(index=False)
     loaded = pd.read_csv(io.StringIO(text))
-    assert_allclose(predictions(loaded, time=time), predictions(clean, time=time), atol=1e-8)
+    assert_allclose(predictions(loaded, time=time), clean_predictions(step, time), atol=1e-8)
 
 
 @each_form
