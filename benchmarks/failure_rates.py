@@ -14,7 +14,6 @@ from unittest.mock import patch
 import numpy as np
 from scipy.stats import multinomial
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.dummy import DummyRegressor
 
 from sklearn_meta import (
     CertificateMonitor,
@@ -136,6 +135,22 @@ def in_stages(world, loss, random):
     return meta.certificate_.bound, world.regressor_risk(meta, loss)
 
 
+class Constant(RegressorMixin, BaseEstimator):
+    """A DummyRegressor with no checks of its input, which would take most of a trial's time."""
+
+    def __init__(self, value):
+        self.value = value
+
+    def __sklearn_clone__(self):
+        return Constant(self.value)
+
+    def fit(self, X, y):
+        return self
+
+    def predict(self, X):
+        return np.full(len(X), self.value)
+
+
 class Erratic(BaseEstimator):
     """Predicts 1 with some chance and otherwise 0, by a coin that its past tasks toss."""
 
@@ -147,7 +162,7 @@ class Erratic(BaseEstimator):
         return self
 
     def make_regressor(self):
-        return DummyRegressor(strategy="constant", constant=self.value_)
+        return Constant(self.value_)
 
 
 def constant_tasks(values, random):
@@ -217,8 +232,7 @@ def most_tasks(kind, random):
 
 def tasks_won(kind, random):
     """Predicting 0 beats predicting 1 below a level of a half, and ties with it there."""
-    rival = DummyRegressor(strategy="constant", constant=1)
-    meta = staged(Erratic(), levelled_tasks(kind, 60, random), share=0.8, baseline=rival)
+    meta = staged(Erratic(), levelled_tasks(kind, 60, random), share=0.8, baseline=Constant(1.0))
     return 1 - meta.certificate_.share_won, 0.6 if kind == "ties" else 0.5
 
 

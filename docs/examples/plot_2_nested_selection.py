@@ -14,7 +14,7 @@ from sklearn_meta.displays import FewShotCurveDisplay
 from sklearn_meta.metrics import make_few_shot_scorer
 from sklearn_meta.model_selection import TaskKFold
 
-schools = load_chem97().tasks[::3]
+schools = load_chem97().tasks[::8]
 scorer = make_few_shot_scorer(n_shots=5)
 search = GridSearchCV(
     MetaRidge(target_range=(0, 10)),
@@ -31,4 +31,4 @@ print("Mean squared error on the outer folds:", errors.round(2))
 # too, with baselines, at several numbers of labelled rows.
 
 learners = [MetaRidgeCV(target_range=(0, 10)), BayesianMetaRidge(target_range=(0, 10))]
-display = FewShotCurveDisplay.from_estimator(learners, schools, n_shots=[0, 1, 2, 3, 5, 10], cv=3)
+display = FewShotCurveDisplay.from_estimator(learners, schools, n_shots=[0, 1, 2, 3, 5, 10])

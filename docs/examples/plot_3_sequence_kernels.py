@@ -15,7 +15,7 @@ from sklearn.gaussian_process.kernels import GenericKernelMixin, Hyperparameter,
 from sklearn_meta import BayesianMetaRidge
 from sklearn_meta.displays import FewShotCurveDisplay
 
-ALPHABET, N_RECEPTORS, N_ROWS = np.array([*"ACDEFGHIKL"]), 60, 30
+ALPHABET, N_RECEPTORS, N_ROWS = np.array([*"ACDEFGHIKL"]), 40, 30
 random = np.random.default_rng(0)
 receptor = np.arange(N_RECEPTORS).repeat(N_ROWS)
 codes = random.integers(len(ALPHABET), size=(len(receptor), 9))

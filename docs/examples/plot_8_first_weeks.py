@@ -22,11 +22,11 @@ meta = BayesianMetaRidge(task="Pig", time="Time")
 # With ``time``, each held-out pig is learned from its first five weeks. Five random weeks are a
 # much easier question, and would flatter every method.
 
-compare(meta, X, y, cv=3)
+compare(meta, X, y)
 
 # %%
 
-compare(meta, X, y, cv=3, support="random")
+compare(meta, X, y, support="random")
 
 # %%
 # The interval widens with the time since the last weighing.
