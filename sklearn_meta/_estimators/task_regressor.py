@@ -1,7 +1,7 @@
 """One regressor for a long table of many tasks."""
 
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone
@@ -227,9 +227,11 @@ class TaskRegressor(RegressorMixin, TableEstimator):
             Lower and upper ends.
         """
         coverage = checks.check_probability(coverage, "coverage")
-        state, settings = self._fitted(), cast(Any, {"coverage": coverage, "noise": noise})
+        state = self._fitted()
         if tables.is_dask(X):
-            method = partial(state.predict_interval, conformal=conformal, **settings)
+            method = partial(
+                state.predict_interval, coverage=coverage, conformal=conformal, noise=noise
+            )
             return state._lazily(method, X, groups, ["lower", "upper"])
         model, (rows, ids, task) = state._meta_model(), state._read(X, groups)
         conformal = intervals.wants_conformal(model, conformal, noise)
@@ -239,7 +241,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         if state._tracker and not conformal and (time := model.scaling.time(rows)) is not None:
             stretch = state._tracker.stretch(time, coverage)
         return state._predictor.interval(
-            rows, task, conformal=conformal, stretch=stretch, **settings
+            rows, task, coverage=coverage, conformal=conformal, noise=noise, stretch=stretch
         )
 
     @single_threaded

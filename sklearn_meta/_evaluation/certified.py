@@ -49,7 +49,7 @@ from sklearn_meta._utils.typing import ColumnKeys
 from sklearn_meta.bounds._certificate import Certificate
 from sklearn_meta.bounds._losses import Loss
 from sklearn_meta.bounds._sequential import sequential_upper_bound
-from sklearn_meta.bounds._shares import scored_tasks_needed
+from sklearn_meta.bounds._shares import delta_of_each, scored_tasks_needed
 
 # Without a range, the claim is about the first of these shares that the tasks are enough for.
 _SHARES = (0.9, 0.8)
@@ -74,7 +74,7 @@ class _Claim:
         """Settle the share, and refuse before any fit if the tasks are too few for it."""
         if not self.is_of_share:
             return self
-        delta = self.delta / (1 + self.has_baseline)
+        delta = delta_of_each(self.delta, self.has_baseline)
         for share in _SHARES if self.share is None else [self.share]:
             if n_scored >= (needed := scored_tasks_needed(share, delta)):
                 return replace(self, share=share)
@@ -356,7 +356,7 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
         if claim.has_stages and any(isinstance(each, Learner) for each in nested(meta)):
             plain = in_one_step(track, "all tasks", lambda: wrappers.fitted_clone(meta, source))
         scored_in = None if claim.loss.is_of_labels else limits
-        stage = delayed(Stager(meta, baseline, claim.loss, scored_in, plain is not None).__call__)
+        stage = delayed(Stager(everyone, claim.loss, scored_in, plain is not None).__call__)
         n_draws = 1 if claim.is_of_share else self.n_draws
         calls = (
             stage(

@@ -16,7 +16,7 @@ from sklearn_meta._utils.checks import is_bounded
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.bounds._certificate import Certificate, percent, shown
 from sklearn_meta.bounds._losses import Loss
-from sklearn_meta.bounds._shares import quantile_upper_bound, share_lower_bound
+from sklearn_meta.bounds._shares import delta_of_each, quantile_upper_bound, share_lower_bound
 
 _SAME_ROWS = "from the same rows"
 _NOUN = re.compile(r"([A-Za-z]{3,}?)[_ .]?(?:I[Dd]|(?<=[_ .])id)?")
@@ -131,7 +131,7 @@ class HeldOutLosses:
         It takes one draw of each task, as an average of draws would hide how they differ.
         """
         loss, (losses, *_), won = self.loss, self.losses, None
-        errors, own_delta = loss.error(losses), delta if self.of_baseline is None else delta / 2
+        errors, own_delta = loss.error(losses), delta_of_each(delta, self.of_baseline is not None)
         bound = quantile_upper_bound(errors, share, own_delta)
         estimate = float(np.quantile(errors, share, method="inverted_cdf"))
         statement = (

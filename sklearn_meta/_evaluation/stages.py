@@ -49,10 +49,12 @@ def split_in_stages(usable: Array, cuts: list[int], order: Array) -> list[tuple[
 
 @dataclass(frozen=True, eq=False)
 class Stager:
-    """Fits and scores one stage. ``is_quiet`` silences warnings that the full fit has given."""
+    """Fits and scores one stage of the ``learners``: the certified one, and then any baseline.
 
-    meta: Any
-    baseline: Any
+    ``is_quiet`` silences warnings that the full fit has given.
+    """
+
+    learners: list[Any]
     loss: Loss
     limits: Any
     is_quiet: bool
@@ -64,8 +66,7 @@ class Stager:
         """
         try:
             with quietly() if self.is_quiet else nullcontext():
-                given = [self.meta] + [self.baseline] * (self.baseline is not None)
-                learners = [fitted_clone(each, past) for each in given]
+                learners = [fitted_clone(each, past) for each in self.learners]
                 with expecting_unseen_values():
                     losses = self._losses(learners, replace(coming, weights=None), sampler)
                 return learners[0], losses

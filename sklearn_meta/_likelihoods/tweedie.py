@@ -107,10 +107,11 @@ class Tweedie(Amount, tag="tweedie", eq=True):
         """Return the log mean at which the positive targets average to ``y``."""
         log_mean = log_y = np.log(np.maximum(y, 1e-30 * self.usual_target))
         for _ in range(_NEWTON_STEPS):
-            jumps = np.exp(np.maximum(self._log_jumps(log_mean), -600))
+            log_jumps = self._log_jumps(log_mean)
+            jumps = np.exp(np.maximum(log_jumps, -600))
             positive = -np.expm1(-jumps)
             slope = 1 - (2 - self.power) * jumps * np.exp(-jumps) / positive
-            log_positive = self._log_jumps(log_mean) + np.log(positive / jumps)
+            log_positive = log_jumps + np.log(positive / jumps)
             log_mean = log_mean - (log_mean - log_positive - log_y) / slope
         return log_mean
 

@@ -262,14 +262,14 @@ class Predictor:
     ) -> Array:
         """Return the lower and upper ends of the rows' intervals, widened by any ``stretch``."""
         task = self._tasks(X, task)
-        widths = stretch * self.widths(X, task, coverage, noise and not conformal, conformal)
+        widths = stretch * self.widths(X, task, coverage, conformal, noise)
         return self.distribution(X, task, noise, conformal).interval(widths)
 
     def widths(
-        self, X: Table, task: Array, coverage: float, uses_errors: bool, conformal: bool
+        self, X: Table, task: Array, coverage: float, conformal: bool, noise: bool = True
     ) -> Array:
         """Return half-widths in standard deviations; past tasks' may use their measured errors."""
-        model, is_past = self.model, (self.folds(task) >= 0) & uses_errors
+        model, is_past = self.model, (self.folds(task) >= 0) & (noise and not conformal)
         if model.prior.forecaster is not None and (time := model.scaling.time(X)) is not None:
             is_past &= time <= self.last_times(task)  # Past errors were measured between rows.
         # Counts are never negative, so a negative sign can mark past tasks.

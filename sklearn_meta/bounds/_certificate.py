@@ -112,15 +112,19 @@ class Certificate(Versioned):
         )
 
 
+def _rounded(value: float, direction: str, digits: int) -> float:
+    context = Context(prec=digits, rounding=_ROUNDINGS[direction])
+    return float(context.create_decimal(repr(float(value))))
+
+
 def rounded_up(bound: float, digits: int = 4) -> float:
     """Round on the safe side, so that the printed claim is true as well."""
-    return float(Context(prec=digits, rounding=ROUND_CEILING).create_decimal(repr(float(bound))))
+    return _rounded(bound, "up", digits)
 
 
 def shown(value: float, direction: str = "up", digits: int = 3) -> str:
     """Format a number with few digits, rounded in the direction that keeps a claim true."""
-    context = Context(prec=digits, rounding=_ROUNDINGS[direction])
-    rounded = float(context.create_decimal(repr(float(value))))
+    rounded = _rounded(value, direction, digits)
     return f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e12 else f"{rounded:.{digits}g}"
 
 

@@ -8,6 +8,11 @@ from scipy import stats
 from sklearn_meta._utils.typing import Array
 
 
+def delta_of_each(delta: float, has_baseline: bool) -> float:
+    """Split ``delta`` between the bound and, if there is a baseline, the share won."""
+    return delta / 2 if has_baseline else delta
+
+
 def scored_tasks_needed(share: float, delta: float) -> int:
     """Return the fewest errors whose largest bounds this share of new ones."""
     return math.ceil(math.log(delta) / math.log(share) - 1e-12)

@@ -17,7 +17,7 @@ from sklearn_meta._evaluation.stability import certify_by_stability, stable_lear
 from sklearn_meta._evaluation.wrappers import read_for
 from sklearn_meta.bounds._certificate import Certificate, percent, rounded_up
 from sklearn_meta.bounds._losses import Loss
-from sklearn_meta.bounds._shares import scored_tasks_needed
+from sklearn_meta.bounds._shares import delta_of_each, scored_tasks_needed
 from sklearn_meta.displays._base import Display, styled
 
 
@@ -43,7 +43,7 @@ def _in_stages(learner: Any, subsets: list[Source], params: dict[str, Any]) -> l
     learner = as_fitted(learner).set_params(**params)
     last, least = learner.fit(subsets[-1]).certificate_, learner.min_tasks + 1
     if last.share is not None:  # All bars must be about the same share.
-        delta = last.delta / (1 + (last.share_won is not None))
+        delta = delta_of_each(last.delta, last.share_won is not None)
         least = 2 * scored_tasks_needed(learner.set_params(share=last.share).share, delta)
     enough = _large_enough(subsets, learner.n_shots, least)[:-1]
     return [*(learner.fit(tasks).certificate_ for tasks in enough), last]
@@ -118,7 +118,7 @@ class CertificateDisplay(Display):
             certificates = _in_stages(learner, subsets, params)
         else:
             if share := params.get("share"):
-                delta = params.get("delta", 0.05) / (1 + (params.get("baseline") is not None))
+                delta = delta_of_each(params.get("delta", 0.05), params.get("baseline") is not None)
                 least = scored_tasks_needed(share, delta)
                 subsets = _large_enough(subsets, params.get("n_shots", 5), least)
             certificates = [certify(learner, tasks, method=method, **params) for tasks in subsets]

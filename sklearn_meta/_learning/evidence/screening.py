@@ -132,9 +132,9 @@ def screened(shards: Shards, likelihood: Likelihood, limits: Any, options: Optio
             DataWarning,
         )
     discounted = np.empty(0, dtype=np.intp)
+    start = _started(targets, likelihood, discounted)
     if options.is_robust:
-        rough = _started(targets, likelihood, discounted)
-        origins, y, ids = past_outliers(targets.then(partial(Targets.under, other=rough)), rough)
+        origins, y, ids = past_outliers(targets.then(partial(Targets.under, other=start)), start)
 
         def locate(row: int) -> str:
             return f"row {origins[row]} (task {ids[row].item()!r})"
@@ -143,8 +143,8 @@ def screened(shards: Shards, likelihood: Likelihood, limits: Any, options: Optio
         discounted = np.sort(origins[rows])
     if len(discounted):
         shards = shards.then(partial(Source.without, origins=discounted))
+        start = _started(targets, likelihood, discounted)
     if total <= MOST_REPEATS + n_given and not fractions:
         shards = shards.then(Source.repeated)
     ends = np.array(targets.each(partial(_ends, discounted)))
-    likelihood = _started(targets, likelihood, discounted)
-    return Screened(shards, likelihood, ends[:, 0].min(), ends[:, 1].max(), discounted)
+    return Screened(shards, start, ends[:, 0].min(), ends[:, 1].max(), discounted)

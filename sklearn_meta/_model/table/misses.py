@@ -33,6 +33,6 @@ def tracked(tracker: Tracker | None, predictor: TablePredictor, raw: Tasks) -> T
         X, task = take_rows(raw.X, rows), find_ids(earlier.known.ids, ids[rows])
         with quietly():
             needed = earlier.distribution(X, task).surprise(raw.y[rows])
-            widths = [earlier.widths(X, task, each, True, False) for each in COVERAGES]
+            widths = [earlier.widths(X, task, each, conformal=False) for each in COVERAGES]
         tracker = tracker.judging(number, horizons[rows], (needed / widths).T)
     return tracker
