@@ -160,6 +160,7 @@ def test_gaps_dates_and_many_levels_are_learned_from(likelihood):
     ("likelihood", "bad", "advice"),
     [
         ("poisson", -1, "gaussian"),
+        ("poisson", 2.5, "tweedie"),
         ("negative_binomial", 0.1, "tweedie"),
         ("lognormal", 0, "tweedie"),
         ("gamma", 0, "tweedie"),
