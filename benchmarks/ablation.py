@@ -1,30 +1,33 @@
-"""What each heuristic of the default prior is worth on real tasks.
+"""What each heuristic is worth: the rise in a loss when it is switched off."""
 
-    python benchmarks/ablation.py FOLDER [FOLDER ...] [--first] [--seeds 2] [--jobs 2]
-
-Each FOLDER holds SET.csv.gz, with the columns task, y, then features. Up to 450 tasks of up to 150
-rows are split into three folds. A held-out task is met four times, with random rows to learn from
-and up to 30 others to predict. "Few" learns from only 10 past tasks. The interval score is the
-width of a 90% interval, plus 20 times the distance by which it misses.
-
-With --first the sets are panels, with a column "time" and rows in time order. A held-out task is
-met once, with its first rows or none, and the parts are those that serve these two questions.
-"""
-
-import argparse
-import warnings
 from contextlib import nullcontext
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.frozen import FrozenEstimator
 
-from sklearn_meta import BayesianMetaRidge, TaskRegressor
+from benchmarks.data import KINDS, folds, sampled_tasks, split
+from benchmarks.report import markdown, table
+from benchmarks.scoring import fitted
+from benchmarks.targets import own_loss
+from sklearn_meta import BayesianMetaRidge, MetaRidge, TaskRegressor
+from sklearn_meta._preprocessing.encoding import crossed, imputer
+from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
+from sklearn_meta._preprocessing.encoding.encoder import Encoder
+from sklearn_meta._preprocessing.scaling import Scaling
 
-N_FOLDS, N_DRAWS, N_QUERIES, FEW_TASKS, FEWEST_EPISODES = 3, 4, 30, 10, 20
+N_DRAWS, N_QUERIES, FEW_TASKS, FEWEST_EPISODES = 4, 30, 10, 20
+# The columns: a loss, after so many rows, when all past tasks are learned from or only a few.
+COLUMNS = {
+    ("error", 0, False): "no rows",
+    ("error", 1, False): "1 row",
+    ("error", 5, False): "5 rows",
+    ("error", 20, False): "20 rows",
+    ("interval score", 5, False): "intervals",
+    ("error", 5, True): "5 rows, 10 past tasks",
+    ("interval score", 5, True): "intervals, 10 past tasks",
+}
 # What replaces each heuristic when it is switched off.
 HEURISTICS = {
     "clusters": ("_learning.evidence.clusters._N_CLUSTERS", 1),
@@ -52,7 +55,6 @@ FIRST_ROW_HEURISTICS = {
     "usual shares": ("_learning.forecast.correction._USUAL_TASKS", 0),
     "pooled means": ("_learning.evidence.corrections.learn_unlabelled", lambda *_: None),
 }
-# likelihoods.py measures these.
 COUNT_HEURISTICS = {
     "clipped columns": ("_features.learned._USUAL", np.inf),
     "truncation": ("_learning.evidence.fit._ROOM", np.inf),
@@ -70,14 +72,14 @@ def without(heuristic):
 def losses(meta, X, y, episodes, n_shots):
     """Return the squared error and the interval score, with equal weight for each episode."""
 
-    def table(parts, name="new"):
+    def stack(parts, name="new"):
         rows, names = np.concatenate(parts), [f"{name} {i}" for i in range(len(parts))]
         return X.iloc[rows].assign(task=np.repeat(names, list(map(len, parts)))), y[rows]
 
     # A table estimator needs some labelled row, so with no shots it gets one of another task.
-    known = table([rows[:n_shots] for rows in episodes]) if n_shots else table([[0]], "other")
+    known = stack([rows[:n_shots] for rows in episodes]) if n_shots else stack([[0]], "other")
     model = TaskRegressor(FrozenEstimator(meta)).fit(*known)
-    X_query, truth = table([rows[n_shots:] for rows in episodes])
+    X_query, truth = stack([rows[n_shots:] for rows in episodes])
     mean, std = model.predict(X_query, return_std=True)
     error, half_width = np.abs(mean - truth), 1.645 * std
     score = 2 * half_width + 20 * np.maximum(error - half_width, 0)
@@ -85,51 +87,118 @@ def losses(meta, X, y, episodes, n_shots):
     return each.groupby(X_query["task"].to_numpy()).mean().mean()
 
 
-def measure(path, seed, heuristic, first):
-    warnings.simplefilter("ignore")
-    table, random, found = pd.read_csv(path), np.random.default_rng(seed), []
-    X, y = table.drop(columns="y"), table["y"].to_numpy(float)
-    large = [rows for rows in table.groupby("task").indices.values() if len(rows) >= 7]
-    order, n_draws = (np.sort, 1) if first else (random.permutation, N_DRAWS)
-    tasks = [order(large[i])[:150] for i in random.permutation(len(large))[:450]]
-    meta = BayesianMetaRidge(task="task", time="time" if first else None, random_state=seed)
-    meta.set_params(robust=False)  # robustness.py measures that.
-    counts, fewest = ([0, 1, 5], 1) if first else ([1, 5, 20], FEWEST_EPISODES)
-    for fold in range(N_FOLDS):
-        past = [rows for i, rows in enumerate(tasks) if i % N_FOLDS != fold]
-        for kind, some, shots in [("", past, counts), (", few", past[:FEW_TASKS], [5])]:
-            rows = np.concatenate(some)
-            with without(heuristic):
-                meta.fit(X.iloc[rows], y[rows])
-            for k in shots:
-                held = [rows for rows in tasks[fold::N_FOLDS] if len(rows) >= k + 2] * n_draws
-                episodes = [order(rows)[: k + N_QUERIES] for rows in held]
-                if len(episodes) >= fewest:
-                    both = losses(meta, X, y, episodes, k)
-                    found += [(f"{m} at {k}{kind}", both[m]) for m in both.index[: 1 + (k == 5)]]
-    result = pd.DataFrame(found, columns=["measure", "loss"]).groupby("measure").mean()
-    return result.assign(set=path.name.split(".")[0], seed=seed, without=heuristic or "nothing")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--first", action="store_true")
-    parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--jobs", type=int, default=2)
-    arguments = parser.parse_args()
-    heuristics = list(FIRST_ROW_HEURISTICS if arguments.first else HEURISTICS)
-    results = Parallel(arguments.jobs)(
-        delayed(measure)(path, seed, heuristic, arguments.first)
-        for folder in arguments.folders
-        for path in sorted(folder.glob("*.csv.gz"))
-        for seed in range(arguments.seeds)
-        for heuristic in [None, *heuristics]
+def measure(options, name, heuristic):
+    """Return the losses on one real set."""
+    if KINDS[name] == "count":
+        with without(heuristic):
+            return pd.Series({"5 rows": own_loss(options, name, keep=heuristic is None)})
+    rows, random, found = options.read(name), np.random.default_rng(0), []
+    (X, y), time = split(rows), "time" if "time" in rows else None
+    order, n_draws, fewest = (
+        (np.sort, 1, 1) if time else (random.permutation, N_DRAWS, FEWEST_EPISODES)
     )
-    logs = np.log(pd.concat(results).pivot_table("loss", ["measure", "set"], ["without", "seed"]))
-    logs = logs.T.groupby("without").mean().T
-    logs = logs[heuristics].sub(logs["nothing"], axis=0)
-    by_measure, shown = logs.groupby("measure"), {"float_format": "{:+.1%}".format}
-    for title, rise in [("by set", logs), ("worst set", by_measure.max()), ("", by_measure.mean())]:
-        print(f"\nRise in the loss without each heuristic: {title or 'geometric mean'}")
-        print(np.expm1(rise).to_string(**shown))
+    # Pooled means serve only a task with no rows, which no other heuristic of a panel affects.
+    counts = {None: [0, 1, 5], "pooled means": [0]}.get(heuristic, [1, 5]) if time else [1, 5, 20]
+    for past, held in folds(sampled_tasks(rows, random)):
+        for is_few, shots in [(False, counts), (True, [5])][: 1 + (5 in counts)]:
+            with without(heuristic):
+                some = past[:FEW_TASKS] if is_few else past
+                meta = fitted(options, name, some, heuristic is None, time=time, robust=False)
+                for k in shots:
+                    met = [each for each in held if len(each) >= k + 2] * n_draws
+                    episodes = [order(each)[: k + N_QUERIES] for each in met]
+                    if len(episodes) >= fewest:
+                        both = losses(meta, X, y.to_numpy(float), episodes, k)
+                        found.append({COLUMNS.get((m, k, is_few)): both[m] for m in both.index})
+    return pd.DataFrame(found).filter(COLUMNS.values()).mean()
+
+
+def simulated(kind, seed, n_tasks=100, size=12):
+    random, n = np.random.default_rng(seed), n_tasks * size
+    task, X = np.arange(n) // size, random.normal(size=(n, 3))
+    if kind == "related columns with gaps":
+        X = 0.9 * X[:, :1] + 0.45 * X
+    y = (X * random.normal(1, 0.5, (n_tasks, 3))[task]).sum(axis=1)
+    y += random.normal(size=n_tasks)[task] + 0.5 * random.normal(size=n)
+    X = pd.DataFrame(X, columns=list("abc"))
+    if "gaps" in kind:
+        X = X.mask(random.random(X.shape) < (0.03 if "rare" in kind else 0.2))
+    elif kind == "an irrelevant date":
+        X["day"] = pd.to_datetime(1000 * random.random(n), unit="D")
+    elif kind == "irrelevant categories":
+        X = X.assign(**{name: pd.Categorical(random.integers(200, size=n)) for name in "defghi"})
+    elif kind == "rare levels":
+        level = random.integers(1000, size=n)
+        X["level"] = pd.Categorical(level)
+        y += np.random.default_rng(0).normal(size=1000)[level]
+    return X.assign(task=n_tasks * seed + task), y
+
+
+def standardised():
+    return patch.object(Encoder, "scales", lambda _, inverse_std: inverse_std)
+
+
+def without_folds():
+    prepare = Scaling.prepare
+    return patch.object(Scaling, "prepare", lambda self, tasks, *_, **__: prepare(self, tasks))
+
+
+# Each heuristic's table, and what switches it off.
+ENCODING_HEURISTICS = {
+    "filling gaps from the other columns": (
+        "related columns with gaps",
+        lambda: patch.object(imputer, "_expected", lambda *_: 0),
+    ),
+    "less weight for rows with gaps": (
+        "gaps",
+        lambda: patch.object(Encoder, "has_uneven_noise", 0),
+    ),
+    "marks of gaps stay 0 or 1": ("rare gaps", standardised),
+    "a date's waves weigh as one column": ("an irrelevant date", standardised),
+    "ignoring insignificant categories": (
+        "irrelevant categories",
+        lambda: patch.object(crossed, "_SIGNIFICANT", 0),
+    ),
+    "cross-fitting the effects": ("rare levels", without_folds),
+}
+
+
+def rise(name, learner, n_seeds=5):
+    kind, switch_off = ENCODING_HEURISTICS[name]
+
+    def error():
+        fits = (learner(task="task").fit(*simulated(kind, 2 * seed + 1)) for seed in range(n_seeds))
+        return -sum(meta.score(*simulated(kind, 2 * seed + 2)) for seed, meta in enumerate(fits))
+
+    with expecting_unseen_values():
+        with switch_off():
+            without = error()
+        return without / error() - 1
+
+
+@table
+def ablation(options):
+    """The rise in the loss without each heuristic. --sets also takes "simulated"."""
+    groups = {
+        "numeric sets and raw tables": (["", "grouped"], HEURISTICS),
+        "panels": (["panel"], FIRST_ROW_HEURISTICS),
+        "counts": (["count"], COUNT_HEURISTICS),
+    }
+    picked, found = options.pick([*KINDS, "simulated"]), {}
+    blank = dict.fromkeys(["measured on", *COLUMNS.values()], "")
+    for label, (kinds, heuristics) in groups.items():
+        names = [name for name in picked if KINDS.get(name) in kinds]
+        logs = {
+            heuristic: np.log(pd.DataFrame([measure(options, name, heuristic) for name in names]))
+            for heuristic in ([None, *heuristics] if names else [])
+        }
+        for heuristic in list(logs)[1:]:
+            found[heuristic] = blank | {"measured on": label}
+            for column, each in (logs[heuristic] - logs[None]).dropna(axis=1, how="all").items():
+                mean, most = np.expm1([each.mean(), each.max()])
+                found[heuristic][column] = f"{mean:z.1%} ({most:z,.0%})"
+    for name, (kind, _) in ENCODING_HEURISTICS.items() if "simulated" in picked else []:
+        own, plain = (rise(name, L, options.trials or 5) for L in (BayesianMetaRidge, MetaRidge))
+        found[name] = blank | {"measured on": f"simulated: {kind}", "5 rows": f"{own:z.1%}"}
+        found[name]["5 rows, `MetaRidge`"] = f"{plain:z.1%}"
+    return markdown("heuristic", found)

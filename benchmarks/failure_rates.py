@@ -1,11 +1,9 @@
 """How often each certificate is false, in worlds whose risk is known exactly.
 
-    python benchmarks/failure_rates.py [--trials 2000] [WORD ...]
-
-Words pick the scenarios whose names hold one. The test suite runs all, with fewer trials.
+The test suite runs every scenario, with fewer trials.
 """
 
-import argparse
+import re
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import combinations_with_replacement, pairwise
@@ -15,6 +13,7 @@ import numpy as np
 from scipy.stats import multinomial
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from benchmarks.report import markdown, table
 from sklearn_meta import (
     CertificateMonitor,
     CertifiedLearner,
@@ -403,18 +402,42 @@ def run(scenario, n_trials, seed=0):
     return np.array([trial(scenario, random) for _ in range(n_trials)]).T
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("words", nargs="*", default=[""])
-    arguments = parser.parse_args()
-    n_trials = arguments.trials
-    print(f"delta = {DELTA}, {n_trials} trials\n{'':42}  failed  mean bound  mean truth")
-    for name, scenario in (SOUND | UNSOUND).items():
-        if not any(word in name for word in arguments.words):
-            continue
-        bound, truth = run(scenario, n_trials)
-        print(
-            f"{name:42}  {np.mean(truth > bound):6.1%}  {bound.mean():10.3f}  {truth.mean():10.3f}",
-            flush=True,
-        )
+# The table's lines. Each shows the worst of the scenarios whose names start with its pattern.
+SOUND_LINES = {
+    '`method="betting"`': "betting",
+    '`"hoeffding"`, `"kl"` and `"bernstein"`': "hoeffding|kl|bernstein",
+    "leave-one-out": "leave-one-out",
+    "the absolute error, and the share of misses": "absolute|miss,",
+    "the gain over a baseline, under each loss": "paired",
+    "conformal, for one task": "conformal",
+    "`certify_by_stability`": "stability(,| as)",
+    "the stability bound at `lam=1000`": "stability at",
+    "`SieveSearchCV`, also on sorted tasks": "sieve by",
+    "`SieveSearchCV` among 40 learners that guess": "sieve among",
+    "`CertifiedLearner`, the mean error, also on sorted tasks and first rows": "stages|misses by",
+    "`CertifiedLearner`, the error of most tasks": "most tasks",
+    "`CertifiedLearner`, the share of tasks won": "tasks won",
+    "`CertificateMonitor`, an alarm within 120 tasks when the claim is just true": "monitor",
+}
+UNSOUND_LINES = {
+    "the stability bound as published, at `lam=1000`, which we refuse": "stability",
+    "a search among 40 learners with no correction": "uncorrected",
+    "a refit on all tasks in place of the stages' average": "a refit",
+    "stages without shuffling, when the hard tasks come first": "stages in order",
+    'stages under `loss="miss"`, in place of a half split': "stages under",
+    "stages scored after random rows, and used after first ones": "stages by random",
+}
+
+
+@table
+def false_certificates(options):
+    """How often certificates are false. --sets takes scenarios, such as "monitor, ties"."""
+    rates, found = {}, {}
+    for name in options.pick(SOUND | UNSOUND):
+        bound, truth = run((SOUND | UNSOUND)[name], options.trials or 1000)
+        rates[name] = np.mean(truth > bound)
+    for prefix, lines, names in [("", SOUND_LINES, SOUND), ("unsound: ", UNSOUND_LINES, UNSOUND)]:
+        for label, pattern in lines.items():
+            some = [rates[name] for name in names if name in rates and re.match(pattern, name)]
+            found[prefix + label] = {"false in": max(some, default=np.nan)}
+    return markdown("certificate", found, "{:.1%}")

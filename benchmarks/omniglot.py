@@ -1,13 +1,8 @@
-"""New characters from old alphabets: 5-way classification of Omniglot from raw pixels.
+"""New characters from old alphabets: five-way classification of Omniglot.
 
-    python benchmarks/omniglot.py omniglot.npz
-
-The file holds images (n, 28, 28), and for each its character, alphabet and evaluation flag.
 Settings are chosen on a fifth of the background alphabets; the evaluation alphabets only score.
 """
 
-import argparse
-import warnings
 from functools import cache
 from itertools import product
 
@@ -17,12 +12,13 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler, normalize
-from threadpoolctl import threadpool_limits
 
+from benchmarks.report import markdown, table
+from benchmarks.scoring import remembered
 from sklearn_meta import BayesianMetaRidge, CPClassifier, MetaRidge, certify
 from sklearn_meta.datasets import make_episodes, make_one_vs_rest_tasks
 
-SHOTS, N_NEGATIVES = [1, 5], 60
+SHOTS, N_NEGATIVES = {1: "1 image", 5: "5 images"}, 60
 MUS, LAMS, PROTOTYPE_LAMS = [0, 0.5, 0.9, 0.99], [0.001, 0.01, 0.1, 1], [0.0003, 0.003, 0.03]
 SHRINKAGES, DIMENSIONS = [0.1, 0.3, 0.6], [8, 10, 12, 15, 20, 25, 50]
 
@@ -44,8 +40,8 @@ def hits(model, episodes, n_shots):
 
 
 class Omniglot:
-    def __init__(self, path):
-        data = np.load(path)
+    def __init__(self, options):
+        data = np.load(options.path("omniglot.npz"))
         self.X, self.y = data["images"].reshape(-1, 784) / 255, data["character"]
         is_new, alphabets = data["evaluation"], data["alphabet"]
         is_tuning = np.isin(alphabets, np.unique(alphabets[~is_new])[::5])
@@ -67,13 +63,14 @@ class Omniglot:
         return FrozenEstimator(steps.fit(*self.part(name)))
 
 
-def peer(data):
+@remembered
+def peer(options):
     """Return the chosen settings of LDA, and its accuracies."""
+    data = Omniglot(options)
 
     def measure(name, settings, episodes):
         mapped = [(data.lda(name, *settings).transform(X), y) for X, y in episodes]
-        with warnings.catch_warnings(action="ignore"):  # One row of a class has no spread.
-            return {n_shots: hits(CosineCentroid(), mapped, n_shots) for n_shots in SHOTS}
+        return {n_shots: hits(CosineCentroid(), mapped, n_shots) for n_shots in SHOTS}
 
     best = max(
         product(SHRINKAGES, DIMENSIONS),
@@ -102,55 +99,49 @@ def tuned_ridges(data, preprocessor, settings):
         yield n_shots, meta, CPClassifier(meta.chorus_, mu=0, lam=plain_lam)
 
 
-def learners(data, lda_settings):
+def learners(data, lda_settings, pick):
     def pixels(name):
         return "passthrough"
 
     def discriminants(name):
         return data.lda(name, *lda_settings)
 
+    def rbf(gamma):
+        return {"kernel": "rbf", "kernel_params": {"gamma": gamma}}
+
     untuned = {
-        "MetaRidge()": MetaRidge(),
-        "MetaRidge(kernel='rbf')": MetaRidge(kernel="rbf"),
-        "the same, not standardised": MetaRidge(kernel="rbf", preprocessor="passthrough"),
-        "BayesianMetaRidge()": BayesianMetaRidge(),
-        "BayesianMetaRidge after LDA": BayesianMetaRidge(preprocessor=discriminants("background")),
+        "`MetaRidge()`": MetaRidge(),
+        '`MetaRidge(kernel="rbf")`': MetaRidge(kernel="rbf"),
+        "`BayesianMetaRidge()`": BayesianMetaRidge(),
+        "`BayesianMetaRidge`, after LDA": BayesianMetaRidge(
+            preprocessor=discriminants("background")
+        ),
     }
-    for name, meta in untuned.items():
-        meta.fit(make_one_vs_rest_tasks(*data.part("background")))
-        yield from ((name, n_shots, meta, None) for n_shots in SHOTS)
     gamma = 0.5 / data.part("background")[0].var(axis=0).sum()
-    for name, preprocessor, settings in [
-        ("tuned linear", pixels, {}),
-        ("tuned RBF", pixels, {"kernel": "rbf", "kernel_params": {"gamma": gamma}}),
-        ("tuned RBF after LDA", discriminants, {"kernel": "rbf", "kernel_params": {"gamma": 1}}),
-    ]:
-        yield from ((name, *each) for each in tuned_ridges(data, preprocessor, settings))
+    tuned = {
+        "`MetaRidge`, linear, tuned": (pixels, {}),
+        "`MetaRidge`, RBF, tuned": (pixels, rbf(gamma)),
+        "`MetaRidge`, RBF, tuned, after LDA": (discriminants, rbf(1)),
+    }
+    for name in pick(untuned | tuned):
+        if name in tuned:
+            yield from ((name, *each) for each in tuned_ridges(data, *tuned[name]))
+        else:
+            meta = untuned[name].fit(make_one_vs_rest_tasks(*data.part("background")))
+            yield from ((name, n_shots, meta, None) for n_shots in SHOTS)
 
 
-def main(path):
-    data = Omniglot(path)
-    settings, theirs = peer(data)
-    for n_shots, each in theirs.items():
-        print(f"LDA {settings} and a cosine centroid, {n_shots} shot: {each.mean():.1%}")
-    for name, n_shots, meta, plain in learners(data, settings):
-        ours = hits(meta.make_classifier(), data.episodes, n_shots)
-        gains = 100 * (ours - theirs[n_shots])
-        certificate = certify(
+@table
+def omniglot(options):
+    """Five-way classification of new characters. --sets takes the labels of the table's lines."""
+    data, (settings, theirs) = Omniglot(options), peer(options)
+    found = {"the peer": {SHOTS[n_shots]: each.mean() for n_shots, each in theirs.items()}}
+    for name, n_shots, meta, plain in learners(data, settings, options.pick):
+        own, line = hits(meta.make_classifier(), data.episodes, n_shots), found.setdefault(name, {})
+        claim = certify(
             meta, data.episodes, loss="zero_one", n_shots=n_shots, per_class=True, n_draws=1
         )
-        line = (
-            f"{name}, {n_shots} shot: {ours.mean():.1%}, certified {1 - certificate.bound:.1%}, "
-            f"{gains.mean():+.1f} +- {gains.std() / len(gains) ** 0.5:.1f} points on LDA"
-        )
+        line[SHOTS[n_shots]] = f"{own.mean():.1%} ({1 - claim.bound:.1%})"
         if plain is not None:
-            line += f"; mu={meta.mu}, lam={meta.lam}, prototype_lam={meta.prototype_lam}"
-            line += f"; mu=0: {hits(plain, data.episodes, n_shots).mean():.1%}"
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("path")
-    with threadpool_limits(1):
-        main(parser.parse_args().path)
+            line[f"{SHOTS[n_shots]}, `mu=0`"] = hits(plain, data.episodes, n_shots).mean()
+    return markdown("learner", found, "{:.1%}")

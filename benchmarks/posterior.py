@@ -1,21 +1,12 @@
-"""Intervals for a new task's total, and the choice of the next rows to label.
-
-    python benchmarks/posterior.py FOLDER
-
-FOLDER holds orangejuice.csv.gz and svm_hpo.csv.gz, with the columns task, y, then features.
-"""
-
-import sys
-import warnings
-from pathlib import Path
+"""Intervals for a new task's total, and the choice of the next rows to label."""
 
 import numpy as np
-import pandas as pd
-from first_rows import folds_of
 
+from benchmarks.data import N_SHOTS, all_tasks, arrays, folds
+from benchmarks.report import markdown, table
 from sklearn_meta import BayesianMetaRidge
 
-N_SHOTS, BUDGETS = 5, [5, 10, 20]
+BUDGETS = [5, 10, 20]
 
 
 def linear_tasks(n_tasks, size, random):
@@ -24,7 +15,7 @@ def linear_tasks(n_tasks, size, random):
         yield X, random.normal(10) + X @ random.normal(1, 0.5, 3) + random.normal(0, 0.5, size)
 
 
-def totals(meta, tasks):
+def totals_covered(meta, tasks):
     """Return how often 90% intervals hold the sum of the other rows: sampled, and by variances."""
     hits = []
     for X, y in tasks:
@@ -32,17 +23,24 @@ def totals(meta, tasks):
         low, high = np.quantile(regressor.sample_y(X[N_SHOTS:], 1000).sum(axis=0), [0.05, 0.95])
         mean, std = regressor.predict(X[N_SHOTS:], return_std=True)
         hits.append([low <= total <= high, abs(mean.sum() - total) <= 1.645 * np.linalg.norm(std)])
-    return np.mean(hits, axis=0).round(3)
+    return dict(zip(["by `sample_y`", "by added variances"], np.mean(hits, axis=0), strict=True))
 
 
-def suggested_over_random(meta, tasks):
-    """Return the ratio of the squared errors on the other rows, after four labels."""
-    errors = []
-    for X, y in tasks:
-        for rows in (meta.make_regressor().suggest(X, 4), np.arange(4)):
-            predicted = meta.make_regressor().fit(X[rows], y[rows]).predict(X)
-            errors.append(np.delete((predicted - y) ** 2, rows).mean())
-    return np.mean(errors[::2]) / np.mean(errors[1::2])
+@table
+def totals(options):
+    """How often a 90% interval covers the total of a new task's rows."""
+    random = np.random.default_rng(0)
+    meta = BayesianMetaRidge().fit(list(linear_tasks(200, 20, random)))
+    found = {"simulated": totals_covered(meta, linear_tasks(options.trials or 1000, 20, random))}
+    juice = options.read("orangejuice").sample(frac=1, random_state=0)
+    (X, logs), (past, held) = arrays(juice), next(folds(all_tasks(juice)[: options.trials]))
+    for name, likelihood, y in [
+        ("orangejuice, log sales", "gaussian", logs),
+        ('orangejuice, sales, `likelihood="lognormal"`', "lognormal", np.exp(logs)),
+    ]:
+        meta = BayesianMetaRidge(likelihood=likelihood).fit([(X[rows], y[rows]) for rows in past])
+        found[name] = totals_covered(meta, [(X[rows], y[rows]) for rows in held])
+    return markdown("tasks", found, "{:.0%}")
 
 
 def search(meta, X, y):
@@ -63,38 +61,23 @@ def portfolio(scores):
     return chosen
 
 
-def regrets(table):
-    """Return the gap to each task's best score, as a share of the range of its scores."""
-    table = table.sort_values(["task", *table.columns.drop(["task", "y"])])
-    X, y = table.drop(columns=["task", "y"]).to_numpy(), table["y"].to_numpy()
-    found = []
-    for past, held in folds_of(table):
+@table
+def suggestions(options):
+    """The regret of a search that follows `suggest`, beside a fixed portfolio."""
+    grid = options.read("svm_hpo")
+    grid = grid.sort_values(["task", *grid.columns.drop(["task", "y"])])
+    (X, y), found = arrays(grid), []
+    for past, held in folds(all_tasks(grid)):
         meta = BayesianMetaRidge().fit([(X[rows], y[rows]) for rows in past])
         scores = y[np.array(past)]
         fixed = portfolio((scores - scores.min(1, keepdims=True)) / np.ptp(scores, 1)[:, None])
-        for rows in held:
+        for rows in held[: options.trials]:
             gaps = (y[rows].max() - y[rows]) / np.ptp(y[rows])
             orders = search(meta, X[rows], y[rows]), fixed
             found.append([[gaps[order[:n]].min() for n in BUDGETS] for order in orders])
-    return pd.DataFrame(np.mean(found, axis=0), ["suggest", "portfolio"], BUDGETS).round(3)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    folder, random = Path(sys.argv[1]), np.random.default_rng(0)
-    meta = BayesianMetaRidge().fit(list(linear_tasks(200, 20, random)))
-    print("Totals covered, simulated:", totals(meta, linear_tasks(1000, 20, random)))
-    for size in (20, 100):
-        ratio = suggested_over_random(meta, linear_tasks(1000, size, random))
-        print(f"Suggested over random, from a pool of {size}: {ratio:.3f}")
-
-    juice = pd.read_csv(folder / "orangejuice.csv.gz").sample(frac=1, random_state=0)
-    X, logs = juice.drop(columns=["task", "y"]).to_numpy(), juice["y"].to_numpy()
-    past, held = next(folds_of(juice))
-    for likelihood, y in {"gaussian": logs, "lognormal": np.exp(logs)}.items():
-        meta = BayesianMetaRidge(likelihood=likelihood).fit([(X[rows], y[rows]) for rows in past])
-        print(
-            f"Totals covered, orangejuice, {likelihood}:",
-            totals(meta, [(X[r], y[r]) for r in held]),
-        )
-    print("Regret on svm_hpo", regrets(pd.read_csv(folder / "svm_hpo.csv.gz")), sep="\n")
+    names = ['`suggest(goal="maximize")`', "portfolio"]
+    regrets = {
+        name: {f"{n} settings": regret for n, regret in zip(BUDGETS, each, strict=True)}
+        for name, each in zip(names, np.mean(found, axis=0), strict=True)
+    }
+    return markdown("regret after", regrets)

@@ -1,15 +1,13 @@
 """How often fresh tasks are refused as seen or copied, and how often real copies are.
 
-    python benchmarks/seen_tasks.py [--trials 1000]
-
 The test suite runs the same worlds with fewer trials.
 """
 
-import argparse
 from functools import cache, partial
 
 import numpy as np
 
+from benchmarks.report import markdown, table
 from sklearn_meta._data.sources import read_tasks
 from sklearn_meta._episodes.seen import Seen, refuse_copies
 from sklearn_meta.datasets import load_chem97
@@ -138,12 +136,13 @@ def caught(world, mistake, n_trials):
     return np.mean([is_refused(t[:200], mistake(t[:200], t[200:], random)) for t in samples])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=1000)
-    n_trials = parser.parse_args().trials
-    print(f"Fresh tasks refused, with (past, new) = {SIZES} | copies refused: {list(MISTAKES)}")
-    for name, world in WORLDS.items():
-        fresh = [f"{false_alarms(world, sizes, n_trials):6.1%}" for sizes in SIZES]
-        copies = [f"{caught(world, each, n_trials // 10):5.0%}" for each in MISTAKES.values()]
-        print(f"{name:28}", *fresh, "|", *copies, flush=True)
+@table
+def seen_tasks(options):
+    """How often fresh and copied tasks are refused. --sets takes kinds of task."""
+    n_trials, found = options.trials or 1000, {}
+    for name in options.pick(WORLDS):
+        world = WORLDS[name]
+        found[name] = {"fresh": max(false_alarms(world, sizes, n_trials) for sizes in SIZES)}
+        for label, mistake in MISTAKES.items():
+            found[name][label] = caught(world, mistake, max(n_trials // 10, 1))
+    return markdown("tasks", found, "{:.0%}", {"fresh": "{:.1%}"})

@@ -1,24 +1,18 @@
 """The default learner beside plain models, over shapes of table and kinds of noise.
 
-    python benchmarks/shapes.py [--noise gaussian ...] [--most-cells N] [--seed 0] [--jobs 2]
-
 A task has a level, a slope of its own on the first column, and slopes that all tasks share. New
-tasks come with five labelled rows. "error" is the RMSE over that of the better baseline: the linear
-mixed model, or ridge regression plus a shrunken offset for each task. "covered" is for 90%
-intervals. "totals" are predicted over observed, for the new tasks and for the fitted table. Small
-tables are drawn several times, and pooled.
+tasks come with five labelled rows. Small tables are drawn several times, and pooled.
 """
 
-import argparse
-import time
 import warnings
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from scipy.stats import gmean
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import RidgeCV
 
+from benchmarks.report import markdown, table
 from sklearn_meta import BayesianMetaRidge, TaskRegressor
 
 N_NEW, N_SHOTS, N_QUERIES, POOLED_ROWS, MOST_DRAWS = 100, 5, 10, 1500, 8
@@ -82,8 +76,8 @@ def one_draw(shape, noise, random):
     X_new, y_new = draw(slopes, noise, len(y), N_NEW, N_SHOTS + N_QUERIES, random)
     is_known = np.arange(len(y_new)) % (N_SHOTS + N_QUERIES) < N_SHOTS
     known, X_asked, truth = (X_new[is_known], y_new[is_known]), X_new[~is_known], y_new[~is_known]
-    start, table = time.perf_counter(), TaskRegressor(BayesianMetaRidge(task=0)).fit(X, y)
-    seconds, model = time.perf_counter() - start, TaskRegressor(FrozenEstimator(table.meta_))
+    whole = TaskRegressor(BayesianMetaRidge(task=0)).fit(X, y)
+    model = TaskRegressor(FrozenEstimator(whole.meta_))
     predicted, (low, high) = model.fit(*known).predict(X_asked), model.predict_interval(X_asked).T
     by_task = (predicted - truth).reshape(N_NEW, -1).mean(axis=1)
     return {
@@ -93,11 +87,10 @@ def one_draw(shape, noise, random):
         "covered": np.mean((low <= truth) & (truth <= high)),
         "predicted": predicted.mean(),
         "observed": truth.mean(),
-        "fitted": table.predict(X).mean(),
+        "fitted": whole.predict(X).mean(),
         "past": y.mean(),
         # Both the new rows and the past ones are samples.
         "variance": by_task.var() / N_NEW + np.mean((predicted - truth) ** 2) / len(y),
-        "seconds": seconds,
     }
 
 
@@ -113,7 +106,6 @@ def cell(shape, noise, seed=0, most_draws=MOST_DRAWS):
         "new totals": mean["predicted"] / mean["observed"],
         "their std. error": (mean["variance"] / n_draws) ** 0.5 / mean["observed"],
         "fitted totals": mean["fitted"] / mean["past"],
-        "seconds": mean["seconds"],
     }
 
 
@@ -128,16 +120,19 @@ def misses(figures):
     return [name for name, is_missed in missed.items() if is_missed]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--noise", nargs="+", choices=NOISES, default=list(NOISES))
-    parser.add_argument("--most-cells", type=float, default=np.inf)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=2)
-    arguments = parser.parse_args()
-    shapes = [shape for shape in SHAPES if np.prod(shape) <= arguments.most_cells]
-    cases = [(shape, noise) for noise in arguments.noise for shape in shapes]
-    found = Parallel(arguments.jobs)(delayed(cell)(*case, arguments.seed) for case in cases)
-    result = pd.DataFrame(found, [f"{noise} {shape}" for shape, noise in cases])
-    print(result.assign(misses=[", ".join(misses(each)) for each in found]).round(3).to_string())
-    print(f"{sum(map(bool, map(misses, found)))} of {len(found)} cells miss an aim.")
+@table
+def shapes(options):
+    """Simulated tables of 20 shapes. --sets takes kinds of noise, --trials a number of shapes."""
+    found = {}
+    for noise in options.pick(NOISES):
+        cells = pd.DataFrame([cell(shape, noise) for shape in SHAPES[: options.trials]])
+        error, covered, totals = cells["error"], cells["covered"], cells["fitted totals"]
+        found[noise] = {
+            "error, geometric mean": gmean(error),
+            "worst": error.max(),
+            "shapes above 1.1": str(sum(error > 1.1)),
+            "inside 90% intervals": f"{covered.mean():.0%}",
+            "lowest": f"{covered.min():.0%}",
+            "predicted over observed total": f"{totals.min():.2f} to {totals.max():.2f}",
+        }
+    return markdown("noise", found, "{:.2f}")

@@ -1,201 +1,169 @@
-"""Speed beside a peer, in one run on one thread, with the results checked equal.
+"""How long a user waits for the default learner, on one thread and on default threads."""
 
-    python benchmarks/speed.py [--data FOLDER] [NAME ...]
-
-FOLDER holds chem97.csv.gz and computer.csv.gz (columns task, y, then features) for the
-mixed-model rows. "LAPACK" is the time of the bare factorizations on matrices built beforehand.
-"""
-
-import argparse
-import time
-import warnings
+import subprocess
+import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_allclose
-from sklearn.frozen import FrozenEstimator
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Ridge, RidgeCV
-from sklearn.model_selection import KFold
-from threadpoolctl import threadpool_limits
+from lightgbm import LGBMRegressor
 
-from sklearn_meta import BayesianMetaRidge, MetaRidge, MetaRidgeCV, TaskRegressor
-from sklearn_meta.datasets import make_linear_environment
+from benchmarks import peers
+from benchmarks.costs import fastest, fresh, resident_peak, timed, traced_peak
+from benchmarks.data import folds, sampled_tasks, split
+from benchmarks.report import markdown, table
+from benchmarks.scoring import on_arrays, theirs
+from sklearn_meta import BayesianMetaRidge, TaskRegressor
 
-WORLD = make_linear_environment(20)
-
-
-def timed(work, repeats=3):
-    """Return the least processor time of a few runs, and the result."""
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-    return min(times), result
+THREADS = {"one thread": 1, "default threads": None}
 
 
-def bare(routine, orders):
-    """Time a stacked LAPACK routine on positive definite matrices of these orders."""
-    stacks = []
-    for order, count in zip(*np.unique(orders, return_counts=True), strict=True):
-        A = np.random.default_rng(0).normal(size=(count, order, order))
-        stacks.append(A @ A.mT + np.eye(order))
-    return timed(lambda: [routine(stack) for stack in stacks])[0]
+def on_both(measure, options):
+    """Return a row for each figure of `measure(options, threads)`, with a column per setting."""
+    found = {name: fresh(measure, options, n, threads=n) for name, n in THREADS.items()}
+    return pd.DataFrame(found).to_dict("index")
 
 
-def solve(stack):
-    return np.linalg.solve(stack, stack[..., :1])
+def lightgbm(X, y, threads):
+    trees = LGBMRegressor(n_estimators=300, n_jobs=threads, verbose=-1)
+    return trees.fit(X, y, categorical_feature=["task"])
 
 
-def ragged():
-    tasks = WORLD.sample(20_000, (5, 40), random_state=0)
-    return tasks, np.array([len(y) for _, y in tasks])
+def fits(options, threads):
+    """Return the mean seconds of our fit and of GPBoost's, for each set."""
+    found = {}
+    for name in options.sets(""):
+        rows = options.read(name)
+        tasks, gpboost = sampled_tasks(rows), partial(peers.gpboost, threads=threads)
+        learners = on_arrays(BayesianMetaRidge(), rows), theirs(gpboost, rows)
+        if not found:  # The first fit also imports and warms up.
+            for learn in learners:
+                learn(tasks[:20])
+        turns = [[timed(learn, past)[0] for learn in learners] for past, _ in folds(tasks)]
+        found[name] = tuple(np.mean(turns, axis=0))
+    return found
 
 
-def as_ridge_problems(meta, tasks):
-    """Return each task as the features and residuals on which plain ridge gives our answer."""
-    cuts = np.cumsum([len(y) for _, y in tasks])[:-1]
-    X, y = np.vstack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks])
-    features = meta.transform(X)
-    # A rotation brings the features down to their rank, so the peer does no needless work.
-    features = features @ np.linalg.svd(features[:1000], full_matrices=False)[2][: X.shape[1] + 1].T
-    residuals = y - meta.chorus_.prior_mean(X)
-    return list(zip(np.split(features, cuts), np.split(residuals, cuts), strict=True))
+@table
+def fit_time(options):
+    """The default fit beside GPBoost's, on the eleven numeric sets."""
+    rows = {
+        name: {"seconds, one thread": each["one thread"][0]}
+        | {f"over GPBoost's, {setting}": own / peer for setting, (own, peer) in each.items()}
+        for name, each in on_both(fits, options).items()
+    }
+    return markdown("set", rows, "{:.2f}", average="geometric mean")
 
 
-def fit_linear():
-    tasks, sizes = ragged()
-    ours, meta = timed(lambda: MetaRidge(mu=0).fit(tasks))
-    problems = as_ridge_problems(meta, tasks)
-    peer, fits = timed(
-        lambda: [Ridge(0.1 * len(y), fit_intercept=False).fit(F, y) for F, y in problems], 2
-    )
-    assert_allclose(
-        meta.prototype_outputs(tasks[0][0]).T,
-        [problems[0][0] @ fit.coef_ for fit in fits],
-        atol=1e-8,
-    )
-    orders = np.minimum(sizes, 21)
-    return ours, peer, bare(np.linalg.cholesky, orders) + bare(solve, orders)
+def stores(options):
+    """Return 80 rows of each of 500 orangejuice tasks, and each task's next row."""
+    rows = options.read("orangejuice")
+    sizes = rows["task"].value_counts(sort=False)
+    tasks = rows[rows["task"].isin(sizes.index[sizes > 80][:500])].groupby("task")
+    return tasks.head(80), tasks.nth(80)
 
 
-def fit_rbf(scaling, n_components="auto"):
-    tasks, sizes = ragged()
-    meta = MetaRidge(kernel="rbf", scaling=scaling, n_components=n_components)
-    ours, _ = timed(lambda: meta.fit(tasks), 2)
-    peer, fits = timed(
-        lambda: [KernelRidge(0.1 * len(y), kernel="rbf").fit(X, y) for X, y in tasks], 2
-    )
-    if scaling == "auto":  # An approximation around a prior mean; scale.py measures what it costs.
-        return ours, peer, bare(np.linalg.cholesky, sizes) + bare(solve, sizes)
-    X = tasks[0][0]
-    assert_allclose(
-        meta.prototype_outputs(X).T[::50], [fit.predict(X) for fit in fits[::50]], atol=1e-8
-    )
-    return ours, peer, bare(solve, sizes)
+def whole_table(X, y, **weights):
+    return TaskRegressor(BayesianMetaRidge(task="task")).fit(X, y, **weights)
 
 
-def search():
-    tasks, mus, lams = (
-        WORLD.sample(2000, 20, random_state=0),
-        np.linspace(0, 0.9, 8),
-        np.logspace(-4, 1, 12),
-    )
-    ours, meta = timed(
-        lambda: MetaRidgeCV(mus=mus, lams=lams, prototype_lams=[0.1], n_shots=None).fit(tasks)
-    )
-    peer, scores = 0, []
-    ridge = RidgeCV(19 * lams, fit_intercept=False, store_cv_results=True)
-    for train, test in KFold(3).split(tasks):
-        for mu in mus:
-            problems = as_ridge_problems(
-                MetaRidge(mu=mu).fit([tasks[i] for i in train]), [tasks[i] for i in test]
-            )
-            seconds, errors = timed(
-                lambda problems=problems: [ridge.fit(F, y).cv_results_ for F, y in problems], 2
-            )
-            peer += seconds
-            scores.append(-np.mean(errors, axis=(0, 1)))
-    assert_allclose(
-        meta.cv_results_["mean_test_score"], np.reshape(scores, (3, 8, 12)).mean(axis=0).T.ravel()
-    )
-    return ours, peer, bare(np.linalg.eigh, np.full(16_000, 20))
+def predictions(options, threads):
+    past, (X, _) = map(split, stores(options))
+    model, trees, found = whole_table(*past), lightgbm(*past, threads), {}
+    cases = {
+        "a row of each of 500 tasks": 10 * [X],
+        "one row": [X[i : i + 1] for i in range(0, len(X), 5)],
+    }
+    for name, tables in cases.items():
+        works = model.predict, model.predict_interval, trees.predict
+        calls = [lambda work=work, tables=tables: list(map(work, tables)) for work in works]
+        *own, peer = 1000 * np.array(fastest(*calls, repeats=7)) / len(tables)
+        for what, each in zip(["predictions", "intervals"], own, strict=True):
+            found[f"{what} for {name}"] = f"{each / peer:.2f} ({each:.2f} ms)"
+    return found
 
 
-def mixed_model(path):
-    from mixedlm_rs import MixedLM
-
-    table = pd.read_csv(path)
-    X, y, ids = (
-        table.drop(columns=["task", "y"]).to_numpy(float),
-        table["y"].to_numpy(float),
-        table["task"].to_numpy(),
-    )
-    F = np.column_stack([np.ones(len(X)), X])
-    ours, meta = timed(
-        lambda: BayesianMetaRidge(kernel="linear", mean="linear", shrinkage=0).fit(X, y, ids), 5
-    )
-    with warnings.catch_warnings(action="ignore"):
-        peer, fit = timed(lambda: MixedLM(y, F, ids, exog_re=F).fit(reml=False), 2)
-    assert meta.log_marginal_likelihood_ > fit.llf - 0.01
-    return ours, peer, None
+@table
+def serving(options):
+    """Predictions and intervals for fitted tasks, beside LightGBM's predictions."""
+    return markdown("time over that of LightGBM's `predict`", on_both(predictions, options))
 
 
-def adapt_one():
-    *past, (X, y) = WORLD.sample(200, 10, random_state=0)
-    meta = MetaRidge().fit(past)
-    regressor, ((F, r),) = meta.make_regressor(), as_ridge_problems(meta, [*past, (X, y)])[-1:]
-    ridge = Ridge(0.5, fit_intercept=False)
-    ours, found = timed(lambda: [regressor.fit(X[:5], y[:5]).predict(X[5:]) for _ in range(1000)])
-    peer, expected = timed(lambda: [ridge.fit(F[:5], r[:5]).predict(F[5:]) for _ in range(1000)])
-    assert_allclose(found[0], expected[0] + regressor.predict_prior(X[5:]))
-    return ours, peer, None
+def wide(options, threads):
+    def fit(width):
+        random = np.random.default_rng(0)
+        X = random.normal(size=(50, 20, width))
+        y = X[..., :5].sum(axis=-1) + random.normal(size=(50, 1))
+        y += X[..., 0] * random.normal(0, 0.5, (50, 1)) + random.normal(size=y.shape)
+        return lambda: BayesianMetaRidge().fit(list(zip(X, y, strict=True)))
+
+    few, many = fastest(fit(50), fit(500), repeats=2)
+    return {
+        "a fit on 500 columns, over one on 50": f"{many / few:.1f} ({many:.2f} s)",
+        "peak traced memory on 500 columns": f"{traced_peak(fit(500)):.0f} MiB",
+    }
 
 
-def adapt_many():
-    tasks, sizes = ragged()
-    meta = MetaRidge().fit(WORLD.sample(200, random_state=1))
-    X, y, ids = (
-        np.vstack([X for X, _ in tasks]),
-        np.concatenate([y for _, y in tasks]),
-        np.repeat(np.arange(len(tasks)), sizes),
-    )
-    ours, found = timed(lambda: TaskRegressor(FrozenEstimator(meta)).fit(X, y, ids).predict(X, ids))
-    problems = as_ridge_problems(meta, tasks)
-    peer, expected = timed(
-        lambda: [
-            Ridge(0.1 * len(r), fit_intercept=False).fit(F, r).predict(F) for F, r in problems
-        ],
-        2,
-    )
-    assert_allclose(found, np.concatenate(expected) + meta.chorus_.prior_mean(X), atol=1e-8)
-    return ours, peer, bare(solve, np.minimum(sizes, 21))
+def weights(options, threads):
+    (X, y), (X_next, _) = map(split, stores(options))
+    cases, models = [{}, {"sample_weight": np.random.default_rng(0).uniform(0.5, 1.5, len(y))}], {}
+
+    def fit(index):
+        models[index] = whole_table(X, y, **cases[index])
+
+    fitting = fastest(partial(fit, 0), partial(fit, 1), repeats=2)
+    asking = fastest(*(partial(m.predict_interval, X_next) for m in models.values()), repeats=7)
+    return {
+        f"{what} with fractional weights, over none": f"{weighted / plain:.2f}"
+        for what, (plain, weighted) in {"a fit": fitting, "intervals": asking}.items()
+    }
 
 
-def cases(data):
-    yield "fit", "a loop over Ridge", fit_linear
-    yield "fit-rbf-exact", "a loop over KernelRidge", partial(fit_rbf, "fixed")
-    yield "fit-rbf-64", "a loop over KernelRidge", partial(fit_rbf, "auto", 64)
-    yield "fit-rbf-nystroem", "a loop over KernelRidge", partial(fit_rbf, "auto")
-    yield "search", "a loop over RidgeCV", search
-    for name in ["chem97", "computer"] if data else []:
-        yield f"mixed-{name}", "mixedlm-rs", partial(mixed_model, data / f"{name}.csv.gz")
-    yield "adapt-one", "Ridge", adapt_one
-    yield "adapt-many", "a loop over Ridge", adapt_many
+def demo(options, threads):
+    command = [sys.executable, "-m", "sklearn_meta"]
+    (seconds,) = fastest(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL))
+    return {"`python -m sklearn_meta`": f"{seconds:.1f} s"}
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--data", type=Path)
-    arguments = parser.parse_args()
-    print(f"{'':17} {'seconds':>8} {'speed-up':>9} {'/ LAPACK':>9}  beside")
-    for name, beside, case in cases(arguments.data):
-        if name in arguments.names or not arguments.names:
-            with threadpool_limits(1):
-                ours, peer, floor = case()
-            over = f"{ours / floor:8.1f}x" if floor else ""
-            print(f"{name:17} {ours:8.3f} {peer / ours:8.1f}x {over:>9}  {beside}", flush=True)
+@table
+def waits(options):
+    """Many columns, fractional weights and the demo. --sets takes wide, weights and demo."""
+    cases, rows = {case.__name__: case for case in [wide, weights, demo]}, {}
+    for name in options.pick(cases):
+        rows |= on_both(cases[name], options)
+    return markdown("work", rows)
+
+
+def large_fit(who, n_tasks, threads):
+    """Fit tasks of 100 rows: Friedman's first function, with levels and slopes of their own."""
+    random = np.random.default_rng(0)
+    X = random.random((n_tasks + 500, 100, 10))
+    y = 10 * np.sin(np.pi * X[..., 0] * X[..., 1]) + 20 * (X[..., 2] - 0.5) ** 2
+    y += (X[..., 3:5] @ random.normal([[10], [5]], 2, (len(X), 2, 1)))[..., 0]
+    y += random.normal(0, 2, (len(X), 1)) + random.normal(size=y.shape)
+    if who == "LightGBM":
+        rows = pd.DataFrame(X[:n_tasks].reshape(-1, 10), copy=False).add_prefix("x")
+        rows["task"] = np.arange(n_tasks).repeat(100)
+        return timed(lightgbm, rows, y[:n_tasks].ravel(), threads)[0], resident_peak(), None
+    tasks, meta = list(zip(X, y, strict=True)), BayesianMetaRidge(n_jobs=who)
+    return timed(meta.fit, tasks[:n_tasks])[0], resident_peak(), -meta.score(tasks[n_tasks:])
+
+
+@table
+def million_rows(options):
+    """The default fit on a million rows, beside LightGBM's. --trials sets the number of tasks."""
+    found = {}
+    for setting, threads in THREADS.items():
+        (own, memory, error), (parallel, *_), (peer, peer_memory, _) = (
+            fresh(large_fit, who, options.trials or 10_000, threads, threads=threads)
+            for who in [None, 2, "LightGBM"]
+        )
+        found[setting] = {
+            "time": f"{own:.1f} s",
+            "LightGBM's time": f"{peer:.1f} s",
+            "peak resident memory": f"{memory:,.0f} MiB",
+            "LightGBM's peak resident memory": f"{peer_memory:,.0f} MiB",
+            "time with `n_jobs=2`, over that with `n_jobs=None`": f"{parallel / own:.2f}",
+            "squared error on 500 new tasks after five rows": f"{error:.3f}",
+        }
+    return markdown("the default fit", pd.DataFrame(found).to_dict("index"))

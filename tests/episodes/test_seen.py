@@ -4,7 +4,15 @@ from functools import partial
 
 import numpy as np
 import pytest
-from seen_tasks import (
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVR
+from support import RANGE, in_unit_ball, learner, long_table, make_tasks, stack
+
+from benchmarks.seen_tasks import (
     MISTAKES,
     SIZES,
     WORLDS,
@@ -15,14 +23,6 @@ from seen_tasks import (
     on_one_design,
     raters,
 )
-from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVR
-from support import RANGE, in_unit_ball, learner, long_table, make_tasks, stack
-
 from sklearn_meta import MetaRidge, PerTaskLearner, TaskRegressor, certify, certify_by_stability
 from sklearn_meta.datasets import load_chem97
 from sklearn_meta.metrics import make_bound_scorer, make_few_shot_scorer

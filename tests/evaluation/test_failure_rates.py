@@ -1,11 +1,11 @@
 """A quick run of the harness in benchmarks/failure_rates.py."""
 
-import failure_rates
 import numpy as np
 import pytest
-from failure_rates import SOUND, UNSOUND, WORLDS, learner, run
 from scipy.stats import binom
 
+from benchmarks import failure_rates
+from benchmarks.failure_rates import SOUND, UNSOUND, WORLDS, learner, run
 from sklearn_meta.metrics import make_few_shot_scorer
 
 pytestmark = pytest.mark.simulation

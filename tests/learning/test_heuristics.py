@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from ablation import FIRST_ROW_HEURISTICS, HEURISTICS, losses, without
 from support import draw, series_table
 
+from benchmarks.ablation import FIRST_ROW_HEURISTICS, HEURISTICS, losses, without
 from sklearn_meta import BayesianMetaRidge
 
 pytestmark = pytest.mark.simulation

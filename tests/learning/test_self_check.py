@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from shapes import cell, misses
 from sklearn.frozen import FrozenEstimator
 from support import LINEAR, after_five_rows, linked_table, slope_learner, slope_tasks
 
+from benchmarks.shapes import cell, misses
 from sklearn_meta import BayesianMetaRidge, TaskRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore:Expected labels like the others")

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
-from ablation import without
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from sklearn.frozen import FrozenEstimator
@@ -22,6 +21,7 @@ from support import (
     messy_table,
 )
 
+from benchmarks.ablation import without
 from sklearn_meta import BayesianMetaRidge, TaskRegressor
 from sklearn_meta.metrics import make_few_shot_scorer, make_loo_scorer
 

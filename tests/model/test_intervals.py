@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import RANGE, each_learner, learner, make_tasks, stack
-from tightness import coverage_and_width
 
+from benchmarks.certificates import coverage_and_width
 from sklearn_meta import BayesianMetaRidge, MetaRidge, certify
 from sklearn_meta._model.calibration import Calibration
 from sklearn_meta.datasets import load_chem97
