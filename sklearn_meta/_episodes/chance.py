@@ -1,4 +1,4 @@
-"""Tell copied tasks from tasks that are equal by chance. docs/seen_tasks.md gives the reasons.
+"""Tell copied tasks from tasks that are equal by chance. docs/bounds.md gives the reasons.
 
 Each test raises a false alarm with probability at most ``FALSE_ALARM``.
 """

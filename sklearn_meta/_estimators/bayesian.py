@@ -41,9 +41,9 @@ class BayesianMetaRidge(Learner):
         The kind of target: any number (``"gaussian"``), labels that all tasks share
         (``"bernoulli"``, ``"ordinal"``, ``"categorical"``), successes (``"binomial"``), counts
         (``"poisson"``, ``"negative_binomial"``), positive amounts (``"lognormal"``, ``"gamma"``) or
-        amounts with zeros (``"tweedie"``). ``"auto"`` goes by the targets: see :doc:`/likelihoods`.
-        Predictions are means in the target's units, while coefficients and variances are on the
-        logit or log scale.
+        amounts with zeros (``"tweedie"``). ``"auto"`` goes by the targets: see
+        :doc:`/other_targets`. Predictions are means in the target's units, while coefficients and
+        variances are on the logit or log scale.
     exposure : str or int, default=None
         For counts and amounts, the name or position of a column to which the mean is proportional,
         such as time at risk. It is no feature, and is needed again to predict.
@@ -53,16 +53,18 @@ class BayesianMetaRidge(Learner):
     robust : bool, default=True
         Whether to warn of labels that cannot be right and leave them out, and to give less weight
         to doubtful ones. The mixed model, which is the linear form with a number as ``shrinkage``,
-        only warns. See :doc:`/robustness`.
+        only warns. See :doc:`/whole_table`.
     kernel : "auto", str, Gaussian-process kernel or callable, default="auto"
         The source of non-linear features: learned ones, none (``"linear"``), or Nystroem
         features of any kernel that :class:`MetaRidge` takes. If you wrote the kernel, all other
-        features see the rows only through it: see :doc:`/kernels`.
+        features see the rows only through it. See :doc:`/pipelines`.
     kernel_params : dict, default=None
         Keyword arguments for a named or callable kernel. Search one as ``kernel_params__gamma``.
     learn_kernel : bool, default=False
         Whether to set a Gaussian-process kernel's free parameters, within their bounds, to those
-        under which the past tasks are most likely.
+        under which the past tasks are most likely. A sample of up to 3,000 rows is used, and a
+        bound that holds a parameter back gets a warning. If a period fits more than 60 times into
+        the rows' range, start close to it.
     n_components : int or "auto", default="auto"
         The number of Nystroem landmarks. ``"auto"`` takes from 64 to 256, as the kernel needs, and
         warns if those do not suffice. Under ``kernel="auto"`` it takes 48.
@@ -72,7 +74,8 @@ class BayesianMetaRidge(Learner):
     shrinkage : "auto" or float, default="auto"
         How many tasks' worth of weight pulls the covariance towards a diagonal one. ``"auto"``
         combines several priors. A number that the tasks cannot bear gets a warning; with
-        non-linear features a diagonal covariance is used instead, and 0 is refused.
+        non-linear features a diagonal covariance is used instead, and 0 is refused. 0 is maximum
+        likelihood, and takes at most 512 columns.
     varying : "all" or list of str or int, default="all"
         The columns along which tasks may differ, by name or position in ``X``; ``[]`` leaves a
         random intercept. Other columns have the same effect in every task. ``"all"`` leaves out
@@ -80,23 +83,24 @@ class BayesianMetaRidge(Learner):
         may also be one of ``chorus_.coef_names``, and with a ``preprocessor`` it must be.
     target_range : (float, float), default=None
         The range of every possible target, to which predictions are clipped. An end may be
-        ``None``, but certificates need both.
+        ``None``, but a bound on the mean error needs both.
     preprocessor : transformer, list of transformers or "passthrough", default=None
-        As in :class:`MetaRidge`. A wide output is treated as in :doc:`/features`.
+        As in :class:`MetaRidge`. An output of over 256 columns is narrowed: see :doc:`/method`.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
     time : str, int or None, default="auto"
         The name or position of a column of numbers or dates that orders a task's rows. ``"auto"``
         takes the one column of dates that varies within tasks, if there is exactly one. It stays a
         feature. Scores, calibrations and certificates then use a task's first rows.
-        The default form also learns to forecast: see :doc:`/time`.
+        The default form also learns to forecast: see :doc:`/forecasts`.
     seasons : "auto" or list of float, default="auto"
         The lengths of the cycles that forecasts follow, in steps of ``time``, such as ``[52]`` for
         numbered weeks. ``"auto"`` finds the day, week, month and year in dates only.
     max_samples : int or "auto", default="auto"
         The most past rows to learn from, spread evenly over the tasks. ``"auto"`` takes 120,000, or
         half of them up to about 500,000; the linear form takes 60,000, or with a number as
-        ``shrinkage`` fits all rows in any case. See :doc:`/learned_prior`.
+        ``shrinkage`` fits all rows in any case. The encoding of the columns is learned from all
+        rows, and rows of rare levels are added to the sample.
     max_iter : int, default=None
         The limit on the optimiser's iterations, if not its own.
     tol : float, default=None
@@ -206,7 +210,7 @@ class BayesianMetaRidge(Learner):
         ----------
         X : list of (X, y), or long table
             Tasks of any sizes. A table is an array, a sparse matrix, or a data frame, which may be
-            Dask's: see :doc:`/cluster`.
+            Dask's: see :doc:`/serving`.
         y : array-like of shape (n_samples,), default=None
             A long table's targets or labels. This and ``sample_weight`` may each be the name of a
             column of a data frame, and with Dask must be that or a series.
@@ -214,7 +218,9 @@ class BayesianMetaRidge(Learner):
             A long table's task ids, unless ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
             Relative weights, whose scale does not matter; but in the linear form a weight of ``k``
-            counts a row ``k`` times. For a list, one array for each task. See :doc:`/tables`.
+            counts a row ``k`` times. For a list, one array for each task. A regressor passed as
+            ``mean`` must take weights, and a ``preprocessor`` may be fitted without them. See
+            :doc:`/whole_table`.
 
         Returns
         -------
@@ -333,6 +339,7 @@ class BayesianMetaRidge(Learner):
 
         They allow for the random effects of nested and crossed categories and id columns.
         Unless ``shrinkage=0``, the slopes are shrunk; these are the errors of unshrunk ones.
+        Among over 256 columns, they then leave out the error of the trend that all tasks share.
         """
         model, explanation = self._explained()
         return explanation.std_errors(model)[1:]
@@ -342,7 +349,8 @@ class BayesianMetaRidge(Learner):
         """Each column's share in the variation of a task's predictions; they add up to one.
 
         It is the mean squared change when that column is shuffled, over past rows and tasks. There
-        is one for each of ``feature_names_in_``, and that of a task column is zero.
+        is one for each of ``feature_names_in_``, and that of a task column is zero. Related
+        columns share their importance, and among over 256 columns only linear effects count.
         """
         model, explanation = self._explained()
         if explanation.importances is None:

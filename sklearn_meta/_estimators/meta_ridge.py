@@ -155,7 +155,9 @@ class MetaRidge(PrototypeLearner):
         The base kernel: ``"linear"``, ``"rbf"``, ``"laplacian"``, ``"poly"``, ``"cosine"``,
         ``"chi2"``, an object from :mod:`sklearn.gaussian_process.kernels`, ``k(A, B)``
         returning a matrix, or :class:`~sklearn_meta.kernels.Precomputed`. It must be positive
-        semi-definite. With ``requires_vector_input=False`` it gets strings or other objects.
+        semi-definite. With ``requires_vector_input=False`` it gets strings or other objects, and
+        otherwise float64 arrays, or CSR ones if ``X`` is sparse with over 1,024 columns. Leave out
+        a ``WhiteKernel``, since the penalty stands for the noise.
     kernel_params : dict, default=None
         Keyword arguments for a named or callable kernel. The defaults are scikit-learn's. Search
         one as ``kernel_params__gamma``.
@@ -166,7 +168,8 @@ class MetaRidge(PrototypeLearner):
     prototype_lam : float, default=0.1
         The same for the prototypes.
     primer : regressor, default=None
-        Fitted to each past task's residuals from the prior mean, in place of ridge.
+        Fitted to each past task's residuals from the prior mean, in place of ridge. It needs
+        numeric columns, and so cannot go with a kernel on objects or a precomputed one.
     scaling : {"auto", "fixed"}, default="auto"
         ``"auto"`` works on raw data. It standardises, gives each task an intercept, learns a prior
         mean, and brings both kernels to a mean diagonal of one. ``"fixed"`` is Maurer's algorithm
@@ -177,7 +180,7 @@ class MetaRidge(PrototypeLearner):
         ``prototype_lam ** -0.5``, which no prototype exceeds on targets in [0, 1].
     target_range : (float, float), default=None
         The range of every possible target, to which predictions are clipped. An end may be
-        ``None``, but certificates need both, as does ``scaling="fixed"``, to map it onto [0, 1].
+        ``None``, but a bound on the mean error needs both, and so does ``scaling="fixed"``.
     n_components : int, "auto" or None, default="auto"
         The size of a Nystroem approximation; ``None`` is exact. ``"auto"`` is exact up to 2,000
         past rows, or with ``scaling="fixed"``, and otherwise takes from 64 to 1,024 landmarks, as
@@ -185,9 +188,11 @@ class MetaRidge(PrototypeLearner):
         kernel is approximated only if this is an integer and there are more than 1,024 columns.
     preprocessor : transformer, list of transformers or "passthrough", default=None
         Fitted once on all past rows and frozen in the chorus. It replaces the default, which
-        encodes gaps, dates and categories (see :doc:`/tables`) and standardises all columns
+        encodes gaps, dates and categories (see :doc:`/columns`) and standardises all columns
         (except for ``"chi2"``, object and callable kernels). A list is applied in turn before the
-        default, as the steps of a pipeline would be.
+        default, as the steps of a pipeline would be. Coefficients refer to the output's columns.
+        For a named non-linear kernel on over 20 columns, the default does not magnify those that
+        are nearly always zero, as plain standardising would.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
     time : str, int or None, default="auto"

@@ -49,7 +49,7 @@ class PerTaskLearner(Versioned, Recording, MetaEstimatorMixin, BaseEstimator):
         Cloned for each task. It gets raw rows, without the task column.
     target_range : (float, float), default=None
         The range of every possible target, to which predictions are clipped. An end may be
-        ``None``, but certificates need both.
+        ``None``, but a bound on the mean error needs both.
     task : str, int or list of them, default=None
         The name or position of a long table's task column, or of several that make up the id.
     time : str, int or None, default="auto"

@@ -45,7 +45,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         Each row's prediction by an exact refit on the other rows. Under a
         :class:`BayesianMetaRidge`, what the whole fit made of discrete or odd labels stays fixed.
     discounted_rows_ : ndarray of shape (n_discounted,)
-        The positions of the labels that were left out as outliers: see :doc:`/robustness`.
+        The positions of the labels that were left out as outliers: see :doc:`/whole_table`.
     n_features_in_ : int
         The number of columns seen in ``fit``.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -73,7 +73,7 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Targets; under ``likelihood="bernoulli"`` or ``"ordinal"``, the past tasks' labels.
         sample_weight : array-like of shape (n_samples,), default=None
             A weight of ``k`` counts a row ``k`` times. If the chorus was learned with relative
-            weights, these are on their scale: see :doc:`/tables`.
+            weights, these are on their scale: see :doc:`/whole_table`.
 
         Returns
         -------
@@ -125,13 +125,13 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
             Whether to return the rows' covariance instead. One that would not fit in
             scikit-learn's ``working_memory`` is refused.
         noise : bool, default=True
-            Whether those are of new observations, or else of the rows' expected targets. They
-            take no account of ``target_range``.
+            Whether those are of new observations, or else of the rows' expected targets. With a
+            ``target_range``, they are those of the clipped distribution.
 
         Returns
         -------
         mean : ndarray of shape (n_samples,)
-            The expected targets, inside the chorus's ``target_range`` if it has one. Under
+            The expected targets, clipped to the chorus's ``target_range`` if it has one. Under
             ``likelihood="bernoulli"`` they are probabilities of the second class.
         std : ndarray of shape (n_samples,)
             Only with ``return_std``.
@@ -171,7 +171,8 @@ class CPRegressor(RegressorMixin, OneTaskEstimator):
         """Draw the targets of all rows together; before ``fit``, from the prior.
 
         The rows of one draw share the errors of the task's level and slopes, so sums, maxima and
-        differences of them get the right variance. Calibration does not change the draws.
+        differences of them get the right variance. Calibration does not change the draws. Under
+        :class:`MetaRidge` they are Gaussian, and so a little narrower than its intervals.
 
         Parameters
         ----------

@@ -176,7 +176,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         ----------
         X : long table of shape (n_samples, n_features), or list of (X, y)
             An array, a sparse matrix or a data frame. A list's tasks get the ids 0, 1, ...
-            For a Dask DataFrame, see :doc:`/cluster`.
+            For a Dask DataFrame, see :doc:`/serving`.
         y : array-like of shape (n_samples,)
             A long table's targets. This and ``sample_weight`` may each be the name of a column of
             a data frame, and with Dask must be that or a series.
@@ -295,7 +295,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         groups : array-like of shape (n_samples,), default=None
             The task ids, unless the learner's ``task`` names their column.
         sample_weight : array-like of shape (n_samples,), default=None
-            On the scale of the weights that the learner was fitted with: see :doc:`/tables`.
+            On the scale of the weights that the learner was fitted with: see :doc:`/whole_table`.
 
         Returns
         -------
@@ -341,7 +341,8 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             the number of features, squared, for each task.
         latest_rows : bool, default=False
             A forecaster predicts from each task's latest labelled rows, and is refused unless
-            this allows the copy to keep them. Their labels can then be read from it.
+            this allows the copy to keep them. Their labels can then be read from it. ``forecast``
+            gives intervals, so it needs ``spreads`` too.
 
         Returns
         -------

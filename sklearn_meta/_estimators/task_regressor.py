@@ -62,7 +62,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         The learner's time column.
     discounted_rows_ : ndarray of shape (n_discounted,)
         The labels left out as outliers, by their positions among all the rows given to ``fit``
-        and then to ``partial_fit``: see :doc:`/robustness`.
+        and then to ``partial_fit``: see :doc:`/whole_table`.
     n_features_in_ : int
         The number of columns seen in ``fit``, a task column included.
     feature_names_in_ : ndarray of shape (`n_features_in_`,)
@@ -205,7 +205,7 @@ class TaskRegressor(RegressorMixin, TableEstimator):
         """Give an interval for each row's target, as :meth:`CPRegressor.predict_interval` does.
 
         A forecaster's own intervals widen after misses among the rows that came through
-        ``partial_fit``: see :doc:`/time`.
+        ``partial_fit``: see :doc:`/forecasts`.
 
         Parameters
         ----------

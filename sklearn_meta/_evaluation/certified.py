@@ -119,7 +119,8 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
     and more of them, and each is scored on the tasks that come next. The regressor averages the
     stages' predictions. Its intervals, samples and features come from one more fit, on all tasks.
 
-    The order in which tasks come does not matter. See :doc:`/guarantees`.
+    The order in which tasks come does not matter. A scikit-learn search around this learner divides
+    ``delta`` among its candidates. See :doc:`/guarantees`.
 
     Parameters
     ----------

@@ -286,7 +286,8 @@ def compare(
         The rows learned from. Tasks with no more are not scored.
     scoring : str or callable, default=None
         Any scikit-learn scorer or its name, to report beside the squared error. Tasks on which it
-        is undefined, as AUC with one class, are counted. See :doc:`/model_selection`.
+        is undefined, as AUC with one class, are counted. A metric of labels scores each learner's
+        classifier, and a baseline has no score if the metric cannot take its predictions.
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if there is a ``time``.

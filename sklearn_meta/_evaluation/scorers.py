@@ -217,7 +217,7 @@ def make_few_shot_scorer(
     scoring : str or callable, default=None
         Any scikit-learn scorer or its name, in place of ``loss``. It is taken on each task's other
         rows. Tasks on which it is undefined, as AUC with one class, are left out, and a warning
-        counts them. See :doc:`/model_selection`.
+        counts them. See :doc:`/pipelines`.
     support : {"auto", "first", "random"}, default="auto"
         Whether the labelled rows are a task's earliest, or random ones. ``"auto"`` means
         ``"first"`` if the learner has ``time``.

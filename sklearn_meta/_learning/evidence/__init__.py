@@ -1,1 +1,1 @@
-"""Learning by marginal likelihood. docs/learned_prior.md gives the reasons."""
+"""Learning by marginal likelihood. docs/method.md gives the reasons."""

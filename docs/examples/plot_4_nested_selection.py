@@ -27,8 +27,8 @@ errors = -cross_val_score(search, schools, scoring=scorer, cv=TaskKFold(3), erro
 print("Mean squared error on the outer folds:", errors.round(2))
 
 # %%
-# ``MetaRidgeCV`` is the same inner search, only quicker. The few-shot curve is an outer loop
-# too, with baselines, at several numbers of labelled rows.
+# ``MetaRidgeCV`` does the same inner search more quickly. The few-shot curve below is another
+# outer loop. It adds baselines, and repeats the test for several numbers of labelled rows.
 
 learners = [MetaRidgeCV(target_range=(0, 10)), BayesianMetaRidge(target_range=(0, 10))]
 display = FewShotCurveDisplay.from_estimator(learners, schools, n_shots=[0, 1, 2, 3, 5, 10])

@@ -2,7 +2,8 @@
 A certified sieve
 =================
 
-The sieve tries every setting, and its certificate holds for the winner in spite of the search.
+``SieveSearchCV`` tries every setting on the Chem97 schools. It keeps the one with the lowest error
+bound, and its certificate holds for the winner in spite of the search.
 """
 
 from sklearn_meta import MetaRidge
@@ -23,7 +24,7 @@ sieve.certificate_
 display = SieveDisplay.from_estimator(sieve)
 
 # %%
-# What do more certifying schools buy? The observed error stays, and the slack shrinks.
+# With more certifying schools, the observed error stays the same and the bound comes closer to it.
 
 meta = MetaRidge(lam=1, target_range=(0, 10)).fit(schools[::4])
 unseen = [school for i, school in enumerate(schools) if i % 4]

@@ -26,7 +26,7 @@ learners = {name: MetaRidgeCV(kernel=k, n_shots=3, task="Chick") for name, k in 
 compare(learners, X, y, n_shots=3)
 
 # %%
-# The chorus has found the main ways in which growth curves differ.
+# The learner has found the main ways in which growth curves differ.
 
 meta = learners["Brownian"].fit(X, y)
 display = ChorusDisplay.from_estimator(meta, X, feature="Time")
