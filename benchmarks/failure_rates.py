@@ -427,17 +427,22 @@ UNSOUND_LINES = {
     'stages under `loss="miss"`, in place of a half split': "stages under",
     "stages scored after random rows, and used after first ones": "stages by random",
 }
+# More trials for the lines whose rates come near DELTA.
+N_TRIALS, MORE_TRIALS = (
+    200,
+    {"conformal": 2000, "most tasks": 500, "tasks won": 500, "monitor": 500},
+)
 
 
 @table
 def false_certificates(options):
     """How often certificates are false. --sets takes scenarios, such as "monitor, ties"."""
-    rates, found = {}, {}
-    for name in options.pick(SOUND | UNSOUND):
-        bound, truth = run((SOUND | UNSOUND)[name], options.trials or 1000)
-        rates[name] = np.mean(truth > bound)
-    for prefix, lines, names in [("", SOUND_LINES, SOUND), ("unsound: ", UNSOUND_LINES, UNSOUND)]:
+    picked, found = options.pick(SOUND | UNSOUND), {}
+    for prefix, lines, known in [("", SOUND_LINES, SOUND), ("unsound: ", UNSOUND_LINES, UNSOUND)]:
         for label, pattern in lines.items():
-            some = [rates[name] for name in names if name in rates and re.match(pattern, name)]
-            found[prefix + label] = {"false in": max(some, default=np.nan)}
+            n_trials = options.trials or MORE_TRIALS.get(pattern, N_TRIALS)
+            names = [name for name in known if name in picked and re.match(pattern, name)]
+            runs = (run(known[name], n_trials) for name in names)
+            if rates := [np.mean(truth > bound) for bound, truth in runs]:
+                found[prefix + label] = {"trials": f"{n_trials:,}", "false in": max(rates)}
     return markdown("certificate", found, "{:.1%}")
