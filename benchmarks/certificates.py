@@ -137,7 +137,7 @@ def staged_bounds(options):
             "time over a plain fit's": seconds / plain_seconds,
         }
 
-    for n_tasks, n_repeats in [(60, 20), (200, 20), (1000, 5), (len(schools), 5)]:
+    for n_tasks, n_repeats in [(60, 10), (200, 10), (1000, 3), (len(schools), 3)]:
         seeds = range(options.trials or n_repeats)
         found[f"{n_tasks:,}"] = dict(pd.DataFrame([measure(n_tasks, s) for s in seeds]).mean())
     return markdown("schools", found, "{:.2f}", {"time over a plain fit's": "{:.1f}"})

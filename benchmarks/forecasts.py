@@ -120,7 +120,7 @@ def lightgbm(wide, period, horizon):
         targets.append((values[end + depth :][:horizon] / level).ravel())
     X, y = np.vstack(features), np.concatenate(targets).clip(0, 10)
     model = LGBMRegressor(
-        n_estimators=300, learning_rate=0.05, objective="huber", alpha=0.2, verbose=-1
+        n_estimators=300, learning_rate=0.05, objective="huber", alpha=0.2, n_jobs=1, verbose=-1
     )
     table, level = rows(len(wide), [])
     model.fit(X[np.isfinite(y)], y[np.isfinite(y)])

@@ -139,10 +139,10 @@ def caught(world, mistake, n_trials):
 @table
 def seen_tasks(options):
     """How often fresh and copied tasks are refused. --sets takes kinds of task."""
-    n_trials, found = options.trials or 1000, {}
+    n_trials, found = options.trials or 500, {}
     for name in options.pick(WORLDS):
         world = WORLDS[name]
         found[name] = {"fresh": max(false_alarms(world, sizes, n_trials) for sizes in SIZES)}
         for label, mistake in MISTAKES.items():
-            found[name][label] = caught(world, mistake, max(n_trials // 10, 1))
+            found[name][label] = caught(world, mistake, max(n_trials // 5, 1))
     return markdown("tasks", found, "{:.0%}", {"fresh": "{:.1%}"})

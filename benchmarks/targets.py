@@ -77,7 +77,13 @@ def refitted_peers(kind, X, y, sizes, known, asked):
     columns = pd.get_dummies(X.drop(columns="task")).astype(float)
     columns = scale(columns.fillna(columns.mean()))
     wide = np.hstack([columns, pd.get_dummies(X["task"])])
-    trees = {"n_estimators": 200, "learning_rate": 0.03, "num_leaves": 12, "verbose": -1}
+    trees = {
+        "n_estimators": 200,
+        "learning_rate": 0.03,
+        "num_leaves": 12,
+        "n_jobs": 1,
+        "verbose": -1,
+    }
     coded = pd.DataFrame(columns).assign(task=X["task"].astype("category")).rename(columns=str)
     targets, weights = y[known], None
     if kind in POWERS:
