@@ -106,7 +106,7 @@ def find_classes(y: Array, likelihood: str, type: LabelType, locate: Callable[[i
         raise ValueError(
             f"{needs} the order of the classes, but y holds {classes[:5].tolist()} without one. "
             "Give y an ordered type, as with pandas.Categorical(y, levels, ordered=True), or use "
-            "likelihood='categorical'."
+            f"likelihood={'bernoulli' if len(classes) <= 2 else 'categorical'!r}."
         )
     is_continuous = classes.dtype.kind == "f" and not (
         np.isfinite(classes).all() and (is_ordinal or type.is_declared or not (classes % 1).any())

@@ -295,15 +295,36 @@ def without_named(X: Any, *given: Any) -> tuple[Any, ...]:
     return tables.drop_columns(X, list(found.values())), *columns
 
 
+def _is_number(value: Any) -> bool:
+    try:
+        np.float64(value).item()
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _not_numeric(y: Array, locate: Callable[[int], str]) -> str:
+    """Name a target that is no number, and the likelihood that would take ``y`` as classes."""
+    values = y.tolist()
+    row = next((j for j, value in enumerate(values) if not _is_number(value)), 0)
+    if len({value for value in values if isinstance(value, str)}) <= 2:
+        remedy = "If it holds two classes, use BayesianMetaRidge(likelihood='bernoulli')."
+    else:
+        remedy = (
+            "If it holds classes, use BayesianMetaRidge(likelihood='categorical'), or 'ordinal' "
+            "if they have an order."
+        )
+    return (
+        f"y must be numeric, got {values[row]!r} in {locate(row)}. Convert it to numbers. {remedy}"
+    )
+
+
 def read_targets(y: Array, locate: Callable[[int], str]) -> Array:
     """Return finite float64 targets; ``locate`` names the place of a bad row."""
     try:
         y = y.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"y must be numeric, but {error}. Convert it to numbers. If it holds classes, use "
-            "BayesianMetaRidge(likelihood='categorical')."
-        ) from None
+    except (TypeError, ValueError):
+        raise ValueError(_not_numeric(y, locate)) from None
     finite = np.isfinite(y)
     if not finite.all():
         raise ValueError(

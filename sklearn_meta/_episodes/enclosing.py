@@ -5,8 +5,9 @@ it was chosen. Only the call stack shows either, and no other module decides any
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
@@ -114,11 +115,29 @@ def is_being_scored() -> bool:
     return next(names, None) == "_score"
 
 
+@dataclass(frozen=True)
+class _Refusal:
+    """Stands in for a score, and raises its error when scikit-learn unwraps it.
+
+    scikit-learn looks up a score's ``item`` outside the block that turns errors into NaN. If it
+    ever stops doing so, it will still refuse this as no number, and show the error's text.
+    """
+
+    error: TaskSplitError
+
+    @property
+    def item(self) -> NoReturn:
+        raise self.error
+
+    def __str__(self) -> str:
+        return str(self.error)
+
+
 def stops_searches(score: F) -> F:
     """Wrap ``score`` so that folds which split a task stop a search or a cross-validation.
 
-    scikit-learn turns an exception in a score into NaN and goes on, but raises on a non-numeric
-    result and shows it. So the ``TaskSplitError`` is returned instead of raised.
+    scikit-learn turns an exception in a score into NaN and goes on. So the ``TaskSplitError`` is
+    returned inside a ``_Refusal``, which raises it a moment later.
     """
 
     @wraps(score)
@@ -127,7 +146,7 @@ def stops_searches(score: F) -> F:
             return score(*args, **kwargs)
         except TaskSplitError as error:
             if is_being_scored():
-                return error
+                return _Refusal(error)
             raise
 
     return cast(F, stopping)

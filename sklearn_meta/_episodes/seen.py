@@ -20,9 +20,14 @@ from sklearn_meta._persistence.parts import Frozen, read_only
 from sklearn_meta._utils.typing import Array
 from sklearn_meta.exceptions import TaskSplitError
 
-_REMEDY = (
-    "Errors on seen tasks are too low. Hold out whole tasks, for example with "
-    "cv=sklearn_meta.model_selection.TaskKFold(); cv=5 on a long table splits its rows."
+_IF_SOME_SEEN = (
+    "Errors on seen tasks are too low, so hold out whole tasks. In a search or a cross-validation, "
+    "use cv=sklearn_meta.model_selection.TaskKFold(task=...), because a number as cv divides "
+    "a task's rows. To score further rows of known tasks, wrap the learner in TaskRegressor."
+)
+_IF_SAME_TASKS = (
+    "Errors on seen tasks are too low, so use tasks that were kept out of fit. To calibrate on the "
+    "past tasks, give calibrate cv=5."
 )
 _OVERRIDE = "If they are equal by chance, give certify, calibrate or a scorer assume_unseen=True."
 
@@ -142,20 +147,22 @@ class Seen(Frozen, tag="seen"):
     def refuse_overlap(self, tasks: Tasks, ids: Array | None) -> None:
         """Raise if any of the tasks was seen."""
         if len(repeated := self.known_ids(ids)):
-            found = (
-                f"{len(repeated)} of these {len(tasks)} ids, such as {repeated[:3].tolist()}. "
-                f"{_REMEDY} If they are different tasks, give them different ids."
-            )
+            found = f"{len(repeated)} of these {len(tasks)} ids, such as {repeated[:3].tolist()}"
+            otherwise = "If they are different tasks, give them different ids."
         elif (known := self.known_content(tasks)).any():
             found = (
                 f"the rows of {known.sum()} of these {len(tasks)}, such as task "
-                f"{tasks.names[known][0].item()!r}. {_REMEDY} {_OVERRIDE}"
+                f"{tasks.names[known][0].item()!r}"
             )
+            otherwise = _OVERRIDE
         else:
             return
         # A search may ask for a training score, and can go on without it.
-        kind = ValueError if self.are_exactly(tasks) else TaskSplitError
-        raise kind(f"Expected unseen tasks, but the learner has already seen {found}")
+        are_same = self.are_exactly(tasks)
+        kind, remedy = (ValueError, _IF_SAME_TASKS) if are_same else (TaskSplitError, _IF_SOME_SEEN)
+        raise kind(
+            f"Expected unseen tasks, but the learner has already seen {found}. {remedy} {otherwise}"
+        )
 
     def refuse_near_matches(self, source: Source) -> None:
         """Raise if an id differs from a seen one only in case, spacing or rounding."""

@@ -73,9 +73,9 @@ class BayesianMetaRidge(Learner):
         model, none, or a clone of the regressor.
     shrinkage : "auto" or float, default="auto"
         How many tasks' worth of weight pulls the covariance towards a diagonal one. ``"auto"``
-        combines several priors. A number that the tasks cannot bear gets a warning; with
-        non-linear features a diagonal covariance is used instead, and 0 is refused. 0 is maximum
-        likelihood, and takes at most 512 columns.
+        combines several priors. 0 is maximum likelihood, which does not shrink the shared slopes
+        either, and takes at most 512 columns. A number so small that the fit overfits gets a
+        warning. With non-linear features a diagonal covariance is then used, and 0 is refused.
     varying : "all" or list of str or int, default="all"
         The columns along which tasks may differ, by name or position in ``X``; ``[]`` leaves a
         random intercept. Other columns have the same effect in every task. ``"all"`` leaves out

@@ -284,7 +284,10 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
 
     @single_threaded
     def partial_fit(self, X: Table, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows to known tasks, or new tasks. The chorus stays as it is.
+        """Add rows to known tasks, or new tasks. The prior is not learned again.
+
+        Give each row only once. A row that comes again is added beside the first, and does not
+        replace it.
 
         Parameters
         ----------

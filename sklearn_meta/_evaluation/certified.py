@@ -141,7 +141,8 @@ class CertifiedLearner(Wrapping, MetaEstimatorMixin, Learner):
     baseline : learner or plain regressor, default=None
         A rival, such as a :class:`PooledLearner`. It learns from the same half, and the certificate
         also gives the share of tasks on which it has more error. For misses and wrong labels with
-        no ``share``, the certificate is about the mean difference.
+        no ``share``, the certificate is about the mean difference. A plain regressor gets each
+        task's labelled rows alone, and must encode any text itself.
     delta : float in (0, 1), default=0.05
         The probability that the certificate is false.
     support : {"auto", "first", "random"}, default="auto"

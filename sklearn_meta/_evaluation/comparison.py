@@ -275,7 +275,8 @@ def compare(
     ----------
     learners : estimator, list of estimators, or dict of them by name
         Learners, which are cloned and fitted on each fold, or plain regressors, which are fitted
-        to each task alone.
+        to each task alone and must encode any text themselves. For a model of all past rows, use
+        :class:`~sklearn_meta.PooledLearner`.
     X : list of (X, y), or long table
         The tasks.
     y : array-like of shape (n_samples,), default=None

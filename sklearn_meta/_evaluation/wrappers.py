@@ -142,7 +142,8 @@ def read_for(estimator: Any, X: Any, y: Any, groups: Any) -> tuple[Any, Source]:
     if not is_learner(learner):
         raise TypeError(
             f"Expected a fitted learner, which has make_regressor, got {learner!r}. Wrap a plain "
-            "regressor in PerTaskLearner; of a TaskRegressor, pass meta_."
+            "regressor in PerTaskLearner. For a TaskRegressor, pass its meta_, or in a search use "
+            "one of scikit-learn's own scorers."
         )
     if isinstance(learner, Learner):
         check_is_fitted(learner)

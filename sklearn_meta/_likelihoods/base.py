@@ -172,7 +172,8 @@ class Likelihood(Part):
             row = int(allowed.argmin())
             raise ValueError(
                 f"{self.size_name}={self.columns[0]!r} must hold {self.size_support}, got "
-                f"{self.sizes[row]:.12g} in {locate(row)}. Correct it, or remove the row."
+                f"{self.sizes[row]:.12g} in {locate(row)}. Correct it, or remove the row. In a "
+                "pipeline, earlier steps must leave this column as it is."
             )
 
     def allows(self, y: Array) -> Array:

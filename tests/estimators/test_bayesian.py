@@ -120,6 +120,19 @@ def test_maximum_likelihood_on_too_many_features_is_refused():
         learner("mixed").fit(make_tasks(20, 12, 12))
 
 
+@pytest.mark.parametrize(
+    ("varying", "cause"),
+    [
+        ([], "the 21 coefficients that all tasks share.*fewer columns"),
+        ([0], "the 21 coefficients that all tasks share.*fewer columns"),
+        (list(range(7)), "the covariance of 8 varying feature.*fewer varying columns"),
+    ],
+)
+def test_a_warning_of_overfitting_names_what_has_too_many_parameters(varying, cause):
+    with pytest.warns(UserWarning, match=f"shrinkage=0 overfits {cause}"):
+        learner("mixed", varying=varying).fit(make_tasks(8, 10, 20))
+
+
 @pytest.mark.parametrize("shrinkage", [0.1, 3])
 @pytest.mark.simulation
 def test_a_shrinkage_that_diverges_gives_way_to_a_sound_one(shrinkage):

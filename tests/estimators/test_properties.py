@@ -150,7 +150,7 @@ def refusal(meta):
     if meta.kernel_params and meta.kernel not in ["rbf", "laplacian", rbf_kernel]:
         return "kernel_params"
     if params.get("shrinkage") == 0:
-        return "shrinkage=0 overfits the covariance"  # The flexible forms, on so few rows.
+        return "shrinkage=0 overfits the"  # The flexible forms, on so few rows.
     return None
 
 

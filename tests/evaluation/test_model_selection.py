@@ -17,6 +17,7 @@ from support import RANGE, adapt, each_learner, in_unit_ball, learner, long_tabl
 from sklearn_meta import MetaRidge, MetaRidgeCV, PerTaskLearner
 from sklearn_meta._data.sources import read_tasks
 from sklearn_meta._episodes.samplers import RandomRows
+from sklearn_meta.exceptions import TaskSplitError
 from sklearn_meta.metrics import (
     make_bound_scorer,
     make_empirical_scorer,
@@ -117,6 +118,22 @@ def test_ids_that_fail_to_arrive_are_an_error_with_the_fix(past, unseen, scorer)
 def test_splitting_rows_instead_of_tasks_is_an_error(past):
     with pytest.raises(ValueError, match=r"already seen.*TaskKFold"):
         search(MetaRidge(task="store"), SCORERS[0], KFold(3)).fit(*long_table(past))
+
+
+@pytest.mark.parametrize("scoring", [None, *SCORERS, {"few": SCORERS[0]}])
+def test_folds_that_split_tasks_stop_a_search_with_the_error_itself(past, scoring):
+    meta, (X, y) = MetaRidge(task="store", target_range=RANGE), long_table(past)
+    grid = GridSearchCV(meta, {"lam": [1]}, scoring=scoring, cv=3, refit=False)
+    with pytest.raises(TaskSplitError, match=r"^Expected unseen.*TaskKFold\(task=.*ids\.$"):
+        grid.fit(X, y)
+    if not isinstance(scoring, dict):
+        with pytest.raises(TaskSplitError, match=r"^Expected unseen.*TaskRegressor"):
+            cross_val_score(meta, X, y, scoring=scoring, cv=3)
+
+
+def test_calibrating_on_the_past_tasks_is_refused_with_the_fix(past):
+    with pytest.raises(ValueError, match="give calibrate cv=5"):
+        MetaRidge().fit(past).calibrate(past)
 
 
 def test_scorers_take_a_pipeline_and_survive_pickling(past, unseen):

@@ -224,6 +224,22 @@ def test_labels_that_are_no_clear_classes_are_refused(likelihood, labels, messag
         learner(likelihood=likelihood).fit(X, np.resize(np.array(labels), 120))
 
 
+@pytest.mark.parametrize(
+    ("likelihood", "labels", "message"),
+    [
+        ("auto", ["no", "yes"], r"got 'no' in row 0.*likelihood='bernoulli'"),
+        ("gaussian", ["no", "yes", None], "likelihood='bernoulli'"),
+        ("ordinal", ["no", "yes"], "likelihood='bernoulli'"),
+        ("auto", ["low", "mid", "high"], "likelihood='categorical'.*'ordinal'"),
+        ("auto", ["1.5", "2", "3", "?"], r"got '\?' in row 3"),
+    ],
+)
+def test_words_as_targets_are_sent_to_the_likelihood_that_suits_them(likelihood, labels, message):
+    X = table("ordinal", 10)[0]
+    with pytest.raises(ValueError, match=message):
+        learner(likelihood=likelihood, **LINEAR).fit(X, np.resize(np.array(labels), 120))
+
+
 def test_what_needs_an_order_is_refused_by_name():
     (X, y, _), meta = table("categorical", 8, seed=1), fitted("categorical")
     for attempt in [

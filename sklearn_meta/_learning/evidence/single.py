@@ -76,12 +76,28 @@ def _validate(
     return tuple(priors)
 
 
-def _n_parameters(design: Design) -> int:
+def _n_parameters(design: Design) -> tuple[int, int]:
+    """Count the free parameters of the mean, and of the covariance."""
     gram, varies = design.stacks.gram()[:-1, :-1], design.blocks.varies
     n_means, n_varying = (
         int(np.linalg.matrix_rank(each, hermitian=True)) for each in (gram, gram[varies][:, varies])
     )
-    return n_means + n_varying * (n_varying + 1) // 2
+    return n_means, n_varying * (n_varying + 1) // 2
+
+
+def _complaint(design: Design, shrinkage: float) -> str:
+    """Say which part of the prior overfits. Only ``shrinkage=0`` leaves the mean unpenalised."""
+    n_means, n_covariances = _n_parameters(design)
+    if shrinkage == 0 and n_means > n_covariances:
+        part, fewer = f"the {design.stacks.width} coefficients that all tasks share", "columns"
+    else:
+        part = f"the covariance of {design.blocks.varies.sum()} varying feature(s)"
+        fewer = "varying columns"
+    return (
+        f"shrinkage={shrinkage} overfits {part}, given {design.fitted.n_rows:.0f} rows in "
+        f"{design.fitted.n_tasks} task(s). That spoils predictions and intervals. Use "
+        f"shrinkage='auto', a larger number, or fewer {fewer}."
+    )
 
 
 def _attempt(
@@ -108,12 +124,7 @@ def learn_single(
     A linear form that overfits is kept, with a warning, since its estimates may be what the user
     is after. Other fits that overfit or diverge predict wildly, and are never returned.
     """
-    is_linear, n_rows = not design.extra, design.fitted.n_rows
-    complaint = (
-        f"shrinkage={shrinkage} overfits the covariance of {design.stacks.width} features on "
-        f"{n_rows:.0f} rows in {design.fitted.n_tasks} task(s), which spoils predictions and "
-        "intervals. Use shrinkage='auto', or a larger number"
-    )
+    is_linear, n_rows, outcome = not design.extra, design.fitted.n_rows, ""
 
     def fit_at(amount: float) -> Callable[[Design], PriorFit]:
         return partial(_fit, amount, max_iter, tol)
@@ -124,16 +135,17 @@ def learn_single(
         if learned is None:
             diagonal, overfits = fit_at(np.inf), True
             learned = replace(diagonal(design), held_out=_validate(diagonal, design, folds) or ())
-            complaint += ". A diagonal covariance was used in its place"
+            outcome = " A diagonal covariance was used in its place."
     elif is_linear:
-        learned, overfits = fit_at(0)(design), n_rows < _ROWS_PER_PARAMETER * _n_parameters(design)
-    elif n_rows >= _ROWS_PER_PARAMETER * _n_parameters(design):
+        learned = fit_at(0)(design)
+        overfits = n_rows < _ROWS_PER_PARAMETER * sum(_n_parameters(design))
+    elif n_rows >= _ROWS_PER_PARAMETER * sum(_n_parameters(design)):
         learned, overfits = _attempt(fit_at(0), design, folds, False)
     if learned is None:
         raise ValueError(
-            f"{complaint}. The mixed model is the linear form: kernel='linear', mean='linear', "
-            "shrinkage=0."
+            f"{_complaint(design, shrinkage)} The mixed model is the linear form: kernel='linear', "
+            "mean='linear', shrinkage=0."
         )
     if overfits:
-        warn(f"{complaint}.", FitWarning)
+        warn(_complaint(design, shrinkage) + outcome, FitWarning)
     return learned

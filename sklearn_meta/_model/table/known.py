@@ -122,8 +122,9 @@ class KnownTasks(Frozen, tag="known_tasks"):
         """Return the rows of some tasks, by ascending position."""
         if self.rows is None:
             raise ValueError(
-                f"{purpose} needs its labelled rows, but {NO_ROWS}. Use a model that was fitted in "
-                "memory on the tasks that you need: FrozenEstimator(model.meta_) saves learning."
+                f"{purpose} needs its labelled rows, but {NO_ROWS}. Use the model that "
+                "without_rows was called on, or fit one in memory on the tasks that you need. Give "
+                "it FrozenEstimator(model.meta_) as its learner to keep the present prior."
             )
         return self.rows.take(tasks)
 
