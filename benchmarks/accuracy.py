@@ -139,10 +139,8 @@ def known_tasks(options):
         rmse = np.mean((model.predict(X_test) - y_test) ** 2) ** 0.5
         inside = y_test.between(*model.predict_interval(X_test).T).mean()
         found[name] = {
-            "rows predicted": f"{len(y_test):,}",
             "inside 90% intervals": f"{inside:.1%}",
-            "RMSE": f"{rmse:.4g}",
-            "over LightGBM's": rmse / known_tasks_peer(options, name),
+            "RMSE over LightGBM's": rmse / known_tasks_peer(options, name),
         }
     return markdown("set", found, average="geometric mean")
 

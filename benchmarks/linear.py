@@ -20,8 +20,9 @@ WORLD = make_linear_environment(20)
 
 
 def best(work, repeats=2):
-    """Return the least seconds of a few runs, and the result."""
-    return min((timed(work) for _ in range(repeats)), key=lambda run: run[0])
+    """Return the least seconds of a few runs, or those of one long run, and the result."""
+    seconds, result = timed(work)
+    return min([seconds, *(timed(work)[0] for _ in range(repeats - 1) if seconds < 5)]), result
 
 
 @cache

@@ -139,10 +139,14 @@ def caught(world, mistake, n_trials):
 @table
 def seen_tasks(options):
     """How often fresh and copied tasks are refused. --sets takes kinds of task."""
-    n_trials, found = options.trials or 500, {}
-    for name in options.pick(WORLDS):
-        world = WORLDS[name]
-        found[name] = {"fresh": max(false_alarms(world, sizes, n_trials) for sizes in SIZES)}
-        for label, mistake in MISTAKES.items():
-            found[name][label] = caught(world, mistake, max(n_trials // 5, 1))
-    return markdown("tasks", found, "{:.0%}", {"fresh": "{:.1%}"})
+    n_trials, names = options.trials or 500, options.pick(WORLDS)
+    fresh = [max(false_alarms(WORLDS[name], each, n_trials) for each in SIZES) for name in names]
+    cases = {"fresh tasks, which should pass": (fresh, np.argmax(fresh))}
+    for label, mistake in MISTAKES.items():
+        shares = [caught(WORLDS[name], mistake, max(n_trials // 5, 1)) for name in names]
+        cases[label] = shares, np.argmin(shares)
+    found = {
+        label: {"refused, on average": np.mean(shares), "for the worst kind": shares[worst]}
+        for label, (shares, worst) in cases.items()
+    }
+    return markdown("tasks given", found, "{:.1%}")
