@@ -1,6 +1,5 @@
 """The learner that finds its prior by marginal likelihood."""
 
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from sklearn_meta._learning.evidence.options import Options
 from sklearn_meta._learning.evidence.past import Past
 from sklearn_meta._model.model import Model
 from sklearn_meta._utils import checks
-from sklearn_meta._utils.progress import in_one_step, progress, with_callbacks
+from sklearn_meta._utils.progress import progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, ColumnKeys
@@ -238,7 +237,7 @@ class BayesianMetaRidge(Learner):
             shards, discounted, source = past.used.shards, past.used.discounted, past.given.source
             measured, options = past.measured, past.options
             options.require_time(measured.scaling.clock is not None)
-            fit = in_one_step(track, "learn the prior", partial(fit_by_evidence, past, *others))
+            fit = fit_by_evidence(past, *others)
             if not fit.search.converged:
                 warn(
                     f"BayesianMetaRidge did not converge in {fit.search.n_iter} iterations. Raise "

@@ -43,6 +43,7 @@ from sklearn_meta._model.table.stored import Cells
 from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._shards.base import Shards
 from sklearn_meta._utils import checks
+from sklearn_meta._utils.progress import CallbackSupportMixin, Tracker, progress, with_callbacks
 from sklearn_meta._utils.state import snapshot, updating
 from sklearn_meta._utils.threads import single_threaded
 from sklearn_meta._utils.typing import Array, Table
@@ -69,7 +70,7 @@ def warn_of_unknown_tasks() -> None:
     )
 
 
-class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
+class TableEstimator(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEstimator):
     """Fits a learner, adapts to each task, and sends new rows to their own task."""
 
     __metadata_request__fit = {"groups": True}
@@ -168,6 +169,7 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         self._known, self.tasks_, self._task_values = known, known.ids, self._task_values + values
         self.discounted_rows_ = known.outliers[: len(known.outliers) * discounts]
 
+    @with_callbacks
     @single_threaded
     def fit(self, X: Any, y: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn from the tasks, and adapt to each of them.
@@ -198,12 +200,15 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
             chosen_among()  # As a learner's fit does, stop a search that has no scores.
         given = self._read_past(learner, X, y, groups, sample_weight)
         # Snapshot a frozen learner, so that refitting the original cannot change this model.
-        learner = snapshot(learner) if is_frozen else self._unfitted(learner, given).fit(given)
-        with updating(self) as draft:
+        learner = snapshot(learner) if is_frozen else self._unfitted(learner, given)
+        with progress(self) as track, updating(self) as draft:
+            if not is_frozen:
+                with track.delegated("learn from the tasks", learner):
+                    learner.fit(given)
             draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
             if isinstance(given, Source):
                 adapted, draft._n_given = (
-                    draft._adapt(given.positive(), not is_frozen),
+                    draft._adapt(given.positive(), not is_frozen, track),
                     len(given.y),
                 )
             else:
@@ -230,14 +235,16 @@ class TableEstimator(Versioned, MetaEstimatorMixin, BaseEstimator):
         # A small table is read into memory, so that the model can keep its rows.
         return table.in_one_if_small().each(replace)[0] if table.is_small else table
 
-    def _adapt(self, source: Source, all_seen: bool) -> tuple[KnownTasks, Outliers, TaskValues]:
+    def _adapt(
+        self, source: Source, all_seen: bool, track: Tracker
+    ) -> tuple[KnownTasks, Outliers, TaskValues]:
         """Adapt to the tasks of ``fit``, and cross-fit the learner on those it learned from."""
         learner, by_id = self.meta_, source.subset(np.argsort(source.names, kind="stable"))
         arrival, fitted, values = self._arrival(by_id, all_seen)
         past = read_like(learner._fitted_model(), by_id.subset(np.flatnonzero(fitted)))
         learner._cross_fit(past.repeated())
         known, found = KnownTasks.of(
-            model := learner._fitted_model(), arrival, None, self._stores_intervals
+            model := learner._fitted_model(), arrival, None, self._stores_intervals, track
         )
         if model.past is not None:
             folds = known.facts.take(np.arange(len(known)), "folds")

@@ -35,7 +35,6 @@ from sklearn_meta._persistence.saving import Versioned
 from sklearn_meta._utils.checks import check_option, check_probability, seed_from
 from sklearn_meta._utils.progress import (
     CallbackSupportMixin,
-    delegated_progress,
     progress,
     with_callbacks,
 )
@@ -301,7 +300,7 @@ class SieveSearchCV(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEst
             verbose=self.verbose,
             error_score="raise",
         )
-        with delegated_progress(self, search):
+        with progress(self) as track, track.delegated("search", search):
             search.fit(np.zeros((1, 1)))
 
         winner, index = search.best_estimator_, int(search.best_index_)

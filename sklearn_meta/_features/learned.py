@@ -10,9 +10,10 @@ from sklearn_meta._data.tasks import group_equal
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._features.extrapolation import Extrapolation
 from sklearn_meta._features.fences import Fences
+from sklearn_meta._features.forest import Forest
 from sklearn_meta._features.kernels import Kernel
 from sklearn_meta._features.nystroem import NystroemBasis
-from sklearn_meta._features.pooled import Forest, PooledRegressor
+from sklearn_meta._features.pooled import PooledRegressor
 from sklearn_meta._features.smooth import SmoothBlock
 from sklearn_meta._features.wide import WidePooled
 from sklearn_meta._persistence.parts import Frozen

@@ -4,6 +4,8 @@ It is cross-fitted: a past task's feature comes from a model that never saw that
 task's will. Otherwise the prior would trust the feature too much.
 """
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,85 +18,24 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.centring import reliabilities
 from sklearn_meta._features.folds import Folds
+from sklearn_meta._features.forest import Forest, shrunk_values
 from sklearn_meta._features.trend import slopes_by_fold
-from sklearn_meta._linalg.clusters import GRID, snap
-from sklearn_meta._persistence.parts import Frozen, Part
+from sklearn_meta._linalg.clusters import snap
+from sklearn_meta._persistence.parts import Part
 from sklearn_meta._utils.checks import weight_argument
+from sklearn_meta._utils.parallel import in_rounds
+from sklearn_meta._utils.progress import Tracker, untracked
 from sklearn_meta._utils.typing import Array
 
 # A lone task has no folds, so its rows are split into this many.
 _ROW_FOLDS = 5
-# Each round grows one tree without each fold. On few rows trees are noisy but cheap, so rounds are
-# added, within these bounds, until rounds times rows reaches _ROWS_IN_ALL.
-_N_ROUNDS, _MOST_ROUNDS, _ROWS_IN_ALL = 8, 16, 64_000
+# Each round grows one tree without each fold. The rounds are doubled while rounds times rows are
+# few, or while the last doubling removed this share of the out-of-fold error for each round so far.
+_ROUNDS, _FEW_ROWS, _GAIN = (1, 2, 4, 8, 16), 10_000, 0.007
 # A split tries this many columns at most, which bounds the fit time on wide tables.
 _MAX_FEATURES = 20
-# Checking which rows have reached a leaf costs as much as a step, so it is done every few steps.
-_ROWS_AT_ONCE, _STEPS_AT_ONCE = 2048, 5
-
-
-class Forest(Frozen, tag="forest"):
-    """A linear trend plus the mean of some trees, which are held as flat arrays of nodes.
-
-    Node ``i`` sends a row ``x`` to its second successor if ``x[columns[i]] > values[i]``.
-    A leaf has a negative column, the prediction as its value, and itself as both successors. On a
-    few rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
-    Any ``by_fold`` holds the trend's slopes without each fold, and ``slopes`` is then their mean.
-    """
-
-    slopes: Array
-    roots: Array
-    columns: Array
-    values: Array
-    successors: Array
-    n_rounds: int = _N_ROUNDS
-    by_fold: Array | None = None
-
-    @classmethod
-    def of(cls, slopes: Array, trees: list[ExtraTreeRegressor], n_rounds: int) -> "Forest":
-        """Flatten fitted trees, which come in rounds of one for each fold."""
-        roots = np.cumsum([0] + [tree.tree_.node_count for tree in trees[:-1]])
-        columns, values, successors = [], [], []
-        for root, nodes in zip(roots, (tree.tree_ for tree in trees), strict=True):
-            columns.append(nodes.feature.astype(np.int16))
-            # Rows are snapped to a grid, so a threshold can move down to it and fit in 32 bits.
-            thresholds = np.floor(nodes.threshold / GRID) * GRID
-            numbers = np.where(nodes.feature < 0, nodes.value[:, 0, 0], thresholds)
-            values.append(numbers.astype(np.float32))
-            pairs = np.column_stack([nodes.children_left, nodes.children_right])
-            pairs = np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs)
-            successors.append((root + pairs).astype(np.int32))
-        flat = np.concatenate(columns), np.concatenate(values), np.concatenate(successors)
-        return cls(slopes, roots, *flat, n_rounds)
-
-    def __call__(self, X: Array) -> Array:
-        """Predict standardised rows. Columns after those that it was fitted on are ignored."""
-        predictions = X[:, : len(self.slopes)] @ self.slopes
-        for start in range(0, len(X), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            found = self.values.take(self._leaves(snap(X[rows])))
-            predictions[rows] += found.sum(axis=0, dtype=float) / len(found)
-        return predictions
-
-    def without(self, fold: int) -> "Forest":
-        """Return the trend and the trees that never saw the tasks of one fold."""
-        slopes = self.slopes if self.by_fold is None else self.by_fold[fold]
-        return replace(self, slopes=slopes, roots=self.roots.reshape(self.n_rounds, -1)[:, fold])
-
-    def _leaves(self, X: Array) -> Array:
-        cells, successors = X.ravel(), self.successors.ravel()
-        # Tree by tree, so that each one's nodes stay in cache.
-        nodes = np.repeat(self.roots, len(X))
-        starts = np.tile(np.arange(len(X)) * X.shape[1], len(self.roots))
-        leaves, walking = np.empty_like(nodes), np.arange(len(nodes))
-        while len(walking):
-            for _ in range(_STEPS_AT_ONCE):
-                found = cells.take(starts + self.columns.take(nodes), mode="clip")
-                nodes = successors.take(nodes + nodes + (found > self.values.take(nodes)))
-                nodes = nodes.astype(np.intp)
-            leaves[walking], left = nodes, (self.columns.take(nodes) >= 0).nonzero()[0]
-            walking, nodes, starts = walking.take(left), nodes.take(left), starts.take(left)
-        return leaves.reshape(-1, len(X))
+# The amounts of hierarchical shrinkage that are tried, in rows.
+_SHRINKAGES = (0, 3, 10, 30, 100, 300)
 
 
 class PooledRegressor(Part, tag="pooled_regressor"):
@@ -128,44 +69,73 @@ class PooledFit:
 
 
 def fit_forest(
-    tasks: Tasks, folds: Folds, rng: np.random.Generator, n_jobs: int | None
+    tasks: Tasks,
+    folds: Folds,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    track: Tracker = untracked,
 ) -> PooledFit:
     """Grow extremely randomised trees on standardised tasks, each without one fold of them."""
     X, y, cells = tasks.X, tasks.y, snap(tasks.X).astype(np.float32)
     # All rounds share the folds. Fresh folds would average to leave-one-task-out, which leaks a
     # task's own targets where tasks share their rows.
-    masks, total, trees = held_out_rows(tasks, folds, rng), np.zeros(len(y)), []
+    masks = held_out_rows(tasks, folds, rng)
     slopes = slopes_by_fold(tasks, masks)
     trends = slopes @ X.T
     trend = np.sum(trends, axis=0, where=masks)
-    n_rounds = min(max(_ROWS_IN_ALL // len(y), _N_ROUNDS), _MOST_ROUNDS)
 
-    def grow(target: Array, held: Array, seed: int) -> ExtraTreeRegressor:
+    def grow(target: Array, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
+        """Return a tree without a fold, and the leaves that the fold's rows reach."""
         tree = ExtraTreeRegressor(
             min_samples_leaf=3, max_features=min(X.shape[1], _MAX_FEATURES), random_state=seed
         )
+        held, own = masks[fold], snap(target - trends[fold])
         weights = None if tasks.weights is None else tasks.weights[~held]
-        return tree.fit(cells[~held], target[~held], sample_weight=weights, check_input=False)
+        tree.fit(cells[~held], own[~held], sample_weight=weights, check_input=False)
+        return tree, tree.apply(cells[held], check_input=False)
+
+    def error(fit: PooledFit) -> float:
+        return float(tasks.counts @ (y - fit.crossed - task_levels(y - fit.crossed, tasks)) ** 2)
+
+    def doubling(parallel: Parallel) -> Iterator[PooledFit]:
+        grown, crossed, before = [], trend, np.inf
+        for n_rounds in _ROUNDS:
+            # Estimate task intercepts from the residuals of the trees so far, so that they do not
+            # absorb the effect of the task's columns.
+            target = y - task_levels(y - crossed, tasks)
+            new = np.arange(len(grown), n_rounds * len(masks)) % len(masks)
+            grown += parallel(delayed(grow)(target, fold, rng.integers(2**31)) for fold in new)
+            yield (fit := min(_shrunk_forests(grown, masks, slopes, trend), key=error))
+            if n_rounds * len(y) >= _FEW_ROWS and error(fit) > (1 - _GAIN * n_rounds) * before:
+                return
+            crossed, before = fit.crossed, error(fit)
 
     unchecked = config_context(skip_parameter_validation=True)
     with unchecked, Parallel(n_jobs, require="sharedmem") as parallel:
-        for done in range(n_rounds):
-            # Estimate task intercepts from the residuals of the trees so far, so that they do not
-            # absorb the effect of the task's columns.
-            target = y - task_levels(y - trend - total / max(done, 1), tasks)
-            grown = parallel(
-                delayed(grow)(snap(target - own), held, rng.integers(2**31))
-                for own, held in zip(trends, masks, strict=True)
-            )
-            for tree, held in zip(grown, masks, strict=True):
-                total[held] += tree.predict(cells[held], check_input=False)
-            trees += grown
+        return deque(track(doubling(parallel), "grow trees", len(_ROUNDS)), maxlen=1).pop()
+
+
+def _shrunk_forests(
+    grown: list[tuple[ExtraTreeRegressor, Array]], masks: Array, slopes: Array, trend: Array
+) -> Iterator[PooledFit]:
+    """Yield the forest under each amount of shrinkage, given its trees and the rows' leaves."""
+    trees, n_rounds = [tree for tree, _ in grown], len(grown) // len(masks)
     forest = replace(Forest.of(slopes.mean(axis=0), trees, n_rounds), by_fold=slopes)
-    return PooledFit(forest, trend + total / n_rounds)
+    leaves = np.empty((n_rounds, len(trend)), dtype=np.intp)
+    for index, (root, (_, reached)) in enumerate(zip(forest.roots, grown, strict=True)):
+        leaves[index // len(masks), masks[index % len(masks)]] = root + reached
+    for values in shrunk_values(forest, trees, _SHRINKAGES):
+        crossed = trend + values[leaves].mean(axis=0, dtype=float)
+        yield PooledFit(replace(forest, values=values), crossed)
 
 
 def fit_regressor(
-    regressor: Any, tasks: Tasks, folds: Folds, rng: np.random.Generator, n_jobs: int | None
+    regressor: Any,
+    tasks: Tasks,
+    folds: Folds,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+    track: Tracker = untracked,
 ) -> PooledFit:
     """Fit clones of a regressor to targets less task intercepts: without each fold, and to all."""
     X, y = tasks.X, tasks.y
@@ -176,12 +146,13 @@ def fit_regressor(
     target = snap(y - task_levels(y - X @ within_slopes(tasks), tasks))
     masks = held_out_rows(tasks, folds, rng)
     kept = (np.flatnonzero(~held) for held in (*masks, np.zeros(len(y), dtype=bool)))
-    *models, final = Parallel(n_jobs)(
+    calls = (
         delayed(clone(regressor).fit)(
             some.X, some.y, **weight_argument(regressor, some.weights, "mean")
         )
         for some in map(tasks.with_data(snap(X), target).select, kept)
     )
+    *models, final = track(in_rounds(calls, n_jobs), "fit the mean", len(masks) + 1)
     crossed = np.empty(len(y))
     for model, held in zip(models, masks, strict=True):
         crossed[held] = PooledRegressor(model)(X[held])

@@ -7,7 +7,8 @@ import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.centring import Centred, reliabilities
-from sklearn_meta._features.pooled import Forest, PooledFit, PooledRegressor
+from sklearn_meta._features.forest import Forest
+from sklearn_meta._features.pooled import PooledFit, PooledRegressor
 from sklearn_meta._features.trend import wide_slopes_by_fold
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._preprocessing.summaries import Moments, absolute_deviations, departure_scales

@@ -40,12 +40,18 @@ class TaskStacks:
     noise: float | None = None
 
     @classmethod
-    def of(cls, rows: Array, offsets: Array, totals: Array | None = None) -> "TaskStacks":
-        """Stack the tasks ``rows[offsets[t]:offsets[t + 1]]``, whose last column is the target.
+    def of(
+        cls,
+        blocks: Sequence[Array],
+        offsets: Array,
+        weights: Array | None = None,
+        totals: Array | None = None,
+    ) -> "TaskStacks":
+        """Stack the rows ``offsets[t]:offsets[t + 1]`` of blocks of columns; the last is the target.
 
-        Weighted rows come multiplied by ``sqrt(weights)``; ``totals`` is each task's total weight.
+        Rows are multiplied by ``sqrt(weights)``; ``totals`` is what each task counts as in rows.
         """
-        sizes, n_columns = np.diff(offsets), rows.shape[1]
+        sizes, n_columns = np.diff(offsets), sum(block.shape[1] for block in blocks)
         # Sizes in one class differ by a factor of at most sqrt(2), which bounds the padding.
         classes = np.ceil(2 * np.log2(sizes))
         by_height: dict[int, list[tuple[Array, Array]]] = {}
@@ -53,7 +59,10 @@ class TaskStacks:
             similar = np.flatnonzero(classes == size_class)
             steps = np.arange(sizes[similar].max())
             for tasks in _chunks(similar, len(steps) * n_columns):
-                stack = rows.take(offsets[tasks, None] + steps, axis=0, mode="clip")
+                rows = np.minimum(offsets[tasks, None] + steps, offsets[-1] - 1)
+                stack = np.concatenate([block[rows] for block in blocks], axis=2, dtype=float)
+                if weights is not None:
+                    stack *= np.sqrt(weights[rows, None])
                 stack[steps >= sizes[tasks, None]] = 0
                 if len(steps) > n_columns:
                     stack = np.asarray(np.linalg.qr(stack, mode="r"))
@@ -61,8 +70,10 @@ class TaskStacks:
 
         stacks, members = [], []
         for height, parts in by_height.items():
-            stacks += _chunks(np.concatenate([stack for stack, _ in parts]), height * n_columns)
-            members += _chunks(np.concatenate([tasks for _, tasks in parts]), height * n_columns)
+            for group in _chunks(np.arange(len(parts)), max(stack.size for stack, _ in parts)):
+                stacks.append(np.concatenate([parts[i][0] for i in group]))
+                members.append(np.concatenate([parts[i][1] for i in group]))
+            parts.clear()
         laid_out = (_task_last(stack) if _is_tiny(stack) else stack for stack in stacks)
         return cls(tuple(laid_out), tuple(members), sizes if totals is None else totals)
 
@@ -90,6 +101,12 @@ class TaskStacks:
         """The number of features."""
         return self.stacks[0].shape[2] - 1
 
+    def select(self, among: Array) -> "TaskStacks":
+        """Return the tasks in a boolean mask."""
+        places, pairs = np.cumsum(among) - 1, zip(self.stacks, self.members, strict=True)
+        kept = [(s[among[t]], places[t[among[t]]]) for s, t in pairs if among[t].any()]
+        return TaskStacks(*zip(*kept, strict=True), self.sizes[among], self.noise)
+
     def in_basis(self, basis: Array) -> "TaskStacks":
         """Return the same tasks with the features ``F @ basis``."""
         change = np.zeros((self.width + 1, basis.shape[1] + 1))
@@ -116,11 +133,11 @@ class TaskStacks:
             gradients[tasks] = np.einsum("ti,tij->tj", residual, stack)[:, :-1]
         return squares, gradients
 
-    def energies(self) -> Array:
-        """Return each task's sum of squared features."""
-        total = np.empty(len(self.sizes))
+    def energies(self, basis: Array) -> Array:
+        """Return each task's sum of the squares of ``F @ basis``."""
+        total, padded = np.empty(len(self.sizes)), np.pad(basis, ((0, 1), (0, 0)))
         for stack, tasks in zip(self.stacks, self.members, strict=True):
-            total[tasks] = np.einsum("tij,tij->t", stack[..., :-1], stack[..., :-1])
+            total[tasks] = np.einsum("tij,tij->t", *2 * [_times(stack, padded)])
         return total
 
     def whitened(self, relative_factor: Array) -> tuple["TaskStacks", Array]:

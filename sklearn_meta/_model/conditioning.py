@@ -16,6 +16,7 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.solution import ridge_means
 from sklearn_meta._model.sufficient import SufficientStatistics, Sums, is_summed
 from sklearn_meta._utils import memory
+from sklearn_meta._utils.progress import Tracker, untracked
 from sklearn_meta._utils.typing import Array
 
 _WITHOUT_ROWS: WeakKeyDictionary[Prior, Posterior] = WeakKeyDictionary()
@@ -51,7 +52,11 @@ def memory_pieces(sizes: Array, prior: Prior) -> list[Array]:
 
 
 def posteriors(
-    prior: Prior, tasks: Tasks, with_covariance: bool, sums: dict[Any, Sums]
+    prior: Prior,
+    tasks: Tasks,
+    with_covariance: bool,
+    sums: dict[Any, Sums],
+    track: Tracker = untracked,
 ) -> Iterator[tuple[Array, Posterior, Array]]:
     """Yield, batch by batch, the tasks' positions, their posterior and their outliers' rows.
 
@@ -59,8 +64,9 @@ def posteriors(
     """
     sizes = tasks.sizes
     is_large = is_summed(prior, sizes)
-    small = np.flatnonzero(~is_large)
-    for piece in map(small.__getitem__, memory_pieces(sizes[small], prior)):
+    small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large).tolist()
+    pieces = [small[each] for each in memory_pieces(sizes[small], prior)]
+    for piece in pieces and track(pieces, "adapt to tasks", len(pieces)):
         some, place = tasks.take(piece), ranges(tasks.offsets[piece], sizes[piece])
         everything = Batch.of(prior, some)
         for members, rows in some.batches(prior.basis.width):
@@ -74,7 +80,7 @@ def posteriors(
                     outliers_of(conditioned),
                 )
             yield piece[members], posterior, place[rows[outliers[:, 0]]]
-    for task in np.flatnonzero(is_large).tolist():
+    for task in large and track(large, "adapt to large tasks", len(large)):
         (start, stop), name = tasks.offsets[task : task + 2], tasks.names[task].item()
         statistics = SufficientStatistics(prior, tasks[start:stop], sums.get(name))
         sums[name], outliers = statistics.sums, start + np.flatnonzero(statistics.outliers)

@@ -1,7 +1,8 @@
 """Progress reports through scikit-learn's callbacks, which arrived in its release 1.9."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 try:
@@ -31,37 +32,41 @@ def in_one_step(track: Tracker, name: str, work: Callable[[], Any]) -> Any:
     return result
 
 
-@contextmanager
-def progress(estimator: Any) -> Iterator[Tracker]:
-    """Report one fit, whose method is decorated by ``with_callbacks``, and its stages."""
-    if not hasattr(estimator, "set_callbacks"):  # pragma: no cover
-        yield untracked
-        return
-    fit = estimator._init_callback_context(max_subtasks=None)
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """The :data:`Tracker` of one fit. Before scikit-learn 1.9 it has no ``context``."""
 
-    def track(items: Iterable[Any], name: str, total: int) -> Iterator[Any]:
-        stage = fit.subcontext(task_name=name, max_subtasks=total)
-        stage.call_on_fit_task_begin(estimator=estimator)
+    estimator: Any
+    context: Any
+
+    def __call__(self, items: Iterable[Any], name: str, total: int) -> Iterable[Any]:
+        """Report the items of a stage as they are done."""
+        return items if self.context is None else self._reporting(items, name, total)
+
+    def _reporting(self, items: Iterable[Any], name: str, total: int) -> Iterator[Any]:
+        stage = self.context.subcontext(task_name=name, max_subtasks=total)
+        stage.call_on_fit_task_begin(estimator=self.estimator)
         for item in items:
             step = stage.subcontext(task_name="step")
-            step.call_on_fit_task_begin(estimator=estimator)
-            step.call_on_fit_task_end(estimator=estimator)
+            step.call_on_fit_task_begin(estimator=self.estimator)
+            step.call_on_fit_task_end(estimator=self.estimator)
             yield item
-        stage.call_on_fit_task_end(estimator=estimator)
+        stage.call_on_fit_task_end(estimator=self.estimator)
 
-    fit.call_on_fit_task_begin(estimator=estimator)
-    yield track
-    fit.call_on_fit_task_end(estimator=estimator, reconstruction_attributes={})
+    def delegated(self, name: str, inner: Any) -> AbstractContextManager[Any]:
+        """Let an inner estimator's fit report a stage."""
+        if self.context is None:  # pragma: no cover
+            return nullcontext()
+        return self.context.subcontext(task_name=name).propagate_callback_context(inner)
 
 
 @contextmanager
-def delegated_progress(estimator: Any, inner: Any) -> Iterator[None]:
-    """Report one fit whose work is all done by an inner estimator."""
+def progress(estimator: Any) -> Iterator[Progress]:
+    """Report one fit, whose method is decorated by ``with_callbacks``, and its stages."""
     if not hasattr(estimator, "set_callbacks"):  # pragma: no cover
-        yield
+        yield Progress(estimator, None)
         return
-    fit = estimator._init_callback_context(max_subtasks=1)
+    fit = estimator._init_callback_context(max_subtasks=None)
     fit.call_on_fit_task_begin(estimator=estimator)
-    with fit.subcontext(task_name="search").propagate_callback_context(inner):
-        yield
-    fit.call_on_fit_task_end(estimator=estimator)
+    yield Progress(estimator, fit)
+    fit.call_on_fit_task_end(estimator=estimator, reconstruction_attributes={})

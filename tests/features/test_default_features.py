@@ -6,7 +6,8 @@ from support import draw, waves
 
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
-from sklearn_meta._features.pooled import Forest, fit_forest
+from sklearn_meta._features.forest import Forest
+from sklearn_meta._features.pooled import fit_forest
 from sklearn_meta._features.smooth import SmoothBlock
 from sklearn_meta._linalg.clusters import snap
 

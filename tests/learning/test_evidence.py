@@ -46,7 +46,7 @@ def second_moment(tasks, at):
 
 
 def maximum(F, y, offsets, max_iter=5000):
-    stacks = TaskStacks.of(np.column_stack([F, y]), offsets)
+    stacks = TaskStacks.of([F, y[:, None]], offsets)
     return maximise_likelihood(stacks, np.ones(F.shape[1], bool), max_iter=max_iter, tol=1e-3)
 
 
@@ -59,7 +59,7 @@ def test_evidence_equals_the_dense_formulas(sizes, width, is_diagonal):
     root = np.diag(root[:, 0]) if is_diagonal else root
     F, y, offsets = draw(sizes, root)
     tasks, among, penalty = split(F, y, offsets), np.arange(len(sizes)) != 1, np.full(width, 0.3)
-    at = Profile.of(TaskStacks.of(np.column_stack([F, y]), offsets), root, penalty, among)
+    at = Profile.of(TaskStacks.of([F, y[:, None]], offsets), root, penalty, among)
 
     fitted = [
         (F, y, np.linalg.inv(np.eye(len(y)) + F @ root @ root.T @ F.T))
@@ -81,7 +81,7 @@ def test_shrunk_and_diagonal_covariances_solve_their_equations(monkeypatch):
     # Without the correction of the intercept's variance, as in REML, they are EM's equations.
     monkeypatch.setattr("sklearn_meta._learning.evidence.shrunk._absorbed_scatter", lambda *_: 0)
     F, y, offsets = draw([6] * 30, np.random.default_rng(1).normal(size=(4, 2)))
-    stacks, labels = TaskStacks.of(np.column_stack([F, y]), offsets), np.array([0, 1, 1, 1])
+    stacks, labels = TaskStacks.of([F, y[:, None]], offsets), np.array([0, 1, 1, 1])
     for nu in (5.0, None):
         options = {"max_iter": 2000, "tol": 1e-11}
         if nu:

@@ -35,6 +35,7 @@ from sklearn_meta._learning.evidence.sites import settled
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._preprocessing.scaling import Scaling, Standardiser
 from sklearn_meta._preprocessing.summaries import Moments
+from sklearn_meta._utils.progress import Tracker, untracked
 from sklearn_meta._utils.typing import Array, Matrix
 
 # Smaller changes in a standardised column are rounding error.
@@ -114,6 +115,7 @@ def fit_basis(
     choice: KernelChoice | None,
     options: Options,
     rng: np.random.Generator,
+    track: Tracker = untracked,
 ) -> tuple[LearnedBasis, Design]:
     """Return the basis, and its cross-fitted values at the sample's rows."""
     tasks, everything, likelihood = sample.tasks, sample.everything, scaling.likelihood
@@ -158,7 +160,7 @@ def fit_basis(
         # They are centred, or a task that scaled the pooled model would shift its level too.
         y, weights = start.tasks.y, _relative_weights(start)
         standard = replace(start.tasks, y=y - np.average(y, weights=weights), weights=weights)
-    model, crossed = _pooled(rows, standard, selected, folds, options, rng)
+    model, crossed = _pooled(rows, standard, selected, folds, options, rng, track)
     # A task may scale the pooled model, unless it only stands for shared slopes.
     extra = [] if crossed is None else [(crossed[:, None], is_all and options.mean != "linear")]
     smooth: tuple[SmoothBlock, ...] = ()
@@ -193,6 +195,7 @@ def _pooled(
     folds: Folds,
     options: Options,
     rng: np.random.Generator,
+    track: Tracker,
 ) -> tuple[Any, Array | None]:
     """Return any pooled model, and its out-of-fold prediction for each row."""
     # One row leaves nothing to cross-fit on.
@@ -201,7 +204,7 @@ def _pooled(
     fit: Any = None
     if options.mean != "linear":
         fit = fit_forest if options.mean == "auto" else partial(fit_regressor, options.mean)
-        fit = partial(fit, folds=folds, rng=rng, n_jobs=options.n_jobs)
+        fit = partial(fit, folds=folds, rng=rng, n_jobs=options.n_jobs, track=track)
     if selected is not None:
         return fit_wide(rows, standard, selected, held_out_rows(standard, folds, rng), fit)
     return (None, None) if fit is None else ((found := fit(standard)).model, found.crossed)

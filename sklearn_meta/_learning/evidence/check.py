@@ -14,7 +14,6 @@ from sklearn_meta._learning.evidence.explanation import Check
 from sklearn_meta._learning.evidence.robustness import with_rare_scales
 from sklearn_meta._learning.evidence.sites import row_marginals
 from sklearn_meta._linalg.blend import blend
-from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.latent import TINY
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import Component, HeavyTail, Recalibration
@@ -146,7 +145,6 @@ def checked(
 ) -> tuple[Model, PriorFit, tuple[Check, ...]]:
     """Blend the candidates and recalibrate them; also return what the episodes showed."""
     prior, scaling, tasks, seed = model.prior, model.scaling, design.tasks, rng.integers(2**31)
-    batch = Batch.of_values(replace(tasks, weights=None), np.hstack(design.parts), tasks.weights)
     typical = int(np.sort(tasks.per_row(tasks.sizes))[len(tasks.y) // 2])
     counts = sorted({min(count, typical - 1) for count in (0, _FEW, _MANY)})
 
@@ -154,7 +152,7 @@ def checked(
         # Outliers and a rare heavy tail would cost much time, and change little.
         quick = replace(prior, outliers=None, heavy_tail=tail)
         priors = [replace(quick, components=each) for each in search.held_out]
-        return Episodes.of(priors, batch, tasks, folds, n_shots, np.random.default_rng(seed))
+        return Episodes.of(priors, design, folds, n_shots, np.random.default_rng(seed))
 
     few, tail = run(min(_FEW, counts[-1])), None
     # The evidence favours free scales wherever noise is uneven, even if they predict worse.

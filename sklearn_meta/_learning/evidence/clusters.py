@@ -50,9 +50,9 @@ class Clusters:
     @classmethod
     def of(cls, design: Design, at: Profile, rng: np.random.Generator) -> "Clusters":
         """Cluster the tasks' posteriors under the single prior ``at``, which was fitted to them."""
-        whitened, means = at.whitened.in_basis(at.relative_factor), _posterior_means(at)
+        means, fitted = _posterior_means(at), at.whitened.energies(at.relative_factor)
         squares = at.whitened.residuals(at.mean)[0] - at.noise * (means**2).sum(axis=1)
-        squares, freedoms = np.maximum(squares, 0), whitened.sizes - whitened.energies()
+        squares, freedoms = np.maximum(squares, 0), at.whitened.sizes - fitted
         y, starts = design.tasks.y, design.tasks.offsets[:-1]
         is_tied = np.maximum.reduceat(y, starts) == np.minimum.reduceat(y, starts)
         # Under a log link the rare high noise level would dominate a target's variance.
@@ -98,11 +98,11 @@ class Clusters:
         ``at`` is a single prior, fitted to the first tasks that ``among`` marks, and
         ``uncertainty`` the covariance of its mean.
         """
-        whitened, means = at.whitened.in_basis(at.relative_factor), _posterior_means(at)
+        factor, means = at.relative_factor, _posterior_means(at)
         labels, (noises, multiples, shares) = self.labels[: len(among)], self._noise_by_cluster
         clusters = {label: among & (labels == label) for label in np.unique(labels[among])}
         excesses = [
-            means[c[among]].T @ means[c[among]] - whitened.gram(c)[:-1, :-1]
+            means[c[among]].T @ means[c[among]] - factor.T @ at.whitened.gram(c)[:-1, :-1] @ factor
             for c in clusters.values()
         ]
         shared, priors = _PRIOR_TASKS * sum(excesses) / (len(means) + _PRIOR_TASKS), []
@@ -125,7 +125,8 @@ def _posterior_means(at: Profile) -> Array:
 def _descriptions(design: Design, effects: Array, noises: Array, rng: np.random.Generator) -> Array:
     """Return features to cluster tasks on: function shape, its size, intercept and noise."""
     probes = rng.permutation(len(design.tasks.y))[:_N_PROBES]
-    shapes = effects @ np.hstack([design.tasks.within(part)[probes] for part in design.parts]).T
+    levels = design.task_means[design.tasks.task_of_row[probes]]
+    shapes = effects @ (np.hstack([part[probes] for part in design.parts]) - levels).T
     shapes /= np.sqrt(shapes.var(axis=0).sum() + NOISE_FLOOR)
     sizes = np.log((shapes**2).sum(axis=1) + 0.05)
     traits = np.column_stack([sizes, effects[:, 0], np.log(noises)])

@@ -14,8 +14,8 @@ from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._model.priors import Component
 from sklearn_meta._utils.typing import Array
 
-# The iterated fits see this many rows, or a quarter of them if that is more.
-_ITERATED_ROWS = 8_000
+# The iterated fits see a quarter of the rows, within these bounds.
+_ITERATED_ROWS = (8_000, 32_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,15 +99,19 @@ class Design:
     @cached_property
     def stacks(self) -> TaskStacks:
         """The weighted features and targets, as :class:`TaskStacks`."""
-        weighted = replace(self.tasks, weights=self.row_weights)
-        rows = weighted.weigh(np.hstack([*self.parts, self.tasks.y[:, None]]), 0.5)
-        stacks = TaskStacks.of(rows, self.tasks.offsets, self.tasks.totals)
+        parts, offsets = (*self.parts, self.tasks.y[:, None]), self.tasks.offsets
+        stacks = TaskStacks.of(parts, offsets, self.row_weights, self.tasks.totals)
         return stacks if self.precisions is None else replace(stacks, noise=1.0)
 
     @cached_property
     def task_means(self) -> Array:
         """Each task's mean of each feature."""
         return np.hstack([self.tasks.means(part) for part in self.parts])
+
+    def times(self, coefficients: Array) -> Array:
+        """Return the function with these coefficients at each row."""
+        cuts = np.cumsum([part.shape[1] for part in self.parts])
+        return np.sum(list(map(np.matmul, self.parts, np.split(coefficients, cuts))), axis=0)
 
     def linear(self) -> "Design":
         """Return the same rows with only the constant and the columns as features."""
@@ -151,7 +155,7 @@ class Design:
 
     def sample(self) -> "Design":
         """Return the rows that iterated fits see."""
-        return self.select(self.tasks.sample(max(_ITERATED_ROWS, len(self.tasks.y) // 4)))
+        return self.select(self.tasks.sample(int(np.clip(len(self.tasks.y) // 4, *_ITERATED_ROWS))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,11 @@
 """Few-shot episodes of held-out past tasks, predicted by each candidate of a blend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
+from sklearn_meta._learning.evidence.design import Design
 from sklearn_meta._model.batch import Batch
 from sklearn_meta._model.conditioning import condition
 from sklearn_meta._model.latent import TINY
@@ -38,14 +38,14 @@ class Episodes:
     def of(
         cls,
         priors: list[Prior],
-        batch: Batch,
-        tasks: Tasks,
+        design: Design,
         folds: Folds,
         n_shots: int,
         rng: np.random.Generator,
     ) -> "Episodes":
         """Predict other rows of tasks from ``n_shots`` random ones, by out-of-fold ``priors``."""
-        found, large = [], np.flatnonzero(tasks.sizes > n_shots)
+        tasks, found = design.tasks, []
+        large = np.flatnonzero(tasks.sizes > n_shots)
         n_labelled = int(np.clip(_LABELLED_SHARE * len(tasks.y), *_LABELLED_ROWS))
         count = min(_N_EPISODES, n_labelled // max(n_shots, 1), tasks.sizes[large].sum())
         chosen = np.resize(large, count)
@@ -55,9 +55,12 @@ class Episodes:
         asked = n_shots + np.arange(min(_N_ASKED, sizes.max() - n_shots))
         steps = np.append(np.arange(n_shots), asked)
         rows = shuffled[first + (rng.integers(sizes) + steps) % sizes]
+        own, values = tasks[rows.ravel()], np.hstack([each[rows.ravel()] for each in design.parts])
+        batch = Batch.of_values(replace(own, weights=None), values, own.weights)
+        index = np.arange(rows.size).reshape(rows.shape)
         for fold, prior in enumerate(priors):
             if len(some := np.flatnonzero(folds.labels[chosen] == fold)):
-                known, query = np.split(rows[some, None], [n_shots], axis=-1)
+                known, query = np.split(index[some, None], [n_shots], axis=-1)
                 found.append((some, *_by_candidate(prior, batch.at(known), batch.at(query))))
         order, *predictions = map(np.concatenate, zip(*found, strict=True))
         query = rows[order, n_shots:]

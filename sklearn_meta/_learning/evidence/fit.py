@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from sklearn_meta._likelihoods.truncation import Truncation
 from sklearn_meta._model.model import Model
 from sklearn_meta._model.priors import MixturePrior
 from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._utils.progress import in_one_step
 from sklearn_meta._utils.warning import collecting, warn
 
 # The least room above a row's center before truncation, on the log scale: this constant (a factor
@@ -71,12 +73,13 @@ def _fit(past: Past, raw: Tasks | None) -> EvidenceFit:
 
     sample = draw_sample(shards, measured, options, raw)
     folds = Folds.of(len(sample.tasks), options.n_folds, rng)
-    basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng)
-    basis, search, design = fit_prior(basis, design, folds, options, rng)
-    model = _assembled(measured.scaling, basis, search, design, sample, options, n_outliers)
-    model, checks, rotations = correct_on_folds(
-        model, search, design, sample, folds, shards, options, rng
+    basis, design = fit_basis(sample, folds, measured.scaling, kernel, options, rng, shards.track)
+    basis, search, design = in_one_step(
+        shards.track, "learn the prior", partial(fit_prior, basis, design, folds, options, rng)
     )
+    model = _assembled(measured.scaling, basis, search, design, sample, options, n_outliers)
+    correct = partial(correct_on_folds, model, search, design, sample, folds, shards, options, rng)
+    model, checks, rotations = in_one_step(shards.track, "check on held-out tasks", correct)
 
     statistics, scaling = sample.statistics, replace(model.scaling, weight_unit=past.weight_unit)
     noise = scaling.y_scale**2 * model.prior.mean_noise

@@ -1,7 +1,7 @@
 """The default prior's candidates: a plain mixed model, one flexible Gaussian, and its mixture."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -19,13 +19,15 @@ from sklearn_meta._utils.typing import Array
 # With too few tasks for folds, the flexible model needs this much more log evidence for half the
 # weight, since more of its parameters were fitted to that evidence.
 _HANDICAP = 5.0
+# By default a fit stops when a step gains less log-likelihood than either of these.
+_TOL_PER_TASK, _TOL_PER_ROW = 1e-2, 3e-4
 
 
 def learn_mixture(
     design: Design,
     folds: Folds,
     max_iter: int,
-    tol: float,
+    tol: float | None,
     rng: np.random.Generator,
     diagonal: shrunk.Estimate | None = None,
 ) -> PriorFit:
@@ -33,7 +35,9 @@ def learn_mixture(
 
     With pseudo-targets the prior stays one Gaussian, as they say too little for a mixture to help.
     """
-    sample, limits = design.sample(), cast(Any, {"max_iter": max_iter, "tol": tol})
+    sample = design.sample()
+    tol = tol or max(_TOL_PER_TASK, _TOL_PER_ROW * sample.tasks.sizes.mean())
+    limits: Any = {"max_iter": max_iter, "tol": tol}
     single = diagonal = diagonal or shrunk.fit_diagonal(sample.stacks, design.blocks, **limits)
     fits: list[Profile] = []
     if folds.can_validate:
@@ -62,7 +66,7 @@ def _candidates(
     """Return the candidates for all tasks, then without each fold, given the single ``fits``."""
     clusters = Clusters.of(design, fits[0], rng)
     multiples, shares = clusters.noise_levels(clusters.pooled)
-    masks = [np.ones(len(design.tasks), dtype=bool), *~folds.masks(len(sample.tasks))]
+    held = folds.masks(len(sample.tasks))
 
     # The plain model is linear, and all its slopes vary between tasks by the same amount.
     linear = design.linear()
@@ -78,10 +82,11 @@ def _candidates(
         mean, factor = np.pad(own.mean, missing), np.pad(own.factor, (missing, (0, 0)))
         return Component(mean, factor, own.noises * multiples, weight * shares, is_linear=True)
 
-    found = []
-    for at, among in zip(fits, masks, strict=False):
-        stacks = linear.stacks if at is fits[0] else some.stacks
-        of_plain = Profile.of(stacks, plain.relative_factor, plain.penalty, among)
+    found, plains = [], [Profile.of(linear.stacks, plain.relative_factor, plain.penalty)]
+    if folds.can_validate:
+        plains += Profile.without_each(some.stacks, plain.relative_factor, plain.penalty, held)
+    masks = [np.ones(len(design.tasks), dtype=bool), *~held]
+    for at, of_plain, among in zip(fits, plains, masks, strict=False):
         pair = _gaussian(of_plain, plain.penalty, linear), _gaussian(at, penalty, design)
         if not folds.can_validate:
             odds = shrunk.log_evidence(at, penalty) - shrunk.log_evidence(of_plain, plain.penalty)

@@ -87,8 +87,8 @@ class Options:
     No ``kernel`` means the default features, and no ``varying`` means ``"all"``.
     No ``seasons`` means ``"auto"``.
     With ``shrinkage=0``, ``tol`` is the scaled gradient at convergence (by default 1e-3, or 1e-2
-    from 1000 tasks). Otherwise it is the change in log-likelihood per task (1e-2 for ``"auto"``,
-    else 1e-3).
+    from 1000 tasks). Otherwise it is the change in log-likelihood per task: 1e-3, or for ``"auto"``
+    1e-2, and more for tasks of many rows.
     """
 
     kernel: Kernel | None

@@ -99,7 +99,7 @@ def _by_gaussian_steps(
     diagonal: Estimate | None = None,
 ) -> PriorFit:
     if options.shrinkage == "auto":
-        return learn_mixture(design, folds, options.max_iter, options.tol or 1e-2, rng, diagonal)
+        return learn_mixture(design, folds, options.max_iter, options.tol, rng, diagonal)
     return learn_single(design, folds, options.shrinkage, options.max_iter, options.tol)
 
 

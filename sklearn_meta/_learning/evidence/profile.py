@@ -34,6 +34,16 @@ class Stacks(Protocol):
         """Return the sum of ``[F, y]' [F, y]``."""
 
 
+def _log_densities(tasks: TaskStacks, log_dets: Array, squares: Array, noise: float) -> Array:
+    return -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
+
+
+def log_likelihood(tasks: TaskStacks, mean: Array, relative_factor: Array, noise: float) -> float:
+    """Return the log-likelihood of tasks under one Gaussian prior."""
+    whitened, log_dets = tasks.whitened(relative_factor)
+    return float(_log_densities(tasks, log_dets, whitened.residuals(mean)[0], noise).sum())
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     """The likelihood at one covariance, with the mean and the noise fitted to it.
@@ -76,16 +86,38 @@ class Profile:
         if not isinstance(tasks, TaskStacks):
             return cast(Any, tasks).profile(relative_factor, penalty)
         whitened, log_dets = tasks.whitened(relative_factor)
-        gram = whitened.gram(among)
-        information = gram[:-1, :-1]
+        return cls._from(whitened, log_dets, whitened.gram(among), relative_factor, penalty, among)
+
+    @classmethod
+    def without_each(
+        cls, tasks: TaskStacks, relative_factor: Array, penalty: Array, folds: Array
+    ) -> list["Profile"]:
+        """Fit without each of some masks that partition the tasks, from one whitening."""
+        whitened, log_dets = tasks.whitened(relative_factor)
+        grams = np.array([whitened.gram(held) for held in folds])
+        rests = np.tensordot(1 - np.eye(len(folds)), grams, 1)
+        return [
+            cls._from(whitened, log_dets, gram, relative_factor, penalty, ~held)
+            for gram, held in zip(rests, folds, strict=True)
+        ]
+
+    @classmethod
+    def _from(
+        cls,
+        whitened: TaskStacks,
+        log_dets: Array,
+        gram: Array,
+        relative_factor: Array,
+        penalty: Array,
+        among: Any,
+    ) -> "Profile":
+        information, fitted = gram[:-1, :-1], slice(None) if among is None else among
         mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
         squares, gradients = whitened.residuals(mean)
-        fitted = slice(None) if among is None else among
         # The penalty's term integrates the mean out, so that many features cannot hide the noise.
         total = squares[fitted].sum() + penalty @ mean**2
-        estimate = float(max(total / tasks.sizes[fitted].sum(), NOISE_FLOOR))
-        noise = tasks.noise or estimate
-        values = -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
+        noise = whitened.noise or float(max(total / whitened.sizes[fitted].sum(), NOISE_FLOOR))
+        values = _log_densities(whitened, log_dets, squares, noise)
         gradients = gradients[fitted] / np.sqrt(noise)
         return cls(relative_factor, mean, noise, information, gradients, values, whitened)
 

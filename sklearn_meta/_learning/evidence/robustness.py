@@ -55,8 +55,8 @@ def _shifted(prior: Prior) -> Component:
 def _scaled(design: Design, prior: Prior) -> Component:
     """Mix the past tasks' shapes, their mean included, with slopes in every direction."""
     tasks, varies = design.tasks, design.blocks.varies
-    within = tasks.weigh(np.hstack([tasks.within(part) for part in design.parts]), 0.5)
-    gram, mean = within.T @ within / design.n_rows, prior.average_mean()
+    levels, mean = design.task_means, prior.average_mean()
+    gram = (design.stacks.gram()[:-1, :-1] - levels.T * tasks.totals @ levels) / design.n_rows
     learned = np.column_stack([mean, prior.joined_factors()]) * varies[:, None]
     covariance, labels = np.zeros_like(gram), design.blocks.of_mean
     # Slopes get most of the free part, and other features the rest.
@@ -126,7 +126,7 @@ def learn_outlier_model(
         design.likelihood.given(tasks.inputs),
         tasks.y if design.observed is None else design.observed,
     )
-    residuals = own.latent(y) - np.hstack(design.parts) @ prior.average_mean()
+    residuals = own.latent(y) - design.times(prior.average_mean())
     gaps = residuals - task_medians(residuals, tasks)
     usual = own.mean(scaling.y_center + scaling.y_scale * (own.latent(y) - gaps), 0 * gaps)
     gaps = gaps * np.sqrt(np.minimum(own.reliabilities(), 1))

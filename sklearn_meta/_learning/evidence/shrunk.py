@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_meta._features.folds import Folds
-from sklearn_meta._learning.evidence.profile import Profile, Stacks
+from sklearn_meta._learning.evidence.profile import Profile, Stacks, log_likelihood
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._utils.typing import Array
 
@@ -96,28 +96,29 @@ def fit_by_validation(
 
     Return the mean of the folds' covariances, and the fit without each fold.
     """
-    n_tasks, fitted = tasks.n_tasks, ~folds.masks(tasks.n_tasks)
+    masks, identity = folds.masks(tasks.n_tasks), np.eye(tasks.width)
+    held = [tasks.select(mask) for mask in masks]
     # More tasks allow for more damping, which spares the poorly determined directions.
-    damping = _COVARIANCE_DAMPING + 0.05 * n_tasks
+    damping = _COVARIANCE_DAMPING + 0.05 * tasks.n_tasks
 
-    def validate(factors: list[Array]) -> tuple[list[Profile], float]:
-        pairs = list(zip(factors, fitted, strict=True))
-        fits = [
-            Profile.of(tasks, relative_factor, start.penalty, among)
-            for relative_factor, among in pairs
-        ]
-        held = [at.log_likelihoods[~among] for at, among in zip(fits, fitted, strict=True)]
-        return fits, float(np.concatenate(held).mean())
+    def score(fits: list[Profile]) -> float:
+        return sum(at.log_likelihoods[mask].sum() for at, mask in zip(fits, masks, strict=True))
 
-    fits, score = validate([start.relative_factor] * folds.count)
+    def stepped(fits: list[Profile]) -> list[Profile] | None:
+        factors = [_step(at, damping, identity) for at in fits]
+        wanted, trials = score(fits) + tol * tasks.n_tasks, zip(held, fits, factors, strict=True)
+        # Most steps that fail do so at the present mean too, where only held-out tasks are solved.
+        if sum(log_likelihood(some, at.mean, f, at.noise) for some, at, f in trials) < wanted:
+            return None
+        pairs = zip(factors, masks, strict=True)
+        found = [Profile.of(tasks, factor, start.penalty, ~mask) for factor, mask in pairs]
+        return None if score(found) < wanted else found
+
+    fits = Profile.without_each(tasks, start.relative_factor, start.penalty, masks)
     n_iter, converged = 0, False
     while n_iter < max_iter and not converged:
-        n_iter += 1
-        identity = np.eye(tasks.width)
-        stepped, new_score = validate([_step(at, damping, identity) for at in fits])
-        converged = new_score - score < tol
-        if not converged:
-            fits, score = stepped, new_score
+        better, n_iter = stepped(fits), n_iter + 1
+        fits, converged = better or fits, better is None
     relative_factor = _factor_of_sum(*(at.relative_factor for at in fits)) / np.sqrt(folds.count)
     return Estimate(relative_factor, start.penalty, n_iter, converged), fits
 

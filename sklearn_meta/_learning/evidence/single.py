@@ -9,7 +9,7 @@ import numpy as np
 from sklearn_meta._features.folds import Folds
 from sklearn_meta._learning.evidence.design import Design, PriorFit
 from sklearn_meta._learning.evidence.maximum import maximise_likelihood
-from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._learning.evidence.profile import Profile, log_likelihood
 from sklearn_meta._learning.evidence.shrunk import (
     fit_diagonal,
     fit_shrunk,
@@ -45,9 +45,7 @@ def _fit(shrinkage: float, max_iter: int, tol: float | None, design: Design) -> 
 
 def _log_likelihood(design: Design, fit: PriorFit) -> float:
     (prior,), (noise,) = fit.components, fit.components[0].noises
-    whitened, log_dets = design.stacks.whitened(prior.factor / np.sqrt(noise))
-    total = log_dets.sum() + whitened.residuals(prior.mean)[0].sum() / noise
-    return -0.5 * float(total + design.n_rows * np.log(2 * np.pi * noise))
+    return log_likelihood(design.stacks, prior.mean, prior.factor / np.sqrt(noise), noise)
 
 
 def _shortfall(learned: PriorFit, fitted: Design, judged: Design) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.tree import ExtraTreeRegressor
 
-from sklearn_meta._features.pooled import Forest
+from sklearn_meta._features.forest import Forest
 from sklearn_meta._learning.forecast.episodes import Episodes
 from sklearn_meta._linalg.blend import blend, variance_parts
 from sklearn_meta._linalg.clusters import GRID, snap

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sklearn_meta._features.pooled import Forest
+from sklearn_meta._features.forest import Forest
 from sklearn_meta._model.forecast.outlook import Outlook
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.typing import Array

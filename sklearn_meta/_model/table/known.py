@@ -15,6 +15,7 @@ from sklearn_meta._model.table.rows import Arrival, Facts, LabelledRows
 from sklearn_meta._model.table.stored import Cells, Stored, SumsByFold
 from sklearn_meta._persistence.parts import NOT_SAVED, Frozen
 from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta._utils.progress import Tracker, untracked
 from sklearn_meta._utils.typing import Array
 from sklearn_meta._utils.warning import quietly
 
@@ -66,6 +67,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         arrival: Arrival,
         earlier: "KnownTasks | None" = None,
         for_intervals: bool | None = None,
+        track: Tracker = untracked,
     ) -> tuple["KnownTasks", Outliers]:
         """Adapt to the tasks that arrive, with any ``earlier`` rows of theirs; find outliers.
 
@@ -88,9 +90,11 @@ class KnownTasks(Frozen, tag="known_tasks"):
                 is_wanted = bool(before.for_intervals) if before else not _is_quick(model.prior)
                 for_intervals = is_wanted and cells.intervals_fit
             like = bool(before and before.has_covariance)
-            stored, found = Stored.of(model, tasks, folds if for_intervals else None, sums, like)
+            stored, found = Stored.of(
+                model, tasks, folds if for_intervals else None, sums, like, track
+            )
         else:
-            solved = posteriors(model.prior, tasks, False, sums.setdefault(-1, {}))
+            solved = posteriors(model.prior, tasks, False, sums.setdefault(-1, {}), track)
             marked = [each for *_, each in solved] if model.prior.outliers else []
             found = np.sort(np.concatenate([np.empty(0, dtype=np.intp), *marked]))
         origins = found if rows.origins is None else rows.origins.arrays[0][found]
@@ -98,7 +102,7 @@ class KnownTasks(Frozen, tag="known_tasks"):
         befores = [None] * len(staged) if earlier is None else earlier.stages
         with quietly():
             stages = tuple(
-                cls.of(stage, own, previous, False)[0]
+                cls.of(stage, own, previous, False, track)[0]
                 for (_, stage), own, previous in zip(model.stages, staged, befores, strict=True)
             )
         held = Chunks.of(facts), Chunks.of(rows), stored, np.sort(origins)

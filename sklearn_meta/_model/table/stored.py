@@ -16,6 +16,7 @@ from sklearn_meta._model.priors import Prior
 from sklearn_meta._model.sufficient import Sums
 from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.memory import require_cells, working_cells
+from sklearn_meta._utils.progress import Tracker, untracked
 from sklearn_meta._utils.typing import Array
 
 # The shares of working_memory that the means, and all that intervals need, may take unasked.
@@ -80,11 +81,16 @@ class FoldPosteriors(Frozen, tag="fold_posteriors"):
 
 
 def _merged(
-    prior: Prior, tasks: Tasks, which: Array, with_covariance: bool, sums: dict[Any, Sums]
+    prior: Prior,
+    tasks: Tasks,
+    which: Array,
+    with_covariance: bool,
+    sums: dict[Any, Sums],
+    track: Tracker,
 ) -> tuple[Posterior, Array]:
     """Return the merged posteriors of some tasks, and their outliers' positions among all rows."""
     some, parts, outliers = tasks if len(which) == len(tasks) else tasks.take(which), [], []
-    for positions, posterior, rows in posteriors(prior, some, with_covariance, sums):
+    for positions, posterior, rows in posteriors(prior, some, with_covariance, sums, track):
         parts.append((positions, posterior.merged(prior)))
         outliers.append(rows)
     return in_order(parts), ranges(tasks.offsets[which], some.sizes)[np.concatenate(outliers)]
@@ -114,6 +120,7 @@ class Stored(Frozen, tag="stored"):
         folds: Array | None,
         sums: SumsByFold,
         has_covariance: bool = False,
+        track: Tracker = untracked,
     ) -> tuple["Stored", Array]:
         """Solve tasks, for intervals too if their ``folds`` are given; also find their outliers."""
         has_covariance |= model.prior.likelihood.mean_needs_std
@@ -123,7 +130,7 @@ class Stored(Frozen, tag="stored"):
 
         def solve(fold: int, which: Array, with_covariance: bool) -> tuple[Posterior, Array]:
             own_sums = sums.setdefault(fold, {})
-            return _merged(priors[fold + 1], tasks, which, with_covariance, own_sums)
+            return _merged(priors[fold + 1], tasks, which, with_covariance, own_sums, track)
 
         stores: list[FoldPosteriors | None] = [None] * (0 if folds is None else len(priors))
         parts, outliers, is_left = [], [], np.ones(len(tasks), dtype=bool)
