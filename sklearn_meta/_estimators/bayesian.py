@@ -105,7 +105,7 @@ class BayesianMetaRidge(Learner):
     tol : float, default=None
         The optimiser's tolerance, if not its own.
     n_jobs : int, default=None
-        Workers, through joblib. It changes no result.
+        The cores that grow the trees and read a large table, as in joblib. It changes no result.
     random_state : int, default=None
         Seeds the folds, the trees and the landmarks. ``None`` means 0.
 

@@ -20,7 +20,7 @@ class Forest(Frozen, tag="forest"):
     Node ``i`` sends a row ``x`` to its second successor if ``x[columns[i]] > values[i]``.
     A leaf has a negative column, the prediction as its value, and itself as both successors. On a
     few rows, walking all the trees at once from their ``roots`` is much faster than a call to each.
-    Any ``by_fold`` holds the trend's slopes without each fold, and ``slopes`` is then their mean.
+    Any ``by_fold`` holds the trend's slopes without each fold.
     """
 
     slopes: Array

@@ -83,6 +83,10 @@ def fit_forest(
     slopes = slopes_by_fold(tasks, masks)
     trends = slopes @ X.T
     trend = np.sum(trends, axis=0, where=masks)
+    # New rows get the line that is closest to the out-of-fold one. The prior gives a rare column
+    # the effect that its folds missed, so the folds' mean slope would count that effect twice.
+    mean = slopes.mean(axis=0)
+    closest = mean + within_slopes(tasks.with_data(X, trend - X @ mean))
 
     def grow(target: Array, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
         """Return a tree without a fold, and the leaves that the fold's rows reach."""
@@ -105,7 +109,9 @@ def fit_forest(
             target = y - task_levels(y - crossed, tasks)
             new = np.arange(len(grown), n_rounds * len(masks)) % len(masks)
             grown += parallel(delayed(grow)(target, fold, rng.integers(2**31)) for fold in new)
-            yield (fit := min(_shrunk_forests(grown, masks, slopes, trend), key=error))
+            flat = Forest.of(closest, [tree for tree, _ in grown], n_rounds)
+            fits = _shrunk_forests(replace(flat, by_fold=slopes), grown, masks, trend)
+            yield (fit := min(fits, key=error))
             if n_rounds * len(y) >= _FEW_ROWS and error(fit) > (1 - _GAIN * n_rounds) * before:
                 return
             crossed, before = fit.crossed, error(fit)
@@ -116,15 +122,13 @@ def fit_forest(
 
 
 def _shrunk_forests(
-    grown: list[tuple[ExtraTreeRegressor, Array]], masks: Array, slopes: Array, trend: Array
+    forest: Forest, grown: list[tuple[ExtraTreeRegressor, Array]], masks: Array, trend: Array
 ) -> Iterator[PooledFit]:
     """Yield the forest under each amount of shrinkage, given its trees and the rows' leaves."""
-    trees, n_rounds = [tree for tree, _ in grown], len(grown) // len(masks)
-    forest = replace(Forest.of(slopes.mean(axis=0), trees, n_rounds), by_fold=slopes)
-    leaves = np.empty((n_rounds, len(trend)), dtype=np.intp)
+    leaves = np.empty((forest.n_rounds, len(trend)), dtype=np.intp)
     for index, (root, (_, reached)) in enumerate(zip(forest.roots, grown, strict=True)):
         leaves[index // len(masks), masks[index % len(masks)]] = root + reached
-    for values in shrunk_values(forest, trees, _SHRINKAGES):
+    for values in shrunk_values(forest, [tree for tree, _ in grown], _SHRINKAGES):
         crossed = trend + values[leaves].mean(axis=0, dtype=float)
         yield PooledFit(replace(forest, values=values), crossed)
 

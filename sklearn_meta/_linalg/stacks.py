@@ -47,7 +47,7 @@ class TaskStacks:
         weights: Array | None = None,
         totals: Array | None = None,
     ) -> "TaskStacks":
-        """Stack the rows ``offsets[t]:offsets[t + 1]`` of blocks of columns; the last is the target.
+        """Stack the rows ``offsets[t]:offsets[t + 1]`` of blocks of columns, the target last.
 
         Rows are multiplied by ``sqrt(weights)``; ``totals`` is what each task counts as in rows.
         """
@@ -69,7 +69,8 @@ class TaskStacks:
                 by_height.setdefault(stack.shape[1], []).append((stack, tasks))
 
         stacks, members = [], []
-        for height, parts in by_height.items():
+        # Short stacks of one height are joined, a few at a time so that few rows are held twice.
+        for parts in by_height.values():
             for group in _chunks(np.arange(len(parts)), max(stack.size for stack, _ in parts)):
                 stacks.append(np.concatenate([parts[i][0] for i in group]))
                 members.append(np.concatenate([parts[i][1] for i in group]))

@@ -16,5 +16,6 @@ def callers() -> Iterator[tuple[str, FrameType]]:
 
 def depth_in_package() -> int:
     """Return the ``stacklevel`` of the line that made the outermost call to this package."""
-    levels = enumerate(callers(), start=2)
-    return max(level for level, (module, _) in levels if module.startswith("sklearn_meta."))
+    # A fit that reports progress is called through a wrapper of scikit-learn's.
+    levels, own = enumerate(callers(), start=2), ("sklearn_meta.", "sklearn.callback.")
+    return max(level for level, (module, _) in levels if module.startswith(own))

@@ -1,5 +1,6 @@
 """Work that is cut into pieces gives the same answer, and work that cannot be is refused."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -199,7 +200,7 @@ class Recorder:
     max_propagation_depth = None
 
     def __init__(self):
-        self.events = []
+        self.events, self.names = [], set()
 
     def __deepcopy__(self, memo):
         return self
@@ -209,6 +210,7 @@ class Recorder:
 
     def on_fit_task_begin(self, estimator, context):
         self.events.append(1)
+        self.names.add(context.task_name)
 
     def on_fit_task_end(self, estimator, context):
         self.events.append(-1)
@@ -226,3 +228,16 @@ def test_fits_and_searches_report_progress(monkeypatch, past, name):
     (sieve if name == "sieve" else learner(name)).set_callbacks(recorder).fit(past)
     first, *steps, last = recorder.events
     assert (first, last, sum(steps)) == ("setup", "teardown", 0) and len(steps) >= 10
+
+
+@pytest.mark.skipif(IS_OLD_SKLEARN, reason="scikit-learn has callbacks from 1.9")
+def test_a_table_reports_its_own_stages_and_its_learners(past):
+    class Propagated(Recorder):
+        max_propagation_depth = None
+
+    model = TaskRegressor(BayesianMetaRidge()).set_callbacks(recorder := Propagated()).fit(past)
+    first, *steps, last = recorder.events
+    assert (first, last, sum(steps)) == ("setup", "teardown", 0)
+    assert recorder.names >= {"grow trees", "learn the prior", "adapt to tasks"}
+    # A local class cannot be pickled, so this shows that nothing else holds on to it.
+    pickle.dumps(model.set_callbacks())

@@ -3,9 +3,10 @@ import warnings
 from pathlib import Path
 
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 import sklearn_meta
-from sklearn_meta import MetaRidge, exceptions
+from sklearn_meta import BayesianMetaRidge, MetaRidge, exceptions
 
 
 def test_every_warning_in_the_source_has_a_kind():
@@ -29,3 +30,9 @@ def test_a_warning_points_at_the_users_line_and_is_filtered_by_its_kind(past):
     for kind in (exceptions.SeenTaskWarning, exceptions.SklearnMetaWarning, UserWarning):
         with warnings.catch_warnings(action="ignore", category=kind):
             meta.score(past)
+
+
+def test_so_does_a_warning_from_a_fit_that_can_report_progress(past):
+    with pytest.warns(ConvergenceWarning) as caught:
+        BayesianMetaRidge(max_iter=1).fit(past)
+    assert caught[0].filename == __file__

@@ -1,12 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 from numpy.testing import assert_allclose
 from sklearn.gaussian_process import kernels
 from sklearn.tree import ExtraTreeRegressor
 from support import draw, waves
 
+from sklearn_meta import BayesianMetaRidge
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
-from sklearn_meta._features.forest import Forest
+from sklearn_meta._features.forest import Forest, shrunk_values
 from sklearn_meta._features.pooled import fit_forest
 from sklearn_meta._features.smooth import SmoothBlock
 from sklearn_meta._linalg.clusters import snap
@@ -18,6 +21,25 @@ def test_the_flat_forest_equals_its_trees():
     trees.append(ExtraTreeRegressor().fit(X, np.ones(len(X))))
     expected = X @ [1, 2] + np.mean([tree.predict(snap(X)) for tree in trees], axis=0)
     assert_allclose(Forest.of(np.array([1.0, 2.0]), trees, 1)(X), expected, atol=1e-6)
+
+
+def test_shrunk_leaves_add_up_the_damped_steps_along_their_paths():
+    X, y, _ = draw(waves, n_tasks=20)
+    X, weights = snap(X), np.linspace(0.5, 2, len(y))
+    trees = [ExtraTreeRegressor(random_state=i).fit(X, y, weights) for i in range(2)]
+    forest = Forest.of(np.zeros(2), trees, 1)
+    for shrinkage, values in zip([0, 7], shrunk_values(forest, trees, [0, 7]), strict=True):
+        expected = np.zeros(len(X))
+        for tree in trees:
+            for row, path in enumerate(tree.decision_path(X).tolil().rows):
+                means, sizes = (
+                    tree.tree_.value[path, 0, 0],
+                    tree.tree_.weighted_n_node_samples[path],
+                )
+                expected[row] += (
+                    means[0] + np.diff(means) @ (1 / (1 + shrinkage / sizes[:-1]))
+                ) / 2
+        assert_allclose(replace(forest, values=values)(X), expected, atol=1e-5)
 
 
 def test_smooth_features_give_the_matern_kernel_at_their_landmarks():
@@ -39,8 +61,26 @@ def test_the_pooled_feature_cannot_fit_noise_in_many_columns():
     assert np.mean([np.var(tasks.y - fit.crossed) for tasks, _, fit in fits]) > 0.9
 
 
+def test_trees_are_added_only_while_they_gain():
+    noise, signal = (
+        forest_on(lambda X, random, size=size: size * np.sign(X.prod(axis=1)), 100, 50, 3)[2]
+        for size in (0, 10)
+    )
+    assert noise.model.n_rounds == 2 < signal.model.n_rounds
+    assert noise.crossed.var() < 0.02
+
+
 def test_a_forest_without_a_fold_gives_that_folds_feature():
     tasks, folds, fit = forest_on(lambda X, random: X[:, 0] + random.normal(), 20, 10, 3)
     assert_allclose(fit.model.slopes, [1, 0, 0], atol=0.25)
     for fold, held in enumerate(folds.masks(20)[:, tasks.task_of_row]):
         assert_allclose(fit.model.without(fold)(tasks.X[held]), fit.crossed[held], atol=1e-5)
+
+
+def test_a_flag_of_one_past_task_has_its_effect_once():
+    X, y, ids = draw(lambda X, random: 3 * np.sign(X.prod(axis=1)) + 3 * X[:, 0], 40, 30, 2)
+    flag = (ids == 0) & (np.arange(len(y)) % 3 == 0)
+    meta = BayesianMetaRidge().fit(np.c_[X, flag], y + 10 * flag, ids)
+    regressor = meta.make_regressor().fit(np.c_[X[-5:], np.zeros(5)], y[-5:])
+    off, on = (regressor.predict(np.c_[X, np.full(len(X), value)]) for value in (0, 1))
+    assert 5 < np.mean(on - off) < 11  # One task is little evidence, so the prior shrinks it.

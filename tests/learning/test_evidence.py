@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal
 from support import learner
 
 from sklearn_meta._learning.evidence.maximum import maximise_likelihood
-from sklearn_meta._learning.evidence.profile import Profile
+from sklearn_meta._learning.evidence.profile import Profile, log_likelihood
 from sklearn_meta._learning.evidence.shrunk import Blocks, fit_diagonal, fit_shrunk
 from sklearn_meta._linalg.stacks import TaskStacks
 
@@ -75,6 +75,21 @@ def test_evidence_equals_the_dense_formulas(sizes, width, is_diagonal):
     assert_allclose(at.noise, noise)
     assert_allclose(at.gradients, gradients, atol=1e-9)
     assert_allclose(at.log_likelihoods, dense_likelihoods(tasks, mean, at.factor, noise))
+
+
+@pytest.mark.parametrize("sizes", [[1, 2, 3, 7, 8, 40, 5], [2, 9] * 160])
+def test_fits_that_share_a_whitening_and_selected_tasks_equal_separate_ones(sizes):
+    root, penalty = np.random.default_rng(1).normal(size=(3, 2)), np.full(3, 0.3)
+    F, y, offsets = draw(sizes, root)
+    stacks = TaskStacks.of([F[:, :1], F[:, 1:], y[:, None]], offsets)
+    folds = np.arange(len(sizes)) % 3 == np.arange(3)[:, None]
+    for at, held in zip(Profile.without_each(stacks, root, penalty, folds), folds, strict=True):
+        alone = Profile.of(stacks, root, penalty, ~held)
+        assert_allclose(at.gradients, alone.gradients, atol=1e-9)
+        expected = dense_likelihoods(split(F, y, offsets), alone.mean, alone.factor, alone.noise)
+        assert_allclose(at.log_likelihoods, expected)
+        found = log_likelihood(stacks.select(held), at.mean, root, at.noise)
+        assert_allclose(found, expected[held].sum())
 
 
 def test_shrunk_and_diagonal_covariances_solve_their_equations(monkeypatch):

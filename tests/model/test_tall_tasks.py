@@ -25,7 +25,7 @@ def fitted(name):
     return learner(name, task="store").fit(*series_table(30))
 
 
-def one_task(name, size=400):
+def one_task(name, size=450):
     X, y = messy_table(1, size, 1) if name == "gaps" else series_table(1, size, 1, walk=0.01)
     if name != "gaps":
         X, y = X.assign(week=X["week"] / 30), y - 0.097 * X["week"].to_numpy()
@@ -75,7 +75,7 @@ def test_sums_give_what_the_rows_give(name, change, is_weighted, monkeypatch):
     )
     found = answers(meta, X, y, weights, query)
     assert meta is None or sufficient.is_summed(
-        meta.make_regressor().chorus._model.prior, np.array(400)
+        meta.make_regressor().chorus._model.prior, np.array(len(y))
     )
     for own, other in zip(found[:3], expected[:3], strict=True):
         assert_allclose(own, other, rtol=1e-5, atol=1e-6)
