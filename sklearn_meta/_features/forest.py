@@ -89,11 +89,13 @@ def shrunk_values(
     means = np.concatenate([tree.tree_.value[:, 0, 0] for tree in trees])
     sizes = np.concatenate([tree.tree_.weighted_n_node_samples for tree in trees])
     nodes, levels = forest.roots, []
-    while len(parents := nodes[forest.columns[nodes] >= 0]):
+    while len(parents := nodes[is_split := forest.columns[nodes] >= 0]):
         nodes = forest.successors[parents].ravel()
-        levels.append((parents.repeat(2), nodes))
+        steps = means[nodes].reshape(-1, 2) - means[parents, None]
+        levels.append((is_split, sizes[parents, None], steps, nodes))
     for shrinkage in shrinkages:
-        values, kept = means.copy(), sizes / (sizes + shrinkage)
-        for parents, nodes in levels:
-            values[nodes] = values[parents] + kept[parents] * (means[nodes] - means[parents])
-        yield np.where(forest.columns < 0, values.astype(np.float32), forest.values)
+        values, level = means.astype(np.float32), means[forest.roots]
+        for is_split, size, steps, nodes in levels:
+            level = (level[is_split, None] + size / (size + shrinkage) * steps).ravel()
+            values[nodes] = level
+        yield np.where(forest.columns < 0, values, forest.values)

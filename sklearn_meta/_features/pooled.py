@@ -7,6 +7,7 @@ task's will. Otherwise the prior would trust the feature too much.
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from sklearn_meta._utils.typing import Array
 _ROW_FOLDS = 5
 # Each round grows one tree without each fold. The rounds are doubled while rounds times rows are
 # few, or while the last doubling removed this share of the out-of-fold error for each round so far.
+# Only a table of few rows gets the last doubling.
 _ROUNDS, _FEW_ROWS, _GAIN = (1, 2, 4, 8, 16), 10_000, 0.007
 # A split tries this many columns at most, which bounds the fit time on wide tables.
 _MAX_FEATURES = 20
@@ -88,10 +90,13 @@ def fit_forest(
     mean = slopes.mean(axis=0)
     closest = mean + within_slopes(tasks.with_data(X, trend - X @ mean))
 
-    def grow(target: Array, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
+    def grow(target: Array, least: int, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
         """Return a tree without a fold, and the leaves that the fold's rows reach."""
         tree = ExtraTreeRegressor(
-            min_samples_leaf=3, max_features=min(X.shape[1], _MAX_FEATURES), random_state=seed
+            min_samples_split=least,
+            min_samples_leaf=3,
+            max_features=min(X.shape[1], _MAX_FEATURES),
+            random_state=seed,
         )
         held, own = masks[fold], snap(target - trends[fold])
         weights = None if tasks.weights is None else tasks.weights[~held]
@@ -102,23 +107,28 @@ def fit_forest(
         return float(tasks.counts @ (y - fit.crossed - task_levels(y - fit.crossed, tasks)) ** 2)
 
     def doubling(parallel: Parallel) -> Iterator[PooledFit]:
-        grown, crossed, before = [], trend, np.inf
-        for n_rounds in _ROUNDS:
+        grown: list[tuple[ExtraTreeRegressor, Array]] = []
+        crossed, before, shrinkage = trend, np.inf, 0
+        for n_rounds in sizes:
             # Estimate task intercepts from the residuals of the trees so far, so that they do not
             # absorb the effect of the task's columns.
             target = y - task_levels(y - crossed, tasks)
             new = np.arange(len(grown), n_rounds * len(masks)) % len(masks)
-            grown += parallel(delayed(grow)(target, fold, rng.integers(2**31)) for fold in new)
+            # Shrinkage would all but undo the split of a much smaller node.
+            grow_one = delayed(partial(grow, target, max(shrinkage // 5, 2)))
+            grown += parallel(grow_one(fold, rng.integers(2**31)) for fold in new)
             flat = Forest.of(closest, [tree for tree, _ in grown], n_rounds)
             fits = _shrunk_forests(replace(flat, by_fold=slopes), grown, masks, trend)
-            yield (fit := min(fits, key=error))
+            shrinkage, fit = min(zip(_SHRINKAGES, fits, strict=True), key=lambda p: error(p[1]))
+            yield fit
             if n_rounds * len(y) >= _FEW_ROWS and error(fit) > (1 - _GAIN * n_rounds) * before:
                 return
             crossed, before = fit.crossed, error(fit)
 
+    sizes = _ROUNDS if len(y) < _FEW_ROWS else _ROUNDS[:-1]
     unchecked = config_context(skip_parameter_validation=True)
     with unchecked, Parallel(n_jobs, require="sharedmem") as parallel:
-        return deque(track(doubling(parallel), "grow trees", len(_ROUNDS)), maxlen=1).pop()
+        return deque(track(doubling(parallel), "grow trees", len(sizes)), maxlen=1).pop()
 
 
 def _shrunk_forests(

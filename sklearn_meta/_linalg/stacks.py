@@ -106,7 +106,8 @@ class TaskStacks:
         """Return the tasks in a boolean mask."""
         places, pairs = np.cumsum(among) - 1, zip(self.stacks, self.members, strict=True)
         kept = [(s[among[t]], places[t[among[t]]]) for s, t in pairs if among[t].any()]
-        return TaskStacks(*zip(*kept, strict=True), self.sizes[among], self.noise)
+        stacks, members = zip(*kept, strict=True)
+        return TaskStacks(stacks, members, self.sizes[among], self.noise)
 
     def in_basis(self, basis: Array) -> "TaskStacks":
         """Return the same tasks with the features ``F @ basis``."""

@@ -77,7 +77,8 @@ class LocalShards(Shards):
         if self.whole is not None:
             shards = (self.whole.subset(each).take() for each in self.positions)
         work = delayed(partial(_run, (*self.stages, *functions)))
-        return in_rounds(map(work, shards), self.n_jobs)
+        # Copying a shard to another process takes longer than most passes over it.
+        return in_rounds(map(work, shards), self.n_jobs, prefer="threads")
 
     def kept(self) -> Self:
         """Hold the shards as transformed so far."""

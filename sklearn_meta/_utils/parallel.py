@@ -11,13 +11,13 @@ from sklearn.utils.parallel import Parallel
 _CALLS_PER_WORKER = 8
 
 
-def in_rounds(calls: Iterable[Any], n_jobs: int | None) -> Iterator[Any]:
+def in_rounds(calls: Iterable[Any], n_jobs: int | None, prefer: str | None = None) -> Iterator[Any]:
     """Yield the results of delayed calls in order, holding only a few at a time.
 
     joblib's own ``return_as="generator"`` is not available under every backend.
     """
     calls, n_workers = iter(calls), effective_n_jobs(n_jobs)
     size = 1 if n_workers == 1 else _CALLS_PER_WORKER * n_workers
-    with Parallel(n_jobs) as parallel:
+    with Parallel(n_jobs, prefer=prefer) as parallel:
         while some := list(islice(calls, size)):
             yield from parallel(some)
