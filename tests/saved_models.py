@@ -23,7 +23,6 @@ from sklearn.svm import SVC
 from support import LINEAR, SharedLetters
 
 import sklearn_meta as sm
-from sklearn_meta._persistence import format_2
 from sklearn_meta.kernels import Precomputed
 from sklearn_meta.metrics import (
     CompressionScorer,
@@ -34,7 +33,7 @@ from sklearn_meta.metrics import (
 from sklearn_meta.model_selection import SieveSearchCV, TaskKFold, few_shot_curve
 
 SAVED, SAVED_UNDER = Path(__file__).with_name("saved"), "1.6.1"
-RELEASED = 2
+RELEASED = 3
 RANGE = (-9, 9)
 
 
@@ -412,6 +411,10 @@ SINCE_3 = {
         lambda: sm.PooledLearner(Ridge(), task="task").fit(*PAST),
         lambda m: [m.make_regressor().fit(*NEW).predict(HELD[0])],
     ),
+    "pooled-regressor": (
+        lambda: sm.PooledLearner(Ridge(), task="task").fit(*PAST).make_regressor().fit(*NEW),
+        lambda m: [m.predict(HELD[0])],
+    ),
     "monitor": (
         lambda: sm.CertificateMonitor(sm.CertifiedLearner(ridge(), share=0.3).fit(*PAST)).update(
             *HELD
@@ -427,26 +430,7 @@ SINCE_3 = {
         lambda m: [m.predict(typed(PAST)[0][1:3])],
     ),
 }
-UNRELEASED_PARTS = {"check", "extrapolation", "fences", "recalibration", "wide_pooled"}
-# The tag "gamma" is new too, but the fixtures hold that word as a kernel's parameter.
-UNRELEASED_PARTS |= {"binomial", "categorical", "ordinal", "tweedie"}
-UNRELEASED_PARTS |= {"evidence", "pooled_model"}
-UNRELEASED_ESTIMATORS = {"OffsetRegressor", "PooledLearner"}
-UNRELEASED_PARTS |= {"reading", "steps", "task_values"}
-UNRELEASED_PARTS |= {"calendar_gaps", "schedule", "season", "tracker"}
-# The migration from format 2 makes these, of parts that do have fixtures.
-MIGRATED_PARTS = {
-    "posterior",
-    "covariance",
-    "exact_support",
-    "latest_rows",
-    "stored",
-    "fold_posteriors",
-    "forecast_candidate",
-    "target_scale",
-}
-MIGRATED_PARTS |= {"unlabelled", *format_2._TAGS.values()} - {"mixture_prior"}
-PORTABLE = OWN_PARTS | OWN_PARTS_SINCE_2
+PORTABLE = {*OWN_PARTS, *OWN_PARTS_SINCE_2, *SINCE_3} - {"pooled", "pooled-regressor", "steps"}
 BY_FORMAT = {1: MODELS, 2: MODELS | OWN_PARTS_SINCE_2 | WITH_SKLEARN_PARTS_SINCE_2}
 BY_FORMAT[3] = BY_FORMAT[2] | SINCE_3
 
@@ -456,10 +440,10 @@ def approximated(meta):
         return meta.make_regressor().fit(HELD[0][["a", "b"]], HELD[1])
 
 
-def tolerances(name, count):
+def tolerances(version, name, count):
     """Return how far each output of an old model may be from what it gave when it was saved."""
     allowed = np.full(count, 1e-7)
-    if name == "forecast":
+    if (version, name) == ("format_2", "forecast"):
         # A task far from all past ones used to get no forecast, only its curve in time. Those are
         # the last four rows of the tables' outputs, and all of the second regressor's.
         by_output = allowed[:-2].reshape(4, 2, -1)

@@ -25,7 +25,7 @@ def fitted(name):
     return learner(name, task="store").fit(*series_table(30))
 
 
-def one_task(name, size=450):
+def one_task(name, size=400):
     X, y = messy_table(1, size, 1) if name == "gaps" else series_table(1, size, 1, walk=0.01)
     if name != "gaps":
         X, y = X.assign(week=X["week"] / 30), y - 0.097 * X["week"].to_numpy()
@@ -64,7 +64,7 @@ CHANGES = {
     ],
 )
 def test_sums_give_what_the_rows_give(name, change, is_weighted, monkeypatch):
-    (X, y), meta = one_task(name), None if name == "plain" else fitted(name)
+    (X, y), meta = one_task(name, 450), None if name == "plain" else fitted(name)
     query = X[::40] if name == "gaps" else X[::40].assign(week=X["week"][::40] + 10)
     weights = 0.5 + np.arange(len(y)) % 3 if is_weighted else None
     monkeypatch.setattr(sufficient, "_LEAST_CELLS", 10**9)

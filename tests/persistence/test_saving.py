@@ -19,7 +19,6 @@ import skops.io
 from numpy.testing import assert_allclose
 from saved_models import (
     BY_FORMAT,
-    MIGRATED_PARTS,
     MODELS,
     OWN_PARTS,
     PAST,
@@ -27,8 +26,6 @@ from saved_models import (
     RELEASED,
     SAVED,
     SAVED_UNDER,
-    UNRELEASED_ESTIMATORS,
-    UNRELEASED_PARTS,
     load_skops,
     outputs,
     signs,
@@ -185,7 +182,9 @@ def test_every_released_format_has_its_fixtures():
 def test_the_latest_fixtures_hold_every_part_and_every_estimator():
     words = set()
     for path in (SAVED / f"format_{RELEASED}").glob("*.gz"):
-        words |= {word for _, word, _ in pickletools.genops(gzip.decompress(path.read_bytes()))}
+        saved = gzip.decompress(path.read_bytes())
+        assert b"sklearn_meta._" not in saved
+        words |= {word for _, word, _ in pickletools.genops(saved)}
     estimators = {
         name
         for module in (sklearn_meta, model_selection)
@@ -194,20 +193,8 @@ def test_the_latest_fixtures_hold_every_part_and_every_estimator():
     }
     # Only a migration from format 1 makes that prior.
     own = {tag for tag, cls in parts._CLASSES.items() if cls.__module__.startswith("sklearn_meta")}
-    assert own - words == {"grouped_prior", *UNRELEASED_PARTS, *MIGRATED_PARTS}
-    assert estimators - words == UNRELEASED_ESTIMATORS
-
-
-def test_a_part_that_has_no_fixture_yet_is_in_a_model_that_is_saved_here():
-    words = set()
-    for name in BY_FORMAT[saving.FORMAT_VERSION].keys() - BY_FORMAT[RELEASED].keys():
-        model = BY_FORMAT[saving.FORMAT_VERSION][name][0]()
-        saved = pickle.dumps(model)
-        assert b"sklearn_meta._" not in saved
-        assert_allclose(outputs(name, pickle.loads(saved)), outputs(name, model))
-        words |= {word for _, word, _ in pickletools.genops(saved)}
-    assert words >= UNRELEASED_PARTS
-    assert saving.FORMAT_VERSION > RELEASED or not UNRELEASED_PARTS
+    assert own - words == {"grouped_prior"}
+    assert estimators <= words
 
 
 @pytest.mark.parametrize("name", ["linear", "regressor", "tasks", "sieve", "sparse"])
@@ -255,7 +242,7 @@ def test_a_model_saved_by_an_earlier_release_opens_whole(path):
     model = load_skops(path) if is_skops else pickle.loads(gzip.decompress(path.read_bytes()))
     for each in [pickle.loads(pickle.dumps(model)), model]:
         expected = np.load(path.with_name(f"{name}.npy"))
-        allowed = tolerances(name, len(expected)) + 1e-6 * np.abs(expected)
+        allowed = tolerances(path.parent.name, name, len(expected)) + 1e-6 * np.abs(expected)
         assert np.isclose(outputs(name, each), expected, 0, allowed, equal_nan=True).all()
 
 
