@@ -22,7 +22,7 @@ from sklearn_meta._features.folds import Folds
 from sklearn_meta._features.forest import Forest, shrunk_values
 from sklearn_meta._features.trend import slopes_by_fold
 from sklearn_meta._linalg.clusters import snap
-from sklearn_meta._persistence.parts import Part
+from sklearn_meta._persistence.parts import Frozen
 from sklearn_meta._utils.checks import weight_argument
 from sklearn_meta._utils.parallel import in_rounds
 from sklearn_meta._utils.progress import Tracker, untracked
@@ -38,13 +38,16 @@ _ROUNDS, _FEW_ROWS, _GAIN = (1, 2, 4, 8, 16), 10_000, 0.007
 _MAX_FEATURES = 20
 # The amounts of hierarchical shrinkage that are tried, in rows.
 _SHRINKAGES = (0, 3, 10, 30, 100, 300)
+# A column is rare if one fold has this share of its variation within tasks.
+_MOSTLY = 0.7
 
 
-class PooledRegressor(Part, tag="pooled_regressor"):
-    """The user's fitted regressor, and its clones that were fitted without each fold."""
+class PooledRegressor(Frozen, tag="pooled_regressor"):
+    """The user's fitted regressor plus any ``slopes``, and its clones without each fold."""
 
     regressor: Any
     by_fold: tuple[Any, ...] = ()
+    slopes: Array | None = None
 
     def without(self, fold: int) -> "PooledRegressor":
         """Return the clone that never saw the tasks of one fold."""
@@ -59,7 +62,7 @@ class PooledRegressor(Part, tag="pooled_regressor"):
                 f"{type(self.regressor).__name__} gave shape {predictions.shape} with "
                 f"{np.sum(~np.isfinite(predictions))} not finite. Use another regressor."
             )
-        return predictions.ravel()
+        return predictions.ravel() + (0 if self.slopes is None else X @ self.slopes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +88,8 @@ def fit_forest(
     slopes = slopes_by_fold(tasks, masks)
     trends = slopes @ X.T
     trend = np.sum(trends, axis=0, where=masks)
-    # New rows get the line that is closest to the out-of-fold one. The prior gives a rare column
-    # the effect that its folds missed, so the folds' mean slope would count that effect twice.
-    mean = slopes.mean(axis=0)
-    closest = mean + within_slopes(tasks.with_data(X, trend - X @ mean))
+    line = slopes.mean(axis=0)
+    line += _rare_slopes(tasks, masks, trend - X @ line)
 
     def grow(target: Array, least: int, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
         """Return a tree without a fold, and the leaves that the fold's rows reach."""
@@ -117,7 +118,7 @@ def fit_forest(
             # Shrinkage would all but undo the split of a much smaller node.
             grow_one = delayed(partial(grow, target, max(shrinkage // 5, 2)))
             grown += parallel(grow_one(fold, rng.integers(2**31)) for fold in new)
-            flat = Forest.of(closest, [tree for tree, _ in grown], n_rounds)
+            flat = Forest.of(line, [tree for tree, _ in grown], n_rounds)
             fits = _shrunk_forests(replace(flat, by_fold=slopes), grown, masks, trend)
             shrinkage, fit = min(zip(_SHRINKAGES, fits, strict=True), key=lambda p: error(p[1]))
             yield fit
@@ -170,8 +171,20 @@ def fit_regressor(
     crossed = np.empty(len(y))
     for model, held in zip(models, masks, strict=True):
         crossed[held] = PooledRegressor(model)(X[held])
-    pooled = PooledRegressor(final, tuple(models))
-    return PooledFit(pooled, crossed)
+    slopes = _rare_slopes(tasks, masks, crossed - PooledRegressor(final)(X))
+    return PooledFit(PooledRegressor(final, tuple(models), slopes), crossed)
+
+
+def _rare_slopes(tasks: Tasks, masks: Array, gaps: Array) -> Array:
+    """Return slopes that close the ``gaps`` from a whole model to its out-of-fold predictions.
+
+    They are zero unless a column varies mostly in one fold. That fold's predictions lack its
+    effect, so the prior learns it, and a new row would get it again from the whole model.
+    """
+    squares, slopes = masks @ tasks.weigh(tasks.within(tasks.X) ** 2), np.zeros(tasks.X.shape[1])
+    is_rare = squares.max(axis=0) > _MOSTLY * squares.sum(axis=0)
+    slopes[is_rare] = within_slopes(tasks.with_data(tasks.X[:, is_rare], gaps))
+    return slopes
 
 
 def held_out_rows(tasks: Tasks, folds: Folds, rng: np.random.Generator) -> Array:

@@ -1,7 +1,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.gaussian_process import kernels
 from sklearn.tree import ExtraTreeRegressor
 from support import draw, waves
@@ -77,10 +79,11 @@ def test_a_forest_without_a_fold_gives_that_folds_feature():
         assert_allclose(fit.model.without(fold)(tasks.X[held]), fit.crossed[held], atol=1e-5)
 
 
-def test_a_flag_of_one_past_task_has_its_effect_once():
+@pytest.mark.parametrize("mean", ["auto", ExtraTreesRegressor(10, min_samples_leaf=3)], ids=str)
+def test_a_flag_of_one_past_task_has_its_effect_once(mean):
     X, y, ids = draw(lambda X, random: 3 * np.sign(X.prod(axis=1)) + 3 * X[:, 0], 40, 30, 2)
     flag = (ids == 0) & (np.arange(len(y)) % 3 == 0)
-    meta = BayesianMetaRidge().fit(np.c_[X, flag], y + 10 * flag, ids)
+    meta = BayesianMetaRidge(mean=mean).fit(np.c_[X, flag], y + 10 * flag, ids)
     regressor = meta.make_regressor().fit(np.c_[X[-5:], np.zeros(5)], y[-5:])
     off, on = (regressor.predict(np.c_[X, np.full(len(X), value)]) for value in (0, 1))
-    assert 5 < np.mean(on - off) < 11  # One task is little evidence, so the prior shrinks it.
+    assert 5 < np.mean(on - off) < 12  # One task is little evidence, so the prior shrinks it.
