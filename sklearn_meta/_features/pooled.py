@@ -5,7 +5,7 @@ task's will. Otherwise the prior would trust the feature too much.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -37,7 +37,7 @@ _ROUNDS, _FEW_ROWS, _GAIN = (1, 2, 4, 8, 16), 10_000, 0.007
 # A split tries this many columns at most, which bounds the fit time on wide tables.
 _MAX_FEATURES = 20
 # The amounts of hierarchical shrinkage that are tried, in rows.
-_SHRINKAGES = (0, 3, 10, 30, 100, 300)
+_SHRINKAGES = (0, 10, 30, 100, 300)
 # A column is rare if one fold has this share of its variation within tasks.
 _MOSTLY = 0.7
 
@@ -115,16 +115,18 @@ def fit_forest(
             # absorb the effect of the task's columns.
             target = y - task_levels(y - crossed, tasks)
             new = np.arange(len(grown), n_rounds * len(masks)) % len(masks)
-            # Shrinkage would all but undo the split of a much smaller node.
-            grow_one = delayed(partial(grow, target, max(shrinkage // 5, 2)))
+            # Shrinkage would undo most of the split of a smaller node.
+            grow_one = delayed(partial(grow, target, max(shrinkage // 2, 2)))
             grown += parallel(grow_one(fold, rng.integers(2**31)) for fold in new)
-            flat = Forest.of(line, [tree for tree, _ in grown], n_rounds)
-            fits = _shrunk_forests(replace(flat, by_fold=slopes), grown, masks, trend)
-            shrinkage, fit = min(zip(_SHRINKAGES, fits, strict=True), key=lambda p: error(p[1]))
-            yield fit
-            if n_rounds * len(y) >= _FEW_ROWS and error(fit) > (1 - _GAIN * n_rounds) * before:
+            forest = Forest.of(line, [tree for tree, _ in grown], n_rounds)
+            shrunk = partial(_shrunk_forests, replace(forest, by_fold=slopes), grown, masks, trend)
+            errors = list(map(error, shrunk(_SHRINKAGES)))
+            # A fold's own trees were tried, but the whole forest averages those of all folds.
+            shrinkage = _SHRINKAGES[np.argmin(errors)] // len(masks)
+            yield (fit := next(shrunk([shrinkage])))
+            if n_rounds * len(y) >= _FEW_ROWS and min(errors) > (1 - _GAIN * n_rounds) * before:
                 return
-            crossed, before = fit.crossed, error(fit)
+            crossed, before = fit.crossed, min(errors)
 
     sizes = _ROUNDS if len(y) < _FEW_ROWS else _ROUNDS[:-1]
     unchecked = config_context(skip_parameter_validation=True)
@@ -133,13 +135,17 @@ def fit_forest(
 
 
 def _shrunk_forests(
-    forest: Forest, grown: list[tuple[ExtraTreeRegressor, Array]], masks: Array, trend: Array
+    forest: Forest,
+    grown: list[tuple[ExtraTreeRegressor, Array]],
+    masks: Array,
+    trend: Array,
+    shrinkages: Iterable[float],
 ) -> Iterator[PooledFit]:
     """Yield the forest under each amount of shrinkage, given its trees and the rows' leaves."""
     leaves = np.empty((forest.n_rounds, len(trend)), dtype=np.intp)
     for index, (root, (_, reached)) in enumerate(zip(forest.roots, grown, strict=True)):
         leaves[index // len(masks), masks[index % len(masks)]] = root + reached
-    for values in shrunk_values(forest, [tree for tree, _ in grown], _SHRINKAGES):
+    for values in shrunk_values(forest, [tree for tree, _ in grown], shrinkages):
         crossed = trend + values[leaves].mean(axis=0, dtype=float)
         yield PooledFit(replace(forest, values=values), crossed)
 
