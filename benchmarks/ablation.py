@@ -40,7 +40,6 @@ HEURISTICS = {
         lambda at, penalty: 0 * at.information,
     ),
     "levels in the forest": ("_features.pooled.task_levels", lambda residuals, tasks: 0.0),
-    "shrunken trees": ("_features.pooled._SHRINKAGES", (0,)),
     "relevance": (
         "_learning.evidence.basis.column_relevance",
         lambda design: np.full(design.tasks.X.shape[1], 1 / design.tasks.X.shape[1]),

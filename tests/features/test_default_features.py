@@ -69,7 +69,7 @@ def test_trees_are_added_only_while_they_gain():
         for size in (0, 10)
     )
     assert noise.model.n_rounds == 2 < signal.model.n_rounds
-    assert noise.crossed.var() < 0.05  # The mean of two trees that are not shrunk has about 0.15.
+    assert noise.crossed.var() < 0.04  # Trees that are not shrunk give about 0.07.
 
 
 def test_a_forest_without_a_fold_gives_that_folds_feature():
