@@ -1,7 +1,7 @@
 """Prediction intervals: from the model's own distribution, or conformal across tasks."""
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from sklearn_meta._model.calibration import Calibration, tasks_needed
 from sklearn_meta._model.model import Model
@@ -40,7 +40,7 @@ def multiplier(
 ) -> float:
     """Return an interval's half-width in standard deviations, after ``n_rows`` labelled rows."""
     if not conformal:
-        own = float(stats.t.ppf((1 + coverage) / 2, model.prior.degrees(n_rows)))
+        own = float(stdtrit(model.prior.degrees(n_rows), (1 + coverage) / 2))
         errors = model.past.errors if is_past and model.past else None
         if errors is None:
             return own
