@@ -201,25 +201,26 @@ class TableEstimator(Versioned, CallbackSupportMixin, MetaEstimatorMixin, BaseEs
         given = self._read_past(learner, X, y, groups, sample_weight)
         # Snapshot a frozen learner, so that refitting the original cannot change this model.
         learner = snapshot(learner) if is_frozen else self._unfitted(learner, given)
-        with progress(self) as track, updating(self) as draft:
+        with progress(self) as track:
             if not is_frozen:
                 with track.delegated("learn from the tasks", learner):
                     learner.fit(given)
-            draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
-            if isinstance(given, Source):
-                adapted, draft._n_given = (
-                    draft._adapt(given.positive(), not is_frozen, track),
-                    len(given.y),
-                )
-            else:
-                adapted, draft._n_given = (
-                    draft._adapt_on_workers(given, not is_frozen),
-                    given.n_rows,
-                )
-            plain = getattr(learner, "meta_", learner)
-            reported = np.array([] if is_frozen else getattr(plain, "discounted_rows_", []))
-            draft._keep(*adapted, reported)
-            draft._note_fit(given.template)
+            with updating(self) as draft:
+                draft.meta_, draft._n_given, draft._task_values = learner, 0, TaskValues()
+                if isinstance(given, Source):
+                    adapted, draft._n_given = (
+                        draft._adapt(given.positive(), not is_frozen, track),
+                        len(given.y),
+                    )
+                else:
+                    adapted, draft._n_given = (
+                        draft._adapt_on_workers(given, not is_frozen),
+                        given.n_rows,
+                    )
+                plain = getattr(learner, "meta_", learner)
+                reported = np.array([] if is_frozen else getattr(plain, "discounted_rows_", []))
+                draft._keep(*adapted, reported)
+                draft._note_fit(given.template)
         return self
 
     def _read_past(self, learner: Learner, X: Any, *others: Any) -> Source | DaskShards:
