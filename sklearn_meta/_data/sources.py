@@ -19,6 +19,7 @@ from sklearn_meta._data.reading.task_columns import fill_within
 from sklearn_meta._data.reading.text import clean_all
 from sklearn_meta._data.rows import Rows, read_inputs
 from sklearn_meta._data.tasks import Tasks, offsets_of, ranges
+from sklearn_meta._utils.checks import is_number_or_none
 from sklearn_meta._utils.typing import Array, Table
 from sklearn_meta._utils.warning import quietly
 from sklearn_meta.exceptions import TaskSplitError
@@ -295,18 +296,10 @@ def without_named(X: Any, *given: Any) -> tuple[Any, ...]:
     return tables.drop_columns(X, list(found.values())), *columns
 
 
-def _is_number(value: Any) -> bool:
-    try:
-        np.float64(value).item()
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
 def _not_numeric(y: Array, locate: Callable[[int], str]) -> str:
     """Name a target that is no number, and the likelihood that would take ``y`` as classes."""
     values = y.tolist()
-    row = next((j for j, value in enumerate(values) if not _is_number(value)), 0)
+    row = next((j for j, value in enumerate(values) if not is_number_or_none(value)), 0)
     if len({value for value in values if isinstance(value, str)}) <= 2:
         remedy = "If it holds two classes, use BayesianMetaRidge(likelihood='bernoulli')."
     else:

@@ -147,3 +147,12 @@ def seed_from(random_state: Any) -> int:
 def fresh_seed_from(random_state: Any) -> int:
     """Return an integer seed. As in scikit-learn, ``None`` uses NumPy's global generator."""
     return seed_from(check_random_state(None) if random_state is None else random_state)
+
+
+def is_number_or_none(cell: Any) -> bool:
+    """Tell whether NumPy can turn a cell into a float, as it does ``None``."""
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return cell is None
+    return True

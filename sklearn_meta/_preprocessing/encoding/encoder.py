@@ -15,6 +15,7 @@ from sklearn_meta._preprocessing.encoding.categories import TargetEncoding
 from sklearn_meta._preprocessing.encoding.coding import Coding, warn_of_unseen
 from sklearn_meta._preprocessing.encoding.imputer import Imputer
 from sklearn_meta._preprocessing.encoding.seasons import Dates
+from sklearn_meta._utils.checks import is_number_or_none
 from sklearn_meta._utils.memory import MAX_NARROW
 from sklearn_meta._utils.typing import Array, Locate, Matrix, Table
 
@@ -217,14 +218,6 @@ def _numbers(X: Table, subject: str) -> Matrix:
     return np.ascontiguousarray(rows)
 
 
-def _is_number(cell: Any) -> bool:
-    try:
-        float(cell)
-    except (TypeError, ValueError):
-        return cell is None
-    return True
-
-
 def _numeric(X: Table, position: int, subject: str) -> Array:
     column = tables.get_column(X, position)
     if tables.is_frame(X) and tables.is_blank(column):
@@ -236,7 +229,7 @@ def _numeric(X: Table, position: int, subject: str) -> Array:
         with suppress(ValueError):
             return tables.to_floats(column)
     values = tables.to_values(column)
-    cell = next((each for each in values.tolist() if not _is_number(each)), values[0])
+    cell = next((each for each in values.tolist() if not is_number_or_none(each)), values[0])
     raise ValueError(
         f"{subject} must be numeric in {tables.column_label(X, position)}, got {values.dtype} "
         f"values such as {cell!r}. Convert or drop the column, or encode it in a preprocessor. "
