@@ -28,7 +28,7 @@ class Forest(Frozen, tag="forest"):
     columns: Array
     values: Array
     successors: Array
-    n_rounds: int = 8
+    n_rounds: int = 8  # Forests that were saved without this field had eight.
     by_fold: Array | None = None
 
     @classmethod

@@ -98,11 +98,11 @@ class Clusters:
         ``at`` is a single prior, fitted to the first tasks that ``among`` marks, and
         ``uncertainty`` the covariance of its mean.
         """
-        factor, means = at.relative_factor, _posterior_means(at)
+        basis, means = at.relative_factor, _posterior_means(at)
         labels, (noises, multiples, shares) = self.labels[: len(among)], self._noise_by_cluster
         clusters = {label: among & (labels == label) for label in np.unique(labels[among])}
         excesses = [
-            means[c[among]].T @ means[c[among]] - factor.T @ at.whitened.gram(c)[:-1, :-1] @ factor
+            means[c[among]].T @ means[c[among]] - basis.T @ at.whitened.gram(c)[:-1, :-1] @ basis
             for c in clusters.values()
         ]
         shared, priors = _PRIOR_TASKS * sum(excesses) / (len(means) + _PRIOR_TASKS), []
@@ -126,7 +126,7 @@ def _descriptions(design: Design, effects: Array, noises: Array, rng: np.random.
     """Return features to cluster tasks on: function shape, its size, intercept and noise."""
     probes = rng.permutation(len(design.tasks.y))[:_N_PROBES]
     levels = design.task_means[design.tasks.task_of_row[probes]]
-    shapes = effects @ (np.hstack([part[probes] for part in design.parts]) - levels).T
+    shapes = effects @ (design.values(probes) - levels).T
     shapes /= np.sqrt(shapes.var(axis=0).sum() + NOISE_FLOOR)
     sizes = np.log((shapes**2).sum(axis=1) + 0.05)
     traits = np.column_stack([sizes, effects[:, 0], np.log(noises)])

@@ -108,6 +108,10 @@ class Design:
         """Each task's mean of each feature."""
         return np.hstack([self.tasks.means(part) for part in self.parts])
 
+    def values(self, rows: Array | slice = slice(None)) -> Array:
+        """Return all features side by side, at some rows or all."""
+        return np.hstack([part[rows] for part in self.parts])
+
     def times(self, coefficients: Array) -> Array:
         """Return the function with these coefficients at each row."""
         cuts = np.cumsum([part.shape[1] for part in self.parts])

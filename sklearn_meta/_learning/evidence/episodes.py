@@ -55,7 +55,7 @@ class Episodes:
         asked = n_shots + np.arange(min(_N_ASKED, sizes.max() - n_shots))
         steps = np.append(np.arange(n_shots), asked)
         rows = shuffled[first + (rng.integers(sizes) + steps) % sizes]
-        own, values = tasks[rows.ravel()], np.hstack([each[rows.ravel()] for each in design.parts])
+        own, values = tasks[rows.ravel()], design.values(rows.ravel())
         batch = Batch.of_values(replace(own, weights=None), values, own.weights)
         index = np.arange(rows.size).reshape(rows.shape)
         for fold, prior in enumerate(priors):

@@ -107,7 +107,7 @@ class _Working:
     @classmethod
     def of(cls, model: Model, design: Design) -> "_Working":
         """Weigh a sample's rows so that they hold as much information as all that were fitted."""
-        tasks, values = design.tasks, np.hstack(design.parts) @ model.prior.joined_factors()
+        tasks, values = design.tasks, design.values() @ model.prior.joined_factors()
         level = np.mean(np.sum(tasks.means(values) ** 2, axis=1))
         slopes = np.mean(np.sum(tasks.within(values) ** 2, axis=1))  # These count as noise.
         noise = model.prior.mean_noise if design.precisions is None else 1 / design.precisions
@@ -193,7 +193,7 @@ def _beside(
 
 def added_variances(model: Model, design: Design, raw: Tasks) -> Array | None:
     """Return what groupings add to the intercept's and slopes' variances, in the data's units."""
-    X, groupings = np.hstack(design.parts), []
+    X, groupings = design.values(), []
     for each in _groupings(model, raw, design.tasks):
         # Indicators make a fixed factor, unless a column can be told from it only as a random one.
         if not isinstance(each.coding, Indicators) or each.n_determined(X) > 1:

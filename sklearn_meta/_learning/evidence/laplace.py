@@ -65,7 +65,7 @@ class _Modes:
 
 def _log_likelihood(mean: Array, factor: Array, design: Design) -> tuple[float]:
     """Return Laplace's approximate log-likelihood, for a prior on the link's scale."""
-    (likelihood, y), values, total = design.observations, np.hstack(design.parts), 0.0
+    (likelihood, y), values, total = design.observations, design.values(), 0.0
     for _, rows in design.tasks.batches(values.shape[1]):
         prior = values[rows] @ mean, narrowed(values[rows] @ factor)
         total += _Modes(likelihood.at(rows), y[rows], design.tasks.counts[rows], *prior).value
@@ -111,7 +111,7 @@ class _Point:
     factor: Array
 
     def _on(self, design: Design, likelihood: NonGaussian) -> tuple[float, Array, Array, Array]:
-        values = np.hstack(design.parts) @ self.basis
+        values = design.values() @ self.basis
         return _with_gradient(
             design, likelihood.given(design.tasks.inputs), values, self.mean, self.factor
         )

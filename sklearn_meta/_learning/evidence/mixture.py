@@ -73,7 +73,7 @@ def _candidates(
     some = linear if sample is design else sample.linear()
     blocks = replace(linear.blocks, of_tasks=linear.blocks.of_mean)
     # Standardising blows up a rare flag, and so would the variance of its effect.
-    squares = np.hstack(some.parts) ** 2
+    squares = some.values() ** 2
     kurtosis = (squares**2).mean(axis=0) / (squares.mean(axis=0) ** 2 + TINY)
     plain = shrunk.fit_diagonal(some.stacks, blocks, ratios=3 / np.maximum(kurtosis, 3), **limits)
 

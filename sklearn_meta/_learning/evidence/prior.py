@@ -53,7 +53,7 @@ def _with_row_variance(design: Design, prior: Component, start: NonGaussian) -> 
 
 
 def _warn_if_mean_is_off(design: Design, prior: Component) -> None:
-    (likelihood, y), values = design.observations, np.hstack(design.parts)
+    (likelihood, y), values = design.observations, design.values()
     stds = np.linalg.norm(values @ prior.factor, axis=1)
     means = likelihood.mean(values @ design.shifted(prior.mean), stds)
     both, lowest = (means, likelihood.restored(y, 0, 1)), likelihood.limits[0]

@@ -72,7 +72,7 @@ def _weight_of(heavy_tail: HeavyTail, design: Design, prior: Prior) -> float:
     tasks = design.tasks
     is_early = np.arange(len(tasks.y)) - tasks.per_row(tasks.offsets[:-1]) < _N_ROWS
     some = design.select(np.flatnonzero(is_early & (tasks.task_of_row < _N_TASKS)))
-    prior, values = replace(prior, heavy_tail=heavy_tail), np.hstack(some.parts)
+    prior, values = replace(prior, heavy_tail=heavy_tail), some.values()
     batch, odds = (
         Batch.of_values(replace(some.tasks, weights=None), values),
         np.empty(len(some.tasks)),

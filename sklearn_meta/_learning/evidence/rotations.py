@@ -45,9 +45,7 @@ class Rotations:
         design = design.select(design.tasks.sample(_MOST_ROWS)) if n_shots else design
         tasks = replace(design.tasks, y=design.observed)
         n_shots, random = min(n_shots, tasks.sizes.max() - 1), np.random.default_rng(seed)
-        batch = Batch.of_values(
-            replace(tasks, weights=None), np.hstack(design.parts), tasks.weights
-        )
+        batch = Batch.of_values(replace(tasks, weights=None), design.values(), tasks.weights)
         shuffled = np.lexsort((random.random(len(tasks.y)), tasks.task_of_row))
         strides = np.clip(tasks.sizes - n_shots, 1, length := max(n_shots, 1))
         n_runs = -(-tasks.sizes // strides) * (tasks.sizes > n_shots)

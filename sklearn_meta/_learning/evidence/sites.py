@@ -53,7 +53,7 @@ def _improved(design: Design, center: Array, variance: Array) -> NonGaussian:
 
 def row_marginals(design: Design, mean: Array, factor: Array) -> tuple[Array, Array]:
     """Return the posterior mean and variance of each row's function, on the link's scale."""
-    tasks, values = design.tasks, np.hstack(design.parts)
+    tasks, values = design.tasks, design.values()
     center, variance, weights = values @ mean, np.empty(len(values)), design.row_weights
     assert weights is not None
     for _, rows in tasks.batches(values.shape[1]):
