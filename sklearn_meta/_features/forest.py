@@ -1,6 +1,6 @@
 """Fitted trees as flat arrays, which are small to save and quick on a few rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -78,10 +78,8 @@ class Forest(Frozen, tag="forest"):
         return leaves.reshape(-1, len(X))
 
 
-def shrunk_values(
-    forest: Forest, trees: list[ExtraTreeRegressor], shrinkages: Iterable[float]
-) -> Iterator[Array]:
-    """Yield the ``values`` of the forest of these trees under each hierarchical shrinkage.
+def shrinking(forest: Forest, trees: list[ExtraTreeRegressor]) -> Callable[[float], Forest]:
+    """Return a function that gives the forest of these trees under hierarchical shrinkage.
 
     The step from the mean of a node of ``n`` rows to its child's is multiplied by
     ``n / (n + shrinkage)``, so leaves of few rows carry less noise (Agarwal and others, 2022).
@@ -93,9 +91,12 @@ def shrunk_values(
         nodes = forest.successors[parents].ravel()
         steps = means[nodes].reshape(-1, 2) - means[parents, None]
         levels.append((is_split, sizes[parents, None], steps, nodes))
-    for shrinkage in shrinkages:
+
+    def shrunk(shrinkage: float) -> Forest:
         values, level = means.astype(np.float32), means[forest.roots]
         for is_split, size, steps, nodes in levels:
             level = (level[is_split, None] + size / (size + shrinkage) * steps).ravel()
             values[nodes] = level
-        yield np.where(forest.columns < 0, values, forest.values)
+        return replace(forest, values=np.where(forest.columns < 0, values, forest.values))
+
+    return shrunk

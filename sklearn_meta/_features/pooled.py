@@ -5,7 +5,7 @@ task's will. Otherwise the prior would trust the feature too much.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.centring import reliabilities
 from sklearn_meta._features.folds import Folds
-from sklearn_meta._features.forest import Forest, shrunk_values
+from sklearn_meta._features.forest import Forest, shrinking
 from sklearn_meta._features.trend import slopes_by_fold
 from sklearn_meta._linalg.clusters import snap
 from sklearn_meta._persistence.parts import Frozen
@@ -91,7 +91,9 @@ def fit_forest(
     line = slopes.mean(axis=0)
     line += _rare_slopes(tasks, masks, trend - X @ line)
 
-    def grow(target: Array, least: int, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
+    def grow(
+        order: Array, target: Array, least: int, fold: int, seed: int
+    ) -> tuple[ExtraTreeRegressor, Array]:
         """Return a tree without a fold, and the leaves that the fold's rows reach."""
         tree = ExtraTreeRegressor(
             min_samples_split=least,
@@ -100,8 +102,9 @@ def fit_forest(
             random_state=seed,
         )
         held, own = masks[fold], snap(target - trends[fold])
-        weights = None if tasks.weights is None else tasks.weights[~held]
-        tree.fit(cells[~held], own[~held], sample_weight=weights, check_input=False)
+        rows = order[~held[order]]
+        weights = None if tasks.weights is None else tasks.weights[rows]
+        tree.fit(np.asfortranarray(cells[rows]), own[rows], weights, check_input=False)
         return tree, tree.apply(cells[held], check_input=False)
 
     def error(fit: PooledFit) -> float:
@@ -109,24 +112,26 @@ def fit_forest(
 
     def doubling(parallel: Parallel) -> Iterator[PooledFit]:
         grown: list[tuple[ExtraTreeRegressor, Array]] = []
-        crossed, before, shrinkage = trend, np.inf, 0
+        crossed, before, shrinkage, order = trend, np.inf, 0, np.arange(len(y))
         for n_rounds in sizes:
             # Estimate task intercepts from the residuals of the trees so far, so that they do not
             # absorb the effect of the task's columns.
             target = y - task_levels(y - crossed, tasks)
             new = np.arange(len(grown), n_rounds * len(masks)) % len(masks)
             # Shrinkage would undo most of the split of a smaller node.
-            grow_one = delayed(partial(grow, target, max(shrinkage // 2, 2)))
+            grow_one = delayed(partial(grow, order, target, max(shrinkage // 2, 2)))
             grown += parallel(grow_one(fold, rng.integers(2**31)) for fold in new)
             forest = Forest.of(line, [tree for tree, _ in grown], n_rounds)
-            shrunk = partial(_shrunk_forests, replace(forest, by_fold=slopes), grown, masks, trend)
-            errors = list(map(error, shrunk(_SHRINKAGES)))
+            shrunk = _shrunk_fits(replace(forest, by_fold=slopes), grown, masks, trend)
+            errors = [error(shrunk(each)) for each in _SHRINKAGES]
             # A fold's own trees were tried, but the whole forest averages those of all folds.
             shrinkage = _SHRINKAGES[np.argmin(errors)] // len(masks)
-            yield (fit := next(shrunk([shrinkage])))
+            yield (fit := shrunk(shrinkage))
             if n_rounds * len(y) >= _FEW_ROWS and min(errors) > (1 - _GAIN * n_rounds) * before:
                 return
             crossed, before = fit.crossed, min(errors)
+            # Trees on a large table grow faster when similar rows are near each other in memory.
+            order = np.argsort(grown[0][0].apply(cells, check_input=False), kind="stable")
 
     sizes = _ROUNDS if len(y) < _FEW_ROWS else _ROUNDS[:-1]
     unchecked = config_context(skip_parameter_validation=True)
@@ -134,20 +139,20 @@ def fit_forest(
         return deque(track(doubling(parallel), "grow trees", len(sizes)), maxlen=1).pop()
 
 
-def _shrunk_forests(
-    forest: Forest,
-    grown: list[tuple[ExtraTreeRegressor, Array]],
-    masks: Array,
-    trend: Array,
-    shrinkages: Iterable[float],
-) -> Iterator[PooledFit]:
-    """Yield the forest under each amount of shrinkage, given its trees and the rows' leaves."""
+def _shrunk_fits(
+    forest: Forest, grown: list[tuple[ExtraTreeRegressor, Array]], masks: Array, trend: Array
+) -> Callable[[float], PooledFit]:
+    """Return the fit as a function of the shrinkage, given the trees and the rows' leaves."""
     leaves = np.empty((forest.n_rounds, len(trend)), dtype=np.intp)
     for index, (root, (_, reached)) in enumerate(zip(forest.roots, grown, strict=True)):
         leaves[index // len(masks), masks[index % len(masks)]] = root + reached
-    for values in shrunk_values(forest, [tree for tree, _ in grown], shrinkages):
-        crossed = trend + values[leaves].mean(axis=0, dtype=float)
-        yield PooledFit(replace(forest, values=values), crossed)
+    shrunk = shrinking(forest, [tree for tree, _ in grown])
+
+    def fit(shrinkage: float) -> PooledFit:
+        model = shrunk(shrinkage)
+        return PooledFit(model, trend + model.values[leaves].mean(axis=0, dtype=float))
+
+    return fit
 
 
 def fit_regressor(

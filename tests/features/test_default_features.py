@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -11,7 +9,7 @@ from support import draw, waves
 from sklearn_meta import BayesianMetaRidge
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.folds import Folds
-from sklearn_meta._features.forest import Forest, shrunk_values
+from sklearn_meta._features.forest import Forest, shrinking
 from sklearn_meta._features.pooled import fit_forest
 from sklearn_meta._features.smooth import SmoothBlock
 from sklearn_meta._linalg.clusters import snap
@@ -30,7 +28,7 @@ def test_shrunk_leaves_add_up_the_damped_steps_along_their_paths():
     X, weights = snap(X), np.linspace(0.5, 2, len(y))
     trees = [ExtraTreeRegressor(random_state=i).fit(X, y, weights) for i in range(2)]
     forest = Forest.of(np.zeros(2), trees, 1)
-    for shrinkage, values in zip([0, 7], shrunk_values(forest, trees, [0, 7]), strict=True):
+    for shrinkage in [0, 7]:
         expected = np.zeros(len(X))
         for tree in trees:
             for row, path in enumerate(tree.decision_path(X).tolil().rows):
@@ -41,7 +39,7 @@ def test_shrunk_leaves_add_up_the_damped_steps_along_their_paths():
                 expected[row] += (
                     means[0] + np.diff(means) @ (1 / (1 + shrinkage / sizes[:-1]))
                 ) / 2
-        assert_allclose(replace(forest, values=values)(X), expected, atol=1e-5)
+        assert_allclose(shrinking(forest, trees)(shrinkage)(X), expected, atol=1e-5)
 
 
 def test_smooth_features_give_the_matern_kernel_at_their_landmarks():

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -30,6 +31,20 @@ def predict(meta, *new):
 
 def few_shot_error(meta, function, d=2):
     return -meta.score(*draw(function, n_tasks=20, size=25, d=d, seed=1))
+
+
+@pytest.mark.parametrize("piece_rows", [1, 25, 1000])
+def test_a_pass_in_pieces_equals_one_over_all_tasks(monkeypatch, piece_rows):
+    X, y, _ = draw(waves, n_tasks=12, size=10)
+    offsets, weights = np.array([0, 1, 4, 60, 70, 72, 100, 120]), np.linspace(0.5, 2, 120)
+    design = Design(Tasks(X, y, offsets, np.arange(7), weights=weights), (X**2,))
+    factor, penalty = np.tril(np.ones((5, 5))), np.ones(5)
+    monkeypatch.setattr("sklearn_meta._learning.evidence.design._PIECE_ROWS", piece_rows)
+    found, expected = design.profile(factor, penalty), Profile.of(design.stacks, factor, penalty)
+    for name in ["mean", "noise", "information", "gradients", "log_likelihoods"]:
+        assert_allclose(getattr(found, name), getattr(expected, name))
+    with config_context(working_memory=0.001):
+        assert_allclose(design.gram, design.values().T * weights @ design.values())
 
 
 def test_the_mixture_keeps_the_moments_of_the_tasks_posteriors(monkeypatch):

@@ -6,16 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from sklearn_meta._data.tasks import Tasks
-from sklearn_meta._learning.evidence.profile import Stacks
+from sklearn_meta._learning.evidence.profile import Profile, Stacks
 from sklearn_meta._learning.evidence.shrunk import Blocks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood, Sites
 from sklearn_meta._likelihoods.non_gaussian import NonGaussian
 from sklearn_meta._linalg.stacks import TaskStacks
 from sklearn_meta._model.priors import Component
+from sklearn_meta._utils.memory import chunks
 from sklearn_meta._utils.typing import Array
 
 # The iterated fits see a quarter of the rows, within these bounds.
 _ITERATED_ROWS = (8_000, 32_000)
+# A pass over all tasks takes about this many rows at a time.
+_PIECE_ROWS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +107,26 @@ class Design:
         return stacks if self.precisions is None else replace(stacks, noise=1.0)
 
     @cached_property
+    def gram(self) -> Array:
+        """The weighted sum of ``F' F`` over the rows."""
+        weights, total = self.row_weights, np.zeros(2 * [len(self.blocks.varies)])
+        for rows in chunks(len(self.tasks.y), len(total)):
+            values = self.values(rows)
+            if weights is not None:
+                values *= np.sqrt(weights[rows, None])
+            total += values.T @ values
+        return total
+
+    def profile(self, relative_factor: Array, penalty: Array) -> Profile:
+        """Return :meth:`Profile.of` the tasks, without holding a large table's ``stacks`` too."""
+        starts = self.tasks.offsets[:-1]
+        cuts = starts[np.unique(starts // _PIECE_ROWS, return_index=True)[1][1:]]
+        pieces = map(self.select, np.split(np.arange(len(self.tasks.y)), cuts))
+        stacks, log_dets = zip(*(p.stacks.whitened(relative_factor) for p in pieces), strict=True)
+        whitened = TaskStacks.joined(stacks)
+        return Profile.of_whitened(whitened, np.concatenate(log_dets), relative_factor, penalty)
+
+    @cached_property
     def task_means(self) -> Array:
         """Each task's mean of each feature."""
         return np.hstack([self.tasks.means(part) for part in self.parts])
@@ -126,6 +149,11 @@ class Design:
     def fitted(self) -> Stacks:
         """The tasks that the prior is fitted to."""
         return self.stacks if self.everything is None else self.everything
+
+    @property
+    def n_fitted_rows(self) -> float:
+        """The ``n_rows`` of the ``fitted`` tasks, which need not be stacked to tell it."""
+        return (self.everything or self).n_rows
 
     @property
     def n_rows(self) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn_meta._data.tasks import Tasks
 from sklearn_meta._features.basis import Basis
 from sklearn_meta._learning.evidence.design import Design
-from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile
+from sklearn_meta._learning.evidence.profile import NOISE_FLOOR, Profile, log_densities
 from sklearn_meta._learning.evidence.sample import TableStatistics
 from sklearn_meta._likelihoods.base import Likelihood
 from sklearn_meta._linalg.ridge import covariance_factor
@@ -62,7 +62,7 @@ class ShardedStacks:
         mean = np.linalg.solve(gram[:-1, :-1] + np.diag(penalty), gram[:-1, -1])
         squares, scatter = self.shards.sum(partial(_scatter, relative_factor, mean))
         noise = float(max((squares + penalty @ mean**2) / self.n_rows, NOISE_FLOOR))
-        value = -0.5 * (log_det + self.n_rows * np.log(2 * np.pi * noise) + squares / noise)
+        value = log_densities(self.n_rows, log_det, squares, noise)
         gradients = covariance_factor(scatter / noise).T
         return Profile(
             relative_factor, mean, noise, gram[:-1, :-1], gradients, np.array([value]), None

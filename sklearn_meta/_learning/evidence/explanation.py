@@ -73,8 +73,9 @@ class Explanation(Frozen, tag="explanation"):
         statistics: TableStatistics,
     ) -> "Explanation":
         """Measure a model that ``search`` found on ``design``, made from the ``raw`` tasks."""
-        fitted, factor = design.unweighted().fitted, model.prior.joined_factors()
-        gram = fitted.gram()[:-1, :-1] / fitted.n_rows
+        everything, factor = design.everything, model.prior.joined_factors()
+        gram = design.unweighted().gram if everything is None else everything.gram()[:-1, :-1]
+        gram = gram / design.n_fitted_rows
         variances = (measured.moments.std * model.scaling.standardiser.inverse_scale) ** 2
         uncertainty, added, width = None, None, design.tasks.X.shape[1]
         if model.prior.basis.is_linear:
@@ -83,7 +84,7 @@ class Explanation(Frozen, tag="explanation"):
             added = added_variances(model, design, raw)
         return cls(
             statistics.total,
-            fitted.n_rows,
+            design.n_fitted_rows,
             (statistics.least, statistics.most),
             uncertainty,
             float(np.vdot(factor, gram @ factor)),

@@ -125,7 +125,7 @@ def _assembled(
 
 def _log_likelihood(search: PriorFit, design: Design, sample: Sample, scaling: Scaling) -> float:
     """Return the log density of the fitted targets in the user's units."""
-    n_rows, jacobian = design.fitted.n_rows, sample.statistics.log_jacobian
+    n_rows, jacobian = design.n_fitted_rows, sample.statistics.log_jacobian
     if sample.everything is None:
         own = scaling.likelihood.given(sample.tasks.inputs)
         jacobian = float(sample.tasks.counts @ own.log_jacobian(sample.raw.y[sample.used]))

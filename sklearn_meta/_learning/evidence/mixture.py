@@ -42,7 +42,7 @@ def learn_mixture(
     fits: list[Profile] = []
     if folds.can_validate:
         single, fits = shrunk.fit_by_validation(sample.stacks, folds, diagonal, **limits)
-    fits.insert(0, at := Profile.of(design.stacks, single.relative_factor, single.penalty))
+    fits.insert(0, at := design.profile(single.relative_factor, single.penalty))
     priors: list[tuple[Component, ...]]
     if design.has_sites:
         priors = [(_gaussian(each, single.penalty, design),) for each in fits]
@@ -78,11 +78,11 @@ def _candidates(
     plain = shrunk.fit_diagonal(some.stacks, blocks, ratios=3 / np.maximum(kurtosis, 3), **limits)
 
     def candidate(own: Component, weight: float) -> Component:
-        missing = (0, design.stacks.width - len(own.mean))
+        missing = (0, len(fits[0].mean) - len(own.mean))
         mean, factor = np.pad(own.mean, missing), np.pad(own.factor, (missing, (0, 0)))
         return Component(mean, factor, own.noises * multiples, weight * shares, is_linear=True)
 
-    found, plains = [], [Profile.of(linear.stacks, plain.relative_factor, plain.penalty)]
+    found, plains = [], [linear.profile(plain.relative_factor, plain.penalty)]
     if folds.can_validate:
         plains += Profile.without_each(some.stacks, plain.relative_factor, plain.penalty, held)
     masks = [np.ones(len(design.tasks), dtype=bool), *~held]

@@ -34,14 +34,15 @@ class Stacks(Protocol):
         """Return the sum of ``[F, y]' [F, y]``."""
 
 
-def _log_densities(tasks: TaskStacks, log_dets: Array, squares: Array, noise: float) -> Array:
-    return -0.5 * (log_dets + tasks.sizes * np.log(2 * np.pi * noise) + squares / noise)
+def log_densities(sizes: Any, log_dets: Array, squares: Array, noise: float) -> Array:
+    """Return Gaussian log densities, given the whitened residuals' sums of ``squares``."""
+    return -0.5 * (log_dets + sizes * np.log(2 * np.pi * noise) + squares / noise)
 
 
 def log_likelihood(tasks: TaskStacks, mean: Array, relative_factor: Array, noise: float) -> float:
     """Return the log-likelihood of tasks under one Gaussian prior."""
     whitened, log_dets = tasks.whitened(relative_factor)
-    return float(_log_densities(tasks, log_dets, whitened.residuals(mean)[0], noise).sum())
+    return float(log_densities(tasks.sizes, log_dets, whitened.residuals(mean)[0], noise).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +86,7 @@ class Profile:
         """Fit all tasks, or those in a mask, with a ridge penalty on each entry of the mean."""
         if not isinstance(tasks, TaskStacks):
             return cast(Any, tasks).profile(relative_factor, penalty)
-        whitened, log_dets = tasks.whitened(relative_factor)
-        return cls._from(whitened, log_dets, whitened.gram(among), relative_factor, penalty, among)
+        return cls.of_whitened(*tasks.whitened(relative_factor), relative_factor, penalty, among)
 
     @classmethod
     def without_each(
@@ -97,27 +97,29 @@ class Profile:
         grams = np.array([whitened.gram(held) for held in folds])
         rests = np.tensordot(1 - np.eye(len(folds)), grams, 1)
         return [
-            cls._from(whitened, log_dets, gram, relative_factor, penalty, ~held)
+            cls.of_whitened(whitened, log_dets, relative_factor, penalty, ~held, gram)
             for gram, held in zip(rests, folds, strict=True)
         ]
 
     @classmethod
-    def _from(
+    def of_whitened(
         cls,
         whitened: TaskStacks,
         log_dets: Array,
-        gram: Array,
         relative_factor: Array,
         penalty: Array,
-        among: Any,
+        among: Any = None,
+        gram: Array | None = None,
     ) -> "Profile":
+        """Fit tasks that are already whitened; the ``gram`` of those fitted may be known too."""
+        gram = whitened.gram(among) if gram is None else gram
         information, fitted = gram[:-1, :-1], slice(None) if among is None else among
         mean = np.linalg.solve(information + np.diag(penalty), gram[:-1, -1])
         squares, gradients = whitened.residuals(mean)
         # The penalty's term integrates the mean out, so that many features cannot hide the noise.
         total = squares[fitted].sum() + penalty @ mean**2
         noise = whitened.noise or float(max(total / whitened.sizes[fitted].sum(), NOISE_FLOOR))
-        values = _log_densities(whitened, log_dets, squares, noise)
+        values = log_densities(whitened.sizes, log_dets, squares, noise)
         gradients = gradients[fitted] / np.sqrt(noise)
         return cls(relative_factor, mean, noise, information, gradients, values, whitened)
 

@@ -56,11 +56,12 @@ def _scaled(design: Design, prior: Prior) -> Component:
     """Mix the past tasks' shapes, their mean included, with slopes in every direction."""
     tasks, varies = design.tasks, design.blocks.varies
     levels, mean = design.task_means, prior.average_mean()
-    gram = (design.stacks.gram()[:-1, :-1] - levels.T * tasks.totals @ levels) / design.n_rows
+    gram = (design.gram - levels.T * tasks.totals @ levels) / design.n_rows
     learned = np.column_stack([mean, prior.joined_factors()]) * varies[:, None]
     covariance, labels = np.zeros_like(gram), design.blocks.of_mean
     # Slopes get most of the free part, and other features the rest.
-    free = varies * block_variances(design.stacks, labels) * np.where(labels == 1, 1, 0.1)
+    free = varies * block_variances(design.gram / design.n_rows, labels)
+    free *= np.where(labels == 1, 1, 0.1)
     for shape in (learned @ learned.T, np.diag(free)):
         covariance += shape / max(2 * np.vdot(shape, gram), 1e-6 * np.trace(shape), 1e-100)
     weights = np.full(len(_RATIOS), 1 / len(_RATIOS))

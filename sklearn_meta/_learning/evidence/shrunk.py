@@ -187,15 +187,14 @@ def _factor_of_sum(*factors: Array) -> Array:
     return np.transpose(np.linalg.qr(np.hstack(factors).T, mode="r"))
 
 
-def block_variances(tasks: Stacks, labels: Array) -> Array:
+def block_variances(moments: Array, labels: Array) -> Array:
     """Return coefficient variances at which each block adds about 1 to the target's variance."""
-    power = np.diag(tasks.gram())[:-1] / tasks.n_rows
-    return 1 / np.maximum(np.bincount(labels, power), 0.1)[labels]
+    return 1 / np.maximum(np.bincount(labels, np.diag(moments)), 0.1)[labels]
 
 
 def _starting_point(tasks: Stacks, blocks: Blocks) -> tuple[Array, Array]:
     """Return variances and penalties that favour no block."""
-    variances = block_variances(tasks, blocks.of_mean)
+    variances = block_variances(tasks.gram()[:-1, :-1] / tasks.n_rows, blocks.of_mean)
     return variances / 2, 0.3 / variances
 
 

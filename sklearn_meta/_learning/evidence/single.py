@@ -76,7 +76,7 @@ def _validate(
 
 def _n_parameters(design: Design) -> tuple[int, int]:
     """Count the free parameters of the mean, and of the covariance."""
-    gram, varies = design.stacks.gram()[:-1, :-1], design.blocks.varies
+    gram, varies = design.gram, design.blocks.varies
     n_means, n_varying = (
         int(np.linalg.matrix_rank(each, hermitian=True)) for each in (gram, gram[varies][:, varies])
     )
@@ -92,7 +92,7 @@ def _complaint(design: Design, shrinkage: float) -> str:
         part = f"the covariance of {design.blocks.varies.sum()} varying feature(s)"
         fewer = "varying columns"
     return (
-        f"shrinkage={shrinkage} overfits {part}, given {design.fitted.n_rows:.0f} rows in "
+        f"shrinkage={shrinkage} overfits {part}, given {design.n_fitted_rows:.0f} rows in "
         f"{design.fitted.n_tasks} task(s). That spoils predictions and intervals. Use "
         f"shrinkage='auto', a larger number, or fewer {fewer}."
     )
@@ -122,7 +122,7 @@ def learn_single(
     A linear form that overfits is kept, with a warning, since its estimates may be what the user
     is after. Other fits that overfit or diverge predict wildly, and are never returned.
     """
-    is_linear, n_rows, outcome = not design.extra, design.fitted.n_rows, ""
+    is_linear, n_rows, outcome = not design.extra, design.n_fitted_rows, ""
 
     def fit_at(amount: float) -> Callable[[Design], PriorFit]:
         return partial(_fit, amount, max_iter, tol)
