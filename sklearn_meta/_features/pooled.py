@@ -7,7 +7,6 @@ task's will. Otherwise the prior would trust the feature too much.
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,15 +90,10 @@ def fit_forest(
     line = slopes.mean(axis=0)
     line += _rare_slopes(tasks, masks, trend - X @ line)
 
-    def grow(
-        order: Array, target: Array, least: int, fold: int, seed: int
-    ) -> tuple[ExtraTreeRegressor, Array]:
+    def grow(order: Array, target: Array, fold: int, seed: int) -> tuple[ExtraTreeRegressor, Array]:
         """Return a tree without a fold, and the leaves that the fold's rows reach."""
         tree = ExtraTreeRegressor(
-            min_samples_split=least,
-            min_samples_leaf=3,
-            max_features=min(X.shape[1], _MAX_FEATURES),
-            random_state=seed,
+            min_samples_leaf=3, max_features=min(X.shape[1], _MAX_FEATURES), random_state=seed
         )
         held, own = masks[fold], snap(target - trends[fold])
         rows = order[~held[order]]
@@ -112,15 +106,13 @@ def fit_forest(
 
     def doubling(parallel: Parallel) -> Iterator[PooledFit]:
         grown: list[tuple[ExtraTreeRegressor, Array]] = []
-        crossed, before, shrinkage, order = trend, np.inf, 0, np.arange(len(y))
+        crossed, before, order = trend, np.inf, np.arange(len(y))
         for n_rounds in sizes:
             # Estimate task intercepts from the residuals of the trees so far, so that they do not
             # absorb the effect of the task's columns.
             target = y - task_levels(y - crossed, tasks)
             new = np.arange(len(grown), n_rounds * len(masks)) % len(masks)
-            # Shrinkage would undo most of the split of a smaller node.
-            grow_one = delayed(partial(grow, order, target, max(shrinkage // 2, 2)))
-            grown += parallel(grow_one(fold, rng.integers(2**31)) for fold in new)
+            grown += parallel(delayed(grow)(order, target, i, rng.integers(2**31)) for i in new)
             forest = Forest.of(line, [tree for tree, _ in grown], n_rounds)
             shrunk = _shrunk_fits(replace(forest, by_fold=slopes), grown, masks, trend)
             errors = [error(shrunk(each)) for each in _SHRINKAGES]
