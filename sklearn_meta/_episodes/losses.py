@@ -68,7 +68,16 @@ def fits(estimator: Any, draws: Draws) -> Iterator[tuple[Any, int, Array]]:
         if draws.tasks.time is not None:
             support = support[np.argsort(draws.tasks.time[support], kind="stable")]
         whole = y if are_shared else y[np.append(support, query)]
-        yield _fitted(estimator, take_rows(X, support), y[support], whole), draw, query
+        try:
+            fitted = _fitted(estimator, take_rows(X, support), y[support], whole)
+        except ValueError as error:
+            error.add_note(
+                f"{type(estimator).__name__} was fitted to {len(support)} rows of one task, with "
+                "the columns as given. If it cannot take their text, dates or gaps, put it in a "
+                "pipeline that encodes them. If it needs more rows, raise n_shots."
+            )
+            raise
+        yield fitted, draw, query
 
 
 def _one_by_one(estimator: Any, draws: Draws) -> Array:

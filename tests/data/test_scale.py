@@ -231,6 +231,15 @@ def test_fits_and_searches_report_progress(monkeypatch, past, name):
 
 
 @pytest.mark.skipif(IS_OLD_SKLEARN, reason="scikit-learn has callbacks from 1.9")
+def test_cross_validation_reports_the_fit_of_each_fold(past):
+    meta = MetaRidge().fit(past).set_callbacks(recorder := Recorder())
+    compare(meta, past, cv=3)
+    assert recorder.events.count("setup") == 3
+    meta.calibrate(past, cv=2)
+    assert recorder.events.count("setup") == 5
+
+
+@pytest.mark.skipif(IS_OLD_SKLEARN, reason="scikit-learn has callbacks from 1.9")
 def test_a_table_reports_its_own_stages_and_its_learners(past):
     class Propagated(Recorder):
         max_propagation_depth = None

@@ -53,6 +53,13 @@ def test_any_learners_are_compared_and_named(past):
     assert len(set(result.tasks)) == len(result.tasks) > 10
 
 
+def test_a_plain_regressor_that_fails_on_text_is_named_with_the_remedy(past):
+    X, y = long_table(past)
+    X["kind"] = np.resize(["shop", "stall"], len(y))
+    with pytest.raises(ValueError, match=r"Ridge was fitted to 5 rows .* pipeline that encodes"):
+        compare([MetaRidge(task="store"), Ridge()], X, y)
+
+
 def test_the_curve_starts_at_the_prior_and_keeps_its_tasks():
     tasks = make_tasks(40, (3, 14))
     curve = few_shot_curve([MetaRidge(), Ridge()], tasks, n_shots=[6, 0, 1])

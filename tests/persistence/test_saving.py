@@ -87,6 +87,16 @@ def test_everything_round_trips_through_a_new_process(tmp_path):
             assert_allclose(found, expected[name], atol=1e-10, err_msg=f"{name}.{suffix}")
 
 
+@pytest.mark.simulation
+@pytest.mark.filterwarnings("ignore::sklearn_meta.exceptions.ExtrapolationWarning")
+@pytest.mark.parametrize("name", sorted(BY_FORMAT[RELEASED].keys() - MODELS.keys()))
+def test_the_later_examples_round_trip_when_fitted_afresh(name):
+    model = BY_FORMAT[RELEASED][name][0]()
+    saved = pickle.dumps(model)
+    assert b"sklearn_meta._" not in saved
+    assert_allclose(outputs(name, pickle.loads(saved)), outputs(name, model))
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_file_names_only_public_classes(name):
     model = fitted(name)
