@@ -1,6 +1,7 @@
 """What each heuristic is worth: the rise in a loss when it is switched off."""
 
 from contextlib import nullcontext
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn_meta._preprocessing.encoding import crossed, imputer
 from sklearn_meta._preprocessing.encoding.coding import expecting_unseen_values
 from sklearn_meta._preprocessing.encoding.encoder import Encoder
 from sklearn_meta._preprocessing.scaling import Scaling
+from sklearn_meta.metrics import make_few_shot_scorer
 
 N_DRAWS, N_QUERIES, FEW_TASKS, FEWEST_EPISODES = 4, 30, 10, 20
 # The columns: a loss, after so many rows, when all past tasks are learned from or only a few.
@@ -176,6 +178,25 @@ def rise(name, learner, n_seeds=5):
         return without / error() - 1
 
 
+def long_tailed_counts(seed, n_tasks=100, size=12):
+    """Return counts that grow as a power of a log-normal column, such as a town's population."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n_tasks, size, 3))
+    rates = np.exp(1 + X @ [0.7, 0.3, 0] + random.normal(0, 0.5, (n_tasks, 1)))
+    X[..., 0] = np.exp(X[..., 0])
+    return list(zip(X, random.poisson(rates * random.gamma(5, 0.2, rates.shape)), strict=True))
+
+
+def rise_for_counts(heuristic, n_seeds):
+    scorer, deviances = make_few_shot_scorer(scoring="neg_mean_poisson_deviance"), []
+    for seed, each in product(range(n_seeds), [heuristic, None]):
+        with without(each):
+            meta = BayesianMetaRidge(likelihood="negative_binomial")
+            meta.fit(long_tailed_counts(2 * seed + 1))
+            deviances.append(-scorer(meta, long_tailed_counts(2 * seed + 2)))
+    return sum(deviances[::2]) / sum(deviances[1::2]) - 1
+
+
 @table
 def ablation(options):
     """The rise in the loss without each heuristic. --sets also takes "simulated"."""
@@ -197,6 +218,11 @@ def ablation(options):
             for column, each in (logs[heuristic] - logs[None]).dropna(axis=1, how="all").items():
                 mean, most = np.expm1([each.mean(), each.max()])
                 found[heuristic][column] = f"{mean:z.1%} ({most:z,.0%})"
+    if "simulated" in picked:
+        found["clipping a long-tailed column"] = blank | {
+            "measured on": "simulated: counts",
+            "5 rows": f"{rise_for_counts('clipped columns', options.trials or 20):z,.1%}",
+        }
     for name, (kind, _) in ENCODING_HEURISTICS.items() if "simulated" in picked else []:
         own, plain = (rise(name, L, options.trials or 5) for L in (BayesianMetaRidge, MetaRidge))
         found[name] = blank | {"measured on": f"simulated: {kind}", "5 rows": f"{own:z.1%}"}

@@ -127,12 +127,13 @@ def shapes(options):
     for noise in options.pick(NOISES):
         cells = pd.DataFrame([cell(shape, noise) for shape in SHAPES[: options.trials]])
         error, covered, totals = cells["error"], cells["covered"], cells["fitted totals"]
+        ends = f"{totals.min():.2f}", f"{totals.max():.2f}"
         found[noise] = {
             "error, geometric mean": gmean(error),
             "worst": error.max(),
             "shapes above 1.1": str(sum(error > 1.1)),
             "inside 90% intervals": f"{covered.mean():.0%}",
             "lowest": f"{covered.min():.0%}",
-            "predicted over observed total": f"{totals.min():.2f} to {totals.max():.2f}",
+            "predicted over observed total": " to ".join(sorted({*ends})),
         }
     return markdown("noise", found, "{:.2f}")
