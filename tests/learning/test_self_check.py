@@ -65,10 +65,13 @@ def test_unknown_tasks_add_up_where_large_tasks_have_steep_slopes():
 
 @pytest.mark.parametrize("tiny", [0, 0.2])
 def test_lognormal_totals_hold_for_amounts_that_are_not_lognormal(tiny):
-    X, level = table(300, 8, 1, random := np.random.default_rng(0))
-    y = np.where(sometimes(tiny, random, X), 0.01, exponential(X, level, random))
-    total = fitted(X, y, likelihood="lognormal").predict(X).sum()
-    assert total == pytest.approx(y.sum(), rel=0.05)
+    ratios = []
+    for random in map(np.random.default_rng, range(4)):
+        X, level = table(300, 8, 1, random)
+        y = np.where(sometimes(tiny, random, X), 0.01, exponential(X, level, random))
+        ratios.append(fitted(X, y, likelihood="lognormal").predict(X).sum() / y.sum())
+    # One table's ratio has a standard deviation of up to 2.5%, and the mean of four has half that.
+    assert np.mean(ratios) == pytest.approx(1, abs=0.04)
 
 
 @pytest.mark.simulation
