@@ -66,7 +66,7 @@ def posteriors(
     is_large = is_summed(prior, sizes)
     small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large).tolist()
     pieces = [small[each] for each in memory_pieces(sizes[small], prior)]
-    for piece in pieces and track(pieces, "adapt to tasks", len(pieces)):
+    for piece in track(pieces, "adapt to tasks", len(pieces)):
         some, place = tasks.take(piece), ranges(tasks.offsets[piece], sizes[piece])
         everything = Batch.of(prior, some)
         for members, rows in some.batches(prior.basis.width):
@@ -80,7 +80,7 @@ def posteriors(
                     outliers_of(conditioned),
                 )
             yield piece[members], posterior, place[rows[outliers[:, 0]]]
-    for task in large and track(large, "adapt to large tasks", len(large)):
+    for task in track(large, "adapt to large tasks", len(large)):
         (start, stop), name = tasks.offsets[task : task + 2], tasks.names[task].item()
         statistics = SufficientStatistics(prior, tasks[start:stop], sums.get(name))
         sums[name], outliers = statistics.sums, start + np.flatnonzero(statistics.outliers)

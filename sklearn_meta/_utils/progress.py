@@ -40,8 +40,8 @@ class Progress:
     context: Any
 
     def __call__(self, items: Iterable[Any], name: str, total: int) -> Iterable[Any]:
-        """Report the items of a stage as they are done."""
-        return items if self.context is None else self._reporting(items, name, total)
+        """Report the items of a stage as they are done; a stage with none is not shown."""
+        return items if self.context is None or not total else self._reporting(items, name, total)
 
     def _reporting(self, items: Iterable[Any], name: str, total: int) -> Iterator[Any]:
         stage = self.context.subcontext(task_name=name, max_subtasks=total)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sklearn_meta._data.tasks import Tasks
+from sklearn_meta._data.tasks import Tasks, group_equal
 from sklearn_meta._learning.evidence.profile import Profile, Stacks
 from sklearn_meta._learning.evidence.shrunk import Blocks
 from sklearn_meta._likelihoods.base import GAUSSIAN, Likelihood, Sites
@@ -119,9 +119,8 @@ class Design:
 
     def profile(self, relative_factor: Array, penalty: Array) -> Profile:
         """Return :meth:`Profile.of` the tasks, without holding a large table's ``stacks`` too."""
-        starts = self.tasks.offsets[:-1]
-        cuts = starts[np.unique(starts // _PIECE_ROWS, return_index=True)[1][1:]]
-        pieces = map(self.select, np.split(np.arange(len(self.tasks.y)), cuts))
+        piece_of_row = self.tasks.per_row(self.tasks.offsets[:-1] // _PIECE_ROWS)
+        pieces = map(self.select, group_equal(piece_of_row))
         stacks, log_dets = zip(*(p.stacks.whitened(relative_factor) for p in pieces), strict=True)
         whitened = TaskStacks.joined(stacks)
         return Profile.of_whitened(whitened, np.concatenate(log_dets), relative_factor, penalty)
