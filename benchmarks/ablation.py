@@ -1,7 +1,6 @@
 """What each heuristic is worth: the rise in a loss when it is switched off."""
 
 from contextlib import nullcontext
-from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -188,13 +187,16 @@ def long_tailed_counts(seed, n_tasks=100, size=12):
 
 
 def rise_for_counts(heuristic, n_seeds):
-    scorer, deviances = make_few_shot_scorer(scoring="neg_mean_poisson_deviance"), []
-    for seed, each in product(range(n_seeds), [heuristic, None]):
-        with without(each):
-            meta = BayesianMetaRidge(likelihood="negative_binomial")
-            meta.fit(long_tailed_counts(2 * seed + 1))
-            deviances.append(-scorer(meta, long_tailed_counts(2 * seed + 2)))
-    return sum(deviances[::2]) / sum(deviances[1::2]) - 1
+    scorer = make_few_shot_scorer(scoring="neg_mean_poisson_deviance")
+
+    def deviance(seed):
+        meta = BayesianMetaRidge(likelihood="negative_binomial")
+        meta.fit(long_tailed_counts(2 * seed + 1))
+        return -scorer(meta, long_tailed_counts(2 * seed + 2))
+
+    with without(heuristic):
+        switched_off = sum(map(deviance, range(n_seeds)))
+    return switched_off / sum(map(deviance, range(n_seeds))) - 1
 
 
 @table
