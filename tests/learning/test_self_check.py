@@ -70,7 +70,7 @@ def test_lognormal_totals_hold_for_amounts_that_are_not_lognormal(tiny):
         X, level = table(300, 8, 1, random)
         y = np.where(sometimes(tiny, random, X), 0.01, exponential(X, level, random))
         ratios.append(fitted(X, y, likelihood="lognormal").predict(X).sum() / y.sum())
-    # One table's ratio has a standard deviation of up to 2.5%, and the mean of four has half that.
+    # One table's ratio has a standard deviation of about 2.5%, and the mean of four has half that.
     assert np.mean(ratios) == pytest.approx(1, abs=0.04)
 
 
